@@ -1,0 +1,1 @@
+"""The devices that graphs run on."""

@@ -1,0 +1,64 @@
+"""The errors that jitscope raises. Each layer may import this module."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable
+
+
+class Error(Exception):
+    """The base of every error that jitscope raises.
+
+    >>> try:
+    ...     jit.parse("not a graph")
+    ... except jit.Error as error:
+    ...     print(type(error).__name__)
+    ParseError
+    """
+
+
+class ArgumentError(Error, TypeError, ValueError):
+    """A call was given an argument that it cannot use."""
+
+
+class InvalidGraph(Error):
+    """A graph breaks a rule of the IR."""
+
+
+class ParseError(Error, ValueError):
+    """Text is not a graph."""
+
+
+class CompileError(Error):
+    """Python source uses something that has no graph form."""
+
+
+class TraceError(Error):
+    """A traced run did something that a graph cannot record."""
+
+
+class LoadError(Error):
+    """A file or object cannot be read as a graph."""
+
+
+class RewriteError(Error):
+    """A pass, rule or decomposition failed."""
+
+
+class DeviceError(Error):
+    """A device is unknown or cannot be used."""
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """A sentence that offers the nearest choice, with a leading space, or nothing."""
+    near = difflib.get_close_matches(word, list(choices), n=1)
+    return f" Did you mean {near[0]!r}?" if near else ""
+
+
+def point_at(line: str, start: int, end: int | None = None) -> str:
+    """A line of text, indented, with carets under the columns from `start` to `end`."""
+    text = line.rstrip()
+    indent = len(text) - len(text.lstrip())
+    left = max(indent, start - 80)
+    stop = min(len(text) if end is None else end, start + 80)
+    return f"    {text[left : start + 120]}\n    {' ' * (start - left)}{'^' * max(1, stop - start)}"

@@ -1,0 +1,329 @@
+"""The graph: SSA values, nodes in linked lists, and blocks.
+
+`if` and `loop` blocks read outer values freely; a `fork` body sees only its own arguments.
+
+    if(condition)                     two blocks with no inputs; the node's outputs are those of the one that ran
+    loop(items, go, *carried)         one block (item, *carried) -> (go, *carried); `items` of None counts for ever
+    fork(*args)                       one block (*args) -> (result); the node's output is a future
+    call(*args)[callee=graph]         the callee is a graph of its own, shared by all its calls
+
+A graph that a user holds is never edited: every public call works on a clone.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from jitscope.errors import ArgumentError, suggest
+from jitscope.ir.types import ANY, Type
+
+CONSTANT_OPS = frozenset({"constant", "onnx::Constant"})
+"""Ops whose one output is their `value` attribute, which nothing may write to."""
+SOURCE_OPS = CONSTANT_OPS | {"capture"}
+"""Ops that compute nothing. A `capture` refers to an object of the user's, which may change between runs."""
+
+_ids = itertools.count(1)
+
+
+@dataclass(frozen=True, slots=True)
+class Source:
+    """The line of the user's code that a node came from."""
+
+    file: str
+    line: int
+    text: str = ""
+    function: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.file}, line {self.line}"
+
+
+class Value:
+    """The output of a node, or the input of a block (then `node` is None)."""
+
+    __slots__ = ("name", "node", "type", "uses")
+
+    def __init__(self, name: str, type: Type = ANY, node: Node | None = None) -> None:
+        self.name = name
+        self.type = type
+        self.node = node
+        self.uses: dict[tuple[Node, int], None] = {}  # an ordered set of (user, input position)
+
+    @property
+    def is_constant(self) -> bool:
+        return self.node is not None and self.node.op in CONSTANT_OPS
+
+    @property
+    def constant(self) -> Any:
+        """The value of a constant. Ask `is_constant` first."""
+        assert self.node is not None
+        return self.node.attrs["value"]
+
+    def users(self) -> list[Node]:
+        """The nodes that read this value, once each. A block's result counts as a read by its `end` node."""
+        return list(dict.fromkeys(user for user, _ in self.uses))
+
+    def __repr__(self) -> str:
+        return f"%{self.name}" if self.type == ANY else f"%{self.name}: {self.type}"
+
+
+class Node:
+    """One operation.
+
+    It runs as `op(*inputs, **attrs)`, where the last `len(keywords)` inputs go by those keywords. `attrs` is
+    shared between clones, so it is replaced and never changed. `id` survives cloning; `origins` holds the ids
+    of the nodes that a rewrite made this one from. `scope` is a path of modules or calls joined by "/".
+    """
+
+    __slots__ = (
+        "attrs",
+        "block",
+        "blocks",
+        "id",
+        "inputs",
+        "keywords",
+        "name",
+        "next",
+        "op",
+        "origins",
+        "outputs",
+        "prev",
+        "scope",
+        "source",
+    )
+
+    def __init__(self, op: str, name: str, inputs: Iterable[Value] = (), attrs: dict[str, Any] | None = None) -> None:
+        self.id = next(_ids)
+        self.op = op
+        self.name = name
+        self.inputs = list(inputs)
+        self.keywords: tuple[str, ...] = ()
+        self.attrs: dict[str, Any] = attrs if attrs is not None else {}
+        self.outputs: list[Value] = []
+        self.blocks: tuple[Block, ...] = ()
+        self.scope = ""
+        self.source: Source | None = None
+        self.origins: tuple[int, ...] = ()
+        self.block: Block | None = None  # None while the node is in no graph
+        self.prev = self.next = self
+
+    @property
+    def output(self) -> Value:
+        """The only output."""
+        (value,) = self.outputs
+        return value
+
+    @property
+    def operands(self) -> list[Value]:
+        """The inputs that go by position."""
+        return self.inputs[: -len(self.keywords)] if self.keywords else self.inputs
+
+    @property
+    def named_inputs(self) -> dict[str, Value]:
+        """The inputs that go by keyword."""
+        return dict(zip(self.keywords, self.inputs[-len(self.keywords) :], strict=True)) if self.keywords else {}
+
+    @property
+    def parent(self) -> Node | None:
+        """The `if`, `loop` or `fork` node that this one stands in."""
+        return self.block.owner if self.block is not None else None
+
+    def subtree(self) -> Sequence[Node]:
+        """This node and all inside it, the blocks' `end` nodes too."""
+        if not self.blocks:
+            return (self,)
+        found = [self]
+        for node in found:
+            for block in node.blocks:
+                found.extend(block)
+                found.append(block.end)
+        return found
+
+    def link(self, before: Node) -> None:
+        """Put this node into a block, ahead of `before`."""
+        self.block, self.prev, self.next = before.block, before.prev, before
+        before.prev.next = before.prev = self
+        for node in self.subtree():
+            node.add_uses()
+
+    def unlink(self) -> None:
+        """Take this node out of its block. It keeps its inputs, so it can be linked again."""
+        self.prev.next, self.next.prev, self.block = self.next, self.prev, None
+        for node in self.subtree():
+            node.drop_uses()
+
+    def add_uses(self) -> None:
+        for position, value in enumerate(self.inputs):
+            value.uses[self, position] = None
+
+    def drop_uses(self) -> None:
+        for position, value in enumerate(self.inputs):
+            value.uses.pop((self, position), None)
+
+    def set_inputs(self, inputs: Iterable[Value]) -> None:
+        self.drop_uses()
+        self.inputs = list(inputs)
+        self.add_uses()
+
+    def __repr__(self) -> str:
+        from jitscope.ir.printer import format_node
+
+        return format_node(self)
+
+
+class Block:
+    """A list of nodes with inputs and results. `end` closes the ring of nodes, and its inputs are the results."""
+
+    __slots__ = ("end", "inputs", "owner")
+
+    def __init__(self, inputs: Iterable[Value] = ()) -> None:
+        self.inputs = list(inputs)
+        self.owner: Node | None = None
+        self.end = Node("return", "return")
+        self.end.block = self
+
+    @property
+    def outputs(self) -> list[Value]:
+        return self.end.inputs
+
+    def __iter__(self) -> Iterator[Node]:
+        """The nodes in order. To edit while going through them, go through `list(block)`."""
+        node = self.end.next
+        while node is not self.end:
+            yield node
+            node = node.next
+
+    def walk(self) -> Iterator[Node]:
+        """Every node in order, each followed by those inside it."""
+        stack = [iter(self)]
+        while stack:
+            for node in stack[-1]:
+                yield node
+                if node.blocks:
+                    stack.extend(iter(block) for block in reversed(node.blocks))
+                    break
+            else:
+                stack.pop()
+
+
+class Names:
+    """Hands out names that are unique in one graph."""
+
+    __slots__ = ("counts", "taken")
+
+    def __init__(self, taken: Iterable[str] = ()) -> None:
+        self.taken = set(taken)
+        self.counts: dict[str, int] = {}
+
+    def claim(self, wanted: str) -> str:
+        """`wanted` if it is free, and else `wanted.1`, `wanted.2` and so on."""
+        name = wanted
+        while name in self.taken:
+            self.counts[wanted] = count = self.counts.get(wanted, 0) + 1
+            name = f"{wanted}.{count}"
+        self.taken.add(name)
+        return name
+
+
+class Graph:
+    """A computation: inputs, nodes and outputs. `str(graph)` is its text form, which `jit.parse` reads back.
+
+    >>> graph = jit.script(lambda x: np.tanh(x) + x).graph
+    >>> [node.op for node in graph.nodes()]
+    ['tanh', 'add']
+    """
+
+    def __init__(self, name: str = "graph") -> None:
+        self.name = name
+        self.body = Block()
+        self.defaults: dict[str, Any] = {}  # by input name
+        self.stars: dict[str, str] = {}  # input name -> "*" or "**", for one that gathers further arguments
+        self.meta: dict[str, Any] = {}  # literals that the text form keeps, such as ONNX's "opsets"
+        self.history: Any = None  # the History of the rewrites that gave this graph
+        self.node_names = Names()
+        self.value_names = Names()
+
+    @property
+    def inputs(self) -> list[Value]:
+        return self.body.inputs
+
+    @property
+    def outputs(self) -> list[Value]:
+        return self.body.outputs
+
+    def nodes(self) -> Iterator[Node]:
+        """Every node, nested ones too."""
+        return self.body.walk()
+
+    def values(self) -> Iterator[Value]:
+        """Every value: the inputs, then the outputs and block inputs of each node."""
+        yield from self.inputs
+        for node in self.nodes():
+            yield from node.outputs
+            for block in node.blocks:
+                yield from block.inputs
+
+    def node(self, name: str) -> Node:
+        """The node of this name."""
+        for node in self.nodes():
+            if node.name == name:
+                return node
+        hint = suggest(str(name), (node.name for node in self.nodes()))
+        raise ArgumentError(f"The graph {self.name!r} has no node named {name!r}.{hint}")
+
+    def __str__(self) -> str:
+        from jitscope.ir.printer import format_graph
+
+        return format_graph(self)
+
+    def __repr__(self) -> str:
+        count = sum(1 for _ in self.nodes())
+        return f"<Graph {self.name}({', '.join(value.name for value in self.inputs)}): {count} nodes>"
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Graph:
+        from jitscope.ir.build import clone
+
+        return clone(self)
+
+
+def as_graph(source: Any) -> Graph:
+    """The graph itself, or the graph of a scripted function."""
+    if isinstance(source, Graph):
+        return source
+    if hasattr(type(source), "__jit_graph__"):
+        return source.__jit_graph__()
+    hint = "Wrap it in jit.script first." if callable(source) else "Use jit.load for a file or a model."
+    raise ArgumentError(f"Expected a graph or a scripted function, got {type(source).__name__}. {hint}")
+
+
+def callees(graph: Graph) -> list[Graph]:
+    """Every graph that `graph` calls at any depth, each after those that it calls itself."""
+
+    def direct(caller: Graph) -> Iterator[Graph]:
+        return (node.attrs["callee"] for node in caller.nodes() if node.op == "call")
+
+    order: list[Graph] = []
+    seen = {graph}
+    stack = [(graph, direct(graph))]
+    while stack:
+        for callee in stack[-1][1]:
+            if callee not in seen:
+                seen.add(callee)
+                stack.append((callee, direct(callee)))
+                break
+        else:
+            order.append(stack.pop()[0])
+    return order[:-1]
+
+
+def free_values(node: Node) -> list[Value]:
+    """The outer values that a node reads, through its inputs or from inside its blocks."""
+    if not node.blocks:
+        return node.inputs
+    inside = node.subtree()
+    own = {value for inner in inside for value in inner.outputs}
+    own.update(value for inner in inside for block in inner.blocks for value in block.inputs)
+    return list(dict.fromkeys(value for inner in inside for value in inner.inputs if value not in own))

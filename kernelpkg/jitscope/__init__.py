@@ -1,0 +1,7 @@
+"""jitscope: a debugger for computation graphs that lives in Jupyter."""
+
+from jitscope.analysis.check import parse
+from jitscope.errors import Error
+from jitscope.ir.graph import Graph
+
+__all__ = ["Error", "Graph", "parse"]

@@ -1,0 +1,1 @@
+"""Looking into runs and into the differences between graphs."""

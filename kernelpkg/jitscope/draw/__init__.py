@@ -1,0 +1,1 @@
+"""From a graph to a picture: folding, layout, SVG, DOT and networkx."""

@@ -1,0 +1,1 @@
+"""Graphs from the files and objects of other frameworks."""

@@ -1,0 +1,311 @@
+"""Python's own operations: containers, indexing, built-in functions, printing and raising."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Iterable
+from typing import Any, NoReturn
+
+import numpy as np
+
+from jitscope.ir.literals import UNDEFINED
+from jitscope.ir.types import ANY, BOOL, FLOAT, INT, NONE, List, Scalar, Tensor, Tuple, Type
+from jitscope.ops import shapes
+from jitscope.ops.record import OPS, SPELLINGS, Alias, Effect, Op, as_method, register
+from jitscope.ops.samples import Sample, floats
+from jitscope.ops.shapes import Site, gives
+
+_M = floats(2, 3)
+STR = Scalar("str")
+_kind: Any
+_case: Any
+
+
+def _python(name: str, signature: str, help: str, kernel: Any, infer: Any, case: Sample, **more: Any) -> None:
+    spellings = more.pop("spellings", ())
+    where = {key: more.pop(key) for key in ("method", "attribute") if key in more}
+    family = "write" if more.get("alias") is Alias.WRITE else more.pop("family", "python")
+    register(Op(name, family, help, signature, kernel, infer, samples=[case], **more), *spellings, **where)
+
+
+# Containers
+
+
+def _unpack(items: Iterable[Any], *, num_outputs: int, star: int | None = None) -> Any:
+    values = list(items)
+    if star is not None and len(values) >= num_outputs - 1:
+        stop = len(values) - (num_outputs - star - 1)
+        values = [*values[:star], values[star:stop], *values[stop:]]
+    if len(values) != num_outputs:
+        amount = "too many" if len(values) > num_outputs else "not enough"
+        raise ValueError(f"{amount} values to unpack (expected {num_outputs}, got {len(values)})")
+    return values[0] if num_outputs == 1 else values
+
+
+def _unpacked(site: Site) -> list[Type]:
+    source, count = site.types[0], len(site.node.outputs)
+    if "star" in site.node.attrs:
+        raise shapes.Undecided
+    if isinstance(source, Tuple) and len(source.items) == count:
+        return list(source.items)
+    if isinstance(source, Tensor):
+        return [Tensor(source.dtype, source.shape[1:] if source.shape else None)] * count
+    producer = site.node.inputs[0].node
+    if producer is not None and producer.op.endswith("split") and len(site.node.inputs[0].uses) == 1:
+        parts = shapes.by_example(free=True, data=1, lists=True)(Site(producer, site.meta))
+        if isinstance(parts, Tuple) and len(parts.items) == count:
+            return list(parts.items)
+    raise shapes.Undecided
+
+
+def _defined(value: Any, *, name: str) -> Any:
+    if value is UNDEFINED:
+        raise UnboundLocalError(f"the variable {name!r} has no value on the path that this run took")
+    return value
+
+
+_HOLDS = {"alias": Alias.CONTAINER}
+_python(
+    "tuple", "*items", "A tuple.", lambda *items: items, lambda site: Tuple(tuple(site.types)), Sample(_M, 1), **_HOLDS
+)
+_python("list", "*items", "A new list.", lambda *items: list(items), gives(List()), Sample(_M, 1), **_HOLDS)
+_python(
+    "dict",
+    "*keys_and_values",
+    "A new dict, from keys and values in turn.",
+    lambda *items: dict(zip(items[::2], items[1::2], strict=True)),
+    None,
+    Sample("a", _M),
+    **_HOLDS,
+)
+_python("unpack", "items; *, star", "Each item as an output.", _unpack, _unpacked, Sample((_M,)), alias=Alias.VIEW)
+_python("slice", "a, b?, c?", "A slice.", slice, gives(Scalar("slice")), Sample(1, None), spellings=[slice])
+_python("range", "a, b?, c?", "A range.", range, gives(Scalar("range")), Sample(3), spellings=[range])
+_python(
+    "getitem",
+    "x, index",
+    "`x[index]`: an item, a view, or for an array index a copy.",
+    operator.getitem,
+    shapes.getitem,
+    Sample(_M, (slice(1, None), None, 0)),
+    alias=Alias.VIEW,
+    family="shape",
+)
+_python(
+    "setitem", "x, index, value", "`x[index] = value`.", operator.setitem, None, Sample(_M, 0, 1), alias=Alias.WRITE
+)
+_python("delitem", "x, index", "`del x[index]`.", operator.delitem, None, Sample([1, 2], 0), alias=Alias.WRITE)
+_python(
+    "defined",
+    "value; *, name",
+    "The value of a variable, or an error if the run has not assigned it.",
+    _defined,
+    None,
+    Sample(_M, name="x"),
+    alias=Alias.VIEW,
+)
+
+for _name, _signature, _help, _kernel, _case in [
+    ("is", "a, b", "`a is b`.", operator.is_, Sample(_M, None)),
+    ("is_not", "a, b", "`a is not b`.", operator.is_not, Sample(None, None)),
+    ("not", "a", "`not a`.", operator.not_, Sample(0)),
+    ("in", "item, container", "`item in container`.", lambda item, container: item in container, Sample(1, (1, 2))),
+]:
+    _python(_name, _signature, _help, _kernel, gives(BOOL), _case)
+
+# Built-in functions. Those that would give an iterator give a list, so that no value changes by being read.
+
+_python("len", "x", "The length.", len, gives(INT), Sample(_M), spellings=[len], alias=Alias.METADATA)
+for _function, _signature, _rule, _case, _alias in [
+    (bool, "x?", gives(BOOL), Sample(floats()), Alias.FRESH),
+    (int, "x?, base?", gives(INT), Sample(floats()), Alias.FRESH),
+    (float, "x?", gives(FLOAT), Sample(floats()), Alias.FRESH),
+    (complex, "real?, imag?", gives(Scalar("complex")), Sample(1, 2), Alias.FRESH),
+    (str, "x?", gives(STR), Sample(_M), Alias.FRESH),
+    (repr, "x", gives(STR), Sample(_M), Alias.FRESH),
+    (format, "x, spec?", gives(STR), Sample(1.5, ".2f"), Alias.FRESH),
+    (round, "number, ndigits?", None, Sample(2.5), Alias.FRESH),
+    (divmod, "a, b", None, Sample(_M, 2), Alias.FRESH),
+    (pow, "base, exp, mod?", None, Sample(2, 3), Alias.FRESH),
+    (isinstance, "x, classes", gives(BOOL), Sample(_M, np.ndarray), Alias.METADATA),
+    (any, "items", gives(BOOL), Sample([0, 1]), Alias.FRESH),
+    (all, "items", gives(BOOL), Sample([0, 1]), Alias.FRESH),
+    (sum, "items, start?", None, Sample([_M, _M]), Alias.ANY_VIEW),
+    (min, "*items; *, default", None, Sample(1, 2.5), Alias.ANY_VIEW),
+    (max, "*items; *, default", None, Sample([1, 2]), Alias.ANY_VIEW),
+    (list, "items?", gives(List()), Sample(_M), Alias.CONTAINER),
+    (tuple, "items?", None, Sample([_M]), Alias.CONTAINER),
+    (dict, "items?; *, **", None, Sample(a=1), Alias.CONTAINER),
+    (sorted, "items; *, reverse", gives(List()), Sample((2, 1)), Alias.CONTAINER),
+    (zip, "*items; *, strict", gives(List()), Sample(_M, (1, 2)), Alias.CONTAINER),
+    (enumerate, "items, start?", gives(List()), Sample(_M), Alias.CONTAINER),
+    (reversed, "items", gives(List()), Sample(_M), Alias.CONTAINER),
+]:
+    _lazy = _function in (zip, enumerate, reversed)
+    _python(
+        f"py.{_function.__name__}",  # type: ignore[attr-defined]
+        _signature,
+        f"Python's `{_function.__name__}`{', as a list' if _lazy else ''}.",  # type: ignore[attr-defined]
+        (lambda *args, _iterate=_function, **kwargs: list(_iterate(*args, **kwargs))) if _lazy else _function,
+        _rule,
+        _case,
+        alias=_alias,
+        spellings=[_function],
+    )
+SPELLINGS[abs] = OPS["absolute"], {}
+
+for _names, _signature, _kind, _case in [
+    ("sqrt exp expm1 log2 log10 log1p sin cos tan asin acos atan sinh cosh tanh", "x", FLOAT, Sample(0.5)),
+    ("erf erfc gamma lgamma fabs radians degrees", "x", FLOAT, Sample(0.5)),
+    ("log", "x, base?", FLOAT, Sample(8, 2)),
+    ("pow atan2 hypot copysign fmod", "x, y", FLOAT, Sample(2, 3)),
+    ("floor ceil trunc isqrt factorial", "x", INT, Sample(3)),
+    ("gcd lcm comb", "x, y", INT, Sample(6, 4)),
+    ("isnan isinf isfinite", "x", BOOL, Sample(0.5)),
+    ("isclose", "a, b; *, rel_tol, abs_tol", BOOL, Sample(1, 1)),
+    ("prod", "items; *, start", ANY, Sample((2, 3))),
+]:
+    for _name in _names.split():
+        _kernel = getattr(math, _name)
+        _python(
+            f"math.{_name}", _signature, f"Python's `math.{_name}`.", _kernel, gives(_kind), _case, spellings=[_kernel]
+        )
+
+# What an array says of itself
+
+
+def _shape_type(site: Site) -> Type:
+    return Tuple((INT,) * len(site.shape(0)))
+
+
+_ABOUT = {"alias": Alias.METADATA, "family": "shape"}
+_python(
+    "shape",
+    "a",
+    "The size of each axis.",
+    np.shape,
+    _shape_type,
+    Sample(_M),
+    spellings=[np.shape],
+    attribute="shape",
+    **_ABOUT,
+)
+_python(
+    "ndim", "a", "The number of axes.", np.ndim, gives(INT), Sample(_M), spellings=[np.ndim], attribute="ndim", **_ABOUT
+)
+_python(
+    "size",
+    "a; axis",
+    "The number of elements.",
+    np.size,
+    gives(INT),
+    Sample(_M),
+    spellings=[np.size],
+    attribute="size",
+    **_ABOUT,
+)
+_python(
+    "dtype",
+    "a",
+    "The dtype.",
+    operator.attrgetter("dtype"),
+    gives(Scalar("dtype")),
+    Sample(_M),
+    attribute="dtype",
+    **_ABOUT,
+)
+for _function, _signature, _kind, _case in [
+    (np.result_type, "*arrays_and_dtypes", Scalar("dtype"), Sample(_M, 1.0)),
+    (np.promote_types, "type1, type2", Scalar("dtype"), Sample("int8", "float32")),
+    (np.dtype, "dtype", Scalar("dtype"), Sample("int8")),
+    (np.issubdtype, "arg1, arg2", BOOL, Sample(np.float32, np.floating)),
+    (np.iscomplexobj, "x", BOOL, Sample(_M)),
+    (np.isscalar, "element", BOOL, Sample(_M)),
+    (np.broadcast_shapes, "*shapes", ANY, Sample((2, 1), (3,))),
+    (np.finfo, "dtype", ANY, Sample("float32")),
+    (np.iinfo, "int_type", ANY, Sample("int8")),
+]:
+    _name = _function.__name__  # type: ignore[attr-defined]
+    _python(
+        f"np.{_name}",
+        _signature,
+        f"NumPy's `{_name}`.",
+        _function,
+        gives(_kind),
+        _case,
+        spellings=[_function],
+        **_ABOUT,
+    )
+
+READABLE_ATTRIBUTES = frozenset(
+    {"itemsize", "nbytes", "strides", "kind", "type", "name", "start", "stop", "step"}
+    | {"eps", "tiny", "smallest_normal", "min", "max", "bits"}
+    | {"U", "S", "Vh", "Q", "R", "eigenvalues", "eigenvectors", "sign", "logabsdet"}
+)
+"""What `getattr` may read. The list is closed because a graph read from a file must not reach into Python."""
+
+
+def _getattr(x: Any, *, name: str) -> Any:
+    if name not in READABLE_ATTRIBUTES:
+        raise AttributeError(f"a graph cannot read the attribute {name!r}")
+    return getattr(x, name)
+
+
+def _convert(kind: Any, *args: Any) -> Any:
+    if not isinstance(kind, type) or not issubclass(kind, np.generic | int | float | complex):
+        raise TypeError(f"a graph can call only scalar types such as np.float32, and this is a {type(kind).__name__}")
+    return kind(*args)
+
+
+_python("getattr", "x; *, name", "An attribute.", _getattr, None, Sample(_M, name="nbytes"), alias=Alias.VIEW)
+_python("convert", "kind, *args", "`x.dtype.type(y)`.", _convert, None, Sample(np.float32, 1), alias=Alias.ANY_VIEW)
+
+# Methods
+
+_GENERATOR_METHODS = "random normal standard_normal uniform integers choice permutation exponential binomial poisson"
+for _names, _alias, _case in [
+    ("append extend insert pop remove clear reverse sort", Alias.WRITE, [2, 1]),
+    ("update setdefault", Alias.WRITE, {}),
+    ("fill", Alias.WRITE, _M),
+    (_GENERATOR_METHODS, Alias.WRITE, None),  # a draw changes the generator
+    ("shuffle", Alias.UNKNOWN, None),
+    ("index count", Alias.FRESH, [2, 1]),
+    ("get keys values items", Alias.ANY_VIEW, {}),
+    ("item tolist", Alias.FRESH, floats()),
+    ("view conj conjugate", Alias.VIEW, _M),
+    ("format join upper lower startswith endswith strip split replace", Alias.FRESH, "a"),
+]:
+    for _name in _names.split():
+        _arguments = {
+            **dict.fromkeys(["append", "remove", "fill", "index", "count", "get", "setdefault"], (1,)),
+            **dict.fromkeys(["extend", "update", "join"], ((),)),
+            **dict.fromkeys(["startswith", "endswith"], ("a",)),
+            "insert": (0, 1),
+            "replace": ("a", "b"),
+        }.get(_name, ())
+        register(
+            Op(
+                f"method.{_name}",
+                "write" if _alias in (Alias.WRITE, Alias.UNKNOWN) else "python",
+                f"The method `{_name}` of the first operand.",
+                "self, *args; *, **",
+                kernel=as_method(_name),
+                alias=_alias,
+                samples=[] if _case is None else [Sample(_case, *_arguments)],
+            ),
+            method=_name,
+        )
+
+# Effects
+
+
+def _raise(*args: Any, kind: Any) -> NoReturn:
+    if not isinstance(kind, type) or not issubclass(kind, Exception):
+        raise RuntimeError(*args)  # a user's class that did not survive the text form
+    raise kind(*args)
+
+
+_VISIBLE = {"effect": Effect.VISIBLE, "family": "control"}
+_python("print", "*items; *, sep, end, flush", "Prints.", print, gives(NONE), Sample(1), spellings=[print], **_VISIBLE)
+register(Op("raise", "control", "Raises an error.", "*args; *, kind", _raise, effect=Effect.VISIBLE))

@@ -1,0 +1,239 @@
+"""One record for each op. Passes and executors ask the record; they keep no lists of op names."""
+
+from __future__ import annotations
+
+import enum
+import functools
+import importlib
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from jitscope.ir.graph import Node
+from jitscope.ir.types import Type
+
+if TYPE_CHECKING:
+    from jitscope.ops.samples import Sample
+    from jitscope.ops.shapes import Site
+
+Kernel = Callable[..., Any]
+
+FAMILIES = ("elementwise", "linear", "nn", "reduction", "shape", "creation", "random", "write", "python", "control")
+"""The groups by which views colour ops, and by which the manual lists them."""
+
+
+class Alias(enum.Enum):
+    """How an op's results relate to the storage of its inputs. Writing through `out=` comes on top of this."""
+
+    METADATA = "reads only shapes, dtypes and lengths, and gives an immutable value"
+    FRESH = "new storage"
+    COPY = "new storage; a container may hold what the inputs hold"
+    CONTAINER = "a new container, which may hold the inputs and what they hold"
+    VIEW = "may be the first input, a view of it, or something that it holds"
+    ANY_VIEW = "may be any input, a view of one, or something that one holds"
+    WRITE = "changes the first input, which may then hold the others, and may give it or a part of it back"
+    UNKNOWN = "may change, keep and give back anything that the inputs reach"
+
+
+class Effect(enum.Enum):
+    """What an op does besides reading and writing storage."""
+
+    NONE = "none"
+    RANDOM = "draws random numbers"
+    VISIBLE = "prints, raises, waits or runs unknown code, so it stays, and stays in order"
+
+
+@dataclass(frozen=True, eq=False)
+class Op:
+    """All that is known of an op.
+
+    `signature` reads "operands; options". Operands are a node's positional inputs: `x?` is optional and `*xs` takes
+    any number. Options go by keyword, as attributes when they are literals and else as named inputs; in Python
+    source those before a `*` may also go by position.
+
+    An executor runs the `kernel`, else the `decomposition`, else the `delegate`. A node with the attribute `via`
+    runs that one of the `variants`, since `a + b` and `np.add(a, b)` differ on Python numbers and lists.
+    """
+
+    name: str
+    family: str
+    help: str
+    signature: str = "*inputs"
+    kernel: Kernel | None = None
+    infer: Callable[[Site], Type | Sequence[Type]] | None = None
+    alias: Alias = Alias.FRESH
+    effect: Effect = Effect.NONE
+    takes_out: bool = False  # the kernel writes its one result into `out=`
+    variants: Mapping[str, Kernel] = field(default_factory=dict)
+    decomposition: Kernel | None = None  # plain Python over other ops, within what `script` compiles
+    decomposes: Callable[[Node, Mapping[str, Any]], bool] | None = None  # whether that covers a given node
+    delegate: Callable[[Node, Mapping[str, Any]], Kernel | None] | None = None  # of a node and its graph's meta
+    samples: Sequence[Sample] = ()
+
+    @functools.cached_property
+    def operands(self) -> tuple[str, ...]:
+        return tuple(self.signature.partition(";")[0].replace(",", " ").split())
+
+    @functools.cached_property
+    def options(self) -> tuple[str, ...]:
+        return tuple(self.signature.partition(";")[2].replace(",", " ").split())
+
+    @functools.cached_property
+    def arity(self) -> tuple[int, float]:
+        """The least and the most operands."""
+        least = sum(not name.startswith("*") and not name.endswith("?") for name in self.operands)
+        return least, float("inf") if any(name.startswith("*") for name in self.operands) else len(self.operands)
+
+    def arrange(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[list[Any], dict[str, Any]]:
+        """Sort the arguments of a Python call into operands and options. Raises TypeError as the call would."""
+        least, most = self.arity
+        count = int(min(len(args), most))
+        operands, options = list(args[:count]), dict(kwargs)
+        names = [name.rstrip("?") for name in self.operands]
+        while len(operands) < len(names) and names[len(operands)] in options:
+            operands.append(options.pop(names[len(operands)]))
+        if len(operands) < least:
+            raise TypeError(f"{self.name} is missing its argument {names[len(operands)]!r}")
+        positional = self.options[: self.options.index("*")] if "*" in self.options else self.options
+        if len(args) - count > len(positional):
+            raise TypeError(f"{self.name} takes at most {count + len(positional)} arguments by position")
+        for name in options:
+            if name not in self.options and name not in names[len(operands) :] and "**" not in self.options:
+                raise TypeError(f"{self.name} has no argument {name!r}")
+        for name, value in zip(positional, args[count:], strict=False):
+            if name in options:
+                raise TypeError(f"{self.name} got {name!r} twice")
+            options[name] = value
+        return operands, options
+
+
+OPS: dict[str, Op] = {}
+SPELLINGS: dict[Any, tuple[Op, dict[str, Any]]] = {}
+"""The Python functions that compile to one node, each with its op and the attributes that it implies."""
+METHODS: dict[str, tuple[Op, dict[str, Any]]] = {}
+"""The same for methods, whose receiver is the first operand."""
+ATTRIBUTES: dict[str, tuple[Op, dict[str, Any]]] = {}
+"""The same for attributes such as `x.shape`."""
+
+OPAQUE = Op("opaque", "python", "An op that nothing here can run.", alias=Alias.ANY_VIEW, effect=Effect.VISIBLE)
+
+_providers: list[str] = []
+
+
+def register(op: Op, *spellings: Any, method: str | None = None, attribute: str | None = None) -> Op:
+    """Add an op to the table, with the Python functions, method and attribute that compile to it."""
+    assert op.name not in OPS and op.family in FAMILIES, op.name
+    OPS[op.name] = op
+
+    def via(variant: str) -> dict[str, Any]:
+        return {"via": variant} if variant in op.variants else {}
+
+    for function in spellings:
+        SPELLINGS[function] = op, via("numpy")
+    if method:
+        METHODS[method] = op, via("method")
+    if attribute:
+        ATTRIBUTES[attribute] = op, via("attribute")
+    return op
+
+
+def as_method(name: str) -> Kernel:
+    """A kernel that calls a method of its first operand."""
+    return lambda receiver, *args, **kwargs: getattr(receiver, name)(*args, **kwargs)
+
+
+def plain_function(op: Op) -> Kernel:
+    """A function for an op that NumPy lacks. It runs the kernel, and under `script` or `trace` it is one node."""
+    kernel = op.kernel
+    assert kernel is not None
+
+    @functools.wraps(kernel)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        for value in (*args, *kwargs.values()):
+            if hasattr(type(value), "__jit_op__"):
+                return value.__jit_op__(op, args, kwargs)
+        return kernel(*args, **kwargs)
+
+    SPELLINGS[call] = op, {}
+    return call
+
+
+def add_provider(module: str) -> None:
+    """Name a module that is imported on first need, and whose `find_op(name)` gives records of `domain::Op` names."""
+    if module not in _providers:
+        _providers.append(module)
+
+
+def all_ops() -> list[Op]:
+    """Every record, with those that the providers register when they are imported."""
+    for module in _providers:
+        importlib.import_module(module)
+    return list(OPS.values())
+
+
+def find(name: str) -> Op | None:
+    """The record of an op, if there is one."""
+    op = OPS.get(name)
+    if op is None and "::" in name:
+        for module in _providers:
+            provider = importlib.import_module(module)
+            if (op := OPS.get(name) or provider.find_op(name)) is not None:
+                return OPS.setdefault(name, op)
+    return op
+
+
+def record(node: Node) -> Op:
+    """The record of a node's op. One that is unknown gets the most careful record."""
+    return OPS.get(node.op) or find(node.op) or OPAQUE
+
+
+@functools.lru_cache(maxsize=1024)
+def _parameters(function: Kernel) -> frozenset[str]:
+    return frozenset(inspect.signature(function).parameters) if inspect.isfunction(function) else frozenset()
+
+
+def keywords_for(function: Kernel, node: Node, meta: Mapping[str, Any]) -> dict[str, Any]:
+    """The fixed keywords with which a kernel or a decomposition runs a node.
+
+    They are the node's attributes. A function that declares `num_outputs` or `opset` also gets the number of the
+    node's outputs, or the version of its ONNX domain.
+    """
+    keywords = {name: value for name, value in node.attrs.items() if name not in ("via", "draw")}
+    declared = _parameters(function)
+    if "num_outputs" in declared:
+        keywords["num_outputs"] = len(node.outputs)
+    if "opset" in declared and (version := meta.get("opsets", {}).get(node.op.partition("::")[0])) is not None:
+        keywords["opset"] = version
+    return keywords
+
+
+def bind(function: Kernel, node: Node, meta: Mapping[str, Any]) -> Kernel:
+    """`function` as a function of the node's inputs in order. It gives the one output, or a sequence of them."""
+    fixed = keywords_for(function, node, meta)
+    if fixed:
+        function = functools.partial(function, **fixed)
+    if not node.keywords:
+        return function
+    names, split = node.keywords, len(node.operands)
+
+    def call(*inputs: Any, **extra: Any) -> Any:
+        return function(*inputs[:split], **dict(zip(names, inputs[split:], strict=True)), **extra)
+
+    return call
+
+
+def out_kernel_of(node: Node) -> Kernel | None:
+    """A kernel that gives the same bits as the node's own for arrays, and writes them into `out=`."""
+    op = record(node)
+    if not op.takes_out or node.keywords or "out" in node.attrs:
+        return None
+    if node.op == "power" and "via" not in node.attrs:
+        return None  # `x ** 0.5` is a square root, which `np.power` does not match at -0.0 and -inf
+    return op.variants.get("numpy") or kernel_of(node)
+
+
+def kernel_of(node: Node) -> Kernel | None:
+    """The unbound kernel that runs a node, if its op has one."""
+    op = record(node)
+    return op.variants.get(node.attrs["via"]) if "via" in node.attrs and op.variants else op.kernel

@@ -1,0 +1,1 @@
+"""Running a graph: programs, tasks, futures and the executors."""

@@ -1,0 +1,1 @@
+"""From Python source, or from one traced run, to a graph."""

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from jitscope.ir.build import Builder
 from jitscope.ir.graph import Block, Graph, Node, Value
-from jitscope.ir.types import refine
+from jitscope.ir.types import Type, refine
 
 
 class _Place(NamedTuple):
@@ -93,6 +93,7 @@ class Rewriter:
         self.log: list[Rewrite] = []
         self.pass_name = ""
         self._open: Rewrite | None = None
+        self._learnt: list[_Field] = []
 
     @contextmanager
     def rule(self, name: str, definition: Any = None) -> Iterator[Rewrite]:
@@ -107,7 +108,21 @@ class Rewriter:
         finally:
             self._open = None
         if rewrite.edits:
+            rewrite.edits[:0], self._learnt = self._learnt, []
             self.log.append(rewrite)
+
+    def note_types(self, former: dict[Value, Type]) -> None:
+        """Record that inference has changed these values' types. That is no rewrite, so it rides with the next one."""
+        self._learnt.extend(_Field(value, "type", old, value.type) for value, old in former.items())
+
+    def close(self) -> list[Rewrite]:
+        """The finished log. Undoing all of it gives the very graph that the rewriter began with."""
+        if self.log:
+            self.log[-1].edits.extend(self._learnt)
+        else:
+            Rewrite("", "", edits=self._learnt).undo()
+        self._learnt = []
+        return self.log
 
     def _apply(self, edit: _Place | _Input | _Field) -> Rewrite:
         assert self._open is not None, "an edit needs an open rule"

@@ -17,6 +17,7 @@ _ALIASES = {"max": ["amax"], "min": ["amin"]}
 _M, _V, _SQUARE = floats(2, 3), floats(4), floats(3, 3)
 _VIEW, _COPY, _FIXED = by_example(free=True), by_example(), by_example(symbolic=False)
 _SIZED_BY_DATA = gives(ARRAY)
+_rule: shapes.Rule | None
 
 
 def _numpy(name: str, family: str, signature: str, help: str, infer: Any, *samples: Sample, **more: Any) -> None:
@@ -173,16 +174,20 @@ _numpy(
     alias=Alias.VIEW,
     method=True,
 )
-_numpy(
-    "transpose",
-    "shape",
-    "a; axes",
-    "A view with its axes in another order, by default reversed.",
-    _VIEW,
-    Sample(_M),
-    Sample(floats(2, 3, 4), axes=(1, 0, 2)),
-    alias=Alias.VIEW,
-    method=True,
+register(
+    Op(
+        "transpose",
+        "shape",
+        "A view with its axes in another order, by default reversed.",
+        "a; axes",
+        kernel=lambda a, axes=None: a.transpose(axes),
+        variants={"numpy": np.transpose},
+        infer=_VIEW,
+        alias=Alias.VIEW,
+        samples=[Sample(_M), Sample(floats(2, 3, 4), axes=(1, 0, 2))],
+    ),
+    np.transpose,
+    method="transpose",
     attribute="T",
 )
 for _name, _signature, _help, _rule, _case, _more in [

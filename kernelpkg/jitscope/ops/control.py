@@ -35,7 +35,7 @@ for _op in [
         "The result of a future. The task is suspended until there is one.",
         "future",
         infer=_awaited,
-        alias=Alias.VIEW,
+        alias=Alias.ITEM,
         effect=Effect.VISIBLE,
     ),
 ]:

@@ -196,7 +196,7 @@ for _name, _symbol in OPERATORS.items():
             "x, y",
             kernel=_operator(_name, "i"),
             infer=_in_place_type,
-            alias=Alias.WRITE,
+            alias=Alias.UPDATE,
             samples=[Sample(floats(2, 2) if _name == "divide" else ints(2, 2), ints(2, 2))],
         )
     )

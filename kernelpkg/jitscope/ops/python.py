@@ -79,7 +79,7 @@ _python(
     Sample("a", _M),
     **_HOLDS,
 )
-_python("unpack", "items; *, star", "Each item as an output.", _unpack, _unpacked, Sample((_M,)), alias=Alias.VIEW)
+_python("unpack", "items; *, star", "Each item as an output.", _unpack, _unpacked, Sample((_M,)), alias=Alias.ITEM)
 _python("slice", "a, b?, c?", "A slice.", slice, gives(Scalar("slice")), Sample(1, None), spellings=[slice])
 _python("range", "a, b?, c?", "A range.", range, gives(Scalar("range")), Sample(3), spellings=[range])
 _python(
@@ -89,7 +89,7 @@ _python(
     operator.getitem,
     shapes.getitem,
     Sample(_M, (slice(1, None), None, 0)),
-    alias=Alias.VIEW,
+    alias=Alias.ITEM,
     family="shape",
 )
 _python(
@@ -258,7 +258,7 @@ def _convert(kind: Any, *args: Any) -> Any:
     return kind(*args)
 
 
-_python("getattr", "x; *, name", "An attribute.", _getattr, None, Sample(_M, name="nbytes"), alias=Alias.VIEW)
+_python("getattr", "x; *, name", "An attribute.", _getattr, None, Sample(_M, name="nbytes"), alias=Alias.ITEM)
 _python("convert", "kind, *args", "`x.dtype.type(y)`.", _convert, None, Sample(np.float32, 1), alias=Alias.ANY_VIEW)
 
 # Methods

@@ -77,7 +77,7 @@ for _name, _signature, _help, _dtype, _case in [
     )
 
 for _name, _signature, _help, _rule, _alias in [
-    ("choice", "a; size, replace, p", "Items picked at random.", None, Alias.VIEW),
+    ("choice", "a; size, replace, p", "Items picked at random.", None, Alias.ITEM),
     ("permutation", "x", "A shuffled copy, or a shuffled range.", shapes.gives(ARRAY), Alias.FRESH),
     ("shuffle", "x", "Shuffles the first axis in place.", shapes.gives(NONE), Alias.WRITE),
 ]:

@@ -30,8 +30,10 @@ class Alias(enum.Enum):
     FRESH = "new storage"
     COPY = "new storage; a container may hold what the inputs hold"
     CONTAINER = "a new container, which may hold the inputs and what they hold"
-    VIEW = "may be the first input, a view of it, or something that it holds"
+    VIEW = "may be the first input or a view of it"
+    ITEM = "may be the first input, a view of it, or something that it holds"
     ANY_VIEW = "may be any input, a view of one, or something that one holds"
+    UPDATE = "changes the first input, which may then hold the others, and gives it back"
     WRITE = "changes the first input, which may then hold the others, and may give it or a part of it back"
     UNKNOWN = "may change, keep and give back anything that the inputs reach"
 

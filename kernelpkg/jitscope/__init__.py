@@ -1,7 +1,8 @@
 """jitscope: a debugger for computation graphs that lives in Jupyter."""
 
 from jitscope.analysis.check import parse
+from jitscope.debug.diff import diff
 from jitscope.errors import Error
 from jitscope.ir.graph import Graph
 
-__all__ = ["Error", "Graph", "parse"]
+__all__ = ["Error", "Graph", "diff", "parse"]

@@ -1,0 +1,162 @@
+"""The changes between two paired graphs: their kinds, their titles, and their groups."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Container, Iterable, Sequence
+from dataclasses import dataclass, field
+
+from jitscope.debug.details import Detail, interface_details, node_details
+from jitscope.debug.pairing import Pairing
+from jitscope.debug.provenance import Provenance
+from jitscope.debug.regions import Region, find_regions
+from jitscope.ir.graph import SOURCE_OPS, Graph, Node
+
+KINDS = ("modified", "replaced", "fused", "decomposed", "added", "removed")
+"""The kinds of change, in the order in which groups are listed."""
+
+FOLDED, POOLED, UNUSED = "folded constants", "pooled constants", "unused constants"
+_TITLE_OPS = 4
+
+
+@dataclass(eq=False, repr=False)
+class Change:
+    """One region that differs. A change to the graph's own inputs or outputs has no nodes, only `details`."""
+
+    kind: str  # one of KINDS
+    before: list[Node]
+    after: list[Node]
+    title: str  # such as "MatMul, Add → Gemm"; like changes share it
+    details: tuple[str, ...] = ()  # what differs, in words
+    rules: tuple[str, ...] = ()  # the rules that made it, where the graph has a history
+    quiet: bool = False  # only constants were folded, pooled or dropped
+    callee: tuple[Graph, Graph] | None = None  # the called graphs that hold the nodes, if not the top ones
+
+    def __repr__(self) -> str:
+        return f"<Change {self.kind}: {self.title}>"
+
+
+@dataclass(eq=False, repr=False)
+class Group:
+    """Changes of one kind and title."""
+
+    kind: str
+    title: str
+    quiet: bool
+    changes: list[Change] = field(default_factory=list)
+
+    def __repr__(self) -> str:
+        return f"<Group {self.kind}: {self.title} × {len(self.changes)}>"
+
+
+def find_changes(
+    pairs: Pairing, provenance: Provenance, changed_callees: Container[tuple[Graph, Graph]]
+) -> list[Change]:
+    """The changes between two graphs, from their inputs to their outputs."""
+    details: dict[Node, list[Detail]] = {}
+    for old in pairs.a.position:
+        if (new := pairs.nodes.get(old)) is not None:
+            found = list(node_details(pairs, old, new))
+            if old.op == "call" and (old.attrs["callee"], new.attrs["callee"]) in changed_callees:
+                found.append(Detail("callee", f"the callee {old.attrs['callee'].name} differs"))
+            if found:
+                details[old] = found
+    interface: dict[str, list[str]] = {}
+    for topic, text in interface_details(pairs):
+        interface.setdefault(topic, []).append(text)
+    changes = [Change("modified", [], [], f"graph {topic}", tuple(texts)) for topic, texts in interface.items()]
+    regions = find_regions(pairs, provenance, details)
+    if regions:
+        place = _places(pairs)
+        regions.sort(key=lambda region: place[(region.before or region.after)[-1]])
+    for region in regions:
+        change = _describe(pairs, region, details)
+        change.rules = provenance.rules(region.before + region.after)
+        changes.append(change)
+    return changes
+
+
+def _places(pairs: Pairing) -> dict[Node, int]:
+    """A position in the first graph for the nodes of both. A new node stands behind its latest operand."""
+    place = dict(pairs.a.position)
+    for node in pairs.b.position:
+        if node in pairs.nodes_back:
+            place[node] = place[pairs.nodes_back[node]]
+        else:
+            place[node] = max((place[value.node] for value in node.inputs if value.node), default=0)
+    return place
+
+
+def _describe(pairs: Pairing, region: Region, details: dict[Node, list[Detail]]) -> Change:
+    before, after = region.before, region.after
+    found = [detail for node in before for detail in details.get(node, ())]
+    texts = tuple(text for _, text in found)
+    old, new = _computing(before), _computing(after)
+    if found and len(old) == len(new) <= 1:
+        topics = ", ".join(dict.fromkeys(topic for topic, _ in found))
+        title = f"{_short(old[0])}: {topics}" if old else _constant_title(before[0])
+        return Change("modified", before, after, title, texts)
+    kind = "added" if not before else "removed" if not after else "replaced"
+    if quiet_title := _quiet_title(pairs, region):
+        return Change(kind, before, after, quiet_title, quiet=True)
+    if old and new and len(old) != len(new):
+        kind = "fused" if len(old) > len(new) else "decomposed"
+    if [node.op for node in old] == ["call"] and new:
+        kind = "decomposed"
+    title = " → ".join(_ops(nodes) for nodes in (old or before, new or after) if nodes)
+    return Change(kind, before, after, title, texts)
+
+
+def _quiet_title(pairs: Pairing, region: Region) -> str | None:
+    if region.pooled:
+        return POOLED
+    old, new = _computing(region.before), _computing(region.after)
+    if not old and not new:
+        return FOLDED if any(node.outputs[0].uses for node in region.before + region.after) else UNUSED
+    if not new and all(node in pairs.a.shape_arithmetic for node in old):
+        if region.after or _became_constant(pairs, old[-1]):
+            return FOLDED
+        if all(node in pairs.a.static for node in old) and not any(value.uses for value in old[-1].outputs):
+            return UNUSED
+    return None
+
+
+def _became_constant(pairs: Pairing, old: Node) -> bool:
+    """Whether those who read a removed node now read a constant in its place."""
+    readers = [(user, slot) for value in old.outputs for user, slot in value.uses if user in pairs.nodes]
+    for user, slot in readers:
+        theirs = pairs.nodes[user].inputs[slot : slot + 1]
+        if not theirs or not theirs[0].is_constant:
+            return False
+    return bool(readers)
+
+
+def _computing(nodes: Iterable[Node]) -> list[Node]:
+    return [node for node in nodes if node.op not in SOURCE_OPS]
+
+
+def _short(node: Node) -> str:
+    return f"call {node.attrs['callee'].name}" if node.op == "call" else node.op.rpartition("::")[2]
+
+
+def _constant_title(node: Node) -> str:
+    users = node.outputs[0].users()
+    noun = "capture" if node.op == "capture" else "constant"
+    return f"{noun} of {_ops(users)}" if users and users[0].op != "return" else noun
+
+
+def _ops(nodes: Sequence[Node]) -> str:
+    """The ops of some nodes, such as "Div, Erf, Add, 2 Mul"."""
+    counts = collections.Counter(map(_short, nodes))
+    names = [name if count == 1 else f"{count} {name}" for name, count in counts.items()]
+    return ", ".join(names if len(names) <= _TITLE_OPS else [*names[: _TITLE_OPS - 1], "…"])
+
+
+def group_changes(changes: Iterable[Change]) -> list[Group]:
+    """Like changes together: by kind, the largest group first, and the quiet ones last."""
+    groups: dict[tuple[str, str], Group] = {}
+    for change in changes:
+        key = "" if change.quiet else change.kind, change.title
+        kind = ("replaced" if change.title == FOLDED else "removed") if change.quiet else change.kind
+        groups.setdefault(key, Group(kind, change.title, change.quiet)).changes.append(change)
+    return sorted(groups.values(), key=lambda group: (group.quiet, KINDS.index(group.kind), -len(group.changes)))

@@ -1,0 +1,218 @@
+"""Which node of one graph is which node of the other.
+
+Evidence is used from the strongest down: node ids, output names, equal ancestors and descendants, and then the
+neighbourhood. The last is a best-first search: every new pair proposes its producers and its users, and the proposal
+with the most in its favour is taken next, so a doubtful pair waits until its neighbours have been settled.
+
+Only nodes of one op are paired. What is left over becomes the regions of jitscope.debug.regions.
+"""
+
+from __future__ import annotations
+
+import heapq
+import itertools
+import operator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+
+from jitscope.debug.pairing import Pairing, Partition, bucket_pairs
+from jitscope.debug.provenance import Provenance
+from jitscope.debug.side import Fingerprint, Side
+from jitscope.ir.graph import SOURCE_OPS, Node, Value
+
+# What speaks for a pair. Each equal hash of the surroundings adds one more.
+_SAME_LABEL = 2
+_SAME_CONSTANTS = 2
+_SAME_WEIGHT = 4
+_SAME_NEIGHBOUR = 3
+_MOVED_OPERAND = 2
+_ENOUGH = 4
+
+_FEW = 8  # up to this many users of a value are looked at one by one
+_ROUNDS = 4  # of seeding the gaps between pairs
+
+_KEYS: tuple[Callable[[Fingerprint], Hashable], ...] = (
+    lambda mark: mark,
+    lambda mark: (mark.own, mark.past[-2], mark.future[-2]),
+    lambda mark: (mark.own, mark.future[-2]),
+    lambda mark: (mark.own, mark.past[-2]),
+    lambda mark: mark.own,
+)
+
+
+def match(a: Side, b: Side, provenance: Provenance) -> Pairing:
+    """Pair two graphs. Names that contradict the structure are dropped if the graphs are closer without them."""
+    named = _Matcher(a, b, provenance, use_names=True).run()
+    if not named.names_in_doubt():
+        return named
+    nameless = _Matcher(a, b, provenance, use_names=False).run()
+    return nameless if nameless.distance() < named.distance() else named
+
+
+class _Matcher:
+    def __init__(self, a: Side, b: Side, provenance: Provenance, use_names: bool) -> None:
+        self.a, self.b, self.provenance = a, b, provenance
+        self.pairs = Pairing(a, b, use_names)
+        self.rewritten: set[Node] = set()  # nodes known to have become, or to come from, something else
+        self.queue: list[tuple[int, int, Node, Node]] = []
+        self.tickets = itertools.count()
+
+    def run(self) -> Pairing:
+        pairs = self.pairs
+        pairs.add_blocks(self.a.graph.body, self.b.graph.body)
+        self.by_id()
+        namesakes = self.by_name() if pairs.use_names else []
+        if all(pairs.unpaired()):
+            self.by_structure()
+        for old, new in namesakes:
+            pairs.add_values(old, new)
+        pairs.complete()
+        return pairs
+
+    def by_id(self) -> None:
+        ids = {node.id: node for node in self.b.position}
+        for old in self.a.position:
+            new = ids.get(old.id)
+            if new is not None and new.op == old.op:
+                self.pairs.add(old, new)
+        for made, origin in self.provenance.links(*self.pairs.unpaired()):
+            self.rewritten.update((made, origin))
+
+    def by_name(self) -> list[tuple[Value, Value]]:
+        """Pair the nodes of one op whose outputs share a name, and give all the values that share one."""
+        left, right = self.pairs.unpaired()
+        named = {value.name: value for node in right for value in node.outputs}
+        namesakes = [(value, named[value.name]) for node in left for value in node.outputs if value.name in named]
+        for old, new in namesakes:
+            assert old.node is not None and new.node is not None
+            if old.node.op != new.node.op or old.node in self.rewritten or new.node in self.rewritten:
+                self.rewritten.update((old.node, new.node))
+            elif self.pairs.are_free(old.node, new.node):
+                self.pairs.add(old.node, new.node)
+        return namesakes
+
+    def by_structure(self) -> None:
+        pairs, marks_a, marks_b = self.pairs, self.a.fingerprints, self.b.fingerprints
+        for old, new in bucket_pairs(*pairs.unpaired(), marks_a.__getitem__, marks_b.__getitem__, unique=True):
+            pairs.add(old, new)
+        if not all(pairs.unpaired()):
+            return
+        for old, new in list(pairs.nodes.items()):
+            self.offer_neighbours(old, new)
+        self.offer_around(self.a.graph.body.end, self.b.graph.body.end, self.a.graph.inputs)
+        self.offer_alike(*pairs.unpaired(), _KEYS[:1])
+        self.offer_alike(self.a.nodes, self.b.nodes, _KEYS[1:], unique=True)
+        self.drain()
+        for _ in range(_ROUNDS):
+            for left, right in self.gaps():
+                self.offer_alike(left, right, _KEYS[1:])
+            if not self.drain():
+                break
+
+    def gaps(self) -> Iterator[tuple[list[Node], list[Node]]]:
+        """The connected stretches of unpaired nodes, each with the one that stands in its place in the other graph."""
+        left, right = self.pairs.unpaired()
+        loose = {*left, *right}
+        parts: Partition[Node] = Partition()
+        for node in (*left, *right):
+            for neighbour in (*(value.node for value in node.inputs), node.parent):
+                if neighbour in loose:
+                    parts.join(node, neighbour)
+        for old, new in self.pairs.operand_pairs():
+            if old.node in loose and new.node in loose:
+                parts.join(old.node, new.node)
+        counterparts = parts.groups(right)
+        return ((nodes, counterparts[root]) for root, nodes in parts.groups(left).items() if root in counterparts)
+
+    def drain(self) -> bool:
+        """Take proposals, the best first, until none is good enough. Tells whether any was taken."""
+        count = len(self.pairs.nodes)
+        while self.queue:
+            promised, _, old, new = heapq.heappop(self.queue)
+            if not self.pairs.are_free(old, new):
+                continue
+            if self.score(old, new) < -promised:
+                self.offer(old, new)
+            else:
+                self.pairs.add(old, new)
+                self.offer_neighbours(old, new)
+        return len(self.pairs.nodes) > count
+
+    def offer(self, old: Node, new: Node) -> None:
+        if old.op == new.op and self.pairs.are_free(old, new) and (score := self.score(old, new)) >= _ENOUGH:
+            heapq.heappush(self.queue, (-score, next(self.tickets), old, new))
+
+    def offer_alike(
+        self,
+        left: Sequence[Node],
+        right: Sequence[Node],
+        keys: Iterable[Callable[[Fingerprint], Hashable]],
+        unique: bool = False,
+    ) -> None:
+        marks_a, marks_b = self.a.fingerprints, self.b.fingerprints
+        found: dict[tuple[Node, Node], None] = {}
+        for key in keys:
+            keys_a = {node: key(marks_a[node]) for node in left}
+            keys_b = {node: key(marks_b[node]) for node in right}
+            found.update(dict.fromkeys(bucket_pairs(left, right, keys_a.__getitem__, keys_b.__getitem__, unique)))
+        for old, new in found:
+            self.offer(old, new)
+
+    def offer_neighbours(self, old: Node, new: Node) -> None:
+        self.offer_around(old, new, old.outputs)
+        for old_block, new_block in zip(old.blocks, new.blocks, strict=False):
+            self.offer_around(old_block.end, new_block.end, old_block.inputs)
+
+    def offer_around(self, old: Node, new: Node, values: Iterable[Value]) -> None:
+        """Propose the producers of two paired nodes, and the users of `values` and of their partners."""
+        pairs = self.pairs
+        left = [value.node for value in old.inputs if value.node and value.node.op not in SOURCE_OPS]
+        right = [value.node for value in new.inputs if value.node and value.node.op not in SOURCE_OPS]
+        self.offer_among(left, right)
+        for value in values:
+            if value in pairs.values:
+                self.offer_among(value.users(), pairs.values[value].users())
+
+    def offer_among(self, left: list[Node], right: list[Node]) -> None:
+        left = [node for node in left if node not in self.pairs.nodes and node.op != "return"]
+        if not left:
+            return
+        right = [node for node in right if node not in self.pairs.nodes_back and node.op != "return"]
+        if len(left) * len(right) <= _FEW * _FEW:
+            candidates: Iterable[tuple[Node, Node]] = itertools.product(left, right)
+        else:
+            self.offer_alike(left, right, _KEYS)
+            candidates = bucket_pairs(left, right, operator.attrgetter("op"), operator.attrgetter("op"))
+        for old, new in candidates:
+            self.offer(old, new)
+
+    def score(self, old: Node, new: Node) -> int:
+        a, b, pairs = self.a, self.b, self.pairs
+        x, y = a.fingerprints[old], b.fingerprints[new]
+        if (old in self.rewritten or new in self.rewritten) and not pairs.compute_alike(old, new):
+            return 0
+        score = sum(map(operator.eq, x.past + x.future, y.past + y.future))
+        score += _SAME_LABEL * (a.label(old) == b.label(new)) + _SAME_CONSTANTS * (x.own == y.own)
+        for mine, theirs in zip(old.inputs, new.inputs, strict=False):
+            if mine in a.content:
+                score += _SAME_WEIGHT * (mine in a.weights and a.content[mine] == b.content.get(theirs))
+            elif (partner := pairs.values.get(mine)) is theirs:
+                score += _SAME_NEIGHBOUR
+            elif partner is not None and partner in new.inputs[:_FEW]:
+                score += _MOVED_OPERAND
+            elif partner is not None and theirs in pairs.values_back:
+                score -= _SAME_NEIGHBOUR
+        if pairs.in_other_blocks(old, new):
+            score -= 2 * _SAME_NEIGHBOUR
+        return score + self.user_score(old, new) + (pairs.use_names and old.name == new.name)
+
+    def user_score(self, old: Node, new: Node) -> int:
+        pairs = self.pairs
+        mine = {pairs.nodes.get(user) for value in old.outputs for user, _ in _few_uses(value)} - {None}
+        theirs = {user for value in new.outputs for user, _ in _few_uses(value) if user in pairs.nodes_back}
+        if not mine or not theirs:
+            return 0
+        return -_SAME_NEIGHBOUR if mine.isdisjoint(theirs) else _SAME_NEIGHBOUR
+
+
+def _few_uses(value: Value) -> Iterable[tuple[Node, int]]:
+    return itertools.islice(value.uses, _FEW)

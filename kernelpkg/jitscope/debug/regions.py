@@ -1,0 +1,110 @@
+"""Cuts what a pairing left over into regions, each of which is one change.
+
+A region grows from its results towards its inputs. Paired values are where regions begin, and a node joins the
+region that holds all its users. So what several regions share, such as an attention mask, does not weld them into one.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from jitscope.debug.pairing import Pairing, Partition
+from jitscope.debug.provenance import Provenance
+from jitscope.debug.side import Side
+from jitscope.ir.graph import Node, Value
+
+
+@dataclass
+class Region:
+    """Nodes of the first graph, and those that stand in their place in the second, each in graph order."""
+
+    before: list[Node] = field(default_factory=list)
+    after: list[Node] = field(default_factory=list)
+    pooled: bool = False  # constants that were merged with their equals, or split from them
+
+
+def find_regions(pairs: Pairing, provenance: Provenance, modified: Iterable[Node]) -> list[Region]:
+    """The regions of all unpaired nodes, and of the `modified` nodes of the first graph with their partners."""
+    a, b = pairs.a, pairs.b
+    changed = {node: pairs.nodes[node] for node in modified}
+    left = [node for node in a.position if node not in pairs.nodes]
+    right = [node for node in b.position if node not in pairs.nodes_back]
+    loose = {*left, *right}
+    parts: Partition[Node] = Partition()
+    anchored: set[Node] = set()
+
+    def tie(old: Node, new: Node) -> None:
+        parts.join(old, new)
+        anchored.update((old, new))
+
+    for old, new in changed.items():
+        tie(old, new)
+    for made, origin in provenance.links(left, right):
+        tie(made, origin)
+    twins: dict[Node, Node] = {}
+    for mine, theirs in (*pairs.values.items(), *pairs.operand_pairs()):
+        if mine.node is None or theirs.node is None or not (mine.node in loose or theirs.node in loose):
+            continue
+        if mine in a.content and theirs in b.content:
+            if pairs.agree(mine, theirs):
+                twins.setdefault(mine.node, theirs.node)
+                twins.setdefault(theirs.node, mine.node)
+        elif mine.node in loose and theirs.node in loose and _stand_for_each_other(pairs, mine, theirs):
+            tie(mine.node, theirs.node)
+
+    members = loose | {*changed, *changed.values()}
+    shared: dict[frozenset[Node], Node] = {}
+    pooled = (twins.keys() & loose) - anchored
+    for side, nodes in ((a, left), (b, right)):
+        for node in reversed(nodes):
+            if node.parent in loose:
+                parts.join(node, node.parent)
+                pooled.discard(node)
+            elif node not in anchored and node not in pooled:
+                _join_users(side, node, members, loose, parts, shared)
+    for node in pooled:
+        parts.join(node, twins[node])
+
+    regions: dict[Node, Region] = {}
+    for root, nodes in parts.groups(node for node in a.position if node in members).items():
+        regions.setdefault(root, Region()).before = nodes
+    for root, nodes in parts.groups(node for node in b.position if node in members).items():
+        regions.setdefault(root, Region()).after = nodes
+    for region in regions.values():
+        region.pooled = pooled.issuperset(region.before + region.after)
+    return list(regions.values())
+
+
+def _stand_for_each_other(pairs: Pairing, mine: Value, theirs: Value) -> bool:
+    """A pooled constant stands for many folded computations, and is listed with only one."""
+    if pairs.values.get(mine) is not theirs and (mine in pairs.a.content or theirs in pairs.b.content):
+        pairs.add_values(mine, theirs)
+        return pairs.values.get(mine) is theirs
+    return True
+
+
+def _join_users(
+    side: Side,
+    node: Node,
+    members: set[Node],
+    loose: set[Node],
+    parts: Partition[Node],
+    shared: dict[frozenset[Node], Node],
+) -> None:
+    """Put a node into the region of its users, or with the other nodes that serve the same several regions."""
+    users = [user for value in node.outputs for user, _ in value.uses]
+    users = [user.parent or user if user.op == "return" else user for user in users]
+    if node.outputs and node.outputs[0] in side.content:
+        if served := [user for user in users if user in members]:
+            parts.join(node, served[0])
+        return
+    shapes = side.shape_arithmetic
+    if node not in shapes:
+        users = [user for user in users if user not in shapes] or users
+    elif node not in side.static and any(user not in shapes for user in users):
+        return  # shape arithmetic is a change of its own, which keeps it out of the way of the one that it served
+    if not users or not loose.issuperset(users):
+        return
+    roots = frozenset(map(parts.find, users))
+    parts.join(node, users[0] if len(roots) == 1 else shared.setdefault(roots, node))

@@ -35,15 +35,11 @@ def _numpy(name: str, family: str, signature: str, help: str, infer: Any, *sampl
 
 _SUMS = "a; axis, dtype, out, keepdims, initial, where"
 _EXTREMES = "a; axis, out, keepdims, initial, where"
-_SPREADS = "a; axis, dtype, out, ddof, keepdims, *, where, correction"
 for _name, _signature, _help in [
     ("sum", _SUMS, "The sum"),
     ("prod", _SUMS, "The product"),
     ("max", _EXTREMES, "The greatest"),
     ("min", _EXTREMES, "The least"),
-    ("mean", "a; axis, dtype, out, keepdims, *, where", "The mean"),
-    ("var", _SPREADS, "The variance"),
-    ("std", _SPREADS, "The standard deviation"),
     ("argmax", "a; axis, out, *, keepdims", "The first index of the greatest"),
     ("argmin", "a; axis, out, *, keepdims", "The first index of the least"),
     ("median", "a; axis, out, *, keepdims", "The median"),

@@ -1,1 +1,6 @@
-"""From a graph to a picture: folding, layout, SVG, DOT and networkx."""
+"""Pictures of graphs, with no browser involved.
+
+    graph --flatten--> parts --fold--> outline --(which boxes are open)--> scene --layout--> SVG or DOT
+
+An outline is a tree that holds every node. A scene is the few hundred boxes of it that show at one time.
+"""

@@ -1,0 +1,110 @@
+"""Scenes as DOT: an anonymous skeleton to lay out, and a labelled drawing to hand to users."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING
+
+from jitscope.draw import style, text
+from jitscope.draw.parts import Part
+from jitscope.draw.scene import ROW_HEIGHT, ROW_SIZE, Box, Edge, Mark, Scene
+
+if TYPE_CHECKING:
+    import graphviz
+
+Attributes = dict[str, str]
+
+
+def skeleton(scene: Scene) -> str:
+    """DOT that holds only sizes. Like structures give the same text, and no name can upset Graphviz."""
+
+    def space(width: float, height: float) -> str:
+        size = f'width="{width:.0f}" height="{height:.0f}"'
+        return f'<<table fixedsize="true" border="0" {size}><tr><td></td></tr></table>>'
+
+    def box_attributes(box: Box) -> Attributes:
+        if box.shape == "frame":
+            return {"label": space(box.width, box.height - 12), "margin": "11"}
+        return {"width": f"{box.width / 72:.4f}", "height": f"{box.height / 72:.4f}"}
+
+    def edge_attributes(edge: Edge) -> Attributes:
+        return {"label": space(text.width(edge.label, ROW_SIZE) + 8, ROW_HEIGHT - 2)} if edge.label else {}
+
+    graph = _digraph(scene, box_attributes, edge_attributes)
+    graph.graph_attr.update(nodesep="0.28", ranksep="0.28", nslimit="4", nslimit1="8")
+    graph.node_attr.update(shape="box", fixedsize="true", label="")
+    graph.edge_attr.update(arrowsize="0.55")
+    return str(graph.source)
+
+
+def drawing(scene: Scene, marks: Mapping[Part, Mark]) -> graphviz.Digraph:
+    """A scene with its labels and colours. A drawn node's tooltip is its name."""
+
+    def box_attributes(box: Box) -> Attributes:
+        mark = marks.get(box.part, Mark(""))
+        lines = [f"{mark.glyph} {box.label}".strip(), *box.rows, mark.badge or box.note]
+        hue = style.STATE_HUES.get(mark.state) or style.FAMILY_HUES.get(box.part.family, style.GREY)
+        return {
+            "label": _literally([line for line in lines if line]),
+            "tooltip": _literally([text.printable(box.part.name)]),
+            "color": hue,
+            "fillcolor": style.tint(hue, 0.18 if box.shape == "op" else 0.05),
+            "style": "rounded,filled,dashed" if mark.state == "removed" else "rounded,filled",
+        }
+
+    def edge_attributes(edge: Edge) -> Attributes:
+        return {
+            **({"label": _literally([f" {edge.label}"])} if edge.label else {}),
+            **({"style": "dashed"} if edge.style in ("future", "removed") else {}),
+            **({"color": style.STATE_HUES[edge.style]} if edge.style in style.STATE_HUES else {}),
+        }
+
+    graph = _digraph(scene, box_attributes, edge_attributes)
+    graph.graph_attr.update(fontname="Helvetica", fontsize="11", labeljust="l", ranksep="0.3")
+    graph.node_attr.update(fontname="Helvetica", fontsize="11", shape="box", height="0.35")
+    graph.edge_attr.update(fontname="Helvetica", fontsize="9", color=style.GREY, arrowsize="0.6")
+    return graph
+
+
+def _literally(lines: list[str]) -> str:
+    """A label in which backslashes, entities and angle brackets mean themselves."""
+    import graphviz
+
+    return graphviz.nohtml("\\n".join(line.replace("\\", "\\\\").replace("&", "&amp;") for line in lines))
+
+
+def _digraph(
+    scene: Scene, box_attributes: Callable[[Box], Attributes], edge_attributes: Callable[[Edge], Attributes]
+) -> graphviz.Digraph:
+    """Box number i is the node `ni` or the subgraph `clusteri`, and edge number i has the id `ei`."""
+    import graphviz
+
+    names = {box: f"{'cluster' if box.shape == 'frame' else 'n'}{at}" for at, box in enumerate(scene.boxes)}
+    members: dict[Box | None, list[Box]] = defaultdict(list)
+    for box in scene.boxes:
+        members[box.parent].append(box)
+
+    def fill(graph: graphviz.Digraph, frame: Box | None) -> graphviz.Digraph:
+        for box in members[frame]:
+            if box.shape == "frame":
+                graph.subgraph(fill(graphviz.Digraph(names[box], graph_attr=box_attributes(box)), box))
+            else:
+                graph.node(names[box], **box_attributes(box))
+        return graph
+
+    def end(box: Box, place: int) -> str:
+        """Graphviz ties an edge of a cluster to a node inside it."""
+        while box.shape == "frame":
+            box = [inner for inner in members[box] if inner.shape != "stub"][place]
+        return names[box]
+
+    graph = fill(graphviz.Digraph(graph_attr={"compound": "true"}), None)
+    for at, edge in enumerate(scene.edges):
+        attributes = edge_attributes(edge)
+        if edge.source.shape == "frame":
+            attributes["ltail"] = names[edge.source]
+        if edge.target.shape == "frame":
+            attributes["lhead"] = names[edge.target]
+        graph.edge(end(edge.source, -1), end(edge.target, 0), id=f"e{at}", **attributes)
+    return graph

@@ -1,0 +1,135 @@
+"""The two graphs of a diff as one tree: what they share once, and what only one has beside it."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+from jitscope.debug.changes import Change
+from jitscope.debug.diff import Diff
+from jitscope.draw import text
+from jitscope.draw.flatten import flatten
+from jitscope.draw.fold import fold
+from jitscope.draw.parts import Link, Part
+from jitscope.draw.scene import Mark
+from jitscope.ir.graph import Names, Node
+
+ADDED, REMOVED, MODIFIED = Mark("added", "+"), Mark("removed", "−"), Mark("modified", "~")
+_SAME = Mark("same")
+
+
+class Merged:
+    """The `outline` of a diff, the `marks` on it, and the `parts` of each change."""
+
+    def __init__(self, diff: Diff, tidy: bool) -> None:
+        self.diff = diff
+        old, new = (flatten(graph, tidy=tidy, opens=self._is_kept) for graph in (diff.before, diff.after))
+        self._twins = self._find_twins(old, new)
+        shared = set(self._twins.values())
+        self._own = {part: ADDED for part in new.walk() if part not in shared}
+        self._own.update((part, REMOVED) for part in old.walk() if part not in self._twins)
+        self._merge_links(old)
+        self._graft(old, new)
+        self.outline = fold(new)
+        self.parts: dict[Change, list[Part]] = defaultdict(list)
+        for part in self.outline.parts:
+            if part.node is not None and (change := diff.change_of(part.node)) is not None:
+                self.parts[change].append(part)
+        self.marks = self._marks()
+
+    def _is_kept(self, call: Node) -> bool:
+        change = self.diff.change_of(call)
+        return change is None or change.kind == "modified"
+
+    def _find_twins(self, old: Part, new: Part) -> dict[Part, Part]:
+        """For each part of the first graph that the second has too, its part there."""
+
+        def partner(node: Node) -> Node:
+            return self.diff.nodes.get(node, node)  # both graphs may call one callee
+
+        nodes = {(part.calls, part.node): part for part in new.walk() if part.node is not None}
+        inputs = {part.value: part for part in new.walk() if part.node is None and part.kind in ("input", "quiet")}
+        twins = {old: new}
+        for part in old.walk():
+            twin = None
+            if part.node is not None:
+                twin = nodes.get((tuple(map(partner, part.calls)), partner(part.node)))
+            elif part.kind in ("input", "quiet") and part.value is not None:
+                twin = inputs.get(self.diff.values.get(part.value))
+            if twin is not None:
+                twins[part] = twin
+                twin.scope = twin.scope or part.scope
+            if part in twins and part.children:
+                fixed = {_role(child): child for child in twins[part].children if child.node is None}
+                for child in part.children:
+                    if child.kind in ("output", "port", "branch") and _role(child) in fixed:
+                        twins[child] = fixed[_role(child)]
+        return twins
+
+    def _merge_links(self, old: Part) -> None:
+        for part in self._own:
+            if self._own[part] is ADDED:
+                part.links = [link._replace(style="added") for link in part.links]
+        for part in old.walk():
+            links = [link._replace(source=self._twins.get(link.source, link.source)) for link in part.links]
+            links = [link for link in links if link.source.kind != "quiet"]
+            if (twin := self._twins.get(part)) is None:
+                part.links = [_removed(link) for link in links]
+            elif twin.kind != "quiet" and part.kind != "quiet":
+                before, after = {link.source for link in links}, {link.source for link in twin.links}
+                twin.links = [link if link.source in before else link._replace(style="added") for link in twin.links]
+                twin.links += [_removed(link) for link in links if link.source not in after]
+
+    def _graft(self, old: Part, new: Part) -> None:
+        """Move what was removed into the new tree, each part behind the latest of its sources."""
+        names = Names(part.name for part in new.walk())
+        places: dict[Part, float] = {child: at for part in new.walk() for at, child in enumerate(part.children)}
+        for part in list(old.walk()):
+            home = self._twins.get(part, part)
+            gone = [child for child in part.children if child not in self._twins]
+            unheard = [child for child in part.quiet if child not in self._twins]
+            for child in (*gone, *unheard):
+                child.name = names.claim(f"{child.name} (before)" if child.name in names.taken else child.name)
+            if home is part:
+                part.children, part.quiet = gone, unheard
+                continue
+            home.quiet.extend(unheard)
+            siblings, latest = set(home.children), -1.0
+            for child in part.children:
+                if child in self._twins:
+                    latest = places.get(self._twins[child], latest)
+                else:
+                    near = (places[link.source] for link in child.links if link.source in siblings)
+                    places[child] = max(near, default=latest)
+                    siblings.add(child)
+            if gone:
+                home.children = sorted([*home.children, *gone], key=places.__getitem__)
+        for part, mark in self._own.items():
+            change = self.diff.change_of(part.node) if part.node is not None else None
+            if mark is ADDED and not part.scope and change is not None and change.before:
+                part.scope = change.before[-1].scope
+
+    def _marks(self) -> dict[Part, Mark]:
+        if not self.diff.changes:
+            return {}
+        marks = {part: _SAME for part in self.outline.parts if part.kind == "op"}
+        within: dict[Part, set[Change]] = defaultdict(set)
+        for change, parts in self.parts.items():
+            for part in parts:
+                marks[part] = MODIFIED
+                if not change.quiet:
+                    for box in part.ancestors():
+                        within[box].add(change)
+        for box, changes in within.items():
+            marks[box] = MODIFIED._replace(badge=f"~ {text.plural(len(changes), 'change')}")
+        for part, mark in self._own.items():
+            marks[part] = mark._replace(badge=f"{mark.glyph} {mark.state}")
+        return marks
+
+
+def _role(part: Part) -> tuple[str, str]:
+    """Which output, port or branch of its box a part is."""
+    return part.kind, part.name.rpartition(":")[2]
+
+
+def _removed(link: Link) -> Link:
+    return link._replace(label="", style="removed")

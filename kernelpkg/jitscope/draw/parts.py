@@ -1,0 +1,112 @@
+"""The tree of things that a picture can show."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from jitscope.ir.graph import Node, Value
+
+Kind = Literal["input", "output", "port", "op", "quiet", "control", "branch", "scope", "block", "repeat", "slice"]
+"""
+input, output  of the graph
+port           a value that enters or leaves an `if` or a `loop`
+op             a node
+quiet          a node that shows only as a row of its user, which is its parent
+control        an `if`, `loop`, `fork` or `call`, with its body inside
+branch         one side of an `if`
+scope, block, repeat, slice    made by folding: a module, a piece between two cuts, like siblings, a stretch of nodes
+"""
+TERMINALS = ("input", "output", "port")
+
+
+class Link(NamedTuple):
+    """A value on its way into a part. `style` is "", "future", "added" or "removed"."""
+
+    source: Part
+    name: str
+    label: str = ""
+    style: str = ""
+
+
+@dataclass(eq=False, slots=True)
+class Part:
+    """A node, a value at a boundary, or a box of further parts. `name` is unique in its tree."""
+
+    name: str
+    kind: Kind
+    label: str
+    family: str = ""
+    rows: tuple[str, ...] = ()
+    note: str = ""
+    scope: str = ""
+    node: Node | None = None
+    calls: tuple[Node, ...] = ()  # the calls that lead to the node, outermost first
+    value: Value | None = None
+    links: list[Link] = field(default_factory=list)
+    children: list[Part] = field(default_factory=list)
+    quiet: list[Part] = field(default_factory=list)
+    parent: Part | None = None
+    id: int = 0  # its place in the walk of the tree; those inside it have the ids below `stop`
+    stop: int = 0
+    size: int = 0  # the ops that show when all of it is open
+    count: int = 0  # the nodes in it, quiet ones too
+
+    def walk(self) -> Iterator[Part]:
+        """This part and all inside it, each box ahead of its contents."""
+        stack = [self]
+        while stack:
+            part = stack.pop()
+            yield part
+            if part.children:
+                stack.extend(reversed(part.children))
+            if part.quiet:
+                stack.extend(reversed(part.quiet))
+
+    def ancestors(self) -> Iterator[Part]:
+        """The parts around this one, innermost first."""
+        part = self.parent
+        while part is not None:
+            yield part
+            part = part.parent
+
+    def holds(self, other: Part) -> bool:
+        return self.id <= other.id < self.stop
+
+    def __repr__(self) -> str:
+        return f"<Part {self.kind} {self.name!r}>"
+
+
+class Outline:
+    """A finished tree, numbered, with its links in arrays so that a scene of it costs little at any size."""
+
+    def __init__(self, root: Part) -> None:
+        self.root = root
+        self.parts = list(root.walk())
+        for number, part in enumerate(self.parts):
+            part.id, part.stop = number, number + 1
+            part.size, part.count = int(part.kind == "op"), int(part.node is not None)
+            for inner in (*part.quiet, *part.children):
+                inner.parent = part
+        for part in reversed(self.parts):
+            if (parent := part.parent) is not None:
+                parent.stop = max(parent.stop, part.stop)
+                parent.size += part.size
+                parent.count += part.count
+        self.named = {part.name: part for part in self.parts}
+        self.links = [link for part in self.parts for link in part.links]
+        self.sources = np.array([link.source.id for link in self.links], np.int64)
+        self.targets = np.array([part.id for part in self.parts for _ in part.links], np.int64)
+
+    @functools.cached_property
+    def of_node(self) -> dict[tuple[tuple[Node, ...], Node], Part]:
+        """The part of each node, by the calls that lead to it and the node."""
+        return {(part.calls, part.node): part for part in self.parts if part.node is not None}
+
+    def inside(self, part: Part) -> list[Part]:
+        """A part and all that it holds."""
+        return self.parts[part.id : part.stop]

@@ -1,0 +1,96 @@
+"""The colours of pictures, as one style sheet for SVG files and for the views."""
+
+from __future__ import annotations
+
+from jitscope.draw.scene import LABEL_SIZE, ROW_SIZE
+
+GREY = "#8a94a0"
+BLUE, GREEN, RED, AMBER, PURPLE = "#2f7ded", "#259b4b", "#e5484d", "#c98400", "#9a63e6"
+
+FAMILY_HUES = {
+    "elementwise": "#f0962c",
+    "linear": "#3d8bf2",
+    "nn": "#1aa89a",
+    "reduction": "#dd5ba4",
+    "shape": "#8496ab",
+    "creation": "#8fae2b",
+    "random": "#d9b600",
+    "write": "#e2634a",
+    "python": "#a08b78",
+    "control": PURPLE,
+}
+STATE_HUES = {
+    "added": GREEN,
+    "removed": RED,
+    "modified": AMBER,
+    "done": GREEN,
+    "current": BLUE,
+    "running": BLUE,
+    "suspended": AMBER,
+    "failed": RED,
+}
+
+
+def tint(hue: str, share: float) -> str:
+    """A colour mixed with white."""
+    channels = (int(hue[at : at + 2], 16) for at in (1, 3, 5))
+    return "#" + "".join(f"{round(255 + (channel - 255) * share):02x}" for channel in channels)
+
+
+def stylesheet(themed: bool) -> str:
+    """The rules for `svg.draw`'s markup.
+
+    A themed sheet follows JupyterLab's theme through the variables that the views define. The other has plain
+    colours, which every SVG reader knows.
+    """
+    paper, ink, muted = (
+        ("var(--js-paper)", "var(--js-ink)", "var(--js-muted)") if themed else ("#fff", "#1f2328", "#59636e")
+    )
+
+    def mix(hue: str, share: float) -> str:
+        return f"color-mix(in srgb, {hue} {share:.0%}, {paper})" if themed else tint(hue, share)
+
+    def written(hue: str) -> str:
+        return f"color-mix(in srgb, {hue} 75%, {ink})" if themed else hue
+
+    rules = {
+        "text": f"fill: {ink}; font-size: {ROW_SIZE}px; text-anchor: middle; white-space: pre",
+        ".label": f"font-size: {LABEL_SIZE}px; font-weight: 600",
+        ".row, .badge, .edge text, .stub .label": f"fill: {muted}",
+        "rect": f"fill: {paper}; stroke: {GREY}",
+        ".folded rect": f"fill: {mix(GREY, 0.12)}",
+        ".frame rect": f"fill: {mix(GREY, 0.05)}",
+        ".header .label": "text-anchor: start; font-size: 12px",
+        ".header .badge": "text-anchor: end",
+        ".header text, .edge text": f"paint-order: stroke; stroke: {mix(GREY, 0.03)}; stroke-width: 3px",
+        ".stub rect": "stroke-dasharray: 2 2",
+        ".stub .label": f"font-size: {ROW_SIZE}px; font-weight: 400",
+        ".line": f"fill: none; stroke: {GREY}; stroke-width: 1.2px",
+        ".arrow": f"fill: {GREY}",
+        ".future .line, .removed .line": "stroke-dasharray: 4 3",
+    }
+    for family, hue in FAMILY_HUES.items():
+        rules[f".op.{family} rect"] = f"fill: {mix(hue, 0.24)}; stroke: {mix(hue, 0.8)}"
+    rules[".frame.control rect, .folded.control rect"] = f"fill: {mix(PURPLE, 0.06)}; stroke: {mix(PURPLE, 0.8)}"
+    for state, hue in STATE_HUES.items():
+        rules[f"g[data-state={state}] .glyph, g[data-state={state}] .badge"] = f"fill: {written(hue)}"
+        rules[f"g.frame[data-state={state}] rect, g.folded[data-state={state}] rect"] = (
+            f"fill: {mix(hue, 0.07)}; stroke: {hue}"
+        )
+        if state != "done":
+            fill = f"; fill: {mix(hue, 0.16)}" if state in ("added", "removed", "modified", "failed") else ""
+            rules[f"g.op[data-state={state}] rect"] = f"stroke: {hue}; stroke-width: 1.8px{fill}"
+    for state in ("added", "removed"):
+        rules[f".edge.{state} .line"] = f"stroke: {STATE_HUES[state]}"
+        rules[f".edge.{state} .arrow"] = f"fill: {STATE_HUES[state]}"
+    rules["g[data-state=removed] rect, g.op[data-state=suspended] rect"] = "stroke-dasharray: 5 3"
+    rules["g.op[data-state=current] rect, g.folded[data-state=current] rect"] = f"stroke: {BLUE}; stroke-width: 2.8px"
+    rules["g.op[data-state=pending] rect, g.folded[data-state=pending] rect, g.frame[data-state=pending] rect"] = (
+        f"fill: {paper}; stroke: {mix(GREY, 0.6)}"
+    )
+    rules["g[data-state=pending] .label"] = f"fill: {muted}; font-weight: 400"
+    rules["g.op[data-state=same] rect"] = f"fill: {mix(GREY, 0.08)}; stroke: {GREY}"
+    return "\n".join(
+        f"{', '.join(f'.js-picture {one}' for one in selector.split(', '))} {{ {body} }}"
+        for selector, body in rules.items()
+    )

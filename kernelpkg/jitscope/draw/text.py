@@ -1,0 +1,90 @@
+"""Short, printable text for pictures, and how wide it is."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from jitscope.ir.graph import Graph, Node, Value
+from jitscope.ir.literals import format_literal
+from jitscope.ir.types import ANY, ARRAY, AbsentArray, Tensor, type_of
+
+_NARROW = frozenset("fijlrtI .,:;'|!/\\[]()-·")
+_WIDE = frozenset("mwMW%@…×→↻▸▾–")
+
+
+def printable(text: str) -> str:
+    """Text with escapes for the characters that XML cannot hold or a reader cannot see."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)
+
+
+def clip(text: str, limit: int) -> str:
+    """The start of a text."""
+    return text if len(text) <= limit else text[: limit - 1] + "…"
+
+
+def clip_start(text: str, limit: int) -> str:
+    """The end of a text, which is where paths differ."""
+    return text if len(text) <= limit else "…" + text[1 - limit :]
+
+
+def width(text: str, size: float, bold: bool = False) -> float:
+    """A generous guess of a text's width in pixels, since the font is the browser's choice."""
+    ems = sum(
+        0.39 if char in _NARROW else 1.0 if char in _WIDE or ord(char) > 0x2E7F else 0.7 if char.isupper() else 0.62
+        for char in text
+    )
+    return ems * size * (1.1 if bold else 1.0)
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def op_label(node: Node) -> str:
+    """What a node is called in a picture: its op without the usual domains, or its callee."""
+    if isinstance(callee := node.attrs.get("callee"), Graph):
+        return callee.name
+    return node.op.removeprefix("onnx::")
+
+
+def type_label(value: Value) -> str:
+    """A value's type for an edge, with long names of sizes cut, or nothing if nothing is known."""
+    kind = value.type
+    if isinstance(kind, Tensor) and kind.shape and any(isinstance(dim, str) for dim in kind.shape):
+        kind = Tensor(kind.dtype, tuple(_short_dim(dim) if isinstance(dim, str) else dim for dim in kind.shape))
+    return "" if kind in (ANY, ARRAY) else str(kind)
+
+
+def _short_dim(name: str) -> str | None:
+    word = name.partition("_")[0]
+    if word == "unk" or not word.isidentifier():
+        return None
+    return name if len(name) <= 5 else word if len(word) <= 5 else word[:3]
+
+
+def is_bulky(value: Any) -> bool:
+    """Whether a constant is shown by its type and not by its numbers."""
+    return isinstance(value, AbsentArray) or (isinstance(value, np.ndarray) and (value.size > 4 or value.ndim > 1))
+
+
+def literal(value: Any) -> str:
+    """A constant or an attribute, in short."""
+    if is_bulky(value):
+        return str(type_of(value))
+    if isinstance(value, np.ndarray):
+        return literal(value[()]) if value.ndim == 0 else f"[{', '.join(map(literal, value))}]"
+    if isinstance(value, float | np.floating):
+        return repr(float(f"{value:.5g}"))
+    if isinstance(value, np.generic | np.dtype):
+        return str(value)
+    if isinstance(value, slice):
+        bounds = (value.start, value.stop) if value.step is None else (value.start, value.stop, value.step)
+        return ":".join("" if bound is None else literal(bound) for bound in bounds)
+    if isinstance(value, tuple | list):
+        items = ", ".join(map(literal, value[:12]))
+        return f"({items})" if isinstance(value, tuple) else f"[{items}]"
+    return value.__name__ if isinstance(value, type) else format_literal(value, None)

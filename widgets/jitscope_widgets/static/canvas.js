@@ -1,0 +1,124 @@
+// The picture. Python draws it; here it is recoloured, clicked on, and kept still when it is replaced.
+
+import { Camera } from "./camera.js";
+import { element, named, setAttribute } from "./dom.js";
+
+export class Canvas {
+  groups = []; // the <g> of every box, and of every frame's header
+  edges = [];
+  selected = [];
+  inSight = [];
+  sighting = 0;
+
+  constructor(send, hasFocus) {
+    this.send = send;
+    this.sheet = element("div", { class: "js-sheet" });
+    this.element = element("div", { class: "js-canvas", onclick: (event) => this.click(event) }, this.sheet);
+    this.camera = new Camera(this.element, this.sheet, hasFocus);
+    this.resizing = new ResizeObserver(() => this.camera.moved || this.start());
+    this.resizing.observe(this.element);
+  }
+
+  start() {
+    if (!this.element.clientWidth || !this.groups.length) return;
+    this.camera.start();
+    const top = this.groups.reduce((a, b) => (boundsOf(b).y < boundsOf(a).y ? b : a));
+    this.camera.show(unionOf(this.inSight) ?? boundsOf(top), false);
+  }
+
+  /** Replace the picture. The selected node, or else the box that was opened or closed, stays where it is. */
+  draw({ svg, toggled }) {
+    const { camera } = this;
+    const visible = this.groups.filter((group) => group.dataset.node !== undefined && camera.sees(boundsOf(group)));
+    const selected = visible.filter((group) => group.classList.contains("js-selected"));
+    const anchors = [...selected, ...visible.filter((group) => group.dataset.node === toggled), ...visible];
+    const isFirst = !this.groups.length;
+
+    const picture = new DOMParser().parseFromString(svg, "image/svg+xml").documentElement;
+    this.sheet.replaceChildren(picture);
+    this.groups = [...picture.querySelectorAll("[data-id]")];
+    this.edges = [...picture.querySelectorAll(".edge")];
+    for (const badge of picture.querySelectorAll(".badge")) badge.dataset.note = badge.textContent;
+    camera.width = picture.width.baseVal.value;
+    camera.height = picture.height.baseVal.value;
+    if (isFirst) return this.start();
+
+    camera.moved = true;
+    const byName = new Map(this.groups.map((group) => [group.dataset.node, group]));
+    const anchor = anchors.find((group) => byName.has(group.dataset.node));
+    if (!anchor) return this.start();
+    const [before, after] = [anchor, byName.get(anchor.dataset.node)].map((group) => camera.project(boundsOf(group)));
+    camera.set(camera.x + before.x + before.width / 2 - after.x - after.width / 2, camera.y + before.y - after.y);
+    if (toggled && byName.has(toggled) && !selected.includes(anchor)) {
+      this.sheet.getBoundingClientRect(); // the glide must start from the still picture
+      camera.show(boundsOf(byName.get(toggled)));
+    }
+  }
+
+  paint({ states, selected, matches, inSight, sighting }) {
+    for (const group of this.groups) {
+      const [state, glyph, badge] = states[group.dataset.id] ?? [];
+      setAttribute(group, "data-state", state);
+      group.classList.toggle("js-match", matches.includes(Number(group.dataset.id)));
+      for (const text of group.querySelectorAll(".glyph")) text.textContent = glyph ?? "";
+      for (const text of group.querySelectorAll(".badge")) text.textContent = badge || text.dataset.note;
+    }
+    this.highlight(selected);
+    this.inSight = this.groups.filter((group) => group.dataset.node && inSight.includes(Number(group.dataset.id)));
+    if (sighting !== this.sighting && this.inSight.length) {
+      const all = unionOf(this.inSight);
+      const fits = all.height * this.camera.scale < this.element.clientHeight;
+      const first = this.inSight.find((group) => Number(group.dataset.id) === inSight[0]) ?? this.inSight[0];
+      this.camera.show(fits ? all : boundsOf(first));
+    }
+    this.sighting = sighting;
+  }
+
+  /** Mark the selected boxes, with their producers and consumers. */
+  highlight(ids) {
+    const selected = new Set(ids.map(String));
+    const near = new Set();
+    for (const edge of this.edges) {
+      const { from, to } = edge.dataset;
+      const touches = selected.has(from) || selected.has(to);
+      edge.classList.toggle("js-near", touches);
+      if (touches) near.add(from).add(to);
+    }
+    for (const group of this.groups) {
+      const { id } = group.dataset;
+      group.classList.toggle("js-selected", selected.has(id));
+      group.classList.toggle("js-near", near.has(id) && !selected.has(id));
+    }
+  }
+
+  click(event) {
+    if (this.camera.dragged || event.detail > 1) return; // a double click must not undo its own first click
+    const group = event.target.closest("[data-id], [data-stub]");
+    if (group?.dataset.stub) return this.send(named("go", { id: Number(group.dataset.stub) }));
+    const id = group ? Number(group.dataset.id) : null;
+    const folds = group?.matches(".folded") || (group?.matches(".header") && event.target.matches(".label"));
+    if (folds && !event.shiftKey) return this.send(named("toggle", { id }));
+    this.highlight(group ? [id] : []); // at once, since the kernel may be busy
+    this.send(named("select", { id }));
+  }
+
+  close() {
+    this.resizing.disconnect();
+  }
+}
+
+/** Read from the markup, so that it works while the view is not on the page. */
+function boundsOf(group) {
+  const { e: x, f: y } = group.transform.baseVal.getItem(0).matrix;
+  const rectangle = group.querySelector("rect");
+  return { x, y, width: rectangle?.width.baseVal.value ?? 0, height: rectangle?.height.baseVal.value ?? 0 };
+}
+
+function unionOf(groups) {
+  if (!groups.length) return null;
+  const all = groups.map(boundsOf);
+  const [x, y] = [Math.min(...all.map((each) => each.x)), Math.min(...all.map((each) => each.y))];
+  const right = Math.max(...all.map((each) => each.x + each.width));
+  const bottom = Math.max(...all.map((each) => each.y + each.height));
+  return { x, y, width: right - x, height: bottom - y };
+}

@@ -1,0 +1,57 @@
+// A view's own controls. They are updated in place, so that a button keeps the focus and a slider its drag.
+
+import { element, setAttribute, withArguments } from "./dom.js";
+
+const CONTROLS = {
+  button: {
+    make: (current, send) =>
+      element("button", { class: "js-button", onclick: () => current().enabled && send(current().action) }),
+    update(button, { name, face, hint, primary, pressed, enabled }) {
+      button.textContent = face;
+      button.title = hint || name;
+      button.classList.toggle("js-primary", primary);
+      setAttribute(button, "aria-label", name);
+      setAttribute(button, "aria-pressed", pressed === null ? null : String(pressed));
+      setAttribute(button, "aria-disabled", enabled ? null : "true"); // `disabled` would drop the focus
+    },
+  },
+  slider: {
+    make: (current, send) =>
+      element("input", {
+        type: "range",
+        min: 0,
+        oninput: ({ target }) => send(withArguments(current().action, { value: target.valueAsNumber }), true),
+      }),
+    update(slider, { name, value, maximum }) {
+      setAttribute(slider, "aria-label", name);
+      if (slider.matches(":active")) return;
+      slider.max = maximum;
+      slider.value = value;
+    },
+  },
+  label: {
+    make: () => element("span", { class: "js-muted js-label" }),
+    update(label, { text }) {
+      label.textContent = text;
+    },
+  },
+};
+
+export class Controls {
+  controls = [];
+
+  constructor(send) {
+    this.send = send;
+    this.element = element("div", { class: "js-controls" });
+  }
+
+  show(controls) {
+    const types = (list) => list.map((control) => control.type).join();
+    if (types(controls) !== types(this.controls)) {
+      const made = controls.map(({ type }, at) => CONTROLS[type].make(() => this.controls[at], this.send));
+      this.element.replaceChildren(...made);
+    }
+    this.controls = controls;
+    controls.forEach((control, at) => CONTROLS[control.type].update(this.element.children[at], control));
+  }
+}

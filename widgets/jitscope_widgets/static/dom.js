@@ -1,0 +1,45 @@
+// Making elements. Text always goes in as text, so no name can become markup.
+
+/** An element with attributes (`on…` ones are listeners; null, undefined and false are left out) and children. */
+export function element(tag, attributes = {}, ...children) {
+  return furnish(document.createElement(tag), attributes, children);
+}
+
+export function svgElement(tag, attributes = {}, ...children) {
+  return furnish(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
+}
+
+function furnish(made, attributes, children) {
+  for (const [name, value] of Object.entries(attributes)) {
+    if (name.startsWith("on")) made.addEventListener(name.slice(2), value);
+    else setAttribute(made, name, value);
+  }
+  made.append(...children.flat().filter((child) => child || child === 0));
+  return made;
+}
+
+export function setAttribute(target, name, value) {
+  if (value === null || value === undefined || value === false) target.removeAttribute(name);
+  else target.setAttribute(name, value === true ? "" : value);
+}
+
+/** The elements for a list of spans. A span with an action is a button. */
+export function spanElements(spans, send) {
+  return spans.map(({ text, style, action }) =>
+    action
+      ? element("button", { class: `js-link js-${style}`, onclick: () => send(action) }, text)
+      : element("span", { class: style ? `js-${style}` : null }, text),
+  );
+}
+
+export function withArguments(action, more) {
+  return { name: action.name, arguments: { ...action.arguments, ...more } };
+}
+
+export function named(name, values = {}) {
+  return { name, arguments: values };
+}
+
+export function clamp(value, least, most) {
+  return Math.max(least, Math.min(most, value));
+}

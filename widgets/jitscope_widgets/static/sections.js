@@ -1,0 +1,86 @@
+// Panels, and the kinds of section that they hold. panels.py makes the data.
+
+import { element, spanElements } from "./dom.js";
+import { lanesSection } from "./lanes.js";
+import { tensorSection } from "./tensor.js";
+
+const SECTIONS = {
+  line: ({ spans, large }, send) => element("p", { class: large ? "js-title" : null }, spanElements(spans, send)),
+  table: ({ rows, more, numeric }, send) =>
+    element(
+      "div",
+      { class: numeric ? "js-numbers" : null },
+      element(
+        "table",
+        {},
+        rows.map((row) => element("tr", {}, spanElements(row, send).map((cell) => element("td", {}, cell)))),
+      ),
+      more ? element("p", { class: "js-muted" }, `and ${more.toLocaleString("en")} more`) : null,
+    ),
+  code: ({ lines, wrap }) =>
+    element(
+      "div",
+      { class: wrap ? "js-source js-wrap" : "js-source" },
+      lines.map(([text, style]) => element("div", { class: style ? `js-line-${style}` : null }, text || " ")),
+    ),
+  list: ({ name, entries }, send) =>
+    element("div", { role: "listbox", "aria-label": name }, entries.map((entry) => entryElement(entry, send))),
+  tensor: tensorSection,
+  lanes: lanesSection,
+};
+
+export function entryElement({ spans, action, depth, current }, send) {
+  return element(
+    "div",
+    {
+      class: `js-entry js-depth-${depth}`,
+      role: "option",
+      "aria-selected": String(current),
+      title: spans.map((span) => span.text).join(""),
+      onclick: () => send(action),
+    },
+    spanElements(spans, send),
+  );
+}
+
+export class Panel {
+  shown = []; // each section as JSON
+
+  constructor(name, send) {
+    this.send = send;
+    this.element = element("div", { class: `js-panel js-${name}` });
+  }
+
+  /** Replace the sections that changed, and leave the others with their scrolling and their focus. */
+  show(sections) {
+    const { element: panel } = this;
+    const texts = sections.map((section) => JSON.stringify(section));
+    const focused = panel.contains(document.activeElement) ? document.activeElement : null;
+    while (panel.children.length > sections.length) panel.lastChild.remove();
+    sections.forEach((section, at) => {
+      if (texts[at] === this.shown[at]) return;
+      const heading = section.heading ? element("div", { class: "js-heading" }, section.heading) : null;
+      const made = element("section", {}, heading, SECTIONS[section.type](section, this.send));
+      if (at < panel.children.length) panel.children[at].replaceWith(made);
+      else panel.append(made);
+    });
+    if (focused && !focused.isConnected) this.refocus(focused.getAttribute("aria-label"));
+    this.shown = texts;
+    panel.hidden = !sections.length;
+    scrollToChosen(panel);
+  }
+
+  /** Give the focus to the successor of an input that was replaced, or else keep it in the view. */
+  refocus(label) {
+    const successor = [...this.element.querySelectorAll("input")].find((input) => input.ariaLabel === label);
+    (successor ?? this.element.closest(".jitscope")).focus({ preventScroll: true });
+  }
+}
+
+/** Unlike `scrollIntoView`, this leaves the notebook where it is. */
+export function scrollToChosen(list) {
+  const chosen = list.querySelector('[aria-selected="true"]');
+  if (!chosen) return;
+  const [inner, outer] = [chosen.getBoundingClientRect(), list.getBoundingClientRect()];
+  list.scrollTop += Math.min(0, inner.top - outer.top) + Math.max(0, inner.bottom - outer.bottom);
+}

@@ -1,0 +1,179 @@
+// The frame that all views share: a sentence, a toolbar, a canvas between panels, and a legend.
+//
+// It knows nothing of Jupyter. A host gives it `get(name)` for the state that view.py and canvas.py declare, and
+// `send(action, latestOnly)`, and calls `update` with the names of the state that changed.
+
+import { READABLE_SCALE } from "./camera.js";
+import { Canvas } from "./canvas.js";
+import { Controls } from "./controls.js";
+import { clamp, element, named, setAttribute, spanElements } from "./dom.js";
+import { Search } from "./search.js";
+import { Panel } from "./sections.js";
+
+export const STATE_NAMES = ["_header", "_picture", "_marks", "_found", "_left", "_right", "_bottom", "_error"];
+
+const KEY_FACES = { ArrowLeft: "←", ArrowRight: "→", ArrowUp: "↑", ArrowDown: "↓", Escape: "Esc" };
+const GESTURES = [
+  ["drag", "pan; so does the wheel, once the view has the focus"],
+  ["Ctrl + wheel", "zoom"],
+  ["click", "select a node, open a folded box, or close one by its title"],
+  ["Shift + click", "select a folded box"],
+];
+const BODY_HEIGHT = { least: 320, folded: 540, usual: 600, most: 760 };
+
+export class Shell {
+  constructor(host) {
+    this.host = host;
+    const send = (this.send = (action, latestOnly = false) => host.send(action, latestOnly));
+    this.canvas = new Canvas(send, () => this.root.matches(":focus-within"));
+    this.controls = new Controls(send);
+    this.search = new Search(send, () => this.root.focus({ preventScroll: true }));
+    this.panels = {
+      _left: new Panel("left", send),
+      _right: new Panel("right", send),
+      _bottom: new Panel("bottom", send),
+    };
+    this.ownKeys = [
+      { key: "/", help: "search names, ops and values, by text or by regular expression", run: () => this.search.input.select() },
+      { key: "f", help: "fit the picture", run: () => this.canvas.camera.fit() },
+      { key: "+", help: "zoom in", run: () => this.canvas.camera.zoom(1.25) },
+      { key: "-", help: "zoom out", run: () => this.canvas.camera.zoom(0.8) },
+      { key: "?", help: "list the keys", run: () => this.toggleHelp() },
+    ];
+    this.build();
+    this.update(new Set(STATE_NAMES));
+    this.chooseHeight();
+  }
+
+  build() {
+    const { _left, _right, _bottom } = this.panels;
+    const button = (name, face, onclick) =>
+      element("button", { class: "js-button", "aria-label": name, title: name, onclick }, face);
+    this.headline = element("div", { class: "js-headline", role: "status" });
+    this.error = element("div", { class: "js-error", role: "alert", hidden: true });
+    this.notice = element("div", { class: "js-notice", hidden: true });
+    this.help = element("div", { class: "js-help", hidden: true, onclick: () => this.toggleHelp() });
+    this.legend = element("div", { class: "js-legend" });
+    this.hider = element("style");
+    this.canvasTools = [this.canvas.element, this.search.element, button("Fit", "Fit", () => this.canvas.camera.fit())];
+    this.body = element("div", { class: "js-body" }, _left.element, this.canvas.element, _right.element, this.help);
+    const toolbar = element(
+      "div",
+      { class: "js-toolbar", role: "toolbar" },
+      this.controls.element,
+      element(
+        "div",
+        { class: "js-tools" },
+        this.canvasTools.slice(1),
+        button("Keys", "?", () => this.toggleHelp()),
+        button("Full screen", element("span", { class: "js-corners" }), () => this.toggleFullScreen()),
+      ),
+    );
+    this.root = element(
+      "div",
+      { class: "jitscope", tabindex: 0, "data-lm-suppress-shortcuts": "true", onkeydown: (event) => this.press(event) },
+      [this.headline, toolbar, this.error, this.notice, this.body, _bottom.element, this.legend, this.hider],
+    );
+  }
+
+  /** The height suits the first picture, and stays when later ones differ. */
+  chooseHeight() {
+    const { least, folded, usual, most } = BODY_HEIGHT;
+    const { height } = this.canvas.camera;
+    const whole = Math.ceil(height * READABLE_SCALE);
+    const floor = this.canvas.element.querySelector(".folded") ? folded : least;
+    this.body.style.height = `${clamp(height, floor, whole <= most ? Math.max(whole, usual) : usual)}px`;
+  }
+
+  update(changed) {
+    const get = (name) => this.host.get(name);
+    try {
+      if (changed.has("_error")) this.showError(get("_error"));
+      if (changed.has("_header")) this.showHeader(get("_header"));
+      for (const [name, panel] of Object.entries(this.panels)) {
+        if (changed.has(name)) panel.show(get(name));
+      }
+      const picture = get("_picture");
+      for (const tool of this.canvasTools) tool.hidden = !picture;
+      if (!picture) return;
+      if (changed.has("_picture")) {
+        this.canvas.draw(picture);
+        this.notice.textContent = picture.notice;
+        this.notice.hidden = !picture.notice;
+      }
+      if (changed.has("_picture") || changed.has("_marks")) this.canvas.paint(get("_marks"));
+      if (changed.has("_found")) this.search.show(get("_found"));
+    } catch (error) {
+      this.showError({ message: String(error), trace: error.stack });
+    }
+  }
+
+  showHeader({ headline, tone, controls, legend, position, still }) {
+    this.headline.replaceChildren(...spanElements(headline, this.send));
+    this.headline.title = this.headline.textContent;
+    setAttribute(this.headline, "data-tone", tone || null);
+    setAttribute(this.root, "data-position", position);
+    this.controls.show(controls);
+    this.legend.replaceChildren(
+      ...legend.map(({ glyph, meaning, hue }) =>
+        element("span", {}, element("b", { style: hue ? `color: ${hue}` : null }, glyph), ` ${meaning}`),
+      ),
+    );
+    const rule = `.${still}, .jp-OutputArea-child:has(.${still}) { display: none !important }`;
+    if (this.hider.textContent !== rule) this.hider.textContent = rule;
+  }
+
+  showError({ message, trace }) {
+    this.error.hidden = !message;
+    const dismiss = () => {
+      this.showError({});
+      this.send(named("dismiss"));
+    };
+    if (!message) return this.error.replaceChildren();
+    this.error.replaceChildren(
+      element("details", {}, element("summary", {}, message), element("div", { class: "js-source" }, trace)),
+      element("button", { class: "js-link", onclick: dismiss }, "Dismiss"),
+    );
+  }
+
+  /** Say that an action has had no answer for a while. */
+  showWaiting(isWaiting) {
+    this.root.classList.toggle("js-waiting", isWaiting);
+  }
+
+  keys() {
+    const theirs = this.host.get("_header").keys.map((key) => ({ ...key, run: () => this.send(key.action) }));
+    return [...theirs, ...this.ownKeys];
+  }
+
+  press(event) {
+    const isTyping = event.target.matches("input:not([type=range])");
+    const isPressing = event.key === "Enter" && event.target.matches("button, summary");
+    if (isTyping || isPressing || event.ctrlKey || event.metaKey || event.altKey) return;
+    if (event.key === "Escape" && !this.help.hidden) this.toggleHelp();
+    else {
+      const binding = this.keys().find(({ key }) => key === event.key);
+      if (!binding) return;
+      binding.run();
+    }
+    event.preventDefault();
+    event.stopPropagation();
+  }
+
+  toggleHelp() {
+    const rows = [...this.keys().map(({ key, help }) => [KEY_FACES[key] ?? key, help]), ...GESTURES];
+    const row = ([key, help]) => element("tr", {}, element("td", {}, element("b", {}, key)), element("td", {}, help));
+    this.help.replaceChildren(element("table", {}, rows.map(row)));
+    this.help.hidden = !this.help.hidden;
+  }
+
+  toggleFullScreen() {
+    this.canvas.camera.moved = false;
+    const change = this.root.matches(":fullscreen") ? document.exitFullscreen() : this.root.requestFullscreen();
+    change.catch((error) => this.showError({ message: `This page allows no full screen: ${error.message}` }));
+  }
+
+  close() {
+    this.canvas.close();
+  }
+}

@@ -1,0 +1,65 @@
+// The section for an array: a histogram, and a heat map of one slice.
+
+import { element, named, svgElement } from "./dom.js";
+
+export function tensorSection(section, send) {
+  const { histogram, range, sheet, leading, index, numbers } = section;
+  const peek = (changes) => send(named("peek", changes));
+  const pickers = leading.map((size, axis) =>
+    element("input", {
+      type: "number",
+      min: 0,
+      max: size - 1,
+      value: index[axis],
+      disabled: size === 1,
+      "aria-label": `Index on axis ${axis}`,
+      onchange: ({ target }) => peek({ along: index.with(axis, Math.trunc(target.valueAsNumber) || 0) }),
+    }),
+  );
+  const caption = (...children) => element("figcaption", { class: "js-muted" }, ...children);
+  const toggle = element(
+    "button",
+    { class: "js-link", onclick: () => peek({ corner: numbers ? null : [0, 0] }) },
+    numbers ? "hide numbers" : "numbers",
+  );
+  return element(
+    "div",
+    { class: "js-tensor" },
+    element("figure", {}, histogramOf(histogram), caption(range.map((end) => element("span", {}, end)))),
+    element("figure", {}, heatMapOf(section, peek), caption(element("span", {}, sheet.join(" × ")), toggle)),
+    pickers.length ? element("div", { class: "js-slice js-muted" }, "slice [", pickers, ":, :]") : null,
+  );
+}
+
+function histogramOf(counts) {
+  const most = Math.max(1, ...counts);
+  const bars = counts.map((count, at) => (count ? `M${at + 0.08} 1h0.84v-${Math.max(0.03, count / most)}h-0.84z` : ""));
+  return svgElement(
+    "svg",
+    { viewBox: `0 0 ${counts.length} 1`, preserveAspectRatio: "none", role: "img", "aria-label": "Histogram" },
+    svgElement("path", { d: bars.join("") }),
+  );
+}
+
+function heatMapOf({ heat, sheet }, peek) {
+  const canvas = element("canvas", {
+    width: heat[0].length,
+    height: heat.length,
+    role: "img",
+    "aria-label": "Heat map",
+    title: "Red is positive, blue negative, magenta NaN and yellow infinite. Click for the numbers there.",
+    onclick: ({ offsetX, offsetY }) => {
+      const shares = [offsetY / canvas.clientHeight, offsetX / canvas.clientWidth];
+      peek({ corner: shares.map((share, axis) => Math.floor(share * sheet[axis])) });
+    },
+  });
+  const context = canvas.getContext("2d");
+  heat.forEach((row, y) =>
+    row.forEach((cell, x) => {
+      const finite = `rgb(${cell < 0 ? "40 110 220" : "220 70 50"} / ${Math.abs(cell)})`;
+      context.fillStyle = { nan: "#f0f", inf: "#fc0" }[cell] ?? finite;
+      context.fillRect(x, y, 1, 1);
+    }),
+  );
+  return canvas;
+}

@@ -323,7 +323,9 @@ def log_softmax(x: Array, axis: Axes = -1, *, out: Array | None = None) -> Array
     x = as_array(x)
     shifted = _shifted(x, axis, out)
     if x.size:
-        shifted -= np.log(sum_over(np.exp(shifted), axis))
+        # The greatest value adds exactly 1 to the sum. Leaving it out keeps the digits of a probability near 1.
+        peaks = (shifted == 0).astype(shifted.dtype)
+        shifted -= np.log1p(sum_over(np.exp(shifted) - peaks, axis) + (sum_over(peaks, axis) - 1))
     return deliver(shifted, float_dtype(x), out)
 
 

@@ -40,7 +40,7 @@ def _standardize(
     count = math.prod(x.shape[at] for at in axes) or 1
     result = buffer(out, x.shape, wide, weight, bias)
     if center:
-        wide = np.subtract(wide, sum_over(wide, axes[0] if len(axes) == 1 else axes) / count, out=result)
+        wide = np.subtract(wide, sum_over(wide, axes) / count, out=result)
     if axes == (x.ndim - 1,) and x.ndim > 1 and count <= 4096:
         squares = np.einsum("...i,...i->...", wide, wide)[..., None]
     else:

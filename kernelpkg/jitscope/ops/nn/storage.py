@@ -60,6 +60,6 @@ def map_tiles(body: Callable[[Array, Array], object], x: Any, out: Array | None)
 
 def sum_over(x: Array, axis: int | tuple[int, ...] | None) -> Array:
     """A sum with `keepdims`. Short rows go through BLAS, which takes a fifth of the time of `np.sum` on them."""
-    if axis in (-1, x.ndim - 1) and x.ndim > 1 and x.shape[-1] <= 4096:
+    if axis in (-1, x.ndim - 1, (x.ndim - 1,)) and x.ndim > 1 and x.shape[-1] <= 4096:
         return np.matmul(x, np.ones_like(x, shape=(x.shape[-1], 1)))
     return np.sum(x, axis=axis, keepdims=True)

@@ -1,0 +1,144 @@
+"""Tells what a file is from its content, and says so when it is no model."""
+
+from __future__ import annotations
+
+import codecs
+import enum
+import re
+import zipfile
+from typing import BinaryIO
+
+from jitscope.errors import LoadError
+from jitscope.importers.limits import MAX_BRACKETS
+
+
+class Format(enum.Enum):
+    ONNX = "an ONNX model"
+    ONNX_TEXT = "ONNX text"
+    ONNX_TEXTPROTO = "an ONNX model in protobuf's text format"
+    ONNX_JSON = "an ONNX model in JSON"
+    TEXT = "a graph in jitscope's text form"
+    TORCH_EXPORT = "a torch.export program"
+    TORCHSCRIPT = "a TorchScript module"
+    TORCHSCRIPT_TEXT = "the text of a TorchScript graph"
+
+
+EXPORT_HINT = "Export the model with torch.onnx.export, and load that file."
+_WEIGHTS_ONLY = f"which holds weights and no graph. {EXPORT_HINT}"
+_CONVERT = "Convert it to ONNX, and load that file."
+_NOT_GRAPHS = [
+    (rb"\x80[\x02-\x05]", f"a pickle, such as an older PyTorch checkpoint, {_WEIGHTS_ONLY}"),
+    (rb".{4}\x00{4}\{\s*[\"}]", f"a safetensors checkpoint, {_WEIGHTS_ONLY}"),
+    (rb"GGUF", f"a GGUF checkpoint, {_WEIGHTS_ONLY}"),
+    (rb"\x93NUMPY", "a NumPy array, which holds no graph. Load it with np.load."),
+    (rb"\x89HDF", f"an HDF5 file, such as a Keras model. {_CONVERT}"),
+    (rb".{4}TFL3", f"a TensorFlow Lite model. {_CONVERT}"),
+    (rb".{4}ORTM", "in onnxruntime's own .ort format. Load the .onnx file that it was made from."),
+    (rb"\x1f\x8b|BZh[1-9]1AY|\xfd7zXZ|\x28\xb5\x2f\xfd|.{257}ustar", "a compressed file or archive. Unpack it first."),
+]
+_CONTROL = re.compile(rb"[\x00-\x08\x0e-\x19\x1c-\x1f]")
+
+_NAME = r"""(?:"(?:[^"\\\n]|\\.)*"|[\w./:]+)"""
+_OURS = rf"\bgraph[ \t]+{_NAME}[ \t]*(?:\[[ \t]*{_NAME}=|\(\s*[%*)])"
+_ONNX_KEY = (
+    r"<\s*(?:ir_version|opset_import|producer_name|producer_version|domain|model_version|doc_string|overload)\s*:"
+)
+_STARTS = [(Format.ONNX_TEXT, re.compile(_ONNX_KEY)), (Format.TEXT, re.compile(_OURS))]
+_GOES_ON = re.compile(rf"(?:\s|#[^\n]*+)*+(?:[,>]|{_ONNX_KEY}|{_OURS})")
+_TOKEN = re.compile(r'"(?:[^"\\]|\\.)*+"|#[^\n]*|[][(){}]', re.DOTALL)
+
+
+def text_encoding(head: bytes) -> str | None:
+    """The encoding of a file that begins so, or None if it is not text."""
+    if head.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        return "utf-32"
+    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "utf-16"
+    for encoding, pattern in (("utf-16-le", rb"(?:[\t-~]\x00){8}"), ("utf-16-be", rb"(?:\x00[\t-~]){8}")):
+        if re.match(pattern, head):
+            return encoding
+    return None if _CONTROL.search(head) or head.startswith(b"\x80") else "utf-8-sig"
+
+
+def decode(content: bytes, encoding: str) -> str:
+    try:
+        text = content.decode(encoding)
+    except UnicodeDecodeError:
+        text = content.decode("cp1252" if encoding == "utf-8-sig" else encoding, errors="replace")
+    return re.sub(r"\r+\n?", "\n", text).rstrip("\x1a")
+
+
+def binary_format(head: bytes, file: BinaryIO, name: str) -> Format:
+    """Protobuf has no signature, so what is nothing else is taken for ONNX."""
+    if head.startswith(b"PK"):
+        return _archive_format(file, name)
+    for pattern, what in _NOT_GRAPHS:
+        if re.match(pattern, head, re.DOTALL):
+            raise LoadError(f"{name} is {what}")
+    return Format.ONNX
+
+
+def _archive_format(file: BinaryIO, name: str) -> Format:
+    try:
+        with zipfile.ZipFile(file) as archive:
+            members = {member.rpartition("/")[2] for member in archive.namelist()}
+    except (zipfile.BadZipFile, NotImplementedError, ValueError) as error:
+        raise LoadError(f"{name} is a zip archive that is cut off or damaged. Download or save it again.") from error
+    if members & {"archive_format", "serialized_exported_program.json"}:
+        return Format.TORCH_EXPORT
+    if "constants.pkl" in members:
+        return Format.TORCHSCRIPT
+    if "data.pkl" in members:
+        raise LoadError(f"{name} is a PyTorch checkpoint from torch.save, {_WEIGHTS_ONLY}")
+    if members and all(member.endswith(".npy") for member in members):
+        raise LoadError(f"{name} is a NumPy .npz archive, which holds arrays and no graph. Load it with np.load.")
+    raise LoadError(f"{name} is a zip archive. Unpack it, and load the model inside.")
+
+
+def text_format(text: str, name: str) -> tuple[Format, str]:
+    """The format of a text, and the text without what a log has put around it. Line numbers stay as they were."""
+    start = text[:4096].lstrip()
+    if not text.strip():
+        raise LoadError(f"{name} is empty. Download or save it again.")
+    if start.startswith("version https://git-lfs"):
+        raise LoadError(f"{name} is a Git LFS pointer, and not the model itself. Run `git lfs pull` in its repository.")
+    if re.match(r"<(?:!doctype|html|head|body|\?xml|!--)", start, re.IGNORECASE):
+        raise LoadError(
+            f"{name} is an HTML or XML page, and not a model: the download gave a web page or an error. "
+            "Download it again from the link to the raw file."
+        )
+    if start.startswith("{") and re.search(r'"(?:irVersion|ir_version)"\s*:', text):
+        return Format.ONNX_JSON, text
+    found = [(match.start(), kind) for kind, pattern in _STARTS if (match := pattern.search(text))]
+    if found:
+        at, kind = min(found, key=lambda each: each[0])
+        return kind, "\n" * text.count("\n", 0, at) + text[at : _end_of_graphs(text, at, name)]
+    if match := re.search(r"^[ \t]*ir_version: *\d", text, re.MULTILINE):
+        return Format.ONNX_TEXTPROTO, "\n" * text.count("\n", 0, match.start()) + text[
+            match.start() : _last_brace(text)
+        ]
+    if re.search(r"\bgraph\((?:%|\):)", text):
+        return Format.TORCHSCRIPT_TEXT, text
+    if re.search(r"\)\s*=>\s*\(", text):
+        raise LoadError(f'{name} is ONNX text with no header. Put <ir_version: 10, opset_import: ["" : 21]> first.')
+    what = "JSON" if start.startswith(("{", "[")) and text.rstrip().endswith(("}", "]")) else "text"
+    first_line = text.lstrip()[:80].partition("\n")[0]
+    raise LoadError(f"{name} is {what} that holds no graph. It begins: {first_line!r}")
+
+
+def _last_brace(text: str) -> int:
+    return max((match.end() for match in re.finditer(r"^\}", text, re.MULTILINE)), default=len(text))
+
+
+def _end_of_graphs(text: str, start: int, name: str) -> int:
+    depth = 0
+    for token in _TOKEN.finditer(text, start):
+        mark = token[0][0]
+        depth += (mark in "([{") - (mark in ")]}")
+        if depth > MAX_BRACKETS:
+            raise LoadError(f"{name} has brackets nested more than {MAX_BRACKETS} deep.")
+        if mark == "}" and depth == 0 and not _GOES_ON.match(text, token.end()):
+            return token.end()
+    if depth > 0:
+        raise LoadError(f"{name} is cut off, or lacks a closing bracket: it ends with {depth} still open.")
+    return len(text)

@@ -1,0 +1,114 @@
+"""`jit.load`: finds out what it was given, and hands that to the reader of its format."""
+
+from __future__ import annotations
+
+import io
+import os
+import sys
+import warnings
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from jitscope.analysis.check import parse
+from jitscope.errors import ArgumentError, InvalidGraph, LoadError, ParseError, suggest
+from jitscope.importers import formats
+from jitscope.importers.formats import Format
+from jitscope.importers.limits import MAX_PROTOBUF_BYTES, MAX_TEXT_BYTES
+from jitscope.ir.graph import Graph
+
+_ONNX_FORMATS = (Format.ONNX, Format.ONNX_TEXT, Format.ONNX_TEXTPROTO, Format.ONNX_JSON)
+_MODEL_SUFFIXES = (".onnx", ".onnxtxt", ".pt", ".pt2")
+
+
+def load(source: Any, inputs: Any = None) -> Graph:
+    """The graph of a model: a path, an `onnx.ModelProto`, or a file's content as bytes or text.
+
+    The format is told by content, so the extension does not matter. `inputs` are examples for a source that has to be
+    run to be read, and other sources ignore them. What is odd about a model that still loads is given as a warning,
+    and kept in `graph.meta["notices"]`.
+
+    >>> graph = jit.load('''
+    ...     <ir_version: 10, opset_import: ["" : 21]>
+    ...     twice (float[N] x) => (float[N] y) { y = Add(x, x) }''')
+    >>> [node.op for node in graph.nodes()]
+    ['onnx::Add']
+    """
+    if isinstance(source, bytes | bytearray):
+        graph = _read_file(io.BytesIO(source), "The content", None)
+    elif isinstance(source, str) and "{" in source and not os.path.exists(source):
+        graph = _read_file(io.BytesIO(source.encode(errors="replace")), "The text", None)
+    elif isinstance(source, str | os.PathLike):
+        graph = _read_path(source)
+    else:
+        graph = _read_object(source)
+    for notice in graph.meta.get("notices", ()):
+        warnings.warn(notice, stacklevel=2)
+    return graph
+
+
+def _read_object(source: Any) -> Graph:
+    """A library whose object this could be has been imported already, so none is imported to find out."""
+    onnx = sys.modules.get("onnx")
+    if onnx is not None and isinstance(source, onnx.ModelProto):
+        from jitscope.importers.onnx.convert import convert
+
+        return convert(source, "The model", None)
+    if any(kind.__module__.partition(".")[0] == "torch" for kind in type(source).__mro__):
+        raise LoadError(f"jitscope has no reader for torch's {type(source).__name__}. {formats.EXPORT_HINT}")
+    hint = " Use jit.script for a Python function." if callable(source) else ""
+    raise ArgumentError(f"jit.load takes a path or an onnx.ModelProto, and got {type(source).__name__}.{hint}")
+
+
+def _read_path(given: str | os.PathLike[str]) -> Graph:
+    name = os.fspath(given)
+    if name.startswith(("http://", "https://")):
+        raise LoadError(f"{name} is a URL. Download the file, and load its path.")
+    path = Path(os.path.expanduser(name))
+    try:
+        if path.is_dir():
+            nearby = (*path.glob("*"), *path.glob("*/*"))
+            models = sorted(str(each) for each in nearby if each.suffix.lower() in _MODEL_SUFFIXES)
+            hint = f", such as {models[0]}" if models else ", such as an .onnx file; this folder has none"
+            raise LoadError(f"{name} is a folder. Give the path of a model file{hint}.")
+        if not path.exists():
+            neighbours = os.listdir(path.parent) if path.parent.is_dir() else []
+            raise LoadError(f"There is no file {name}.{suggest(path.name, neighbours)}")
+        if not path.is_file():
+            raise LoadError(f"{name} is not a regular file. Save the model to one, or give jit.load its bytes.")
+        with path.open("rb") as file:
+            return _read_file(file, name, path)
+    except OSError as error:
+        raise LoadError(f"{name} cannot be read: {error.strerror or error}.") from error
+
+
+def _read_file(file: BinaryIO, name: str, path: Path | None) -> Graph:
+    head = file.read(4096)
+    content: str | bytes
+    if encoding := formats.text_encoding(head):
+        kind, content = formats.text_format(formats.decode(_read_all(file, MAX_TEXT_BYTES, name), encoding), name)
+    else:
+        kind = formats.binary_format(head, file, name)
+        content = _read_all(file, MAX_PROTOBUF_BYTES, name) if kind is Format.ONNX else b""
+    if kind in _ONNX_FORMATS:
+        from jitscope.importers.onnx.convert import convert
+        from jitscope.importers.onnx.files import parse_model
+
+        model, content = parse_model(content, kind, name), b""  # the model holds a copy of every weight
+        return convert(model, name, path)
+    if kind is Format.TEXT:
+        try:
+            return parse(str(content))
+        except (ParseError, InvalidGraph) as error:
+            raise LoadError(f"{name} is {kind.value}, with a fault. {error}") from error
+    raise LoadError(f"{name} is {kind.value}, for which jitscope has no reader. {formats.EXPORT_HINT}")
+
+
+def _read_all(file: BinaryIO, limit: int, name: str) -> bytes:
+    size = file.seek(0, os.SEEK_END)
+    if size > limit:
+        raise LoadError(
+            f"{name} has {size:,} bytes, and the limit for its kind of file is {limit:,}. "
+            "A larger ONNX model keeps its weights as external data: load the small .onnx file beside them."
+        )
+    file.seek(0)
+    return file.read()

@@ -1,0 +1,325 @@
+"""From a `ModelProto` to a graph.
+
+Passes rewrite on the strength of types, and the shapes that a file declares for inner values and outputs are often
+stale: they outlive a change of the batch size. So the file gives the types of the inputs, which executors check, and
+dtypes; every other shape is inferred. An opaque node, which never runs, keeps the shapes that are declared for it.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+from collections import ChainMap
+from collections.abc import Iterable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, ValueInfoProto
+
+from jitscope.analysis.inference import infer_types
+from jitscope.errors import LoadError, suggest
+from jitscope.importers.onnx import control, ops
+from jitscope.importers.onnx.functions import Attributes, Functions, attributes_of, check_limits
+from jitscope.importers.onnx.order import defined_names, in_order, label
+from jitscope.importers.onnx.origins import origin_of
+from jitscope.importers.onnx.protos import prefix_of, read_type, subgraphs
+from jitscope.importers.onnx.tensors import Tensors
+from jitscope.ir.build import Builder, frozen
+from jitscope.ir.graph import Block, Graph, Names, Node, Value
+from jitscope.ir.types import ANY, Tensor, Type, refine, type_of
+from jitscope.ops.record import OPS, Effect
+
+_CONSTANT_DTYPES = {"float": np.float32, "int": np.int64, "string": np.object_}
+
+
+def convert(model: onnx.ModelProto, name: str, path: Path | None) -> Graph:
+    """The graph of a model. `name` is what errors call it, and external data is looked for beside `path`."""
+    if not model.HasField("graph"):
+        raise LoadError(f"{name} holds no graph: it is cut off, or it is some other protobuf, such as one tensor.")
+    try:
+        return _Converter(model, path).run()
+    except LoadError as error:
+        raise LoadError(f"{name} cannot be loaded: {error}") from error.__cause__
+
+
+class _FileNames:
+    """Keeps the file's names for their owners: made-up names avoid them, and the main graph has the first pick."""
+
+    def __init__(self, names: Names, main: set[str], nested: set[str]) -> None:
+        self.names = names
+        self.free = {True: main - {""}, False: nested - main - {""}}
+        names.taken |= main | nested
+
+    def take(self, wanted: str, in_main: bool) -> str:
+        if wanted in self.free[in_main]:
+            self.free[in_main].remove(wanted)
+            return wanted
+        return self.names.claim(wanted)
+
+
+@dataclasses.dataclass
+class _Place:
+    """Where nodes are being read: one graph, or the body of one call of a local function."""
+
+    values: ChainMap[str, Value | None]
+    declared: dict[str, Type]
+    depth: int = 0
+    given: Attributes = dataclasses.field(default_factory=dict)  # the attributes of the call
+    prefix: str = ""  # of names in a function's body
+    scope: str = ""  # of the call
+    outer_scope: str = ""  # of the node that holds the subgraph
+
+
+def _declared(*groups: Iterable[ValueInfoProto]) -> dict[str, Type]:
+    return {value.name: read_type(value.type) for group in groups for value in group}
+
+
+def _nested_graphs(graph: GraphProto) -> list[GraphProto]:
+    found = [graph]
+    for each in found:
+        found.extend(inner for node in each.node for inner in subgraphs(node))
+    return found[1:]
+
+
+def _join(*parts: str) -> str:
+    return "/".join(filter(None, parts))
+
+
+class _Converter:
+    def __init__(self, model: onnx.ModelProto, path: Path | None) -> None:
+        self.model = model
+        self.functions = Functions(model)
+        self.tensors = Tensors(path)
+        self.graph = Graph(model.graph.name or (path.stem if path else "model"))
+        self.builder = Builder(self.graph)
+        imports = (*(each for function in model.functions for each in function.opset_import), *model.opset_import)
+        self.opsets = {prefix_of(each.domain): each.version for each in imports}
+        self.used: dict[str, int] = {}
+        self.notices: dict[str, None] = {}
+        self.declared: dict[Value, Type] = {}
+        self.weights: list[Node] = []
+        self.draws, self.count = itertools.count(), itertools.count(1)
+        main, nested = model.graph, _nested_graphs(model.graph)
+        inner_values = {name for each in nested for name in defined_names(each)}
+        self.value_names = _FileNames(self.graph.value_names, defined_names(main), inner_values)
+        inner_nodes = {node.name for each in nested for node in each.node}
+        self.node_names = _FileNames(self.graph.node_names, {node.name for node in main.node}, inner_nodes)
+
+    def run(self) -> Graph:
+        graph, proto = self.graph, self.model.graph
+        place = _Place(ChainMap(), _declared(proto.value_info, proto.output))
+        weights = {each.name for each in proto.initializer} | {each.values.name for each in proto.sparse_initializer}
+        for info in proto.input:
+            if info.name not in weights and info.name not in place.values:
+                kind = read_type(info.type)
+                value = place.values[info.name] = Value(self.value_names.take(info.name or "input", True), kind)
+                graph.inputs.append(value)
+        graph.body.end.set_inputs(self.body(proto, place))
+        for weight in self.weights:
+            weight.scope = next((user.scope for user in weight.output.users()), "")
+        graph.meta = {"format": "onnx", "opsets": self.opsets | self.used}
+        if notices := (*self.notices, *self.tensors.absent.values()):
+            graph.meta["notices"] = notices
+        self.infer()
+        return graph
+
+    def infer(self) -> None:
+        stacks = [node for node in self.graph.nodes() if node.op == control.STACK]
+        learnt = True
+        while learnt:
+            infer_types(self.graph)
+            learnt = sum(map(control.describe_steps, stacks)) > 0
+            for value, kind in self.declared.items():  # a declared dtype fills in only where inference finds none
+                found = value.type
+                if isinstance(kind, Tensor) and (found == ANY or (isinstance(found, Tensor) and found.dtype is None)):
+                    value.type = refine(found, Tensor(kind.dtype))
+                    learnt = learnt or value.type != found
+            self.declared = {}
+
+    # Graphs
+
+    def body(self, proto: GraphProto, place: _Place) -> list[Value]:
+        for tensor in proto.initializer:
+            self.weight(tensor.name, self.tensors.dense(tensor), place)
+        for sparse in proto.sparse_initializer:
+            self.weight(sparse.values.name, self.tensors.sparse(sparse), place)
+        self.nodes(proto.node, place)
+        return [self.read(value.name, place, "its output") or self.none() for value in proto.output]
+
+    def subgraph(self, proto: GraphProto, args: Sequence[Value], outer: _Place) -> list[Value]:
+        """Add the nodes of a subgraph where the builder stands, and give its results."""
+        build, weights = self.builder, {tensor.name for tensor in proto.initializer}
+        scope, source = build.scope, build.source
+        inputs = proto.input if len(proto.input) == len(args) else [x for x in proto.input if x.name not in weights]
+        if len(inputs) != len(args):
+            raise LoadError(f"its subgraph {proto.name!r} has {len(inputs)} inputs, and is given {len(args)}.")
+        values = outer.values.new_child({info.name: value for info, value in zip(inputs, args, strict=True)})
+        declared = _declared(proto.value_info, proto.output)
+        place = dataclasses.replace(outer, values=values, declared=declared, depth=outer.depth + 1, outer_scope=scope)
+        for info, value in zip(inputs, args, strict=True):
+            value.name = self.value_name(info.name or "input", place)
+            self.declared[value] = read_type(info.type)
+        results = self.body(proto, place)
+        build.scope, build.source = scope, source
+        return results
+
+    def nodes(self, nodes: Sequence[NodeProto], place: _Place) -> None:
+        ordered = in_order(nodes, place.values.__contains__)
+        if ordered is not None:
+            self.notices["The model lists some nodes before those that feed them, so its nodes were sorted."] = None
+        for node in ordered or nodes:
+            check_limits(next(self.count), place.depth)  # a graph that is passed to a function may be used many times
+            self.node(node, place)
+
+    # Values
+
+    def value_name(self, name: str, place: _Place) -> str:
+        return self.value_names.take(place.prefix + name, not place.depth)
+
+    def read(self, name: str, place: _Place, reader: str) -> Value | None:
+        try:
+            return place.values[name] if name else None
+        except KeyError:
+            raise LoadError(f"nothing defines {name!r}, {reader}.{suggest(name, place.values)}") from None
+
+    def none(self) -> Value:
+        return self.builder.constant(None, "omitted")
+
+    def weight(self, name: str, array: Any, place: _Place) -> None:
+        value = Value(self.value_name(name or "weight", place), type_of(array))
+        value.node = node = Node("constant", self.graph.node_names.claim(value.name), (), {"value": array})
+        node.outputs.append(value)
+        self.builder.place(node)
+        self.weights.append(node)
+        place.values[name] = value
+
+    def define(self, proto: NodeProto, values: Sequence[Value | None], place: _Place) -> None:
+        for name, value in zip(proto.output, values, strict=False):
+            if name:
+                place.values[name] = value
+                if value is not None and name in place.declared:
+                    self.declared[value] = place.declared[name]
+
+    # Nodes
+
+    def node(self, proto: NodeProto, place: _Place) -> None:
+        build, prefix = self.builder, prefix_of(proto.domain)
+        scope, build.source = origin_of(proto)
+        build.scope = _join(place.scope, scope) if scope else place.outer_scope or place.scope
+        inputs = [self.read(name, place, f"an input of the node {label(proto)}") for name in proto.input]
+        attributes = attributes_of(proto, place.given)
+        if (function := self.functions.called_by(proto)) is not None:
+            self.call(proto, function, inputs, attributes, place)
+            return
+        if prefix == "onnx" and prefix not in self.opsets and self.model.ir_version >= 3:
+            raise LoadError("it gives no version for ONNX's own ops in opset_import, so it may be cut off.")
+        op, opset = f"{prefix}::{proto.op_type}", self.used.setdefault(prefix, self.opsets.get(prefix, 1))
+        try:
+            attrs = {name: self.attribute(attribute) for name, attribute in attributes.items()}
+            if (lower := control.lowering(op, opset, inputs)) is not None:
+                node, results = lower(control.Control(build, partial(self.subgraph, outer=place), inputs, attrs))
+                self.lowered(proto, node, results, place)
+            else:
+                self.plain(proto, op, inputs, _constant(attrs) if op == "onnx::Constant" else attrs, place)
+        except LoadError as error:
+            raise LoadError(f"in the {proto.op_type} node {label(proto)}, {error}") from error.__cause__
+
+    def attribute(self, attribute: AttributeProto) -> Any:
+        if attribute.type in (AttributeProto.GRAPH, AttributeProto.GRAPHS):
+            return attribute.g if attribute.type == AttributeProto.GRAPH else list(attribute.graphs)
+        if attribute.type == AttributeProto.UNDEFINED:
+            raise LoadError(f"the attribute {attribute.name!r} has no type.")
+        return self.tensors.attribute(attribute)
+
+    def node_name(self, proto: NodeProto, outputs: Sequence[Value], place: _Place) -> str:
+        if proto.name:
+            return self.node_names.take(place.prefix + proto.name, not place.depth)
+        return self.graph.node_names.claim(outputs[0].name if outputs else proto.op_type)
+
+    def plain(
+        self, proto: NodeProto, op: str, inputs: list[Value | None], attrs: dict[str, Any], place: _Place
+    ) -> None:
+        names = list(proto.output)
+        while inputs and inputs[-1] is None:
+            inputs.pop()
+        while len(names) > 1 and not names[-1]:
+            names.pop()
+        if op == "onnx::Constant" and (inputs or len(names) != 1):
+            raise LoadError("it should have no inputs and one output.")
+        blocks = self.blocks(attrs, place)
+        record = OPS.get(op) or ops.find_op(op)
+        if record is not None and record.effect is Effect.RANDOM:
+            attrs["draw"] = (next(self.draws),)
+        node = Node(op, "", [value or self.none() for value in inputs], attrs)
+        for name in names:
+            kind = place.declared.get(name, ANY) if record is None else ANY
+            node.outputs.append(Value(self.value_name(name or "unused", place), kind, node))
+        node.name, node.blocks = self.node_name(proto, node.outputs, place), blocks
+        node.scope, node.source = self.builder.scope, self.builder.source
+        for block in blocks:
+            block.owner = node
+        self.builder.place(node)
+        self.define(proto, node.outputs, place)
+
+    def blocks(self, attrs: dict[str, Any], place: _Place) -> tuple[Block, ...]:
+        """The subgraphs of an op that has no `if` or `loop` form. Each attribute is left with its blocks' numbers."""
+        blocks: list[Block] = []
+        for name, value in attrs.items():
+            if isinstance(value, GraphProto | list):
+                graphs = value if isinstance(value, list) else [value]
+                attrs[name] = ", ".join(f"block {len(blocks) + at}" for at in range(len(graphs)))
+                for graph in graphs:
+                    blocks.append(Block(Value("", read_type(info.type)) for info in graph.input))
+                    with self.builder.inside(blocks[-1]) as block:
+                        block.end.set_inputs(self.subgraph(graph, block.inputs, place))
+        return tuple(blocks)
+
+    def lowered(self, proto: NodeProto, node: Node, results: list[Value], place: _Place) -> None:
+        if len(results) < len(proto.output):
+            raise LoadError(f"it has {len(proto.output)} outputs, and its subgraph gives {len(results)}.")
+        for name, value in zip(proto.output, results, strict=False):
+            value.name = self.value_name(name or "unused", place)
+        node.name = self.node_name(proto, results, place)
+        self.define(proto, results, place)
+
+    def call(
+        self, proto: NodeProto, function: FunctionProto, inputs: list[Value | None], given: Attributes, outer: _Place
+    ) -> None:
+        """Inline a local function. Its nodes stand in a scope that is named after the call."""
+        if len(inputs) > len(function.input) or len(proto.output) > len(function.output):
+            raise LoadError(f"the node {label(proto)} has more inputs or outputs than its function {function.name!r}.")
+        name = self.node_names.take(outer.prefix + (proto.name or function.name), not outer.depth)
+        place = _Place(
+            ChainMap(dict(itertools.zip_longest(function.input, inputs))),
+            _declared(function.value_info),
+            depth=outer.depth + 1,
+            given={each.name: each for each in function.attribute_proto} | dict(given),
+            prefix=f"{name}/",
+            scope=_join(self.builder.scope, name.rpartition("/")[2]),
+        )
+        self.nodes(function.node, place)
+        results = [self.read(each, place, f"an output of the function {function.name!r}") for each in function.output]
+        renamed = set(inputs)
+        for wanted, value in zip(proto.output, results, strict=False):
+            if wanted and value is not None and value not in renamed:
+                value.name = self.value_name(wanted, outer)
+                renamed.add(value)
+        self.define(proto, results, outer)
+
+
+def _constant(attrs: dict[str, Any]) -> dict[str, Any]:
+    """The attributes of a `Constant`, whichever way it spells its value."""
+    if len(attrs) == 1:
+        ((name, value),) = attrs.items()
+        dtype = _CONSTANT_DTYPES.get(name.removeprefix("value_").removesuffix("s"))
+        if dtype is not None and not isinstance(value, GraphProto | list):
+            try:
+                return {"value": frozen(np.array(value, dtype))}
+            except (ValueError, TypeError):
+                pass
+        elif name in ("value", "sparse_value") and isinstance(type_of(value), Tensor):
+            return {"value": value}
+    raise LoadError(f"it should have one attribute that holds its value, and has {list(attrs)}.")

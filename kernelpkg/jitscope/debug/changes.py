@@ -6,11 +6,13 @@ import collections
 from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, field
 
-from jitscope.debug.details import Detail, interface_details, node_details
+from jitscope.debug.details import Detail, attribute_details, interface_details, node_details
+from jitscope.debug.ordering import broken_orders
 from jitscope.debug.pairing import Pairing
 from jitscope.debug.provenance import Provenance
 from jitscope.debug.regions import Region, find_regions
-from jitscope.ir.graph import SOURCE_OPS, Graph, Node
+from jitscope.debug.side import Side
+from jitscope.ir.graph import SOURCE_OPS, Graph, Node, Value
 
 KINDS = ("modified", "replaced", "fused", "decomposed", "added", "removed")
 """The kinds of change, in the order in which groups are listed."""
@@ -54,11 +56,14 @@ def find_changes(
 ) -> list[Change]:
     """The changes between two graphs, from their inputs to their outputs."""
     details: dict[Node, list[Detail]] = {}
+    overtaken = broken_orders(pairs)
     for old in pairs.a.position:
         if (new := pairs.nodes.get(old)) is not None:
             found = list(node_details(pairs, old, new))
             if old.op == "call" and (old.attrs["callee"], new.attrs["callee"]) in changed_callees:
                 found.append(Detail("callee", f"the callee {old.attrs['callee'].name} differs"))
+            if old in overtaken:
+                found.append(Detail("order", f"now runs before {overtaken[old].name}"))
             if found:
                 details[old] = found
     interface: dict[str, list[str]] = {}
@@ -71,7 +76,8 @@ def find_changes(
         regions.sort(key=lambda region: place[(region.before or region.after)[-1]])
     for region in regions:
         change = _describe(pairs, region, details)
-        change.rules = provenance.rules(region.before + region.after)
+        nodes = region.before + region.after
+        change.rules = provenance.rules(_computing(nodes) or nodes)
         changes.append(change)
     return changes
 
@@ -99,11 +105,16 @@ def _describe(pairs: Pairing, region: Region, details: dict[Node, list[Detail]])
     kind = "added" if not before else "removed" if not after else "replaced"
     if quiet_title := _quiet_title(pairs, region):
         return Change(kind, before, after, quiet_title, quiet=True)
+    old, new = _work(pairs.a, old), _work(pairs.b, new)
     if old and new and len(old) != len(new):
         kind = "fused" if len(old) > len(new) else "decomposed"
     if [node.op for node in old] == ["call"] and new:
         kind = "decomposed"
     title = " → ".join(_ops(nodes) for nodes in (old or before, new or after) if nodes)
+    if len(old) == len(new) == 1 and old[0].op == new[0].op:
+        texts = tuple(text for _, text in attribute_details(pairs, old[0], new[0]))
+    if kind == "removed" and old and (twin := _surviving_twin(pairs, old[-1])) is not None:
+        title, texts = f"duplicate {title}", (f"its users now read {twin.name}",)
     return Change(kind, before, after, title, texts)
 
 
@@ -114,25 +125,33 @@ def _quiet_title(pairs: Pairing, region: Region) -> str | None:
     if not old and not new:
         return FOLDED if any(node.outputs[0].uses for node in region.before + region.after) else UNUSED
     if not new and all(node in pairs.a.shape_arithmetic for node in old):
-        if region.after or _became_constant(pairs, old[-1]):
+        stand_ins = _stand_ins(pairs, old[-1])
+        if region.after or (stand_ins and all(value.is_constant for value in stand_ins)):
             return FOLDED
         if all(node in pairs.a.static for node in old) and not any(value.uses for value in old[-1].outputs):
             return UNUSED
     return None
 
 
-def _became_constant(pairs: Pairing, old: Node) -> bool:
-    """Whether those who read a removed node now read a constant in its place."""
-    readers = [(user, slot) for value in old.outputs for user, slot in value.uses if user in pairs.nodes]
-    for user, slot in readers:
-        theirs = pairs.nodes[user].inputs[slot : slot + 1]
-        if not theirs or not theirs[0].is_constant:
-            return False
-    return bool(readers)
+def _stand_ins(pairs: Pairing, old: Node) -> list[Value]:
+    """What those who read a removed node read in its place."""
+    readers = [(pairs.nodes[user], slot) for value in old.outputs for user, slot in value.uses if user in pairs.nodes]
+    return [value for reader, slot in readers for value in reader.inputs[slot : slot + 1]]
+
+
+def _surviving_twin(pairs: Pairing, old: Node) -> Node | None:
+    """The node that computes what a removed one did, and took over its users."""
+    producers = (value.node for value in _stand_ins(pairs, old) if value.node in pairs.nodes_back)
+    return next((node for node in producers if node and pairs.compute_alike(old, node)), None)
 
 
 def _computing(nodes: Iterable[Node]) -> list[Node]:
     return [node for node in nodes if node.op not in SOURCE_OPS]
+
+
+def _work(side: Side, nodes: list[Node]) -> list[Node]:
+    """The nodes that name a region: not those that only prepare its weights."""
+    return [node for node in nodes if node not in side.static] or nodes
 
 
 def _short(node: Node) -> str:

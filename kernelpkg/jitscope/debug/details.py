@@ -10,7 +10,7 @@ import numpy as np
 from jitscope.debug.contents import bits, default_attributes
 from jitscope.debug.pairing import Pairing
 from jitscope.debug.side import Side
-from jitscope.ir.graph import Node, Value
+from jitscope.ir.graph import SOURCE_OPS, Node, Value
 from jitscope.ir.literals import format_literal
 from jitscope.ir.types import Tensor, Type, type_of
 
@@ -25,7 +25,7 @@ class Detail(NamedTuple):
 def node_details(pairs: Pairing, old: Node, new: Node) -> Iterator[Detail]:
     """Nothing, if two paired nodes differ only in their names and in what their producers do."""
     a, b = pairs.a, pairs.b
-    if old.outputs and old.outputs[0] in a.content:
+    if old.op in SOURCE_OPS:
         if a.content[old.outputs[0]] != b.content[new.outputs[0]]:
             text = value_difference(old.attrs["value"], new.attrs["value"])
             yield Detail("value", text if (old.op == "capture") == (new.op == "capture") else f"{old.op} → {new.op}")
@@ -68,7 +68,7 @@ def _operand_details(pairs: Pairing, old: Node, new: Node, noun: str) -> Iterato
         return
     a, b = pairs.a, pairs.b
     slots = pairs.align(old, new)
-    order = [j for _, j in slots if j is not None and j < len(new.operands) and _ is not None]
+    order = [j for i, j in slots if i is not None and j is not None and j < len(new.operands)]
     if order != sorted(order):
         before = ", ".join(_operand(a, value) for value in old.operands)
         after = ", ".join(_operand(b, value) for value in new.operands)

@@ -9,6 +9,7 @@ Only nodes of one op are paired. What is left over becomes the regions of jitsco
 
 from __future__ import annotations
 
+import collections
 import heapq
 import itertools
 import operator
@@ -26,26 +27,28 @@ _SAME_WEIGHT = 4
 _SAME_NEIGHBOUR = 3
 _MOVED_OPERAND = 2
 _ENOUGH = 4
+_RIVALRY = 8  # how far back in the queue a proposal goes if it is one of several for the same node
 
-_FEW = 8  # up to this many users of a value are looked at one by one
+_FEW = 8  # up to this many users of a value, or operands of a node, are looked at one by one
+_CLEARLY_CLOSER = 0.8
 _ROUNDS = 4  # of seeding the gaps between pairs
 
 _KEYS: tuple[Callable[[Fingerprint], Hashable], ...] = (
     lambda mark: mark,
-    lambda mark: (mark.own, mark.past[-2], mark.future[-2]),
-    lambda mark: (mark.own, mark.future[-2]),
-    lambda mark: (mark.own, mark.past[-2]),
+    lambda mark: mark.own + mark.past[-2] - mark.future[-2],
+    lambda mark: mark.own + mark.future[-2],
+    lambda mark: mark.own + mark.past[-2],
     lambda mark: mark.own,
 )
 
 
 def match(a: Side, b: Side, provenance: Provenance) -> Pairing:
-    """Pair two graphs. Names that contradict the structure are dropped if the graphs are closer without them."""
+    """Pair two graphs. Names that contradict the structure are dropped if the graphs are much closer without them."""
     named = _Matcher(a, b, provenance, use_names=True).run()
     if not named.names_in_doubt():
         return named
     nameless = _Matcher(a, b, provenance, use_names=False).run()
-    return nameless if nameless.distance() < named.distance() else named
+    return nameless if nameless.distance() < _CLEARLY_CLOSER * named.distance() else named
 
 
 class _Matcher:
@@ -53,7 +56,7 @@ class _Matcher:
         self.a, self.b, self.provenance = a, b, provenance
         self.pairs = Pairing(a, b, use_names)
         self.rewritten: set[Node] = set()  # nodes known to have become, or to come from, something else
-        self.queue: list[tuple[int, int, Node, Node]] = []
+        self.queue: list[tuple[int, int, int, Node, Node]] = []  # priority, ticket, score and the pair
         self.tickets = itertools.count()
 
     def run(self) -> Pairing:
@@ -61,12 +64,17 @@ class _Matcher:
         pairs.add_blocks(self.a.graph.body, self.b.graph.body)
         self.by_id()
         namesakes = self.by_name() if pairs.use_names else []
-        if all(pairs.unpaired()):
+        if self.has_candidates():
             self.by_structure()
         for old, new in namesakes:
             pairs.add_values(old, new)
         pairs.complete()
         return pairs
+
+    def has_candidates(self) -> bool:
+        """Whether both graphs have an unpaired node of some op."""
+        left, right = self.pairs.unpaired()
+        return not {node.op for node in left}.isdisjoint(node.op for node in right)
 
     def by_id(self) -> None:
         ids = {node.id: node for node in self.b.position}
@@ -94,17 +102,19 @@ class _Matcher:
         pairs, marks_a, marks_b = self.pairs, self.a.fingerprints, self.b.fingerprints
         for old, new in bucket_pairs(*pairs.unpaired(), marks_a.__getitem__, marks_b.__getitem__, unique=True):
             pairs.add(old, new)
-        if not all(pairs.unpaired()):
+        if not self.has_candidates():
             return
         for old, new in list(pairs.nodes.items()):
-            self.offer_neighbours(old, new)
+            if old.op not in SOURCE_OPS:
+                self.offer_neighbours(old, new)
         self.offer_around(self.a.graph.body.end, self.b.graph.body.end, self.a.graph.inputs)
         self.offer_alike(*pairs.unpaired(), _KEYS[:1])
         self.offer_alike(self.a.nodes, self.b.nodes, _KEYS[1:], unique=True)
         self.drain()
         for _ in range(_ROUNDS):
-            for left, right in self.gaps():
+            for left, right in self.gaps() if self.has_candidates() else ():
                 self.offer_alike(left, right, _KEYS[1:])
+                self.offer_in_order(left, right)
             if not self.drain():
                 break
 
@@ -127,19 +137,19 @@ class _Matcher:
         """Take proposals, the best first, until none is good enough. Tells whether any was taken."""
         count = len(self.pairs.nodes)
         while self.queue:
-            promised, _, old, new = heapq.heappop(self.queue)
+            priority, _, promised, old, new = heapq.heappop(self.queue)
             if not self.pairs.are_free(old, new):
                 continue
-            if self.score(old, new) < -promised:
-                self.offer(old, new)
+            if self.score(old, new) < promised:
+                self.offer(old, new, has_rivals=priority != -promised)
             else:
                 self.pairs.add(old, new)
                 self.offer_neighbours(old, new)
         return len(self.pairs.nodes) > count
 
-    def offer(self, old: Node, new: Node) -> None:
+    def offer(self, old: Node, new: Node, has_rivals: bool) -> None:
         if old.op == new.op and self.pairs.are_free(old, new) and (score := self.score(old, new)) >= _ENOUGH:
-            heapq.heappush(self.queue, (-score, next(self.tickets), old, new))
+            heapq.heappush(self.queue, (_RIVALRY * has_rivals - score, next(self.tickets), score, old, new))
 
     def offer_alike(
         self,
@@ -155,7 +165,15 @@ class _Matcher:
             keys_b = {node: key(marks_b[node]) for node in right}
             found.update(dict.fromkeys(bucket_pairs(left, right, keys_a.__getitem__, keys_b.__getitem__, unique)))
         for old, new in found:
-            self.offer(old, new)
+            self.offer(old, new, has_rivals=not unique)
+
+    def offer_in_order(self, left: list[Node], right: list[Node]) -> None:
+        """Of like nodes that a gap holds equally often before and after, propose the first with the first and so on."""
+        counts = collections.Counter(map(self.a.label, left))
+        counts.subtract(map(self.b.label, right))
+        for old, new in bucket_pairs(left, right, self.a.label, self.b.label):
+            if counts[self.a.label(old)] == 0:
+                self.offer(old, new, has_rivals=False)
 
     def offer_neighbours(self, old: Node, new: Node) -> None:
         self.offer_around(old, new, old.outputs)
@@ -173,17 +191,19 @@ class _Matcher:
                 self.offer_among(value.users(), pairs.values[value].users())
 
     def offer_among(self, left: list[Node], right: list[Node]) -> None:
-        left = [node for node in left if node not in self.pairs.nodes and node.op != "return"]
+        left = [node for node in dict.fromkeys(left) if node not in self.pairs.nodes and node.op != "return"]
         if not left:
             return
-        right = [node for node in right if node not in self.pairs.nodes_back and node.op != "return"]
+        right = [node for node in dict.fromkeys(right) if node not in self.pairs.nodes_back and node.op != "return"]
         if len(left) * len(right) <= _FEW * _FEW:
             candidates: Iterable[tuple[Node, Node]] = itertools.product(left, right)
         else:
             self.offer_alike(left, right, _KEYS)
             candidates = bucket_pairs(left, right, operator.attrgetter("op"), operator.attrgetter("op"))
+        ops = [node.op for node in (*left, *right)]
+        counts = collections.Counter(ops) if len(ops) > 2 else {}
         for old, new in candidates:
-            self.offer(old, new)
+            self.offer(old, new, has_rivals=counts.get(old.op, 0) > 2)
 
     def score(self, old: Node, new: Node) -> int:
         a, b, pairs = self.a, self.b, self.pairs
@@ -192,7 +212,7 @@ class _Matcher:
             return 0
         score = sum(map(operator.eq, x.past + x.future, y.past + y.future))
         score += _SAME_LABEL * (a.label(old) == b.label(new)) + _SAME_CONSTANTS * (x.own == y.own)
-        for mine, theirs in zip(old.inputs, new.inputs, strict=False):
+        for mine, theirs in zip(old.inputs[:_FEW], new.inputs, strict=False):
             if mine in a.content:
                 score += _SAME_WEIGHT * (mine in a.weights and a.content[mine] == b.content.get(theirs))
             elif (partner := pairs.values.get(mine)) is theirs:

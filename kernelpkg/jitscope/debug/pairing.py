@@ -8,7 +8,8 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Generic, TypeVar
 
 from jitscope.debug.side import Side
-from jitscope.ir.graph import Block, Node, Value
+from jitscope.ir.graph import SOURCE_OPS, Block, Node, Value
+from jitscope.ir.types import Tensor
 
 T = TypeVar("T")
 
@@ -16,21 +17,27 @@ _name = operator.attrgetter("name")
 
 
 def bucket_pairs(
-    left: Iterable[T],
-    right: Iterable[T],
+    left: Sequence[T],
+    right: Sequence[T],
     left_key: Callable[[T], Hashable],
     right_key: Callable[[T], Hashable],
     unique: bool = False,
-) -> list[tuple[T, T]]:
+) -> Iterator[tuple[T, T]]:
     """Pair items of equal keys in order. With `unique`, only where each side has one item with the key."""
-    buckets: dict[Hashable, tuple[list[T], list[T]]] = {}
-    for item in left:
-        buckets.setdefault(left_key(item), ([], []))[0].append(item)
-    for item in right:
-        if (bucket := buckets.get(right_key(item))) is not None:
-            bucket[1].append(item)
-    chosen = (bucket for bucket in buckets.values() if not unique or len(bucket[0]) == len(bucket[1]) == 1)
-    return [pair for bucket in chosen for pair in zip(*bucket, strict=False)]
+    if not left or not right:
+        return
+    first: dict[Hashable, int] = {}  # the position in `right` of the next item with each key, or -1
+    following = [-1] * len(right)
+    for at in reversed(range(len(right))):
+        key = right_key(right[at])
+        following[at], first[key] = first.get(key, -1), at
+    keys = list(map(left_key, left))
+    counts = collections.Counter(keys) if unique else {}
+    for item, key in zip(left, keys, strict=True):
+        at = first.get(key, -1)
+        if at >= 0 and not (unique and (counts[key] > 1 or following[at] >= 0)):
+            first[key] = following[at]
+            yield item, right[at]
 
 
 class Partition(Generic[T]):
@@ -105,10 +112,6 @@ class Pairing:
         if old not in self.values and new not in self.values_back:
             self.values[old], self.values_back[new] = new, old
 
-    def dissolve(self, old: Node) -> None:
-        """Part two nodes. Their outputs stay paired."""
-        del self.nodes_back[self.nodes.pop(old)]
-
     def agree(self, old: Value, new: Value) -> bool:
         """Whether two operands are partners, or equal constants."""
         return self.values.get(old) is new or self.a.content.get(old, 0) == self.b.content.get(new)
@@ -127,7 +130,8 @@ class Pairing:
     def align(self, old: Node, new: Node) -> list[tuple[int | None, int | None]]:
         """Which input of `old` is which of `new`, by their positions. None stands where a node lacks the input."""
         left, right = old.inputs, new.inputs
-        if len(left) == len(right) and old.keywords == new.keywords and all(map(self.agree, left, right)):
+        same_form = len(left) == len(right) and old.keywords == new.keywords
+        if same_form and sum(map(self.agree, left, right)) >= len(left) - 1:
             return [(slot, slot) for slot in range(len(left))]
         mine, theirs = list(range(len(old.operands))), list(range(len(new.operands)))
         found = {i: i for i in mine[: len(theirs)] if self.agree(left[i], right[i])}
@@ -170,7 +174,7 @@ class Pairing:
                     assert old.node is not None and new.node is not None
                     self.add(old.node, new.node)
 
-        def rest(key: Callable[[Side, Value], Hashable]) -> list[tuple[Value, Value]]:
+        def rest(key: Callable[[Side, Value], Hashable]) -> Iterator[tuple[Value, Value]]:
             left = [value for value in a.content if value not in self.values]
             right = [value for value in b.content if value not in self.values_back]
             return bucket_pairs(left, right, lambda value: key(a, value), lambda value: key(b, value))
@@ -182,39 +186,37 @@ class Pairing:
         # A constant that some user still reads unchanged was pooled, and so is no candidate for an edit.
         pooled = {value for pair in equal for value in pair}
         add_sources(pair for pair in opposite if pooled.isdisjoint(pair))
-        if self.use_names:
-            add_sources(pair for pair in rest(lambda side, value: (value.name, value.type)) if self._kept(*pair))
+        if self.use_names:  # for arrays only: the names of Python literals are made up by the compiler
+            namesakes = rest(lambda side, value: (value.name, value.type))
+            add_sources((old, new) for old, new in namesakes if isinstance(old.type, Tensor))
         add_sources(rest(lambda side, value: side.content[value]))
 
-    def _kept(self, old: Value, new: Value) -> bool:
-        """Whether two constants of one name are one constant. A name that the compiler made up proves nothing."""
-        return self.agree(old, new) or not (old.name == "c" or old.name.startswith("c."))
-
     def names_in_doubt(self) -> bool:
-        """Whether some name stands for one thing in `a` and for another in `b`."""
-        named = {value.name: value for value in self.b.graph.values()}
+        """Whether some name may stand for one thing in `a` and for another in `b`."""
         if [self.values.get(value) for value in self.a.graph.inputs] != self.b.graph.inputs:
             return True
-        for old in self.a.nodes:
-            namesake = named.get(old.outputs[0].name) if old.outputs else None
-            new = namesake.node if namesake else None
-            if new is not None and new.id != old.id and not self.compute_alike(old, new):
-                return True
-        return False
+        named = {value.name: node for node in self.b.nodes for value in node.outputs}
+        found = ((old, named.get(value.name)) for old in self.a.nodes for value in old.outputs)
+        namesakes = [(old, new) for old, new in found if new is not None and new.id != old.id]
+        if not namesakes:
+            return False
+        spare_a, spare_b = ({node.op for node in nodes} for nodes in self.unpaired())
+        if any(self.nodes.get(old) is not new and (old.op in spare_b or new.op in spare_a) for old, new in namesakes):
+            return True
+        return not all(self.compute_alike(old, new) for old, new in self.nodes.items() if old.op not in SOURCE_OPS)
 
     def distance(self) -> int:
         """How much of the two graphs this pairing leaves unexplained."""
         a, b = self.a, self.b
-        costs: collections.Counter[str] = collections.Counter()
-        costs["unpaired"] = sum(map(len, self.unpaired()))
+        cost = sum(map(len, self.unpaired()))
         for old, new in self.nodes.items():
-            if old.outputs and old.outputs[0] in a.content:
+            if old.op in SOURCE_OPS:
                 continue
-            costs["label"] += a.label(old) != b.label(new) or len(old.inputs) != len(new.inputs)
+            cost += a.label(old) != b.label(new) or len(old.inputs) != len(new.inputs)
             for mine, theirs in zip(old.inputs, new.inputs, strict=False):
                 if mine in a.content or theirs in b.content:
-                    costs["operand"] += a.content.get(mine) != b.content.get(theirs)
+                    cost += a.content.get(mine) != b.content.get(theirs)
                 else:
-                    costs["operand"] += self.values.get(mine) is not theirs
+                    cost += self.values.get(mine) is not theirs
         inputs = [self.values.get(value) for value in a.graph.inputs]
-        return costs.total() + (inputs != b.graph.inputs)
+        return cost + (inputs != b.graph.inputs)

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from jitscope.debug.pairing import Pairing, Partition
 from jitscope.debug.provenance import Provenance
 from jitscope.debug.side import Side
-from jitscope.ir.graph import Node, Value
+from jitscope.ir.graph import SOURCE_OPS, Node, Value
 
 
 @dataclass
@@ -63,6 +63,11 @@ def find_regions(pairs: Pairing, provenance: Provenance, modified: Iterable[Node
                 pooled.discard(node)
             elif node not in anchored and node not in pooled:
                 _join_users(side, node, members, loose, parts, shared)
+    for old, new in changed.items():
+        for node in (old, new):
+            for neighbour in _absorbed(node, gained_operands=len(old.inputs) != len(new.inputs)):
+                if neighbour in loose:
+                    parts.join(neighbour, node)
     for node in pooled:
         parts.join(node, twins[node])
 
@@ -84,6 +89,13 @@ def _stand_for_each_other(pairs: Pairing, mine: Value, theirs: Value) -> bool:
     return True
 
 
+def _absorbed(node: Node, gained_operands: bool) -> list[Node]:
+    """The neighbours whose work a modified node may have taken over, as one transpose does of another."""
+    producers = [value.node for value in node.inputs if value.node and len(value.uses) == 1]
+    users = [user for value in node.outputs if len(value.uses) == 1 for user in value.users()]
+    return [other for other in (*producers, *users) if other.op == node.op or (gained_operands and other in users)]
+
+
 def _join_users(
     side: Side,
     node: Node,
@@ -95,7 +107,7 @@ def _join_users(
     """Put a node into the region of its users, or with the other nodes that serve the same several regions."""
     users = [user for value in node.outputs for user, _ in value.uses]
     users = [user.parent or user if user.op == "return" else user for user in users]
-    if node.outputs and node.outputs[0] in side.content:
+    if node.op in SOURCE_OPS:
         if served := [user for user in users if user in members]:
             parts.join(node, served[0])
         return

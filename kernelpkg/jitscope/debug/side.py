@@ -90,7 +90,7 @@ class Side:
         for node in self.nodes:
             if all(value.node in found for value in node.inputs) and not node.blocks and node.op != "call":
                 op = record(node)
-                if op.effect is Effect.NONE and op.alias is not Alias.WRITE:
+                if op.effect is Effect.NONE and op.alias not in (Alias.UPDATE, Alias.WRITE):
                     found.add(node)
         return found
 

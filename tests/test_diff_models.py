@@ -1,0 +1,109 @@
+"""jit.diff on real models, against disguised copies and against what outside optimizers make of them.
+
+Set JITSCOPE_DIFF_TRIALS=100 for the full number of random trials.
+"""
+
+import math
+import os
+
+import numpy as np
+import pytest
+
+import jitscope as jit
+from diff_edits import edited_copy, listed, scramble
+from jitscope.ir.build import clone
+from jitscope.ir.graph import SOURCE_OPS
+from models import light_model_path, minilm_path, onnxruntime
+
+TRIALS = int(os.environ.get("JITSCOPE_DIFF_TRIALS", "20"))
+
+
+@pytest.fixture(scope="module")
+def minilm():
+    return jit.load(minilm_path())
+
+
+def by_onnxruntime(path, folder):
+    ort = onnxruntime()
+    options = ort.SessionOptions()
+    options.log_severity_level = 4
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    options.optimized_model_filepath = str(folder / "optimized.onnx")
+    ort.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
+    return jit.load(options.optimized_model_filepath)
+
+
+def by_onnxslim(path, folder):
+    import onnx
+
+    onnxruntime()  # onnxslim imports it
+    return jit.load(pytest.importorskip("onnxslim").slim(onnx.load(path)))
+
+
+def by_onnxscript(path, folder):
+    import onnx
+
+    return jit.load(pytest.importorskip("onnxscript.optimizer").optimize(onnx.load(path)))
+
+
+def share_in_small_changes(diff):
+    """Of the changed nodes that compute, the share in changes of at most 20 nodes, both sides and constants counted."""
+    regions = [change.before + change.after for change in diff.changes]
+    sizes = [len(nodes) for nodes in regions for node in nodes if node.op not in SOURCE_OPS]
+    return sum(size <= 20 for size in sizes) / len(sizes)
+
+
+def counts(diff):
+    return {group.title: len(group.changes) for group in diff.groups}
+
+
+@pytest.mark.parametrize("reuse_names", [False, True])
+def test_minilm_in_disguise_is_unchanged(minilm, reuse_names):
+    assert jit.diff(minilm, scramble(minilm, np.random.default_rng(0), reuse_names)[0]).changes == []
+
+
+def test_seeded_edits_are_listed_and_nothing_else(minilm):
+    failed = []
+    for seed in range(TRIALS):
+        edited, expected = edited_copy(minilm, seed)
+        diff = jit.diff(minilm, edited)
+        if listed(diff) != set(expected) or not all(change.before + change.after for change in diff.changes):
+            failed.append(seed)
+    print(f"{TRIALS - len(failed)} of {TRIALS} trials were exact; not the seeds {failed}")
+    assert len(failed) <= math.floor(0.05 * TRIALS), failed
+
+
+@pytest.mark.parametrize("optimizer", [by_onnxruntime, by_onnxslim, by_onnxscript])
+def test_minilm_against_an_outside_optimizer(minilm, optimizer, tmp_path):
+    optimized = optimizer(minilm_path(), tmp_path)
+    diff = jit.diff(minilm, optimized)
+    print(f"{share_in_small_changes(diff):.0%} in small changes. {diff.summary}")
+    assert share_in_small_changes(diff) >= 0.9
+    assert counts(jit.diff(minilm, scramble(optimized, np.random.default_rng(0))[0])) == counts(diff)
+    assert not any(change.kind == "modified" and change.before for change in diff.changes)
+
+    edited = clone(optimized)
+    weight = next(node for node in edited.nodes() if node.name.endswith("layer.3.output.LayerNorm.weight"))
+    array = weight.attrs["value"].copy()
+    array[100] = np.nextafter(array[100], np.float32(9))
+    weight.attrs = {"value": array}
+    change = jit.diff(minilm, edited).change_of(weight)
+    assert (change.kind, change.after, change.quiet) == ("modified", [weight], False)
+
+    if optimizer is by_onnxruntime:
+        norms = [group for group in diff.groups if group.title.endswith("→ LayerNormalization")]
+        assert [(group.kind, len(group.changes)) for group in norms] == [("fused", 13)]
+        edited = scramble(optimized, np.random.default_rng(0))[0]
+        norm = next(node for node in edited.nodes() if node.op.endswith("LayerNormalization"))
+        norm.attrs = {**norm.attrs, "epsilon": norm.attrs["epsilon"] * 1.0001}
+        (change,) = jit.diff(optimized, edited).changes
+        assert (change.title, change.after) == ("LayerNormalization: epsilon", [norm])
+
+
+def test_resnet_against_onnxruntime(tmp_path):
+    path = light_model_path("resnet50")
+    diff = jit.diff(jit.load(path), by_onnxruntime(path, tmp_path))
+    print(f"{share_in_small_changes(diff):.0%} in small changes. {diff.summary}")
+    assert share_in_small_changes(diff) >= 0.9
+    assert counts(diff)["Conv, BatchNormalization, Relu → FusedConv"] == 33
+    assert counts(diff)["Conv, BatchNormalization → Conv"] == 20

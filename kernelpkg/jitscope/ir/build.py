@@ -165,5 +165,5 @@ def clone(graph: Graph) -> Graph:
     end = new.body.end
     for node in graph.body:
         copy_node(node, mapping).link(end)
-    end.set_inputs(mapping[value] for value in graph.outputs)
+    end.set_inputs(mapping.get(value, value) for value in graph.outputs)
     return new

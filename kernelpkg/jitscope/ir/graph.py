@@ -13,12 +13,14 @@ A graph that a user holds is never edited: every public call works on a clone.
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from jitscope.errors import ArgumentError, suggest
-from jitscope.ir.types import ANY, Type
+from jitscope.ir.types import ANY, Shape, Tensor, Type
 
 CONSTANT_OPS = frozenset({"constant", "onnx::Constant"})
 """Ops whose one output is their `value` attribute, which nothing may write to."""
@@ -36,6 +38,8 @@ class Source:
     line: int
     text: str = ""
     function: str = ""
+    context: tuple[str, ...] = field(default=(), compare=False, repr=False)  # the lines of the whole function
+    context_line: int = field(default=0, compare=False, repr=False)  # the number of the first of them
 
     def __str__(self) -> str:
         return f"{self.file}, line {self.line}"
@@ -61,6 +65,16 @@ class Value:
         """The value of a constant. Ask `is_constant` first."""
         assert self.node is not None
         return self.node.attrs["value"]
+
+    @property
+    def dtype(self) -> np.dtype | None:
+        """The dtype, if this is known to be an array of one."""
+        return self.type.dtype if isinstance(self.type, Tensor) else None
+
+    @property
+    def shape(self) -> Shape | None:
+        """The shape, if this is known to be an array of a known rank. A size is a number, a name or None."""
+        return self.type.shape if isinstance(self.type, Tensor) else None
 
     def users(self) -> list[Node]:
         """The nodes that read this value, once each. A block's result counts as a read by its `end` node."""
@@ -297,6 +311,15 @@ def as_graph(source: Any) -> Graph:
         return source.__jit_graph__()
     hint = "Wrap it in jit.script first." if callable(source) else "Use jit.load for a file or a model."
     raise ArgumentError(f"Expected a graph or a scripted function, got {type(source).__name__}. {hint}")
+
+
+def split_inputs(inputs: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """`inputs`, a tuple by position or a dict by name, as the arguments of a call. A lone array is one input."""
+    if isinstance(inputs, Mapping):
+        return (), dict(inputs)
+    if inputs is None:
+        return (), {}
+    return (tuple(inputs) if isinstance(inputs, tuple | list) else (inputs,)), {}
 
 
 def callees(graph: Graph) -> list[Graph]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import operator
 from typing import Any
 
@@ -346,7 +347,7 @@ register(
         "A copy of an array; as a method, of a list or dict too.",
         "a; order",
         kernel=np.copy,
-        variants={"method": as_method("copy")},
+        variants={"method": as_method("copy"), "python": copy.copy},
         infer=lambda site: site.types[0] if isinstance(site.types[0], Tensor | List) else ANY,
         alias=Alias.COPY,
         samples=[Sample(_M)],

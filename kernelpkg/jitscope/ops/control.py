@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from jitscope.ir.types import ANY, Future, Tensor, Type, type_of
-from jitscope.ops.record import Alias, Effect, Op, register
+from jitscope.ops.futures import ready
+from jitscope.ops.record import Alias, Effect, Op, as_method, register
 from jitscope.ops.shapes import Site
 
 
@@ -18,6 +19,18 @@ def _awaited(site: Site) -> Type:
 
 for _op in [
     Op(
+        "ready",
+        "control",
+        "A future that is already done.",
+        "result",
+        ready,
+        lambda site: Future(site.types[0]),
+        Alias.CONTAINER,
+    ),
+    Op(
+        "result", "control", "The result of a future that is done.", "future", as_method("result"), _awaited, Alias.ITEM
+    ),
+    Op(
         "constant",
         "creation",
         "A value that never changes.",
@@ -25,6 +38,7 @@ for _op in [
         infer=lambda site: type_of(site.option("value")),
     ),
     Op("capture", "creation", "An object of the user's, held by reference.", "; value", infer=_captured),
+    Op("mark", "control", "In a lowered program only: a node has run.", "*values; node", alias=Alias.METADATA),
     Op("call", "control", "Runs another graph.", "*args; callee"),
     Op("if", "control", "Runs one of two blocks.", "condition"),
     Op("loop", "control", "Runs a block for each item, while it says to go on.", "items, go, *carried"),

@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from jitscope.ir.literals import UNDEFINED
+from jitscope.ir.literals import UNDEFINED, literal_key
 from jitscope.ir.types import ANY, BOOL, FLOAT, INT, NONE, List, Scalar, Tensor, Tuple, Type
 from jitscope.ops import shapes
 from jitscope.ops.record import OPS, SPELLINGS, Alias, Effect, Op, as_method, register
@@ -101,7 +101,7 @@ _python(
     "value; *, name",
     "The value of a variable, or an error if the run has not assigned it.",
     _defined,
-    None,
+    lambda site: site.types[0],
     Sample(_M, name="x"),
     alias=Alias.VIEW,
 )
@@ -238,16 +238,9 @@ for _function, _signature, _kind, _case in [
         **_ABOUT,
     )
 
-READABLE_ATTRIBUTES = frozenset(
-    {"itemsize", "nbytes", "strides", "kind", "type", "name", "start", "stop", "step"}
-    | {"eps", "tiny", "smallest_normal", "min", "max", "bits"}
-    | {"U", "S", "Vh", "Q", "R", "eigenvalues", "eigenvectors", "sign", "logabsdet"}
-)
-"""What `getattr` may read. The list is closed because a graph read from a file must not reach into Python."""
-
 
 def _getattr(x: Any, *, name: str) -> Any:
-    if name not in READABLE_ATTRIBUTES:
+    if name.startswith("_"):  # a graph read from a file must not reach into Python
         raise AttributeError(f"a graph cannot read the attribute {name!r}")
     return getattr(x, name)
 
@@ -260,6 +253,29 @@ def _convert(kind: Any, *args: Any) -> Any:
 
 _python("getattr", "x; *, name", "An attribute.", _getattr, None, Sample(_M, name="nbytes"), alias=Alias.ITEM)
 _python("convert", "kind, *args", "`x.dtype.type(y)`.", _convert, None, Sample(np.float32, 1), alias=Alias.ANY_VIEW)
+
+
+def _apply(args: Iterable[Any], *, function: str, **options: Any) -> Any:
+    op = OPS[function]
+    if op.kernel is None or not can_apply(op):
+        raise TypeError(f"apply cannot run {function}")
+    return op.kernel(*args, **options)
+
+
+def can_apply(op: Op) -> bool:
+    """Whether `apply` may run an op, which it does for those with no effects."""
+    return op.effect is Effect.NONE and op.alias not in (Alias.UPDATE, Alias.WRITE, Alias.UNKNOWN)
+
+
+_python(
+    "apply",
+    "args; *, function, **",
+    "`function(*args)`, where the number of arguments is known only at run time.",
+    _apply,
+    None,
+    Sample([_M, _M], function="py.zip"),
+    alias=Alias.ANY_VIEW,
+)
 
 # Methods
 
@@ -306,6 +322,34 @@ def _raise(*args: Any, kind: Any) -> NoReturn:
     raise kind(*args)
 
 
+def _print(*items: Any, spread: bool = False, **options: Any) -> None:
+    print(*(items[0] if spread else items), **options)
+
+
+def _expect(given: Any, *, value: Any, name: str) -> None:
+    if literal_key(given) != literal_key(value):
+        raise ValueError(f"the graph was traced with {name}={value!r} and holds for no other, such as {given!r}")
+
+
+register(
+    Op(
+        "expect",
+        "control",
+        "Fails unless an input is what it was in the trace.",
+        "given; *, value, name",
+        _expect,
+        effect=Effect.VISIBLE,
+    )
+)
 _VISIBLE = {"effect": Effect.VISIBLE, "family": "control"}
-_python("print", "*items; *, sep, end, flush", "Prints.", print, gives(NONE), Sample(1), spellings=[print], **_VISIBLE)
+_python(
+    "print",
+    "*items; *, sep, end, flush, spread",
+    "Prints.",
+    _print,
+    gives(NONE),
+    Sample(1),
+    spellings=[print],
+    **_VISIBLE,
+)
 register(Op("raise", "control", "Raises an error.", "*args; *, kind", _raise, effect=Effect.VISIBLE))

@@ -66,7 +66,7 @@ class Op:
     infer: Callable[[Site], Type | Sequence[Type]] | None = None
     alias: Alias = Alias.FRESH
     effect: Effect = Effect.NONE
-    takes_out: bool = False  # the kernel writes its one result into `out=`
+    takes_out: bool = False  # into `out=` goes its one result, whose shape and dtype follow from its operands'
     variants: Mapping[str, Kernel] = field(default_factory=dict)
     decomposition: Kernel | None = None  # plain Python over other ops, within what `script` compiles
     decomposes: Callable[[Node, Mapping[str, Any]], bool] | None = None  # whether that covers a given node

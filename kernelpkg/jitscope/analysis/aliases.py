@@ -1,0 +1,292 @@
+"""Which values may share storage, which storage is written, and which is seen by the caller.
+
+Each value may refer to a set of *roots*. A root stands for the storage that one op makes, and is named by that op's
+output; all that the caller owns (inputs and captured objects) is the single root `OUTSIDE`, because any two inputs
+may overlap. A root that is a container *holds* other roots. The analysis ignores order, so its answers are true at
+every point of a run, whatever the schedule of forks. Every answer errs toward "may".
+"""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from jitscope.ir.graph import CONSTANT_OPS, Block, Graph, Node, Value, callees
+from jitscope.ir.literals import UNDEFINED, is_literal
+from jitscope.ir.types import Tensor, is_immutable
+from jitscope.ops.record import Alias, Effect, record
+
+Root = Value
+OUTSIDE: Root = Value("outside")
+_NONE: frozenset[Root] = frozenset()
+_CALLERS: frozenset[Root] = frozenset({OUTSIDE})
+
+
+class _Summary(NamedTuple):
+    """What a caller needs to know of a callee."""
+
+    effect: Effect
+    writes: bool  # to its arguments or to captured objects
+    shares: bool  # its result may reach them
+
+
+_summaries: weakref.WeakKeyDictionary[Graph, _Summary] = weakref.WeakKeyDictionary()
+
+
+def _summary(callee: Graph) -> _Summary:
+    if callee not in _summaries:
+        for each in (*callees(callee), callee):
+            if each not in _summaries:
+                aliases = Aliases(each)
+                shares = any(OUTSIDE in aliases.reach(value) for value in each.outputs)
+                shares = shares or any(root.is_constant for value in each.outputs for root in aliases.reach(value))
+                _summaries[each] = _Summary(_strongest(map(effect, each.body)), OUTSIDE in aliases.written, shares)
+    return _summaries[callee]
+
+
+def _strongest(effects: Iterable[Effect]) -> Effect:
+    found = set(effects)
+    return next((kind for kind in (Effect.VISIBLE, Effect.RANDOM) if kind in found), Effect.NONE)
+
+
+def effect(node: Node) -> Effect:
+    """The strongest effect of a node and all inside it. A fork is visible: its failure fails the run."""
+    if node.op == "call":
+        return _summary(node.attrs["callee"]).effect
+    if node.op == "fork":
+        return Effect.VISIBLE
+    if node.blocks:
+        return _strongest([record(node).effect, *(effect(inner) for block in node.blocks for inner in block)])
+    return record(node).effect
+
+
+def alias_of(node: Node) -> Alias:
+    """How a node's results relate to its inputs, given its options."""
+    alias = record(node).alias
+    if alias is Alias.FRESH and ("copy" in node.keywords or node.attrs.get("copy", True) is not True):
+        return Alias.VIEW
+    return alias
+
+
+class Aliases:
+    """The analysis of one graph. `escaping` holds the roots that the caller can see once the run has ended."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.written: set[Root] = set()
+        self.escaping: set[Root] = set()
+        self._roots: dict[Value, frozenset[Root]] = dict.fromkeys(graph.inputs, _CALLERS)
+        self._holds: dict[Root, set[Root]] = {}
+        self._writes: dict[Node, set[Root]] = {}
+        self._compared: set[Value] = set()
+        self._merged: dict[Root, Root] = {}
+        for value in graph.inputs:
+            if is_immutable(value.type):
+                self._roots[value] = _NONE
+        self._unsettled, self._again = True, False
+        while self._unsettled:
+            self._unsettled = False
+            self._visit_block(graph.body)
+            self._again = True
+        self.escaping = self._closure(
+            [OUTSIDE, *(root for v in (*graph.outputs, *self._compared) for root in self.roots(v))]
+        )
+
+    # Questions
+
+    def roots(self, value: Value) -> frozenset[Root]:
+        """The storage that a value may be or be a view of."""
+        if value not in self._roots:  # made by a rewrite since the analysis ran
+            if value.node is None:
+                return _CALLERS
+            self._visit(value.node)
+        return self._roots[value]
+
+    def reach(self, value: Value) -> frozenset[Root] | set[Root]:
+        """The roots of a value, and all that they hold at any depth."""
+        roots = self.roots(value)
+        return roots if isinstance(value.type, Tensor) or not self._holds else self._closure(roots)
+
+    def writes(self, node: Node) -> set[Root]:
+        """The roots that a node, or any inside it, may change."""
+        return {root for inner in node.subtree() for root in self._writes.get(inner, ())}
+
+    def reads(self, node: Node) -> set[Root]:
+        """The roots whose content a node, or any inside it, may depend on."""
+        found: set[Root] = set()
+        for inner in node.subtree():
+            if inner.op == "call":
+                found |= self._closure(_CALLERS)
+            for value in inner.inputs if inner.op != "return" else ():
+                if alias_of(inner) is not Alias.METADATA or not isinstance(value.type, Tensor):
+                    found |= self.reach(value)
+        return found
+
+    def is_written(self, value: Value) -> bool:
+        """Whether anything that a value reaches may change during a run."""
+        return bool(self.written) and any(self._leader(root) in self.written for root in self.reach(value))
+
+    def is_changed(self, value: Value) -> bool:
+        """Whether the value itself may change; for a list, whether it may gain, lose or swap items."""
+        return any(self._leader(root) in self.written for root in self.roots(value))
+
+    def escapes(self, value: Value) -> bool:
+        return any(self._leader(root) in self.escaping for root in self.roots(value))
+
+    def can_share(self, old: Value, new: Value) -> bool:
+        """Whether nobody could tell if `new` stood for `old`, an equal value in storage of its own."""
+        if not self.roots(old) or not self.roots(new):
+            return True  # immutable
+        if self.is_written(old) or self.is_written(new):
+            return False
+        if not self.escapes(old):
+            return True
+        assert old.node is not None
+        made_alike = new.node is not None and new.node.block is old.node.block and self.roots(new) == {new}
+        return made_alike and not self.escapes(new) and not new.is_constant
+
+    def share(self, old: Value, new: Value) -> None:
+        """Keep the answers true after a rewrite has let `new` stand for `old`."""
+        leaders = {self._leader(root) for root in self.roots(old) | self.roots(new)}
+        if len(leaders) > 1:
+            leader = OUTSIDE if OUTSIDE in leaders else next(iter(leaders))
+            for flagged in (self.written, self.escaping):
+                if not flagged.isdisjoint(leaders):
+                    flagged.add(leader)
+            if any(root.is_constant for root in leaders):
+                self.escaping.add(leader)  # no result may come to share a constant's storage by a later rewrite
+            self._merged.update((root, leader) for root in leaders - {leader})
+
+    def _leader(self, root: Root) -> Root:
+        while root in self._merged:
+            root = self._merged[root]
+        return root
+
+    def _closure(self, roots: Iterable[Root]) -> set[Root]:
+        found = set(roots)
+        pending = [root for root in found if root in self._holds]
+        for root in pending:
+            new = self._holds[root] - found
+            found |= new
+            pending.extend(held for held in new if held in self._holds)
+        return found
+
+    # The analysis. One sweep in program order is enough, unless a loop or a store feeds something back.
+
+    def _refer(self, value: Value, roots: Iterable[Root]) -> None:
+        if is_immutable(value.type):
+            self._roots[value] = _NONE
+            return
+        old = self._roots.get(value)
+        self._roots[value] = new = frozenset(roots) if old is None else old.union(roots)
+        if old is not None and len(new) > len(old):
+            self._unsettled = True
+
+    def _hold(self, containers: Iterable[Root], held: set[Root], *, fresh: bool = False) -> None:
+        for root in containers if held else ():
+            if not isinstance(root.type, Tensor) and not held <= self._holds.setdefault(root, set()):
+                self._holds[root] |= held
+                self._unsettled = self._unsettled or self._again or not fresh
+
+    def _write(self, node: Node, roots: Iterable[Root]) -> None:
+        self._writes.setdefault(node, set()).update(roots)
+        self.written.update(roots)
+
+    def _reach_all(self, values: Iterable[Value]) -> set[Root]:
+        return {root for value in values for root in self.reach(value)}
+
+    def _contents(self, value: Value) -> set[Root]:
+        if isinstance(value.type, Tensor):
+            return set()
+        roots = self.roots(value)
+        return self._closure(held for root in roots for held in self._holds.get(root, ())) | (roots & _CALLERS)
+
+    def _visit_block(self, block: Block) -> None:
+        for node in block:
+            self._visit(node)
+
+    def _visit(self, node: Node) -> None:
+        if node.op in CONSTANT_OPS:
+            self._refer(node.outputs[0], _NONE if _is_inert(node.attrs["value"]) else node.outputs)
+        elif node.op == "capture":
+            self._refer(node.outputs[0], _CALLERS)
+        elif node.op in ("if", "loop", "fork"):
+            self._visit_control(node)
+        elif node.op == "call":
+            summary = _summary(node.attrs["callee"])
+            self._visit_unknown(node, writes=summary.writes, shares=summary.shares or summary.writes)
+        else:
+            self._visit_op(node)
+
+    def _visit_control(self, node: Node) -> None:
+        body = node.blocks[0]
+        if node.op == "if":
+            for block in node.blocks:
+                self._visit_block(block)
+            for output, *results in zip(node.outputs, body.outputs, node.blocks[1].outputs, strict=True):
+                self._refer(output, self.roots(results[0]) | self.roots(results[1]))
+        elif node.op == "fork":
+            for parameter, argument in zip(body.inputs, node.inputs, strict=True):
+                self._refer(parameter, self.roots(argument))
+            self._visit_block(body)
+            self._refer(node.output, node.outputs)
+            self._hold(node.outputs, set(self.roots(body.outputs[0])), fresh=True)
+        else:
+            self._refer(body.inputs[0], self.reach(node.inputs[0]) or body.inputs[:1])
+            for parameter, first in zip(body.inputs[1:], node.inputs[2:], strict=True):
+                self._refer(parameter, self.roots(first))
+            self._visit_block(body)
+            for parameter, result, output in zip(body.inputs[1:], body.outputs[1:], node.outputs, strict=True):
+                self._refer(parameter, self.roots(result))
+                self._refer(output, self.roots(parameter))
+
+    def _visit_unknown(self, node: Node, *, writes: bool, shares: bool) -> None:
+        reached = self._reach_all(node.inputs) | self._closure(_CALLERS)
+        if writes:
+            self._write(node, reached)
+            self._hold(reached, reached | {*node.outputs})
+        for output in node.outputs:
+            self._refer(output, {*node.outputs, *(reached if shares else ())})
+        self._hold(node.outputs, {*node.outputs, *(reached if shares else ())}, fresh=True)
+
+    def _visit_op(self, node: Node) -> None:
+        alias, inputs = alias_of(node), node.inputs
+        for block in node.blocks:  # the subgraphs of an imported op
+            for parameter in block.inputs:
+                self._refer(parameter, self._reach_all(inputs))
+            self._visit_block(block)
+            alias, inputs = Alias.ANY_VIEW, [*inputs, *block.outputs]
+        if node.op in ("is", "is_not") and not any(value.is_constant for value in inputs):
+            self._compared.update(inputs)  # identity is as visible as a result
+        if alias is Alias.UNKNOWN:
+            self._visit_unknown(node, writes=True, shares=True)
+            return
+        shared: frozenset[Root] | set[Root] = _NONE
+        held: set[Root] = set()
+        if alias is Alias.COPY and node.attrs.get("via") != "numpy":
+            held = {root for value in inputs for root in self._contents(value)}
+        elif alias is Alias.CONTAINER:
+            held = {root for value in inputs for root in self.roots(value)}
+        elif alias is Alias.ANY_VIEW:
+            shared = self._reach_all(inputs)
+        elif inputs and alias in (Alias.VIEW, Alias.UPDATE):
+            shared = self.roots(inputs[0])
+        elif inputs and alias in (Alias.ITEM, Alias.WRITE):
+            shared = self.reach(inputs[0])
+        if alias in (Alias.UPDATE, Alias.WRITE):
+            self._write(node, self.roots(inputs[0]))
+            if not isinstance(inputs[0].type, Tensor):
+                stored = {root for value in inputs[1:] for root in self.roots(value)}
+                self._hold(shared or node.outputs, stored)
+                shared = shared | stored if alias is Alias.WRITE else shared
+        if "out" in node.keywords:
+            shared = self.reach(node.named_inputs["out"]) | (shared or set(node.outputs))
+            self._write(node, shared)
+        for output in node.outputs:
+            # A result that may be a view takes no root of its own: a copy then counts as a part of its source.
+            self._refer(output, _NONE if alias is Alias.METADATA else shared or (output,))
+        self._hold(node.outputs, held, fresh=True)
+
+
+def _is_inert(constant: Any) -> bool:
+    return constant is UNDEFINED or is_literal(constant)

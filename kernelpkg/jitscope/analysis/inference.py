@@ -1,0 +1,91 @@
+"""Shape and dtype inference: runs each op's rule in order, and finds a fixed point for loops."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from jitscope.ir import types
+from jitscope.ir.graph import Block, Graph, Node, Value
+from jitscope.ir.literals import UNDEFINED
+from jitscope.ir.types import ANY, Tensor, Type, join, refine
+from jitscope.ops.record import record
+from jitscope.ops.shapes import Site, Undecided
+
+
+def infer_types(graph: Graph) -> dict[Value, Type]:
+    """Add what can be inferred to the type of each value, in place. Gives the former type of those that changed."""
+    inference = _Inference(graph)
+    inference.block(graph.body)
+    return {value: old for value, old in inference.declared.items() if value.type != old}
+
+
+def rule_types(node: Node, graph: Graph) -> Sequence[Type]:
+    """What the op's own rule says of a node's outputs."""
+    rule = record(node).infer
+    if "out" in node.keywords:
+        out = node.named_inputs["out"].type
+        return [out if isinstance(out, Tensor) else ANY] * len(node.outputs)
+    try:
+        found = rule(Site(node, graph.meta)) if rule and node.outputs else ANY
+    except (Undecided, TypeError, ValueError, IndexError):  # a node that will fail when it runs has no types
+        found = ANY
+    found = found if isinstance(found, Sequence) else [found]
+    return found if len(found) == len(node.outputs) else [ANY] * len(node.outputs)
+
+
+def _either(*values: Value) -> Type:
+    """The type of whichever of these a run takes. A variable with no value yet is never read, so it has no say."""
+    kinds = [value.type for value in values if not (value.is_constant and value.constant is UNDEFINED)]
+    return join(kinds[0], kinds[-1]) if kinds else ANY
+
+
+def _item_type(items: Type) -> Type:
+    if items in (types.Scalar("range"), types.NONE, types.INT):
+        return types.INT
+    if isinstance(items, Tensor) and items.shape and items.dtype is not None and items.dtype.kind != "O":
+        return Tensor(items.dtype, items.shape[1:])
+    if isinstance(items, types.Tuple) and len(set(items.items)) == 1:
+        return items.items[0]
+    return ANY
+
+
+class _Inference:
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.declared: dict[Value, Type] = {}
+
+    def assign(self, values: Sequence[Value], kinds: Sequence[Type]) -> None:
+        for value, kind in zip(values, kinds, strict=True):
+            value.type = refine(self.declared.setdefault(value, value.type), kind)
+
+    def block(self, block: Block) -> None:
+        for node in block:
+            self.assign(node.outputs, self.node(node))
+
+    def node(self, node: Node) -> Sequence[Type]:
+        if node.op == "loop":
+            return self.loop(node)
+        if node.op == "fork":
+            self.assign(node.blocks[0].inputs, [value.type for value in node.inputs])
+        for block in node.blocks:
+            self.block(block)
+        if node.op == "fork":
+            return [types.Future(node.blocks[0].outputs[0].type)]
+        if node.op == "if":
+            return list(map(_either, node.blocks[0].outputs, node.blocks[1].outputs))
+        if node.op == "call":
+            return [value.type for value in node.attrs["callee"].outputs]
+        return rule_types(node, self.graph)
+
+    def loop(self, node: Node) -> Sequence[Type]:
+        """Start from the types that enter the loop, and widen them until the body gives nothing new."""
+        (body,) = node.blocks
+        carried = [value.type for value in node.inputs[2:]]
+        for attempt in range(100):
+            self.assign(body.inputs, [_item_type(node.inputs[0].type), *carried])
+            self.block(body)
+            widened = [join(old, result.type) for old, result in zip(carried, body.outputs[1:], strict=True)]
+            if widened == carried:
+                break
+            carried = widened if attempt < 8 else [ANY] * len(carried)
+        return carried

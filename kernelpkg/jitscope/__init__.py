@@ -2,15 +2,53 @@
 
 from jitscope import nn
 from jitscope.analysis.check import parse
+from jitscope.debug.debugger import debug
 from jitscope.debug.diff import diff
 from jitscope.display import export, register_formatters, show
 from jitscope.draw.convert import to_graphviz, to_networkx
 from jitscope.errors import Error
 from jitscope.importers.load import load
 from jitscope.ir.graph import Graph
-from jitscope.ops.record import add_provider
+from jitscope.ops.record import add_provider as _add_provider
+from jitscope.passes.pipeline import decompose, optimize, preoptimize
+from jitscope.passes.rules import rule
+from jitscope.runtime.decompositions import decompositions, get_decomposition, has_decomposition, register_decomposition
+from jitscope.runtime.executors import SimpleExecutor, StaticExecutor
+from jitscope.runtime.failure import ExecutionError
+from jitscope.runtime.function import Function, script
+from jitscope.script.forks import fork, wait
+from jitscope.script.trace import trace
 
-__all__ = ["Error", "Graph", "diff", "export", "load", "nn", "parse", "show", "to_graphviz", "to_networkx"]
+__all__ = [
+    "Error",
+    "ExecutionError",
+    "Function",
+    "Graph",
+    "SimpleExecutor",
+    "StaticExecutor",
+    "debug",
+    "decompose",
+    "decompositions",
+    "diff",
+    "export",
+    "fork",
+    "get_decomposition",
+    "has_decomposition",
+    "load",
+    "nn",
+    "optimize",
+    "parse",
+    "preoptimize",
+    "register_decomposition",
+    "rule",
+    "script",
+    "show",
+    "to_graphviz",
+    "to_networkx",
+    "trace",
+    "wait",
+]
 
-add_provider("jitscope.importers.onnx.ops")
+_add_provider("jitscope.importers.onnx.ops")
 register_formatters()
+del register_formatters

@@ -1,0 +1,273 @@
+"""The debugger: a position in a recorded, stepped run of a real executor."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from jitscope.debug.copies import has_nonfinite, snapshot
+from jitscope.debug.recording import DEFAULT_BUDGET, Recording
+from jitscope.debug.stepping import Order, Step, TaskLog
+from jitscope.errors import ArgumentError, Error, suggest
+from jitscope.ir.graph import Graph, Node, Value, split_inputs
+from jitscope.ops.record import find
+from jitscope.runtime.arena import ArenaStorage
+from jitscope.runtime.arguments import bind_inputs
+from jitscope.runtime.executors import executor_class
+from jitscope.runtime.failure import ExecutionError
+from jitscope.runtime.memory import MemoryPlan
+
+Breakpoint = str | Callable[[Node, tuple[Any, ...]], Any]
+
+
+@dataclass(frozen=True)
+class FutureState:
+    """A future at one position. `state` is pending, running, suspended, done or failed."""
+
+    name: str
+    node: Node  # its fork
+    task: str
+    device: str
+    state: str
+    waiters: tuple[str, ...]  # the tasks that are suspended on it
+
+    def __repr__(self) -> str:
+        return f"<Future {self.name} on {self.device}: {self.state}>"
+
+
+class Debugger:
+    """Steps forward and back through a run. `jit.debug` makes one.
+
+    `graph` is the graph that runs, with its calls inlined. `position` is the number of ops that have run.
+    """
+
+    def __init__(self, recording: Recording) -> None:
+        self.graph: Graph = recording.graph
+        self.executor: str = recording.executor.name
+        self.device: str = recording.executor.device
+        self.breakpoints: list[Breakpoint] = []
+        self._recording = recording
+        self._position = 0
+        self._values = {value.name: value for value in self.graph.values()}
+        self._listeners: list[Callable[[], None]] = []
+
+    # Where it stands
+
+    @property
+    def position(self) -> int:
+        return self._position
+
+    @property
+    def steps(self) -> Sequence[Step]:
+        """The ops that have been run so far, which may go beyond the position. Op `k` leads to position `k + 1`."""
+        return self._recording.run.steps
+
+    @property
+    def tasks(self) -> list[TaskLog]:
+        """The tasks that have been started so far, the main one first."""
+        return list(self._recording.run.logs.values())
+
+    @property
+    def schedule(self) -> tuple[str, ...]:
+        """The order in which tasks have been chosen so far. `jit.debug` takes it, to run the same way again."""
+        return tuple(self._recording.run.picks)
+
+    @property
+    def _step(self) -> Step | None:
+        return self.steps[self._position - 1] if self._position else None
+
+    @property
+    def node(self) -> Node | None:
+        """The op that ran last, or that has just failed."""
+        return self._step.node if self._step else None
+
+    @property
+    def error(self) -> ExecutionError | None:
+        """The error of `node`, if it failed."""
+        return self._step.error if self._step else None
+
+    @property
+    def outputs(self) -> tuple[Any, ...]:
+        """The results of `node`."""
+        step = self._step
+        return (
+            tuple(self._read(value, self._position) for value in step.node.outputs) if step and not step.error else ()
+        )
+
+    @property
+    def inputs(self) -> tuple[Any, ...]:
+        """The inputs of `node`, as they were before it ran."""
+        return tuple(self._read(value, self._position, before=True) for value in self.node.inputs) if self.node else ()
+
+    def value(self, name: str) -> Any:
+        """A copy of a value as it was at this position. A name assigned twice in the source is `x`, then `x.1`."""
+        value = self._values.get(name, self._values.get(name.removeprefix("%"))) if isinstance(name, str) else None
+        if value is None:
+            raise ArgumentError(f"{self.graph.name} has no value named {name!r}.{suggest(str(name), self._values)}")
+        return self._read(value, self._position)
+
+    def has_value(self, name: str) -> bool:
+        """Whether a value has been computed by this position."""
+        value = self._values.get(name)
+        return value is not None and (
+            value.is_constant or self._recording.version(value, self._position, "") is not None
+        )
+
+    def _read(self, value: Value, position: int, *, before: bool = False) -> Any:
+        if value.is_constant:
+            return value.constant
+        recording = self._recording
+        frame = recording.run.logs[self.steps[position - 1].task].frame.path if position else ""
+        version = recording.version(value, position, frame)
+        if before and version is not None and version.position == position:
+            earlier = recording.version(value, position - 1, frame)
+            entered_now = value.node is None and not (self.node and recording.aliases.writes(self.node))
+            version = version if entered_now or earlier is None or earlier.frame != version.frame else earlier
+        if version is None:
+            raise ArgumentError(f"%{value.name} has not been computed at position {position}. Step further.")
+        return snapshot(recording.fetch(version))
+
+    @property
+    def futures(self) -> list[FutureState]:
+        """The futures that have been forked by this position."""
+        at = self._position + self.done  # the end of a run may come after its last op
+        waiters: dict[TaskLog | None, list[str]] = {}
+        for log in self.tasks:
+            if log.state(at) == "suspended" and (wait := log.suspension(at)) is not None:
+                waiters.setdefault(wait.target, []).append(log.path)
+        return [
+            FutureState(
+                log.fork.name, log.fork, log.path, self._device_of(log), log.state(at), tuple(waiters.get(log, ()))
+            )
+            for log in self.tasks
+            if log.fork is not None and log.created <= at
+        ]
+
+    def _device_of(self, log: TaskLog | None) -> str:
+        while log is not None and not (log.fork and log.fork.attrs.get("device")):
+            log = log.parent
+        return log.fork.attrs["device"] if log and log.fork else self.device
+
+    @property
+    def memory_plan(self) -> MemoryPlan | None:
+        """The plan of the static executor's arena."""
+        storage = self._recording.storage
+        return MemoryPlan(self.graph, storage.layouts()) if isinstance(storage, ArenaStorage) else None
+
+    @property
+    def done(self) -> bool:
+        return self._recording.run.finished and self._position == len(self.steps)
+
+    @property
+    def result(self) -> Any:
+        """What a call would give, or the error that it would raise."""
+        if not self.done:
+            raise Error(f"The run has no result yet: it stands at position {self._position}. Call resume() first.")
+        return snapshot(self._recording.run.outcome())
+
+    # Moving
+
+    def step(self) -> None:
+        """Run one op."""
+        self.seek(self._position + 1)
+
+    def back(self) -> None:
+        """Go back by one op."""
+        self.seek(max(0, self._position - 1))
+
+    def seek(self, position: int) -> None:
+        """Go to a position, or to the end if the run has fewer ops."""
+        if not isinstance(position, int | np.integer) or position < 0:
+            raise ArgumentError(f"A position is a whole number from 0 up, not {position!r}.")
+        self._position = min(int(position), len(self.steps))
+        self._go(lambda: self._position >= position, at_least_one=False)
+
+    def resume(self) -> None:
+        """Go on to a breakpoint, an error or the end."""
+        self._go(self._should_stop)
+
+    def _go(self, stop: Callable[[], bool], *, at_least_one: bool = True) -> None:
+        try:
+            while (at_least_one or not stop()) and (self._position < len(self.steps) or self._recording.step()):
+                self._position += 1
+                at_least_one = False
+        finally:
+            self._changed()
+
+    def _should_stop(self) -> bool:
+        node = self.node
+        if node is None or self.error is not None:
+            return True
+        named = [each for each in self.breakpoints if isinstance(each, str)]
+        if node.op in named or node.name in named or ("nonfinite" in named and has_nonfinite(self.outputs)):
+            return True
+        return any(each(node, self.outputs) for each in self.breakpoints if callable(each))
+
+    def break_on(self, what: Breakpoint | Node) -> None:
+        """Make `resume` stop after an op, a named node, "nonfinite" results, or where `what(node, outputs)` holds."""
+        what = what.name if isinstance(what, Node) else what
+        if not callable(what):
+            known = {"nonfinite", *(word for node in self.graph.nodes() for word in (node.op, node.name))}
+            if not isinstance(what, str) or (what not in known and find(what) is None):
+                raise ArgumentError(
+                    f"{what!r} is neither an op nor a node of {self.graph.name}.{suggest(str(what), known)}"
+                )
+        if what not in self.breakpoints:
+            self.breakpoints.append(what)
+        self._changed()
+
+    def clear_breakpoints(self, what: Breakpoint | None = None) -> None:
+        """Remove one breakpoint, or all."""
+        self.breakpoints[:] = [each for each in self.breakpoints if what is not None and each != what]
+        self._changed()
+
+    # For views
+
+    def subscribe(self, listener: Callable[[], None]) -> Callable[[], None]:
+        """Have `listener` called after each move. Gives a function that ends the subscription."""
+        self._listeners.append(listener)
+        return lambda: self._listeners.remove(listener) if listener in self._listeners else None
+
+    def _changed(self) -> None:
+        for listener in list(self._listeners):
+            listener()
+
+    def __repr__(self) -> str:
+        where = "before the first op" if self.node is None else f"after {self.node.op} {self.node.name!r}"
+        state = ", failed" if self.error else ", done" if self.done else ""
+        return f"<Debugger of {self.graph.name} ({self.executor}): position {self._position}, {where}{state}>"
+
+
+def debug(
+    graph: Any,
+    inputs: Any = (),
+    executor: str = "simple",
+    device: str = "cpu",
+    schedule: int | Sequence[str] | None = None,
+    *,
+    seed: int | None = None,
+    budget: int = DEFAULT_BUDGET,
+) -> Debugger:
+    """A debugger on copies of `inputs`, stopped before the first op.
+
+    `schedule` decides which ready task goes next: a seed, or an earlier debugger's `.schedule`. `seed` is for
+    random ops. Values are kept up to `budget` bytes, and older ones are computed again when they are asked for.
+
+    >>> debugger = jit.debug(jit.script(lambda x: np.sqrt(x + 1)), (np.array([3.0]),))
+    >>> debugger.step()
+    >>> debugger.node.op, debugger.outputs
+    ('add', (array([4.]),))
+    """
+    if schedule is None or isinstance(schedule, int | np.integer):
+        order = Order(seed=None if schedule is None else int(schedule))
+    elif isinstance(schedule, tuple | list) and all(isinstance(pick, str) for pick in schedule):
+        order = Order(tuple(schedule))
+    else:
+        raise ArgumentError(f"A schedule is a seed or an earlier debugger's .schedule, not {schedule!r}.")
+    if not isinstance(budget, int | float) or budget < 0:
+        raise ArgumentError(f"The budget is a number of bytes, not {budget!r}.")
+    runner = executor_class(executor)(graph, device=device, seed=seed)
+    return Debugger(Recording(runner, bind_inputs(runner.graph, *split_inputs(inputs)), order, budget))

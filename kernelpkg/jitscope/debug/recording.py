@@ -1,0 +1,226 @@
+"""What a stepped run computed, at every position.
+
+Values are kept under a byte budget, and those that it pushed out are found again by running once more in the same
+order. Ops that act on the world, such as `print`, run only the first time; a replay is given what they gave.
+"""
+
+from __future__ import annotations
+
+import bisect
+from collections import Counter, OrderedDict
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jitscope.analysis.aliases import Aliases
+from jitscope.debug.copies import joint_copy, size_of, snapshot, write_back
+from jitscope.debug.stepping import Order, SteppedRun
+from jitscope.ir.graph import Value
+from jitscope.ops.record import Alias, Effect, Kernel, record
+from jitscope.runtime.arena import ArenaStorage
+from jitscope.runtime.core import Entered, Ran
+from jitscope.runtime.executors import Executor
+from jitscope.runtime.program import Instruction, lower
+
+DEFAULT_BUDGET = 256_000_000
+
+
+class Version(NamedTuple):
+    """A value as it was from one position on, in the task `frame`."""
+
+    position: int
+    frame: str
+    value: Value
+
+
+class _Watcher:
+    """Reports each new version of a value in one run: when it is made, and after each write that may reach it."""
+
+    def __init__(self, recording: Recording, report: Callable[[Version, Any], None]) -> None:
+        self.aliases = recording.aliases
+        self.reuses_memory = isinstance(recording.storage, ArenaStorage)
+        self.report = report
+        self.changing: dict[tuple[str, Value], Any] = {}
+
+    def __call__(self, run: SteppedRun, event: Entered | Ran) -> None:
+        frame = run.logs[run.current.path].frame.path
+        if isinstance(event, Entered):
+            self.note(run.position, frame, event.block.inputs, event.inputs)
+            return
+        node = event.instruction.node
+        writes = set() if node.blocks or not self.aliases.written else self.aliases.writes(node)
+        for (owner, value), data in self.changing.items() if writes else ():
+            if not writes.isdisjoint(self.aliases.reach(value)):
+                self.report(Version(run.position, owner, value), snapshot(data))
+        self.note(run.position, frame, node.outputs, event.outputs)
+
+    def note(self, position: int, frame: str, values: Sequence[Value], items: Sequence[Any]) -> None:
+        for value, data in zip(values, items, strict=True):
+            if (
+                self.reuses_memory
+                and self.changing
+                and isinstance(data, np.ndarray)
+                and self.aliases.roots(value) == {value}
+            ):
+                self.changing = {key: old for key, old in self.changing.items() if not _overlaps(old, data)}
+            if written := self.aliases.is_written(value):
+                self.changing[frame, value] = data
+            kept = snapshot(data) if written else snapshot(data, _out_of_arena) if self.reuses_memory else data
+            self.report(Version(position, frame, value), kept)
+
+
+def _overlaps(old: Any, new: np.ndarray) -> bool:
+    return isinstance(old, np.ndarray) and np.may_share_memory(old, new)
+
+
+def _out_of_arena(array: np.ndarray) -> np.ndarray:
+    in_arena = isinstance(array.base, np.ndarray) and array.base.dtype == np.uint8
+    return (
+        array.copy(order="K")
+        if in_arena or (array.base is not None and not isinstance(array.base, np.ndarray))
+        else array
+    )
+
+
+class Recording:
+    """A stepped run of an executor's graph. `run` is the one that has gone furthest."""
+
+    def __init__(self, executor: Executor, inputs: Sequence[Any], order: Order, budget: int = DEFAULT_BUDGET) -> None:
+        self.executor = executor
+        self.graph = executor.graph
+        self.aliases = Aliases(self.graph)
+        self.budget = budget
+        self.program = lower(self.graph, observed=True)
+        self.storage = executor.storage_class(self._acting_once)
+        self.seed = executor.run_seed()
+        self._captures = [node for node in self.graph.nodes() if node.op == "capture"]
+        self._pristine = joint_copy([*inputs, *(node.attrs["value"] for node in self._captures)])
+        self._versions: dict[Value, list[Version]] = {}
+        self._kept: OrderedDict[Version, tuple[Any, int]] = OrderedDict()
+        self._bytes = 0
+        self._acts: dict[tuple[str, Instruction, int], tuple[Any, Any, Exception | None]] = {}
+        self._act_counts: dict[SteppedRun, Counter[tuple[str, Instruction]]] = {}
+        self._rehearsing = False
+        self._replay: SteppedRun | None = None
+        self._sought: dict[Version, Any] = {}
+        if isinstance(self.storage, ArenaStorage):
+            self._rehearse()
+        self.run = self._start(order, self._first_seen)
+
+    @property
+    def kept_bytes(self) -> int:
+        return self._bytes
+
+    def _start(self, order: Order, report: Callable[[Version, Any], None]) -> SteppedRun:
+        watcher = _Watcher(self, report)
+        run = self._active = SteppedRun(self.storage, self.seed, order, watcher)
+        values = joint_copy(self._pristine) if self.aliases.written else self._pristine
+        inputs, captured = values[: len(self.graph.inputs)], values[len(self.graph.inputs) :]
+        run.stand_ins = {id(node.attrs["value"]): twin for node, twin in zip(self._captures, captured, strict=True)}
+        watcher.note(0, run.main.path, [node.output for node in self._captures], captured)
+        self._act_counts[run] = Counter()
+        self.executor.start(self.program, inputs, run.main)
+        run.begin()
+        return run
+
+    def _rehearse(self) -> None:
+        """Let the static executor measure, unseen, so that the run that is stepped uses its arena.
+
+        A graph with unknown code or a `while` loop is stepped through its measuring run instead.
+        """
+        for node in self.graph.nodes():
+            endless = node.op == "loop" and node.inputs[0].is_constant and node.inputs[0].constant is None
+            if endless or (
+                record(node).effect is Effect.VISIBLE and node.op not in ("print", "raise", "wait", "expect")
+            ):
+                return
+        self._rehearsing = True
+        with np.errstate(all="ignore"):
+            run = self._start(Order(), lambda version, data: None)
+            run.watch = lambda run, event: None
+            while run.step():
+                pass
+        self._rehearsing = False
+        del self._act_counts[run]
+
+    def step(self) -> bool:
+        self._active = self.run
+        return self.run.step()
+
+    def _acting_once(self, instruction: Instruction, kernel: Kernel) -> Kernel:
+        op = record(instruction.lowered)
+        if op.effect is not Effect.VISIBLE or op.name in ("raise", "expect"):
+            return kernel
+
+        def act(*args: Any) -> Any:
+            if self._rehearsing:
+                return None
+            counts, place = self._act_counts[self._active], (self._active.current.path, instruction)
+            counts[place] += 1
+            key = (*place, counts[place])
+            if key not in self._acts:
+                try:
+                    result = kernel(*args)
+                except Exception as error:
+                    self._acts[key] = None, None, error
+                    raise
+                self._acts[key] = snapshot(result), snapshot(args) if op.alias is Alias.UNKNOWN else None, None
+                return result
+            result, after, raised = self._acts[key]
+            if raised is not None:
+                raise raised
+            if after is not None:
+                write_back(args, after)
+            return snapshot(result)
+
+        return act
+
+    def _first_seen(self, version: Version, data: Any) -> None:
+        versions = self._versions.setdefault(version.value, [])
+        if not versions or versions[-1] != version:
+            versions.append(version)
+        self._keep(version, data)
+
+    def _keep(self, version: Version, data: Any) -> None:
+        if version in self._sought:
+            self._sought[version] = data
+        size = size_of(data) if version.position or self.aliases.written else 0  # the inputs are held in any case
+        self._bytes += size - self._kept.pop(version, (None, 0))[1]
+        self._kept[version] = data, size
+        while self._bytes > self.budget:
+            self._bytes -= self._kept.popitem(last=False)[1][1]
+
+    def version(self, value: Value, position: int, frame: str) -> Version | None:
+        """The latest version of a value up to a position: the one of the task `frame` if it has one."""
+        versions = self._versions.get(value, [])
+        count = bisect.bisect_right(versions, position, key=lambda version: version.position)
+        own = (versions[at] for at in reversed(range(count)) if versions[at].frame == frame)
+        return next(own, versions[count - 1] if count else None)
+
+    def fetch(self, version: Version) -> Any:
+        """What a version held. The caller must not change it."""
+        if version in self._kept:
+            self._kept.move_to_end(version)
+            return self._kept[version][0]
+        self._sought = {version: None}
+        try:
+            replay, self._replay = self._replay, None  # one that is interrupted is not used again
+            if replay is None or len(replay.steps) >= version.position:
+                self._act_counts = {self.run: self._act_counts[self.run]}
+                with np.errstate(all="ignore"):  # it has warned once already
+                    replay = self._start_like_first()
+            self._active = replay
+            while len(replay.steps) < version.position and replay.step():
+                pass
+            self._replay = replay
+            return self._sought[version]
+        finally:
+            self._sought = {}
+
+    def _start_like_first(self) -> SteppedRun:
+        raising = {
+            kind: "raise" for kind, mode in self.run.main.context.copy().run(np.geterr).items() if mode == "raise"
+        }
+        with np.errstate(**raising):  # type: ignore[arg-type]
+            return self._start(Order(self.run.picks), self._keep)

@@ -1,0 +1,163 @@
+"""The simple and the static executor. They share the interpreter, and differ in where results are stored."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+
+from jitscope.devices import check_device
+from jitscope.errors import ArgumentError
+from jitscope.ir.graph import Graph, as_graph
+from jitscope.ops.futures import Future
+from jitscope.runtime.arena import ArenaStorage
+from jitscope.runtime.arguments import bind_inputs
+from jitscope.runtime.core import Routine, Storage, Task, call
+from jitscope.runtime.launchers import DEFAULT_POOL, Launcher, Pool, as_launcher, current_pool, run_inline
+from jitscope.runtime.memory import MemoryPlan
+from jitscope.runtime.program import Program, lower, visible_graph
+from jitscope.runtime.threads import ThreadedRun
+
+EXECUTORS: dict[str, type[Executor]] = {}
+
+
+class Executor:
+    """What the executors share. `graph` is what they run: the graph that was given, with its calls inlined."""
+
+    name: ClassVar[str]
+    storage_class: ClassVar[type[Storage]] = Storage
+
+    def __init_subclass__(cls) -> None:
+        EXECUTORS.setdefault(cls.name, cls)
+
+    def __init__(self, graph: Any, device: str = "cpu", seed: int | None = None) -> None:
+        if seed is not None and (not isinstance(seed, int | np.integer) or seed < 0):
+            raise ArgumentError(f"A seed is None or a whole number from 0 up, not {seed!r}.")
+        self.device = check_device(device)
+        self.seed = seed
+        self.graph: Graph = visible_graph(as_graph(graph))
+        self._program = lower(self.graph)
+        self._storage = self.storage_class()
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        # Work that a worker gave to its own pool, and then blocked on, might never start.
+        run = self._prepare(args, kwargs, run_inline if current_pool() else None)
+        pools, failed = self._hold_pools(), True
+        try:
+            result, failed = run.run_here(), False
+            return result
+        finally:
+            for pool in pools:
+                pool.release(retire=failed)
+
+    def run_async(
+        self, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None, launcher: Any = None
+    ) -> Future:
+        """Start a run and give its future, which can also be awaited. Errors fail the future; none is raised here.
+
+        `launcher` decides where the run and its forks go on. It is a callable that takes one function of no arguments,
+        or a `concurrent.futures.Executor` that runs threads.
+        """
+        try:
+            if not isinstance(args, tuple | list):
+                raise ArgumentError(f"run_async takes its inputs as a tuple, as in (x,), not as {type(args).__name__}.")
+            run = self._prepare(args, kwargs or {}, None if launcher is None else as_launcher(launcher))
+        except Exception as error:
+            return failed_future(error)
+        for pool in self._hold_pools():
+            run.outcome.add_done_callback(lambda done, pool=pool: pool.release(retire=done.exception() is not None))  # type: ignore[misc]
+        run.launch(run.main)
+        return run.outcome
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} of {self.graph.name} on {self.device}>"
+
+    def _pools(self) -> Sequence[Pool]:
+        return (DEFAULT_POOL,)
+
+    def _hold_pools(self) -> Sequence[Pool]:
+        pools = self._pools()
+        for pool in pools:
+            pool.hold()
+        return pools
+
+    def _new_run(self, launcher: Launcher | None) -> ThreadedRun:
+        return ThreadedRun(self._storage, self.run_seed(), launcher or DEFAULT_POOL)
+
+    def _prepare(self, args: Sequence[Any], kwargs: Mapping[str, Any], launcher: Launcher | None) -> ThreadedRun:
+        values = bind_inputs(self.graph, args, kwargs)
+        run = self._new_run(launcher)
+        self.start(self._program, values, run.main)
+        return run
+
+    def run_seed(self) -> int:
+        """With no seed of its own, a run that draws takes one from NumPy, so `np.random.seed` makes it repeatable."""
+        if self.seed is not None:
+            return int(self.seed)
+        return int.from_bytes(np.random.bytes(16)) if self._program.draws else 0
+
+    def _call(self, program: Program, values: Sequence[Any], task: Task) -> Routine:
+        return call(program, values, task)
+
+    def start(self, program: Program, values: Sequence[Any], task: Task) -> None:
+        """Make a task the main one of a run of this executor's graph. The debugger and the profiler start here too."""
+        routine = self._call(program, values, task)
+        task.routine = _giving_own(routine) if program.returns_constants else routine
+
+
+def _giving_own(routine: Routine) -> Routine:
+    return _owned((yield from routine))
+
+
+def _owned(result: Any) -> Any:
+    """A result with its own copy of each constant, which the caller may then change."""
+    if isinstance(result, np.ndarray):
+        return result if result.flags.writeable else result.copy(order="K")
+    if type(result) in (tuple, list):
+        items = list(map(_owned, result))
+        return result if all(map(lambda new, old: new is old, items, result)) else type(result)(items)
+    return result
+
+
+def failed_future(error: BaseException) -> Future:
+    future = Future()
+    future.set_exception(error)
+    return future
+
+
+class SimpleExecutor(Executor):
+    """Runs a graph as it is, node by node, with a fresh array for each result. It gives NumPy's own bits.
+
+    >>> jit.SimpleExecutor(jit.script(lambda x, y: x * y + 1))(np.arange(3), y=2)
+    array([1, 3, 5])
+    """
+
+    name = "simple"
+
+
+class StaticExecutor(Executor):
+    """Runs a graph in a planned arena. The first run with new shapes or dtypes measures, and later ones reuse memory.
+
+    Results never live in the arena, and any number of threads may call one executor.
+
+    >>> static = jit.StaticExecutor(jit.script(lambda x: np.exp(-x * x) + 1))
+    >>> static(np.zeros(2))
+    array([2., 2.])
+    """
+
+    name = "static"
+    storage_class = ArenaStorage
+
+    @property
+    def memory_plan(self) -> MemoryPlan | None:
+        """The plan of the latest run, or None before the first."""
+        assert isinstance(self._storage, ArenaStorage)
+        layouts = self._storage.layouts()
+        return MemoryPlan(self.graph, layouts) if layouts else None
+
+
+def executor_class(name: Any) -> Callable[..., Executor]:
+    if not isinstance(name, str) or name not in EXECUTORS:
+        raise ArgumentError(f"There is no executor {name!r}. Choose one of: {', '.join(map(repr, EXECUTORS))}.")
+    return EXECUTORS[name]

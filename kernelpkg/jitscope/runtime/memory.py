@@ -1,0 +1,118 @@
+"""The memory plan: where in one arena each result of a task lies."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from jitscope.ir.graph import Graph, Node
+
+ALIGNMENT = 64
+
+
+@dataclass(eq=False)
+class Placement:
+    """One result in the arena. It is in use from position `start` to position `end`, both included."""
+
+    node: Node
+    name: str
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    strides: tuple[int, ...]
+    start: int
+    end: int
+    offset: int = 0
+    size: int = field(init=False)  # in bytes, rounded up to the alignment
+
+    def __post_init__(self) -> None:
+        self.size = -(-int(np.prod(self.shape)) * self.dtype.itemsize // ALIGNMENT) * ALIGNMENT
+
+
+def place(blocks: Sequence[Placement]) -> int:
+    """Give each block an offset that no block in use at the same time covers, and return the arena's size.
+
+    The largest go first, each into the tightest gap that holds it, which comes close to the peak of live bytes.
+    """
+    neighbours: dict[Placement, list[Placement]] = {block: [] for block in blocks}
+    live: list[Placement] = []
+    for block in sorted(blocks, key=lambda block: block.start):
+        live = [other for other in live if other.end >= block.start]
+        for other in live:
+            later, earlier = (other, block) if other.size < block.size else (block, other)
+            neighbours[later].append(earlier)
+        live.append(block)
+    for block in sorted(blocks, key=lambda block: (-block.size, block.start)):
+        top, gaps = 0, []
+        for other in sorted(neighbours[block], key=lambda other: other.offset):
+            if other.offset - top >= block.size:
+                gaps.append((other.offset - top, top))
+            top = max(top, other.offset + other.size)
+        block.offset = min(gaps)[1] if gaps else top
+    return max((block.offset + block.size for block in blocks), default=0)
+
+
+def format_bytes(count: float) -> str:
+    for unit in ("B", "KiB", "MiB"):
+        if count < 1000:
+            return f"{count:.3g} {unit}"
+        count /= 1024
+    return f"{count:.3g} GiB"
+
+
+@dataclass(eq=False)
+class ArenaPlan:
+    """The arena of one task: the main one, or with `fork` the body of that fork."""
+
+    fork: Node | None
+    blocks: list[Placement]
+    arena_bytes: int = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.arena_bytes = place(self.blocks)
+
+    @property
+    def unplanned_bytes(self) -> int:
+        return sum(block.size for block in self.blocks)
+
+    @property
+    def peak_bytes(self) -> int:
+        """The most bytes in use at one time, which no plan can go below."""
+        changes = sorted(
+            pair for block in self.blocks for pair in ((block.start, block.size), (block.end + 1, -block.size))
+        )
+        return int(np.cumsum([0, *(change for _, change in changes)]).max())
+
+
+@dataclass(eq=False, repr=False)
+class MemoryPlan:
+    """Where a static executor keeps its intermediate results: an arena for the main task, and one for each fork.
+
+    >>> static = jit.StaticExecutor(jit.script(lambda x: np.exp(np.sin(np.cos(np.tanh(x))))))
+    >>> _ = static(np.ones(16, np.float32))
+    >>> static.memory_plan.arena_bytes, static.memory_plan.unplanned_bytes
+    (128, 192)
+    """
+
+    graph: Graph
+    arenas: list[ArenaPlan]
+
+    @property
+    def arena_bytes(self) -> int:
+        return sum(arena.arena_bytes for arena in self.arenas)
+
+    @property
+    def unplanned_bytes(self) -> int:
+        """What the same values would take with no reuse."""
+        return sum(arena.unplanned_bytes for arena in self.arenas)
+
+    @property
+    def peak_bytes(self) -> int:
+        """The most bytes that are live at once in each arena, added up."""
+        return sum(arena.peak_bytes for arena in self.arenas)
+
+    def __repr__(self) -> str:
+        count = sum(len(arena.blocks) for arena in self.arenas)
+        sizes = f"{format_bytes(self.arena_bytes)}, {format_bytes(self.unplanned_bytes)} without reuse"
+        return f"<MemoryPlan: {count} values in {sizes}>"

@@ -1,0 +1,205 @@
+"""Lowering a graph to an immutable program of instructions over slots.
+
+Calls are inlined first, which gives the graph that users see in errors and in the debugger. Then each node that has
+no kernel is replaced by its decomposition. Every instruction remembers the visible node that it is a part of.
+"""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, NoReturn
+
+from jitscope.analysis.aliases import Aliases, effect
+from jitscope.devices import check_device
+from jitscope.errors import Error
+from jitscope.ir.build import Builder, clone
+from jitscope.ir.graph import SOURCE_OPS, Block, Graph, Node, Value, free_values
+from jitscope.ir.literals import ForeignObject
+from jitscope.ir.types import AbsentArray
+from jitscope.ops.record import Effect, Kernel, bind, kernel_of, out_kernel_of, record
+from jitscope.passes.context import Context
+from jitscope.passes.decompose import expand
+from jitscope.passes.inline import inline_calls
+from jitscope.passes.registry import plain_kernel
+
+
+class Kind(enum.Enum):
+    OP = "op"
+    RANDOM = "random"
+    IF = "if"
+    LOOP = "loop"
+    FORK = "fork"
+    WAIT = "wait"
+    MARK = "mark"
+
+
+_CONTROL = {kind.value: kind for kind in (Kind.IF, Kind.LOOP, Kind.FORK, Kind.WAIT, Kind.MARK)}
+
+
+@dataclass(eq=False, slots=True)
+class Instruction:
+    kind: Kind
+    node: Node  # in the visible graph
+    lowered: Node
+    args: tuple[int, ...]
+    outs: tuple[int, ...]
+    frees: tuple[int, ...] = ()  # slots that nothing reads after this
+    kernel: Kernel | None = None
+    out_kernel: Kernel | None = None
+    invariant: bool = False  # it gives the same results on every run, and nobody changes or keeps them
+    bodies: tuple[Body, ...] = ()
+    program: Program | None = None  # a fork's
+    draw: tuple[int, ...] = ()
+
+
+@dataclass(eq=False, slots=True)
+class Body:
+    """A lowered block."""
+
+    block: Block  # in the visible graph
+    inputs: tuple[int, ...]
+    instructions: list[Instruction]
+    results: tuple[int, ...]
+
+    def walk(self) -> Iterator[Instruction]:
+        """The instructions in order, with those of branches and loops but not those of forks."""
+        for instruction in self.instructions:
+            yield instruction
+            for body in instruction.bodies:
+                yield from body.walk()
+
+
+@dataclass(eq=False)
+class Program:
+    """What one task runs: the whole graph, or the body of a fork."""
+
+    lowered: Block
+    aliases: Aliases
+    observed: bool
+    slots: list[Any] = field(default_factory=lambda: [None])  # constants in place; slot 0 takes unwanted results
+    captures: dict[int, Any] = field(default_factory=dict)
+    body: Body = field(init=False)
+    draws: bool = False  # it, or a fork in it, has a random op
+    returns_constants: bool = False  # a result may be a constant array, or a view of one
+
+
+def visible_graph(graph: Graph) -> Graph:
+    """A graph with its calls inlined and nothing else changed."""
+    if not any(node.op == "call" for node in graph.nodes()):
+        return graph
+    context = Context(clone(graph))
+    inline_calls(context)
+    return context.graph
+
+
+def lower(graph: Graph, *, observed: bool = False) -> Program:
+    """The program of a visible graph. An `observed` one stops at a mark after each of that graph's nodes."""
+    lowered = clone(graph)
+    visible = dict(zip(lowered.nodes(), graph.nodes(), strict=True))
+    builder = Builder(lowered)
+    for count, node in enumerate(visible):
+        if node.op == "fork":
+            check_device(node.attrs.get("device") or "cpu")
+        if record(node).effect is Effect.RANDOM and "draw" not in node.attrs:
+            node.attrs = {**node.attrs, "draw": (1 << 30, count)}
+        if observed and node.op not in SOURCE_OPS:
+            builder.before = node.next
+            builder.node("mark", node.outputs, {"node": visible[node]}, outputs=0)
+
+    context = Context(lowered)
+    owners = {node.id: original for node, original in visible.items()}
+    if any(map(_needs_expanding, visible)):
+        context.analyse()
+        expand(context, _needs_expanding)
+        for node in (node for rewrite in context.log for node in rewrite.added):
+            owners[node.id] = owners[node.origins[0]]
+    context.analyse()
+    program = _Lowering(context, owners, observed, lowered.body, graph.body).program
+    program.draws = any(record(node).effect is Effect.RANDOM for node in lowered.nodes())
+    program.returns_constants = any(root.is_constant for root in context.aliases.escaping)
+    return program
+
+
+def _needs_expanding(node: Node) -> bool:
+    return kernel_of(node) is None and node.op not in SOURCE_OPS and node.op not in _CONTROL
+
+
+def _missing(reason: str) -> Kernel:
+    def refuse(*inputs: Any) -> NoReturn:
+        raise Error(reason)
+
+    return refuse
+
+
+class _Lowering:
+    def __init__(self, context: Context, owners: dict[int, Node], observed: bool, block: Block, visible: Block) -> None:
+        self.context = context
+        self.owners = owners
+        self.slot: dict[Value, int] = {}
+        self.fixed: set[Value] = set()  # constants, and what is computed from them alone
+        self.program = Program(block, context.aliases, observed)
+        self.program.body = self.body(block, visible)
+
+    def define(self, values: list[Value]) -> tuple[int, ...]:
+        for value in values:
+            self.slot[value] = len(self.program.slots)
+            self.program.slots.append(None)
+        return tuple(self.slot[value] for value in values)
+
+    def body(self, block: Block, visible: Block) -> Body:
+        inputs = self.define(block.inputs)
+        instructions = [made for node in block if (made := self.instruction(node)) is not None]
+        dying = {value for each in instructions for value in each.lowered.outputs}.difference(block.outputs, self.fixed)
+        for instruction in reversed(instructions):
+            last = [
+                value for value in (*free_values(instruction.lowered), *instruction.lowered.outputs) if value in dying
+            ]
+            instruction.frees = tuple({self.slot[value] for value in last})
+            dying.difference_update(last)
+        return Body(visible, inputs, instructions, tuple(self.slot[value] for value in block.outputs))
+
+    def instruction(self, node: Node) -> Instruction | None:
+        owner = node.attrs["node"] if node.op == "mark" else self.owners[node.id]
+        if node.op in SOURCE_OPS:
+            return self.source(node, owner)
+        made = Instruction(
+            _CONTROL.get(node.op, Kind.OP), owner, node, tuple(self.slot[value] for value in node.inputs), ()
+        )
+        visible = (
+            owner.blocks if owner.id == node.id else [Block() for _ in node.blocks]
+        )  # a decomposition's are hidden
+        if made.kind is Kind.FORK:
+            made.program = _Lowering(
+                self.context, self.owners, self.program.observed, node.blocks[0], visible[0]
+            ).program
+        elif made.kind in (Kind.IF, Kind.LOOP):
+            made.bodies = tuple(map(self.body, node.blocks, visible))
+        elif made.kind is Kind.OP:
+            self.operation(made)
+        made.outs = self.define(node.outputs)
+        return made
+
+    def source(self, node: Node, owner: Node) -> Instruction | None:
+        value, (slot,) = node.attrs["value"], self.define(node.outputs)
+        if isinstance(value, AbsentArray | ForeignObject):
+            return Instruction(Kind.OP, owner, node, (), (slot,), kernel=_missing(value.reason))
+        self.program.slots[slot] = value
+        if node.op == "capture":
+            self.program.captures[slot] = value
+        else:
+            self.fixed.add(node.output)
+        return None
+
+    def operation(self, made: Instruction) -> None:
+        node, meta, aliases = made.lowered, self.context.graph.meta, self.program.aliases
+        made.kernel = plain_kernel(node, meta)
+        if effect(node) is Effect.RANDOM and kernel_of(node) is not None:
+            made.kind, made.draw = Kind.RANDOM, node.attrs.get("draw", ())
+        elif self.fixed.issuperset(node.inputs) and self.context.is_pure(node) and node.outputs:
+            made.invariant = not any(aliases.is_written(value) or aliases.escapes(value) for value in node.outputs)
+        if made.invariant:
+            self.fixed.update(node.outputs)
+        elif len(node.outputs) == 1 and (kernel := out_kernel_of(node)) is not None:
+            made.out_kernel = bind(kernel, node, meta)

@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
+from jitscope.errors import ArgumentError
 from jitscope.ir import types
-from jitscope.ir.graph import Block, Graph, Node, Value
+from jitscope.ir.build import clone
+from jitscope.ir.graph import Block, Graph, Node, Value, split_inputs
 from jitscope.ir.literals import UNDEFINED
+from jitscope.ir.parser import read_type
 from jitscope.ir.types import ANY, Tensor, Type, join, refine
 from jitscope.ops.record import record
 from jitscope.ops.shapes import Site, Undecided
@@ -17,6 +21,22 @@ def infer_types(graph: Graph) -> dict[Value, Type]:
     inference = _Inference(graph)
     inference.block(graph.body)
     return {value: old for value, old in inference.declared.items() if value.type != old}
+
+
+def with_input_types(graph: Graph, inputs: Any) -> Graph:
+    """A copy of a graph for inputs like these, with the types that follow from them.
+
+    Each input is an example, or the text of a type such as "f32[N,4]", where a name stands for any size.
+    """
+    typed = clone(graph)
+    args, kwargs = split_inputs(inputs)
+    by_name = {value.name: value for value in typed.inputs}
+    if len(args) > len(by_name) or not kwargs.keys() <= by_name.keys():
+        raise ArgumentError(f"These inputs do not fit {graph.name}, whose inputs are ({', '.join(by_name)}).")
+    for value, given in (*zip(typed.inputs, args, strict=False), *((by_name[name], kwargs[name]) for name in kwargs)):
+        value.type = read_type(given) if isinstance(given, str) else types.type_of(given)
+    infer_types(typed)
+    return typed
 
 
 def rule_types(node: Node, graph: Graph) -> Sequence[Type]:

@@ -311,3 +311,12 @@ def read_text(text: str) -> Graph:
     if not isinstance(text, str):
         raise ArgumentError(f"Expected the text of a graph, got {type(text).__name__}. Use jit.load for a file.")
     return _Parser(text.removeprefix("\ufeff")).read()
+
+
+def read_type(text: str) -> types.Type:
+    """The type that a text such as "f32[N,4]" describes."""
+    scanner = _Scanner(text)
+    kind = scanner.type()
+    if scanner.at < len(text):
+        scanner.fail("Expected the end of the type")
+    return kind

@@ -10,11 +10,12 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from jitscope.analysis.check import parse
+from jitscope.analysis.inference import with_input_types
 from jitscope.errors import ArgumentError, InvalidGraph, LoadError, ParseError, suggest
 from jitscope.importers import formats
 from jitscope.importers.formats import Format
 from jitscope.importers.limits import MAX_PROTOBUF_BYTES, MAX_TEXT_BYTES
-from jitscope.ir.graph import Graph
+from jitscope.ir.graph import Graph, as_graph
 
 _ONNX_FORMATS = (Format.ONNX, Format.ONNX_TEXT, Format.ONNX_TEXTPROTO, Format.ONNX_JSON)
 _MODEL_SUFFIXES = (".onnx", ".onnxtxt", ".pt", ".pt2")
@@ -24,7 +25,8 @@ def load(source: Any, inputs: Any = None) -> Graph:
     """The graph of a model: a path, an `onnx.ModelProto`, or a file's content as bytes or text.
 
     The format is told by content, so the extension does not matter. `inputs` are examples for a source that has to be
-    run to be read, and other sources ignore them. What is odd about a model that still loads is given as a warning,
+    run to be read, and they give a scripted function or a graph its shapes and dtypes; other sources ignore them.
+    What is odd about a model that still loads is given as a warning,
     and kept in `graph.meta["notices"]`.
 
     >>> graph = jit.load('''
@@ -33,6 +35,8 @@ def load(source: Any, inputs: Any = None) -> Graph:
     >>> [node.op for node in graph.nodes()]
     ['onnx::Add']
     """
+    if isinstance(source, Graph) or hasattr(type(source), "__jit_graph__"):
+        return with_input_types(as_graph(source), inputs)
     if isinstance(source, bytes | bytearray):
         graph = _read_file(io.BytesIO(source), "The content", None)
     elif isinstance(source, str) and "{" in source and not os.path.exists(source):

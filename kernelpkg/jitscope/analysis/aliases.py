@@ -21,6 +21,8 @@ Root = Value
 OUTSIDE: Root = Value("outside")
 _NONE: frozenset[Root] = frozenset()
 _CALLERS: frozenset[Root] = frozenset({OUTSIDE})
+_MOST_ROOTS = 64
+"""A value that may be any of more roots than this makes them all count as `OUTSIDE`, which keeps the work linear."""
 
 
 class _Summary(NamedTuple):
@@ -79,6 +81,7 @@ class Aliases:
         self._holds: dict[Root, set[Root]] = {}
         self._writes: dict[Node, set[Root]] = {}
         self._compared: set[Value] = set()
+        self._given_up: set[Root] = set()
         self._merged: dict[Root, Root] = {}
         for value in graph.inputs:
             if is_immutable(value.type):
@@ -89,7 +92,7 @@ class Aliases:
             self._visit_block(graph.body)
             self._again = True
         self.escaping = self._closure(
-            [OUTSIDE, *(root for v in (*graph.outputs, *self._compared) for root in self.roots(v))]
+            [OUTSIDE, *self._given_up, *(root for v in (*graph.outputs, *self._compared) for root in self.roots(v))]
         )
 
     # Questions
@@ -168,6 +171,9 @@ class Aliases:
         for root in pending:
             new = self._holds[root] - found
             found |= new
+            if self._given_up and OUTSIDE not in found and not self._given_up.isdisjoint(new):
+                new.add(OUTSIDE)
+                found.add(OUTSIDE)
             pending.extend(held for held in new if held in self._holds)
         return found
 
@@ -178,12 +184,20 @@ class Aliases:
             self._roots[value] = _NONE
             return
         old = self._roots.get(value)
-        self._roots[value] = new = frozenset(roots) if old is None else old.union(roots)
-        if old is not None and len(new) > len(old):
+        new = frozenset(roots) if old is None else old.union(roots)
+        if len(new) > _MOST_ROOTS and not new <= self._given_up:
+            self._given_up |= new
+            self._unsettled = True
+        if self._given_up and not self._given_up.isdisjoint(new):
+            self._hold(_CALLERS, {held for root in new for held in self._holds.get(root, ())} - self._given_up)
+            new = (new - self._given_up) | _CALLERS
+        self._roots[value] = new
+        if old is not None and new != old:
             self._unsettled = True
 
     def _hold(self, containers: Iterable[Root], held: set[Root], *, fresh: bool = False) -> None:
         for root in containers if held else ():
+            root = OUTSIDE if root in self._given_up else root
             if not isinstance(root.type, Tensor) and not held <= self._holds.setdefault(root, set()):
                 self._holds[root] |= held
                 self._unsettled = self._unsettled or self._again or not fresh

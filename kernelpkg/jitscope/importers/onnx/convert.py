@@ -25,7 +25,7 @@ from jitscope.importers.onnx import control, ops
 from jitscope.importers.onnx.functions import Attributes, Functions, attributes_of, check_limits
 from jitscope.importers.onnx.order import defined_names, in_order, label
 from jitscope.importers.onnx.origins import origin_of
-from jitscope.importers.onnx.protos import prefix_of, read_type, subgraphs
+from jitscope.importers.onnx.protos import prefix_of, read_type, subgraphs, text
 from jitscope.importers.onnx.tensors import Tensors
 from jitscope.ir.build import Builder, frozen
 from jitscope.ir.graph import Block, Graph, Names, Node, Value
@@ -50,6 +50,7 @@ class _FileNames:
 
     def __init__(self, names: Names, main: set[str], nested: set[str]) -> None:
         self.names = names
+        main, nested = set(map(text, main)), set(map(text, nested))
         self.free = {True: main - {""}, False: nested - main - {""}}
         names.taken |= main | nested
 
@@ -93,7 +94,7 @@ class _Converter:
         self.model = model
         self.functions = Functions(model)
         self.tensors = Tensors(path)
-        self.graph = Graph(model.graph.name or (path.stem if path else "model"))
+        self.graph = Graph(text(model.graph.name) or (path.stem if path else "model"))
         self.builder = Builder(self.graph)
         imports = (*(each for function in model.functions for each in function.opset_import), *model.opset_import)
         self.opsets = {prefix_of(each.domain): each.version for each in imports}
@@ -115,7 +116,7 @@ class _Converter:
         for info in proto.input:
             if info.name not in weights and info.name not in place.values:
                 kind = read_type(info.type)
-                value = place.values[info.name] = Value(self.value_names.take(info.name or "input", True), kind)
+                value = place.values[info.name] = Value(self.value_name(info.name or "input", place), kind)
                 graph.inputs.append(value)
         graph.body.end.set_inputs(self.body(proto, place))
         for weight in self.weights:
@@ -177,13 +178,15 @@ class _Converter:
     # Values
 
     def value_name(self, name: str, place: _Place) -> str:
-        return self.value_names.take(place.prefix + name, not place.depth)
+        return self.value_names.take(place.prefix + text(name), not place.depth)
 
     def read(self, name: str, place: _Place, reader: str) -> Value | None:
         try:
             return place.values[name] if name else None
         except KeyError:
-            raise LoadError(f"nothing defines {name!r}, {reader}.{suggest(name, place.values)}") from None
+            raise LoadError(
+                f"nothing defines {name!r}, {reader}.{suggest(text(name), map(text, place.values))}"
+            ) from None
 
     def none(self) -> Value:
         return self.builder.constant(None, "omitted")
@@ -216,7 +219,7 @@ class _Converter:
             return
         if prefix == "onnx" and prefix not in self.opsets and self.model.ir_version >= 3:
             raise LoadError("it gives no version for ONNX's own ops in opset_import, so it may be cut off.")
-        op, opset = f"{prefix}::{proto.op_type}", self.used.setdefault(prefix, self.opsets.get(prefix, 1))
+        op, opset = f"{prefix}::{text(proto.op_type)}", self.used.setdefault(prefix, self.opsets.get(prefix, 1))
         try:
             attrs = {name: self.attribute(attribute) for name, attribute in attributes.items()}
             if (lower := control.lowering(op, opset, inputs)) is not None:
@@ -236,8 +239,8 @@ class _Converter:
 
     def node_name(self, proto: NodeProto, outputs: Sequence[Value], place: _Place) -> str:
         if proto.name:
-            return self.node_names.take(place.prefix + proto.name, not place.depth)
-        return self.graph.node_names.claim(outputs[0].name if outputs else proto.op_type)
+            return self.node_names.take(place.prefix + text(proto.name), not place.depth)
+        return self.graph.node_names.claim(outputs[0].name if outputs else text(proto.op_type))
 
     def plain(
         self, proto: NodeProto, op: str, inputs: list[Value | None], attrs: dict[str, Any], place: _Place
@@ -291,7 +294,7 @@ class _Converter:
         """Inline a local function. Its nodes stand in a scope that is named after the call."""
         if len(inputs) > len(function.input) or len(proto.output) > len(function.output):
             raise LoadError(f"the node {label(proto)} has more inputs or outputs than its function {function.name!r}.")
-        name = self.node_names.take(outer.prefix + (proto.name or function.name), not outer.depth)
+        name = self.node_names.take(outer.prefix + text(proto.name or function.name), not outer.depth)
         place = _Place(
             ChainMap(dict(itertools.zip_longest(function.input, inputs))),
             _declared(function.value_info),

@@ -8,7 +8,7 @@ from onnx import AttributeProto, FunctionProto, ModelProto, NodeProto
 
 from jitscope.errors import LoadError
 from jitscope.importers.limits import MAX_NESTING, MAX_NODES
-from jitscope.importers.onnx.protos import prefix_of, subgraphs
+from jitscope.importers.onnx.protos import prefix_of, subgraphs, text
 
 Key = tuple[str, str, str]
 Attributes = Mapping[str, AttributeProto]
@@ -17,7 +17,7 @@ Attributes = Mapping[str, AttributeProto]
 def attributes_of(node: NodeProto, given: Attributes) -> dict[str, AttributeProto]:
     """A node's attributes. Inside a function, they may refer to those that its call was `given`."""
     return {
-        attribute.name: given[attribute.ref_attr_name] if attribute.ref_attr_name else attribute
+        text(attribute.name): given[attribute.ref_attr_name] if attribute.ref_attr_name else attribute
         for attribute in node.attribute
         if not attribute.ref_attr_name or attribute.ref_attr_name in given
     }

@@ -6,6 +6,7 @@ import re
 
 from onnx import NodeProto
 
+from jitscope.importers.onnx.protos import text
 from jitscope.ir.graph import Source
 
 _PATH = re.compile(r"[\w.:()\-/ ]+")
@@ -15,14 +16,14 @@ _FRAME = re.compile(r'File "([^"\n]+)", line (\d{1,9}), in (\S+)\n(?!\s*File ")[
 def origin_of(node: NodeProto) -> tuple[str, Source | None]:
     """The scope and the source of a node."""
     if not node.metadata_props:
-        return _scope_in_name(node.name), None
-    metadata = {entry.key: entry.value for entry in node.metadata_props}
+        return _scope_in_name(text(node.name)), None
+    metadata = {entry.key: text(entry.value) for entry in node.metadata_props}
     if "pkg.torch.onnx.name_scopes" in metadata:
         scope = _nested(re.findall(r"'([^']*)'", metadata["pkg.torch.onnx.name_scopes"])[:-1])
     elif "namespace" in metadata:
         scope = _nested([part.partition(": ")[0] for part in metadata["namespace"].split("/")[:-1]])
     else:
-        scope = _scope_in_name(node.name)
+        scope = _scope_in_name(text(node.name))
     return scope, _source(metadata.get("pkg.torch.onnx.stack_trace", ""))
 
 
@@ -44,5 +45,5 @@ def _source(stack_trace: str) -> Source | None:
     own = [frame for frame in frames if not re.search(r"-packages[/\\]torch[/\\]", frame[0])] or frames
     if not own:
         return None
-    file, line, function, text = own[-1]
-    return Source(file, int(line), text, function)
+    file, line, function, code = own[-1]
+    return Source(file, int(line), code, function)

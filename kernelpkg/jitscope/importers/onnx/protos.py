@@ -30,8 +30,13 @@ def code_of(dtype: np.dtype) -> int:
     return onnx.TensorProto.STRING if dtype.kind in "US" else _CODES.get(dtype, 0)
 
 
+def text(name: str | bytes) -> str:
+    """protobuf gives bytes for a name that is not UTF-8."""
+    return name if isinstance(name, str) else name.decode(errors="backslashreplace")
+
+
 def prefix_of(domain: str) -> str:
-    return "onnx" if domain in ("", "ai.onnx") else domain
+    return "onnx" if domain in ("", "ai.onnx") else text(domain)
 
 
 def split_op(op: str) -> tuple[str, str]:
@@ -57,7 +62,7 @@ def find_schema(op: str, opset: int | None = None) -> onnx.defs.OpSchema | None:
 def _dim(dim: onnx.TensorShapeProto.Dimension) -> Dim:
     if dim.HasField("dim_value"):
         return dim.dim_value if dim.dim_value >= 0 else None
-    return None if dim.dim_param.lower() in _NO_NAMES else dim.dim_param
+    return None if dim.dim_param.lower() in _NO_NAMES else text(dim.dim_param)
 
 
 def read_type(proto: onnx.TypeProto) -> Type:

@@ -14,7 +14,7 @@ from onnx import AttributeProto, TensorProto, numpy_helper
 
 from jitscope.errors import LoadError
 from jitscope.importers.limits import MAX_DENSE_BYTES
-from jitscope.importers.onnx.protos import dtype_of, read_type
+from jitscope.importers.onnx.protos import dtype_of, read_type, text
 from jitscope.ir.build import frozen
 from jitscope.ir.types import AbsentArray
 
@@ -34,7 +34,7 @@ def _number(value: float) -> float:
     return float(str(np.float32(value)))
 
 
-def _text(value: bytes) -> str | bytes:
+def _string(value: bytes) -> str | bytes:
     try:
         return value.decode()
     except UnicodeDecodeError:
@@ -61,7 +61,7 @@ class Tensors:
             return self.sparse(value)
         if isinstance(value, onnx.TypeProto):
             return str(read_type(value))
-        return _number(value) if isinstance(value, float) else _text(value) if isinstance(value, bytes) else value
+        return _number(value) if isinstance(value, float) else _string(value) if isinstance(value, bytes) else value
 
     def dense(self, tensor: TensorProto) -> np.ndarray | AbsentArray:
         dtype, shape = dtype_of(tensor.data_type), tuple(tensor.dims)
@@ -91,7 +91,7 @@ class Tensors:
         return frozen(result)
 
     def _external(self, tensor: TensorProto, dtype: np.dtype, shape: tuple[int, ...]) -> np.ndarray | AbsentArray:
-        entries = {entry.key: entry.value for entry in tensor.external_data}
+        entries = {entry.key: text(entry.value) for entry in tensor.external_data}
         location, offset, count = entries.get("location", ""), int(entries.get("offset") or 0), math.prod(shape)
         size = -(-count * _PACKED_BITS.get(dtype.name, 8 * dtype.itemsize) // 8)
         if not location or offset < 0 or int(entries.get("length") or size) < size or dtype.hasobject:

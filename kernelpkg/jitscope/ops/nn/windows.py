@@ -105,6 +105,8 @@ def swept_shape(
         excess = (width - 1) * gap
         return size if step == 1 and not ceil_mode and sum(margins(pad, excess)) == excess else None
 
+    if isinstance(kernel, tuple) and any(width is None or isinstance(width, str) for width in kernel):
+        return (None,) * len(sizes)
     settings = _settings(len(sizes), kernel, stride, padding, dilation)
     return tuple(positions(size, *each) for size, each in zip(sizes, settings, strict=True))
 

@@ -87,7 +87,7 @@ def wide(x: Array) -> Array:
 
 def like(result: Array, x: Array) -> Array:
     """ONNX keeps the dtype where NumPy promotes."""
-    return result.astype(x.dtype, copy=False)
+    return result if result.dtype == x.dtype else result.astype(x.dtype)
 
 
 def first(results: tuple[Array, ...], num_outputs: int) -> Any:

@@ -74,7 +74,7 @@ def Reshape(x: Array, shape: Ints, *, allowzero: int = 0) -> Array:
     """The same elements in another shape. A size of 0 keeps the input's, and -1 takes what is left."""
     sizes = tuple(shape)
     if not allowzero and 0 in sizes:
-        sizes = tuple([x.shape[axis] if size == 0 else size for axis, size in enumerate(sizes)])
+        sizes = tuple(np.where(np.equal(sizes, 0), (x.shape + sizes)[: len(sizes)], sizes))
     return x.reshape(sizes)
 
 
@@ -124,7 +124,7 @@ def Split(x: Array, split: Ints = None, *, axis: int = 0, num_outputs: int) -> A
     else:
         raise ValueError(f"an axis of {x.shape[axis]} does not split into {num_outputs} parts of sizes {split}")
     parts = np.split(x, tuple(cuts), axis)
-    return parts[0] if num_outputs == 1 else parts
+    return parts[0] if num_outputs == 1 else tuple(parts)
 
 
 @copy

@@ -281,8 +281,10 @@ def Attention(
 ) -> Array:
     """Multi-head self-attention, with its projections to queries, keys and values."""
     projected = wide(x) @ wide(weights)
-    cuts = (qkv_hidden_sizes[0], qkv_hidden_sizes[0] + qkv_hidden_sizes[1]) if qkv_hidden_sizes else 3
-    q, k, v = np.split(projected if bias is None else projected + bias, cuts, axis=-1)
+    if bias is not None:
+        projected = projected + bias
+    size = qkv_hidden_sizes[0] if qkv_hidden_sizes else weights.shape[1] // 3  # of a query, and so of a key
+    q, k, v = projected[..., :size], projected[..., size : 2 * size], projected[..., 2 * size :]
     added = attention_bias
     if mask is not None:
         seen = mask > 0 if mask.ndim == 2 else np.arange(x.shape[1]) < mask[:, None]

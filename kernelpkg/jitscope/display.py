@@ -1,4 +1,4 @@
-"""The one door to the views. Nothing here loads Jupyter or the drawing code before it is needed."""
+"""The one door to the views. Nothing here loads Jupyter before it is needed."""
 
 from __future__ import annotations
 
@@ -7,6 +7,8 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from jitscope.debug.debugger import Debugger
+from jitscope.draw import convert
 from jitscope.errors import ArgumentError
 
 _SHOWN_TYPES = (
@@ -37,15 +39,13 @@ def export(obj: Any, path: str | os.PathLike[str]) -> Path:
     A `.dot` file of a graph or a diff holds all of it. In the other formats a large one is folded to its repeated
     blocks. A view from `jit.show`, or a debugger, is written as it stands.
     """
-    from jitscope.draw import convert
-
     path = Path(path)
     suffix = path.suffix.lower()
     if suffix not in convert.FORMATS:
         raise ArgumentError(f"Cannot export to {path.name!r}: the name must end in {', '.join(convert.FORMATS)}.")
     if hasattr(type(obj), "__jit_picture__"):
         content = convert.FORMATS[suffix](*obj.__jit_picture__())
-    elif (type(obj).__module__, type(obj).__name__) == _SHOWN_TYPES[-1]:
+    elif isinstance(obj, Debugger):
         view = show(obj)
         content = convert.FORMATS[suffix](*view.__jit_picture__())
         view.close()

@@ -9,8 +9,10 @@ from __future__ import annotations
 import functools
 from typing import Any
 
+from jitscope.debug.debugger import Debugger
 from jitscope.debug.diff import Diff
 from jitscope.ir.graph import as_graph
+from jitscope_widgets.debugger import DebuggerView
 from jitscope_widgets.diff import DiffView
 from jitscope_widgets.graph import GraphView
 from jitscope_widgets.view import View
@@ -23,3 +25,4 @@ def view_of(obj: Any) -> View:
 
 
 view_of.register(Diff, DiffView)
+view_of.register(Debugger, DebuggerView)

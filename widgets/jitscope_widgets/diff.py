@@ -13,7 +13,8 @@ from jitscope.draw.parts import Outline, Part
 from jitscope.draw.scene import Mark
 from jitscope.ir.graph import SOURCE_OPS
 from jitscope.ir.printer import format_node
-from jitscope_widgets import inspector, panels
+from jitscope.runtime.memory import format_bytes
+from jitscope_widgets import panels
 from jitscope_widgets.canvas import CanvasView
 from jitscope_widgets.panels import Data, action, muted, strong
 from jitscope_widgets.view import Page
@@ -66,7 +67,7 @@ class DiffView(CanvasView):
     def page(self) -> Page:
         lead, separator, rest = self.diff.summary.partition(":")
         count = len(self.changes)
-        place = f"change {self._numbers[self.current] + 1:,} of {count:,}" if self.current else f"{count:,} in all"
+        place = f"change {self._numbers[self.current] + 1:,} of {count:,}" if self.current else "walk the changes"
         earlier, later = action("move", by=-1), action("move", by=1)
         stepping = [
             panels.button("Previous change", earlier, face="◀"),
@@ -131,7 +132,7 @@ class DiffView(CanvasView):
         if self.selected:
             return self.inspect(self.selected[0])
         nodes = " → ".join(f"{count:,}" for count in self.diff.node_counts)
-        weights = " → ".join(map(inspector.byte_size, self.diff.parameter_bytes))
+        weights = " → ".join(map(format_bytes, self.diff.parameter_bytes))
         totals = [[muted("nodes"), nodes], *([[muted("weights"), weights]] if any(self.diff.parameter_bytes) else [])]
         counts = (
             [op.removeprefix("onnx::"), muted(f"{old:,} → {new:,}"), _difference(new - old)]

@@ -14,6 +14,7 @@ from jitscope.ir.graph import SOURCE_OPS, Graph, Node, Source, Value
 from jitscope.ir.literals import format_literal
 from jitscope.ir.types import ANY, Tensor, type_of
 from jitscope.ops.record import record
+from jitscope.runtime.memory import format_bytes
 from jitscope_widgets import panels, values
 from jitscope_widgets.panels import Data, Span, action, muted, strong
 from jitscope_widgets.values import Peek
@@ -69,16 +70,16 @@ def wiring(part: Part, outline: Outline) -> list[Data | None]:
     node = part.node
     assert node is not None
     inputs = (
-        [muted(role), value_link(value, part, outline), _type(value)]
+        [muted(role), value_link(value, part, outline), _type(value, short=True)]
         for role, value in zip(quiet.roles(node), node.inputs, strict=True)
     )
-    outputs = ([text.clip_start(f"%{value.name}", 28), _type(value)] for value in node.outputs)
+    outputs = ([_name(value), _type(value, short=True)] for value in node.outputs)
     return [panels.table("Inputs", inputs), panels.table("Outputs", outputs), _users(part, outline)]
 
 
 def value_link(value: Value, user: Part, outline: Outline) -> Span:
     """The name of a value, as a link to the part that makes it."""
-    name = text.clip_start(f"%{value.name}", 28)
+    name = _name(value)
     if value.node is not None:
         producer = outline.of_node.get((user.calls, value.node))
     else:
@@ -99,10 +100,15 @@ def _users(part: Part, outline: Outline) -> Data | None:
     )
 
 
-def _type(value: Value) -> Data:
+def _name(value: Value) -> str:
+    return f"%{text.short_name(value.name)}"
+
+
+def _type(value: Value, short: bool = False) -> Data:
     if value.is_constant:
         return muted(text.clip(text.literal(value.constant), 40))
-    return muted("" if value.type == ANY else str(value.type))
+    written = text.type_label(value) if short or value.type == ANY else str(value.type)
+    return muted(written.replace(",", ", ") if len(written) > 20 else written)  # so that it can wrap
 
 
 def source(place: Source | None) -> Data | None:
@@ -139,14 +145,9 @@ def sizes(nodes: Sequence[Node]) -> str:
     """How many nodes there are, and how much their constant arrays weigh."""
     kinds = (type_of(node.attrs["value"]) for node in nodes if node.op in SOURCE_OPS)
     weight = sum(_bytes(kind) for kind in kinds if isinstance(kind, Tensor))
-    return text.plural(len(nodes), "node") + (f" and {byte_size(weight)} of weights" if weight >= 1024 else "")
+    return text.plural(len(nodes), "node") + (f" and {format_bytes(weight)} of weights" if weight >= 1024 else "")
 
 
 def _bytes(kind: Tensor) -> int:
     assert kind.dtype is not None and kind.shape is not None
     return kind.dtype.itemsize * math.prod(dim for dim in kind.shape if isinstance(dim, int))
-
-
-def byte_size(count: int) -> str:
-    power = min(max(count.bit_length() - 1, 0) // 10, 4)
-    return f"{count / 1024**power:.4g} {('bytes', 'KiB', 'MiB', 'GiB', 'TiB')[power]}"

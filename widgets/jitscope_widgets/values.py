@@ -28,16 +28,21 @@ class Peek(NamedTuple):
     corner: Sequence[int] | None = None  # the row and column at which exact numbers start, if they show
 
 
+def kind(value: Any) -> str:
+    """The dtype and shape of an array, or the class of anything else."""
+    return str(type_of(value)) if isinstance(value, np.ndarray | np.generic) else type(value).__name__
+
+
 def brief(value: Any) -> str:
     """A value in a few characters: a number as itself, and an array as its type."""
     if isinstance(value, np.ndarray) and value.ndim:
-        return str(type_of(value))
+        return kind(value)
     if isinstance(value, tuple | list):
         items = ", ".join(map(brief, value[:4])) + (", …" if len(value) > 4 else "")
         return f"({items})" if isinstance(value, tuple) else f"[{items}]"
     if isinstance(value, np.ndarray | np.generic):
-        return f"{value}: {type_of(value)}"
-    return text.clip(reprlib.repr(value), 40) if type_of(value) != ANY else type(value).__name__
+        return f"{value!s} ({kind(value)})"
+    return text.clip(reprlib.repr(value), 40) if type_of(value) != ANY else kind(value)
 
 
 def sections(value: Any, peek: Peek) -> list[Data | None]:

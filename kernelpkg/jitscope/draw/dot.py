@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING
 
 from jitscope.draw import style, text
 from jitscope.draw.parts import Part
-from jitscope.draw.scene import ROW_HEIGHT, ROW_SIZE, Box, Edge, Mark, Scene
+from jitscope.draw.scene import Box, Edge, Mark, Scene
 
 if TYPE_CHECKING:
     import graphviz
 
 Attributes = dict[str, str]
+_EXACT_EDGES = 150  # beyond this, Graphviz's search for straight edges is cut short
 
 
 def skeleton(scene: Scene) -> str:
@@ -29,10 +30,16 @@ def skeleton(scene: Scene) -> str:
         return {"width": f"{box.width / 72:.4f}", "height": f"{box.height / 72:.4f}"}
 
     def edge_attributes(edge: Edge) -> Attributes:
-        return {"label": space(text.width(edge.label, ROW_SIZE) + 8, ROW_HEIGHT - 2)} if edge.label else {}
+        around = edge.target.parent
+        enters = around is not None and around.part.kind == "control" and not around.part.holds(edge.source.part)
+        framed = "frame" in (edge.source.shape, edge.target.shape) or (enters and edge.source.shape != "stub")
+        room = {"minlen": "2"} if framed else {}  # a frame's border and header use up one gap between ranks
+        return {"weight": "1" if edge.source.shape == "stub" else "3", **room}
 
     graph = _digraph(scene, box_attributes, edge_attributes)
-    graph.graph_attr.update(nodesep="0.28", ranksep="0.28", nslimit="4", nslimit1="8")
+    graph.graph_attr.update(nodesep="0.42", ranksep="0.35")
+    if len(scene.edges) > _EXACT_EDGES:
+        graph.graph_attr.update(nslimit="20")
     graph.node_attr.update(shape="box", fixedsize="true", label="")
     graph.edge_attr.update(arrowsize="0.55")
     return str(graph.source)

@@ -8,11 +8,12 @@ from dataclasses import dataclass
 from jitscope.draw import quiet, text
 from jitscope.draw.parts import Kind, Link, Part
 from jitscope.draw.quiet import Quiet
+from jitscope.ir.build import stem
 from jitscope.ir.graph import SOURCE_OPS, Block, Graph, Names, Node, Value
 from jitscope.ir.types import Future
 from jitscope.ops.record import record
 
-SMALL_GRAPH = 40
+SMALL_GRAPH = 32
 """A graph of at most this many computing nodes shows every one of them."""
 _MANY_INPUTS = 12  # beyond this, inputs with one user are taken for weights
 _CALLEE_NODES = 20_000  # calls share their callees, so opening them all can take exponential room
@@ -63,7 +64,9 @@ class _Flattener:
                 origins[value] = _Origin(self.terminal(self.root, "input", f"%{value.name}", value), value)
         self.block(graph.body, self.root, origins, "")
         for place, value in enumerate(graph.outputs):
-            self.feed(self.terminal(self.root, "output", f"return {place}", value), [(origins[value], "")])
+            unnamed = value.node is not None and stem(value.name) == value.node.op
+            output = self.terminal(self.root, "output", f"return {place}", value, "result" if unnamed else "")
+            self.feed(output, [(origins[value], "")])
         self.root.quiet.extend(self.homeless)  # what is read only by a parameter that its callee ignores
 
     def terminal(self, box: Part, kind: Kind, name: str, value: Value, label: str = "") -> Part:
@@ -175,7 +178,8 @@ class _Flattener:
     def fork(self, box: Part, node: Node, origins: _Origins, prefix: str) -> None:
         (body,) = node.blocks
         device = node.attrs.get("device")
-        box.kind, box.label = "control", f"fork {node.name}" + (f" · {device}" if device else "")
+        title = node.name if stem(node.name) == "fork" else f"fork {node.name}"
+        box.kind, box.label = "control", title + (f" · {device}" if device else "")
         arguments = [origins[value] for value in node.inputs]
         inner = dict(zip(body.inputs, arguments, strict=False))
         self.block(body, box, inner, prefix)

@@ -12,11 +12,13 @@ import math
 from collections import Counter
 
 from jitscope.draw import text
+from jitscope.draw.flatten import SMALL_GRAPH
 from jitscope.draw.parts import TERMINALS, Kind, Outline, Part
-from jitscope.ir.graph import Names
+from jitscope.ir.graph import Names, Value
+from jitscope.ir.types import Tensor
 
-MAX_SIBLINGS = 40
-_CUT_ABOVE = 24  # this many siblings are readable as they stand
+_MAX_SIBLINGS = 48
+_MAX_REPEATS = 24
 _SLICES = 10
 _SCOPE_DEPTH = 10
 _LONGEST_PERIOD = 32
@@ -47,7 +49,7 @@ def _span_label(first: str, last: str) -> str:
 class _Folder:
     def __init__(self, root: Part) -> None:
         self.names = Names(part.name for part in root.walk())
-        self.signatures: dict[Part, int] = {}
+        self.signatures: dict[tuple[Part, bool], int] = {}
         self.blocks = itertools.count(1)
 
     def box(self, kind: Kind, name: str, label: str, children: list[Part], note: str = "") -> Part:
@@ -80,12 +82,11 @@ class _Folder:
                 siblings.append(children[0])
             else:
                 siblings.append(self.box("scope", "/".join(paths[group[0].scope][: depth + 1]), step, children))
-        return self.arrange(siblings)
+        return self.arrange(siblings, crowded=len(siblings) > (_MAX_SIBLINGS if depth else SMALL_GRAPH))
 
-    def arrange(self, siblings: list[Part]) -> list[Part]:
-        crowded = len(siblings) > _CUT_ABOVE
+    def arrange(self, siblings: list[Part], crowded: bool) -> list[Part]:
         if crowded:
-            siblings = self.by_cuts(siblings)
+            siblings = self.by_cuts(_sink_sources(siblings))
         siblings = self.by_repeats(siblings, crowded)
         if any(part.kind == "repeat" for part in siblings):
             siblings = self.gather_loose(siblings)
@@ -123,24 +124,25 @@ class _Folder:
         label = ", ".join(f"{count} {name}" if count > 1 else name for name, count in counts)
         return self.box("block", f"block {next(self.blocks)}", label or "block", children)
 
-    def signature(self, part: Part) -> int:
-        """A number that is the same for parts that do the same to values of the same types."""
-        if (known := self.signatures.get(part)) is None:
-            op = part.node.op if part.node is not None and part.kind == "control" else ""
+    def signature(self, part: Part, sized: bool) -> int:
+        """A number that is the same for parts that do the same, and if `sized`, to values of the same known sizes."""
+        if (known := self.signatures.get((part, sized))) is None:
             if part.children:
-                known = hash((op, *map(self.signature, part.children)))
+                op = part.node.op if part.node is not None else ""
+                known = hash((op, *(self.signature(child, sized) for child in part.children)))
+            elif part.node is not None:
+                known = hash((part.label, *(map(_known_sizes, part.node.outputs) if sized else ())))
             else:
-                outputs = part.node.outputs if part.node is not None else ()
-                known = hash((part.label if part.node is not None else "", *(value.type for value in outputs)))
-            self.signatures[part] = known
+                known = 0
+            self.signatures[part, sized] = known
         return known
 
     def by_repeats(self, siblings: list[Part], crowded: bool) -> list[Part]:
         """Stack runs of like boxes. In a crowd, runs of like ops and of like sequences are stacked too."""
         if len(siblings) < 3:
             return siblings
-        crowded = crowded or len(siblings) > _CUT_ABOVE
-        marks = [self.signature(part) for part in siblings]
+        crowded = crowded or len(siblings) > _MAX_SIBLINGS
+        marks = [self.signature(part, sized=part.kind != "scope") for part in siblings]
         found, at = [], 0
         while at < len(siblings):
             period, times = _best_repeat(marks, at, _LONGEST_PERIOD if crowded else 1)
@@ -156,7 +158,7 @@ class _Folder:
             units = [self.block(run[start : start + period]) for start in range(0, len(run), period)]
             label = _span_label(units[0].label, units[-1].label) if units[0].kind == "scope" else units[0].label
             name = f"{units[0].name} × {times}"
-            found.append(self.box("repeat", name, label, self.sliced(units, _CUT_ABOVE), f"× {times:,}"))
+            found.append(self.box("repeat", name, label, self.sliced(units, _MAX_REPEATS), f"× {times:,}"))
             at += len(run)
         return found
 
@@ -168,7 +170,7 @@ class _Folder:
             found.extend([self.slice(self.sliced(run))] if loose and len(run) > 3 else run)
         return found
 
-    def sliced(self, siblings: list[Part], limit: int = MAX_SIBLINGS) -> list[Part]:
+    def sliced(self, siblings: list[Part], limit: int = _MAX_SIBLINGS) -> list[Part]:
         if len(siblings) <= limit:
             return siblings
         length = math.ceil(len(siblings) / min(_SLICES, math.ceil(len(siblings) / _SLICES)))
@@ -197,16 +199,36 @@ def _numbered(run: list[Part]) -> bool:
     return len({part.label.rstrip("0123456789") for part in run}) == 1
 
 
-def _reaches(siblings: list[Part]) -> list[int]:
-    """For each sibling, the place of the last one that reads it. What is read all over, such as a mask, is left out."""
+def _known_sizes(value: Value) -> tuple[int, ...]:
+    shape = value.type.shape if isinstance(value.type, Tensor) else None
+    return tuple(dim for dim in shape or () if isinstance(dim, int))
+
+
+def _readers(siblings: list[Part]) -> list[set[int]]:
+    """For each sibling, the places of those that read it."""
     places = {part: place for place, sibling in enumerate(siblings) for part in sibling.walk()}
     readers: list[set[int]] = [set() for _ in siblings]
     for part, place in places.items():
         for link in part.links:
             if (source := places.get(link.source, place)) != place:
                 readers[source].add(place)
+    return readers
+
+
+def _sink_sources(siblings: list[Part]) -> list[Part]:
+    """Move each op that reads nothing down to its first reader. Files often make all their weights at the top."""
+    is_source = [part.kind == "op" and not part.links for part in siblings]
+    if not any(is_source):
+        return siblings
+    readers = _readers(siblings)
+    places = [min(readers[at]) - 0.5 if is_source[at] and readers[at] else at for at in range(len(siblings))]
+    return [siblings[at] for at in sorted(range(len(siblings)), key=places.__getitem__)]
+
+
+def _reaches(siblings: list[Part]) -> list[int]:
+    """For each sibling, the place of the last one that reads it. What is read all over, such as a mask, is left out."""
     reach = []
-    for place, users in enumerate(readers):
+    for place, users in enumerate(_readers(siblings)):
         last = max(users, default=place)
         everywhere = len(users) > 2 and last - min(users) > len(siblings) / 2
         reach.append(place if everywhere else last)

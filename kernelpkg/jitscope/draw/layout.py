@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import Any
 
 from jitscope.draw import dot
+from jitscope.draw.labels import place_labels
 from jitscope.draw.scene import HEADER_HEIGHT, Box, Point, Scene
 from jitscope.errors import Error
 
@@ -135,11 +136,9 @@ def lay_out(scene: Scene) -> None:
         pairs = item.get("pos", "").split(";")[0].split()
         if len(pairs) < 5:  # Graphviz now and then loses an edge between clusters
             edge.points, edge.tip = _curve(edge.source, edge.target)
-            edge.label = ""
-            continue
-        edge.tip, *edge.points = map(point, pairs)
-        if "lp" in item:
-            edge.label_at = point(item["lp"])
+        else:
+            edge.tip, *edge.points = map(point, pairs)
+    place_labels(scene)
 
 
 def _curve(source: Box, target: Box) -> tuple[list[Point], Point]:

@@ -120,7 +120,7 @@ class Merged:
                     for box in part.ancestors():
                         within[box].add(change)
         for box, changes in within.items():
-            marks[box] = MODIFIED._replace(badge=f"~ {text.plural(len(changes), 'change')}")
+            marks[box] = MODIFIED._replace(badge=text.plural(len(changes), "change"))
         for part, mark in self._own.items():
             marks[part] = mark._replace(badge=f"{mark.glyph} {mark.state}")
         return marks

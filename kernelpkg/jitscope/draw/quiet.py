@@ -26,11 +26,10 @@ class Quiet(enum.Enum):
 
 def why_quiet(node: Node, inputs: list[tuple[Quiet, int] | None], tidy: bool) -> tuple[Quiet, int] | None:
     """Why a node needs no box of its own, and how many quiet ops lead to it, given the same of its inputs."""
-    if not any(value.uses for value in node.outputs):
-        return None
+    used = any(value.uses for value in node.outputs)
     if node.op in SOURCE_OPS:
-        return Quiet.CONSTANT, 0
-    if not tidy or node.blocks or node.op == "call" or "out" in node.keywords:
+        return (Quiet.CONSTANT, 0) if used or tidy else None
+    if not tidy or not used or node.blocks or node.op == "call" or "out" in node.keywords:
         return None
     op = record(node)
     reads_shape = op.alias is Alias.METADATA or node.op in _SHAPE_READERS

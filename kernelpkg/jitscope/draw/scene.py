@@ -20,6 +20,7 @@ HEADER_HEIGHT = 22
 _FAN_OUT = 4  # a value with this many users gets stubs at the far ones
 _FAR = 2  # ranks beyond the nearest user
 _LABELLED_EDGES = 150
+_LONG_LABEL = 14
 
 Point = tuple[float, float]
 
@@ -88,6 +89,7 @@ def compose(outline: Outline, opened: Collection[Part], *, stubs: bool = True) -
             pending.extend((child, box) for child in reversed(part.children))
     edges = _edges(outline, boxes, shown_as)
     if stubs:
+        _fill_frames(boxes, edges)
         edges = _with_stubs(boxes, edges)
         _thin_labels(edges)
     return Scene(outline.root.label, boxes, edges)
@@ -113,7 +115,7 @@ def _measure(box: Box) -> None:
     rows = max((text.width(row, ROW_SIZE) for row in box.rows), default=0)
     note = max(text.width(box.note, ROW_SIZE), 76)  # with room for a badge
     if box.shape == "frame":
-        box.width, box.height = label + note + 22, HEADER_HEIGHT
+        box.width, box.height = 0.9 * label + note + 28, HEADER_HEIGHT
     elif box.shape == "folded":
         box.width, box.height = max(label + 56, note + 24, 150), 40
     elif box.shape == "stub":
@@ -157,7 +159,7 @@ def _with_stubs(boxes: list[Box], edges: list[Edge]) -> list[Edge]:
         if len(fan) >= _FAN_OUT:
             nearest = min(ranks[edge.target] for edge in fan)
             distant = [edge for edge in fan if ranks[edge.target] > nearest]
-            if distant and max(ranks[edge.target] for edge in distant) - nearest > _FAR:
+            if len(distant) > 2 and max(ranks[edge.target] for edge in distant) - nearest > _FAR:
                 far.update(distant)
     kept = [edge for edge in edges if edge not in far]
     limit = min(MAX_EDGES, 2 * len(boxes))
@@ -170,12 +172,25 @@ def _with_stubs(boxes: list[Box], edges: list[Edge]) -> list[Edge]:
     kept = [edge for edge in edges if edge not in far]
     for target, cut in arriving.items():
         names = [name for edge in cut for name in edge.names]
-        label = f"%{text.clip_start(names[0], 18)}" if len(names) == 1 else text.plural(len(names), "far value")
+        label = f"%{text.short_name(names[0])}" if len(names) == 1 else text.plural(len(names), "far value")
         stub = Box(cut[0].source.part, "stub", text.printable(label), parent=target.parent)
         _measure(stub)
         boxes.append(stub)
         kept.append(Edge(stub, target, names, style=cut[0].style))
     return kept
+
+
+def _fill_frames(boxes: list[Box], edges: list[Edge]) -> None:
+    """Make a single column of boxes as wide as its frame's header, or Graphviz would push it to one side."""
+    ranks = _ranks(boxes, edges)
+    members: dict[Box | None, list[Box]] = defaultdict(list)
+    for box in boxes:
+        members[box.parent].append(box)
+    for frame, inner in members.items():
+        is_column = len({ranks[box] for box in inner if box.shape in ("op", "folded")}) == len(inner)
+        if frame is not None and is_column:
+            for box in inner:
+                box.width = max(box.width, min(frame.width - 24, 200))
 
 
 def _ranks(boxes: list[Box], edges: list[Edge]) -> dict[Box, int]:
@@ -187,8 +202,8 @@ def _ranks(boxes: list[Box], edges: list[Edge]) -> dict[Box, int]:
 
 
 def _thin_labels(edges: list[Edge]) -> None:
-    """Write a value's type once, however many users it has."""
-    seen = set()
+    """Write a value's type once, however many users it has, and a long type only where an op changes it."""
+    seen = {(edge.target, edge.label) for edge in edges if edge.target.shape == "op" and len(edge.label) > _LONG_LABEL}
     for edge in edges:
         key = edge.source, edge.label
         if key in seen or len(edges) > _LABELLED_EDGES:

@@ -61,6 +61,7 @@ def stylesheet(themed: bool) -> str:
         ".folded rect": f"fill: {mix(GREY, 0.12)}",
         ".frame rect": f"fill: {mix(GREY, 0.05)}",
         ".header .label": "text-anchor: start; font-size: 12px",
+        ".edge text": "text-anchor: start",
         ".header .badge": "text-anchor: end",
         ".header text, .edge text": f"paint-order: stroke; stroke: {mix(GREY, 0.03)}; stroke-width: 3px",
         ".stub rect": "stroke-dasharray: 2 2",
@@ -83,12 +84,15 @@ def stylesheet(themed: bool) -> str:
     for state in ("added", "removed"):
         rules[f".edge.{state} .line"] = f"stroke: {STATE_HUES[state]}"
         rules[f".edge.{state} .arrow"] = f"fill: {STATE_HUES[state]}"
-    rules["g[data-state=removed] rect, g.op[data-state=suspended] rect"] = "stroke-dasharray: 5 3"
+    rules["g[data-state=removed] rect, g[data-state=suspended] rect, g[data-state=pending] rect"] = (
+        "stroke-dasharray: 5 3"
+    )
     rules["g.op[data-state=current] rect, g.folded[data-state=current] rect"] = f"stroke: {BLUE}; stroke-width: 2.8px"
-    rules["g.op[data-state=pending] rect, g.folded[data-state=pending] rect, g.frame[data-state=pending] rect"] = (
+    rules["g.op[data-state=later] rect, g.folded[data-state=later] rect, g.frame[data-state=later] rect"] = (
         f"fill: {paper}; stroke: {mix(GREY, 0.6)}"
     )
-    rules["g[data-state=pending] .label"] = f"fill: {muted}; font-weight: 400"
+    rules["g.frame[data-state=current] rect"] = f"fill: {mix(GREY, 0.05)}; stroke: {mix(BLUE, 0.7)}"
+    rules["g[data-state=later] .label"] = f"fill: {muted}; font-weight: 400"
     rules["g.op[data-state=same] rect"] = f"fill: {mix(GREY, 0.08)}; stroke: {GREY}"
     return "\n".join(
         f"{', '.join(f'.js-picture {one}' for one in selector.split(', '))} {{ {body} }}"

@@ -80,7 +80,7 @@ def _edge(edge: Edge) -> str:
     length = math.hypot(tip_x - x, tip_y - y) or 1
     across_x, across_y = 3.2 * (tip_y - y) / length, 3.2 * (x - tip_x) / length
     arrow = f"M{tip_x:.1f} {tip_y:.1f}L{x + across_x:.1f} {y + across_y:.1f} {x - across_x:.1f} {y - across_y:.1f}z"
-    label = _text("type", edge.label_at[0] + 1, edge.label_at[1] + 4, edge.label) if edge.label else ""
+    label = _text("type", *edge.label_at, edge.label) if edge.label else ""
     return (
         f'<g class="{f"edge {edge.style}".strip()}" data-from="{edge.source.part.id}" data-to="{edge.target.part.id}">'
         f'<path class="line" d="M{start}C{" ".join(rest)}"/><path class="arrow" d="{arrow}"/>{label}</g>'

@@ -31,6 +31,11 @@ def clip_start(text: str, limit: int) -> str:
     return text if len(text) <= limit else "…" + text[1 - limit :]
 
 
+def short_name(name: str) -> str:
+    """A value's name without its scopes, if it is long."""
+    return name if len(name) <= 18 else clip_start(name.rpartition("/")[2] or name, 20)
+
+
 def width(text: str, size: float, bold: bool = False) -> float:
     """A generous guess of a text's width in pixels, since the font is the browser's choice."""
     ems = sum(

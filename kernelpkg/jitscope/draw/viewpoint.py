@@ -38,7 +38,8 @@ class Viewpoint:
             box = max(closed, key=lambda part: part.size)
             closed.remove(box)
             after = count - 1 + len(box.children)
-            if count > 2 and (after > _FIRST_BOXES or box.size < self.outline.root.size / 3):
+            share = box.size / self.outline.root.size
+            if count > 2 and share < 0.75 and (after > _FIRST_BOXES or share < 0.33):
                 continue
             self.opened[box], count = None, after
             if box.kind != "repeat":

@@ -18,7 +18,7 @@ def action(name: str, **arguments: Any) -> Data:
 
 
 def span(text: str, style: str = "", on_click: Data | None = None) -> Data:
-    """`style` is "strong", "muted", "code", "button", or a state such as "done" or "removed"."""
+    """`style` is "strong", "muted", or a state such as "done" or "removed"."""
     return {"text": printable(text), "style": style, "action": on_click}
 
 

@@ -81,8 +81,9 @@ def _numeric(array: np.ndarray, peek: Peek) -> list[Data | None]:
     if finite.size:
         for name, number in (("min", low), ("max", high), ("mean", unit.mean() * scale)):
             facts += [muted(f"{name} "), f"{_number(number)}  "]
+    counts: list[Span] = []
     for name, count in (("NaN", nans), ("inf", infinities)):
-        facts += [muted(f"{name} "), panels.span(f"{count:,}  ", "failed" if count else "")]
+        counts += [muted(f"{name} "), panels.span(f"{count:,}  ", "failed" if count else "")]
 
     leading = array.shape[:-2]
     index = tuple(min(max(at, 0), size - 1) for at, size in zip((*peek.along, *[0] * 64), leading, strict=False))
@@ -98,7 +99,7 @@ def _numeric(array: np.ndarray, peek: Peek) -> list[Data | None]:
         "numbers": peek.corner is not None,
     }
     exact = None if peek.corner is None else _numbers(np.atleast_2d(array[index]), peek.corner)
-    return [figure, panels.line(*facts), exact]
+    return [figure, panels.line(*facts), panels.line(*counts), exact]
 
 
 def _number(number: Any) -> str:

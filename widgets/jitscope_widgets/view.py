@@ -57,7 +57,7 @@ class View(anywidget.AnyWidget):
         self._busy = threading.RLock()  # a kernel may deliver actions on a thread other than that of the cells
         self._depth = 0
         super().__init__()
-        self._still_class = f"jitscope-still-{id(self):x}"
+        self._still_class = f"jitscope-still-{self.model_id}"
         self.on_msg(self._receive)
 
     def page(self) -> Page:

@@ -26,7 +26,7 @@ def skeleton(scene: Scene) -> str:
 
     def box_attributes(box: Box) -> Attributes:
         if box.shape == "frame":
-            return {"label": space(box.width, box.height - 12), "margin": "11"}
+            return {"label": space(box.width - 16, box.height - 12), "margin": "11"}
         return {"width": f"{box.width / 72:.4f}", "height": f"{box.height / 72:.4f}"}
 
     def edge_attributes(edge: Edge) -> Attributes:

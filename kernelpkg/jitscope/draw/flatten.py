@@ -98,7 +98,7 @@ class _Flattener:
             else:
                 label = tag or (role if part.kind == "control" else "") or text.type_label(value)
                 part.links.append(Link(origin.part, value.name, label))
-        part.rows = quiet.limited([*shown, *rows])
+        part.rows = quiet.limited(shown if len(shown) >= quiet.MAX_ROWS else [*shown, *rows])
 
     def block(self, block: Block, box: Part, origins: _Origins, prefix: str) -> None:
         for node in block:

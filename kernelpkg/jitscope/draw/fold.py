@@ -108,7 +108,7 @@ class _Folder:
                 joined[-1] = [*before, *piece]  # the activation that ends a residual block
             else:
                 joined.append(piece)
-        if len(joined) == 1:
+        if max(map(len, joined)) > 0.9 * len(siblings):
             return siblings
         found = []
         for piece in joined:
@@ -122,7 +122,9 @@ class _Folder:
         weighty = Counter(part.label for part in ops if part.family in ("linear", "nn"))
         counts = (weighty or Counter(part.label for part in ops)).most_common(2)
         label = ", ".join(f"{count} {name}" if count > 1 else name for name, count in counts)
-        return self.box("block", f"block {next(self.blocks)}", label or "block", children)
+        return self.box(
+            "block", f"block {next(self.blocks)}", label if len(counts) > 1 else f"{label} block".strip(), children
+        )
 
     def signature(self, part: Part, sized: bool) -> int:
         """A number that is the same for parts that do the same, and if `sized`, to values of the same known sizes."""

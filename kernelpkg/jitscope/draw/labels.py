@@ -52,8 +52,9 @@ def _track(edge: Edge) -> np.ndarray:
 
 def _places(track: np.ndarray, width: float) -> Iterator[tuple[float, float, float, float]]:
     """Rectangles beside the start of an edge, the better ones first."""
-    for side in (1, -1):
-        for y in track[3:30, 1].tolist():
+    leans_right = track[-1, 0] - track[0, 0] > 2 * _GAP
+    for side in (-1, 1) if leans_right else (1, -1):
+        for y in track[4:30, 1].tolist():
             level = track[np.abs(track[:, 1] - y) <= _HEIGHT / 2, 0]
             left = float(level.max()) + _GAP if side > 0 else float(level.min()) - _GAP - width
             yield left, y - _HEIGHT / 2, left + width, y + _HEIGHT / 2

@@ -190,7 +190,7 @@ def _fill_frames(boxes: list[Box], edges: list[Edge]) -> None:
         is_column = len({ranks[box] for box in inner if box.shape in ("op", "folded")}) == len(inner)
         if frame is not None and is_column:
             for box in inner:
-                box.width = max(box.width, min(frame.width - 24, 200))
+                box.width = max(box.width, min(frame.width - 22, 210))
 
 
 def _ranks(boxes: list[Box], edges: list[Edge]) -> dict[Box, int]:

@@ -67,7 +67,7 @@ export class Camera {
     const { x, y, width, height } = this.project(rectangle);
     const far = !this.sees(rectangle);
     const shift = (start, length, room) => {
-      if (start >= 0 && start + length <= room) return 0;
+      if (!far && start >= 0 && start + length <= room) return 0;
       if (length > room - 2 * SIGHT_MARGIN) return null;
       if (far) return (room - length) / 2 - start;
       return clamp(start, SIGHT_MARGIN, room - SIGHT_MARGIN - length) - start;

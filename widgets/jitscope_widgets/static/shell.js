@@ -34,7 +34,7 @@ export class Shell {
       _bottom: new Panel("bottom", send),
     };
     this.ownKeys = [
-      { key: "/", help: "search names, ops and values, by text or by regular expression", run: () => this.search.input.select() },
+      { key: "/", help: "search, by text or by regular expression", run: () => this.search.input.select() },
       { key: "f", help: "fit the picture", run: () => this.canvas.camera.fit() },
       { key: "+", help: "zoom in", run: () => this.canvas.camera.zoom(1.25) },
       { key: "-", help: "zoom out", run: () => this.canvas.camera.zoom(0.8) },

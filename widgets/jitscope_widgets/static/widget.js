@@ -31,7 +31,7 @@ class Courier {
     clearTimeout(this.timer);
     this.showWaiting(false);
     this.ticket = null;
-    const next = this.queue.shift() ?? this.model.get("_header").then;
+    const next = this.queue.shift() ?? (this.model.get("_error").message ? null : this.model.get("_header").then);
     if (next) this.dispatch(next);
   }
 }

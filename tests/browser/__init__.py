@@ -1,0 +1,1 @@
+"""Tests that work the views in real JupyterLab, with Chromium."""

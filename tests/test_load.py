@@ -105,6 +105,13 @@ def test_a_file_that_is_no_model_is_named_for_what_it_is(tmp_path, content, mess
         jit.load(tmp_path / "model.onnx")
 
 
+@pytest.mark.parametrize("depth", [40, 5000])
+def test_subgraphs_nested_past_the_limits_are_refused(depth):
+    body = "y = If(c) <then_branch = t () => (float y) { " * depth + "y = Neg(x)" + " }>" * depth
+    with pytest.raises(LoadError, match="nested"):
+        jit.load(f'<ir_version: 10, opset_import: ["" : 21]> g (float x, bool c) => (float y) {{ {body} }}')
+
+
 def test_paths_that_are_no_file(tmp_path):
     onnx.save(model(), tmp_path / "model.onnx")
     with pytest.raises(LoadError, match=r"is a folder.*model\.onnx"):
@@ -146,12 +153,13 @@ def test_external_data_is_mapped_and_not_read(external):
 @pytest.mark.parametrize(
     ("content", "problem"), [(None, "is missing"), (b"1234", "is cut off"), (b"", "is cut off")], ids=str
 )
-def test_a_model_without_its_weights_diffs_and_names_the_file_when_it_runs(external, content, problem):
+def test_a_model_without_its_weights_draws_diffs_and_names_the_file_when_it_runs(external, content, problem):
     weights = external.with_name("weights.bin")
     weights.unlink() if content is None else weights.write_bytes(content)
     with pytest.warns(UserWarning, match=rf"weights\.bin {problem}"):
         graph = jit.load(external)
     assert isinstance(graph.node("w").attrs["value"], AbsentArray)
+    assert "Mul" in jit.to_graphviz(graph).source
     assert not jit.diff(graph, jit.optimize(graph)).changes
     with pytest.raises(jit.Error, match=rf"weights\.bin {problem}"):
         jit.SimpleExecutor(graph)(X)

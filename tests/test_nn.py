@@ -200,7 +200,7 @@ def test_bad_arguments_are_named(call, message):
 
 @pytest.mark.parametrize("name", ["mean", "var", "std"])
 @pytest.mark.parametrize("dtype", ["bool", "uint8", "int64", "float16", "float32", "float64", "complex64"])
-@pytest.mark.parametrize("options", [{}, {"axis": -1}, {"axis": (0, 2), "keepdims": True}, {"axis": 1, "ddof": 1}])
+@pytest.mark.parametrize("options", [{}, {"axis": ()}, {"axis": (0, -1), "keepdims": True}, {"axis": 1, "ddof": 1}])
 def test_statistics_decompose_to_what_numpy_gives(name, dtype, options):
     options = {key: value for key, value in options.items() if (name, key) != ("mean", "ddof")}
     x = np.abs(normal(3, 4, 5, scale=8)) + (1j * normal(3, 4, 5) if dtype == "complex64" else 0)

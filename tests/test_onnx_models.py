@@ -74,38 +74,42 @@ def test_minilm_as_onnxruntime_fuses_it(tmp_path):
 
 
 def with_seeded_weights(name):
-    """A light model with random weights in place of its uniform ones, and without its final softmax."""
-    model, rng = onnx.load(light_model_path(name)), np.random.default_rng(0)
+    """A light model with random weights in place of its uniform ones, without its final softmax, and its inputs.
+
+    The largest weights become inputs, which spares copying them through protobuf.
+    """
+    model, rng, inputs = onnx.load(light_model_path(name)), np.random.default_rng(0), {}
     graph = model.graph
     shapes = {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer}
+    (image,) = (info for info in graph.input if info.name not in shapes)
+    inputs[image.name] = rng.standard_normal([dim.dim_value for dim in image.type.tensor_type.shape.dim], np.float32)
     variances = {node.input[4] for node in graph.node if node.op_type == "BatchNormalization"}
     for node in [node for node in graph.node if node.op_type == "ConstantOfShape"]:
-        shape = tuple(shapes[node.input[0]])
-        weight = np.resize(rng.random(min(np.prod(shape), 100_003), np.float32), shape)
+        shape = shapes[node.input[0]].tolist()
+        weight = rng.random(min(np.prod(shape), 100_003), np.float32)
         if node.output[0] in variances or len(shape) == 1:
             weight = weight / 2 + (0.75 if node.output[0] in variances else 0.25)
         else:
             weight = (weight - 0.5) * np.float32(np.sqrt(12 / np.prod(shape[1:])))
-        graph.initializer.append(numpy_helper.from_array(weight, node.output[0]))
+        weight = np.resize(weight, shape)
+        if weight.size > 1 << 21:
+            inputs[node.output[0]] = weight
+            graph.input.append(helper.make_tensor_value_info(node.output[0], onnx.TensorProto.FLOAT, shape))
+        else:
+            graph.initializer.append(numpy_helper.from_array(weight, node.output[0]))
         graph.node.remove(node)
     if (last := graph.node[-1]).op_type == "Softmax":
         graph.output[0].CopyFrom(helper.make_tensor_value_info(last.input[0], onnx.TensorProto.FLOAT, None))
         graph.node.remove(last)
     model.ir_version = 4  # from here on, initializers need not be inputs
-    return model
-
-
-def image_for(graph):
-    (value,) = graph.inputs
-    return {value.name: np.random.default_rng(1).standard_normal(value.type.shape, np.float32)}
+    return model, inputs
 
 
 @pytest.mark.parametrize("name", LIGHT_MODELS)
 def test_light_model_matches_onnxruntime(name):
-    model = with_seeded_weights(name)
+    model, inputs = with_seeded_weights(name)
     graph = jit.load(model)
     assert_runs_alone(graph)
-    inputs = image_for(graph)
     (expected,) = run_onnxruntime(model, inputs)
     assert_close(jit.SimpleExecutor(graph)(**inputs), expected)
     if name in ("resnet50", "shufflenet"):
@@ -115,9 +119,8 @@ def test_light_model_matches_onnxruntime(name):
 
 
 def test_squeezenet_as_onnxruntime_fuses_it(tmp_path):
-    model = with_seeded_weights("squeezenet")
+    model, inputs = with_seeded_weights("squeezenet")
     graph = fused_by_onnxruntime(model.SerializeToString(), tmp_path)
-    inputs = image_for(graph)
     assert_close(jit.SimpleExecutor(graph)(**inputs), run_onnxruntime(model, inputs)[0])
 
 

@@ -26,8 +26,7 @@ def load(source: Any, inputs: Any = None) -> Graph:
 
     The format is told by content, so the extension does not matter. `inputs` are examples for a source that has to be
     run to be read, and they give a scripted function or a graph its shapes and dtypes; other sources ignore them.
-    What is odd about a model that still loads is given as a warning,
-    and kept in `graph.meta["notices"]`.
+    What is odd about a model that still loads is given as a warning, and kept in `graph.meta["notices"]`.
 
     >>> graph = jit.load('''
     ...     <ir_version: 10, opset_import: ["" : 21]>

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from jitscope.ir.graph import SOURCE_OPS, Graph, Node, as_graph, callees
-from jitscope.ops.record import OPAQUE, kernel_of, record
+from jitscope.ops.record import kernel_of, record
+from jitscope.passes.registry import decomposition_for
 
 
 @dataclass(frozen=True)
@@ -31,11 +32,9 @@ class OpSupport:
 
 def _group(node: Node, graph: Graph) -> str:
     op = record(node)
-    if op is OPAQUE:
-        return "opaque"
     if node.op in SOURCE_OPS or "::" not in node.op or kernel_of(node) is not None:
         return "own"
-    if op.decomposition is not None and (op.decomposes is None or op.decomposes(node, graph.meta)):
+    if decomposition_for(node, graph.meta) is not None:
         return "decomposed"
     return "delegated" if op.delegate is not None and op.delegate(node, graph.meta) is not None else "opaque"
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -20,12 +21,7 @@ def _count(a: Any, axis: Axes) -> int:
     """How many elements go into each result."""
     if axis is None:
         return a.size
-    if not isinstance(axis, tuple):
-        return a.shape[axis]
-    count = 1
-    for each in axis:
-        count = count * a.shape[each]
-    return count
+    return math.prod(np.take(a.shape, axis)) if isinstance(axis, tuple) else a.shape[axis]
 
 
 def _mean(a: Any, axis: Axes = None, dtype: Any = None, keepdims: bool = False) -> Any:
@@ -39,7 +35,7 @@ def _mean(a: Any, axis: Axes = None, dtype: Any = None, keepdims: bool = False) 
 def _var(a: Any, axis: Axes = None, ddof: float = 0, keepdims: bool = False) -> Any:
     a = np.asarray(a)
     centered = a - np.mean(a, axis=axis, dtype=np.result_type(a, 1.0), keepdims=True)
-    squares = np.square(np.abs(centered) if np.iscomplexobj(a) else centered)
+    squares = np.square(np.abs(centered) if a.dtype.kind == "c" else centered)
     total = np.sum(squares, axis=axis, keepdims=keepdims)
     return (total / np.float64(max(_count(a, axis) - ddof, 0))).astype(total.dtype)
 

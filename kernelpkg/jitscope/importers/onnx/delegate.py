@@ -21,6 +21,9 @@ from jitscope.ops.record import Kernel
 
 Engine = Callable[[dict[str, Any]], Sequence[Any]]
 
+_BETTER_IN_REFERENCE = ("onnx::DFT", "onnx::STFT", "onnx::MaxUnpool")
+"""NumPy's Fourier transform is more exact than onnxruntime's, whose MaxUnpool refuses some valid shapes."""
+
 
 @functools.cache
 def _onnxruntime() -> Any:
@@ -50,7 +53,7 @@ def delegate(node: Node, meta: Mapping[str, Any]) -> Kernel | None:
 
 
 def _is_native(dtype: np.dtype | None) -> bool:
-    return dtype is None or dtype.isbuiltin == 1
+    return dtype is None or dtype.type.__module__ == "numpy"
 
 
 def _as_input(value: Any) -> Any:
@@ -99,7 +102,7 @@ class _Delegated:
         model = helper.make_model(helper.make_graph([node], "node", inputs, outputs), opset_imports=imports)
         model.ir_version = 10
         native = all(map(_is_native, [*self.dtypes, *(getattr(x, "dtype", None) for x in arrays)]))
-        if schema is None or (native and self.op in onnxruntime_ops()):
+        if schema is None or (native and self.op not in _BETTER_IN_REFERENCE and self.op in onnxruntime_ops()):
             try:
                 return _onnxruntime_engine(model)
             except Exception:  # it has no kernel for this version or these dtypes, and says so in a class of its own

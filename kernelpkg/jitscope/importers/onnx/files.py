@@ -19,8 +19,8 @@ def parse_model(content: str | bytes, kind: Format, name: str) -> onnx.ModelProt
         if kind is Format.ONNX_JSON:
             return json_format.Parse(content, onnx.ModelProto())
         return text_format.Parse(content, onnx.ModelProto())
-    except RecursionError:
-        raise LoadError(f"{name} is nested too deeply to read.") from None
+    except (RecursionError, message.DecodeError):
+        raise LoadError(f"{name} has subgraphs nested deeper than protobuf reads.") from None
     except (
         onnx.parser.ParseError,
         json_format.Error,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -147,6 +148,20 @@ def expanded(site: Site) -> Type:
 
 def filled(site: Site) -> Type:
     return shapes.tensor(site.option("value", np.float32(0)).dtype, lambda: _sizes(_items(site, 0)))
+
+
+def parted(site: Site) -> list[Type]:
+    """onnx forgets even the rank where the sizes of the parts are an input that is not constant."""
+    if len(site.types) < 2 or site.types[1] == NONE:
+        return by_schema(site)
+
+    def part(size: Dim) -> Shape:
+        dims = list(site.shape(0))
+        dims[site.option("axis", 0)] = size
+        return _sizes(tuple(dims))
+
+    sizes = items_of(site.node.inputs[1]) or (None,) * len(site.node.outputs)
+    return [shapes.tensor(dtype_at(site, 0), functools.partial(part, size)) for size in sizes]
 
 
 def counted(site: Site) -> Type:

@@ -66,7 +66,10 @@ class Tensors:
     def dense(self, tensor: TensorProto) -> np.ndarray | AbsentArray:
         dtype, shape = dtype_of(tensor.data_type), tuple(tensor.dims)
         if dtype is None:
-            raise LoadError(f"the tensor {tensor.name!r} has the unknown type {tensor.data_type}. Upgrade onnx.")
+            problem = (
+                f"the unknown dtype {tensor.data_type}; a newer onnx may know it" if tensor.data_type else "no dtype"
+            )
+            raise LoadError(f"the tensor {tensor.name!r} has {problem}.")
         try:
             if min(shape, default=0) < 0:
                 raise ValueError("a size is negative")

@@ -114,7 +114,7 @@ def Concat(*xs: Array, axis: int = 1) -> Array:
     return np.concatenate(xs, axis)
 
 
-@view
+@defines("shape", inference.parted, alias=Alias.VIEW)
 def Split(x: Array, split: Ints = None, *, axis: int = 0, num_outputs: int) -> Any:
     """The tensor, cut along an axis into parts of given sizes, or of one size and a smaller last one."""
     if split is None or len(split) == 0:

@@ -12,7 +12,7 @@ from jitscope.importers.onnx.ops.attention import merge_heads, split_heads
 from jitscope.importers.onnx.ops.define import Array, Ints, defines, first, is_given, like, wide
 from jitscope.importers.onnx.ops.quantized import DynamicQuantizeLinear, centered
 from jitscope.ir.graph import Node
-from jitscope.ir.types import ARRAY, Tensor, Type
+from jitscope.ir.types import ARRAY, Shape, Tensor, Type
 from jitscope.ops import shapes
 from jitscope.ops.nn import activations, norms
 from jitscope.ops.nn.layers import attention
@@ -109,26 +109,23 @@ def _order(rank: int, swap: int, swap_batch: int) -> tuple[int, ...]:
     return (*axes[:-2], axes[-1], axes[-2]) if swap and rank > 1 else axes
 
 
-def _fused_product(site: Site) -> Type:
-    def operand(at: int, side: str) -> Tensor:
+def _product(dtype_from: int) -> shapes.Rule:
+    """The shape that MatMul gives for the operands once they are transposed, in the dtype of one input."""
+
+    def operand(site: Site, at: int, side: str) -> Tensor:
         dims = site.shape(at)
         order = _order(len(dims), site.option(f"trans{side}"), site.option(f"transBatch{side}"))
-        return Tensor(None, tuple(dims[axis] for axis in order))
+        return Tensor(np.dtype(np.float32), tuple(dims[axis] for axis in order))
 
-    plain = Site(site.node, site.meta)
-    plain.types = [operand(0, "A"), operand(1, "B")]
-    return _product(plain, inference.dtype_at(site, 0))
+    def shape(site: Site) -> Shape:
+        plain = Site(site.node, site.meta)
+        plain.types = [operand(site, 0, "A"), operand(site, 1, "B")]
+        return shapes.shape_of(inference.by_schema(plain, "onnx::MatMul", 2)[0])
 
-
-def _product(site: Site, dtype: np.dtype | None) -> Type:
-    def shape() -> Any:
-        a, b = site.shape(0), site.shape(1)
-        return (*shapes.broadcast(a[:-2], b[:-2]), *a[-2:-1], *(b[-1:] if len(b) > 1 else ()))
-
-    return shapes.tensor(dtype, shape)
+    return lambda site: shapes.tensor(inference.dtype_at(site, dtype_from), lambda: shape(site))
 
 
-@defines("linear", _fused_product, prefix=PREFIX)
+@defines("linear", _product(0), prefix=PREFIX)
 def FusedMatMul(
     a: Array,
     b: Array,
@@ -145,7 +142,7 @@ def FusedMatMul(
     return like(product if alpha == 1 else alpha * product, a)
 
 
-@defines("linear", lambda site: _product(site, inference.dtype_at(site, 2)), prefix=PREFIX)
+@defines("linear", _product(2), prefix=PREFIX)
 def MatMulIntegerToFloat(
     a: Array, b: Array, a_scale: Array, b_scale: Array, a_zero: Array = None, b_zero: Array = None, bias: Array = None
 ) -> Array:
@@ -154,7 +151,7 @@ def MatMulIntegerToFloat(
     return like(product if bias is None else product + bias, a_scale)
 
 
-@defines("linear", lambda site: _product(site, inference.dtype_at(site, 0)), prefix=PREFIX)
+@defines("linear", _product(0), prefix=PREFIX)
 def DynamicQuantizeMatMul(a: Array, b: Array, b_scale: Array, b_zero: Array = None, bias: Array = None) -> Array:
     """The product of a matrix, quantized over its own range, with a quantized one, plus a bias."""
     quantized, scale, zero = DynamicQuantizeLinear(a)

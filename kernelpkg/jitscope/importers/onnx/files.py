@@ -30,7 +30,8 @@ def parse_model(content: str | bytes, kind: Format, name: str) -> onnx.ModelProt
         RuntimeError,
     ) as error:
         detail = error.args[0].decode(errors="replace") if error.args and isinstance(error.args[0], bytes) else error
-        raise LoadError(f"{name} is {kind.value}, with a fault. {detail}") from error
+        lines = "\n".join(line[:300] for line in str(detail).splitlines()[:8])  # a whole model may be on one line
+        raise LoadError(f"{name} is {kind.value}, with a fault. {lines}") from error
 
 
 def _parse_binary(content: bytes, name: str) -> onnx.ModelProto:

@@ -73,12 +73,12 @@ class Context(Rewriter):
         for value, name in named:
             if value.name != name:
                 self.update(value, name=name)
-        self.release(node, also)
+        self.release(node.inputs, also)
 
-    def release(self, gone: Node, also: Iterable[Node] = ()) -> None:
-        """Erase the constants, and the nodes of `also`, that only `gone` kept in use."""
+    def release(self, values: Iterable[Value], also: Iterable[Node] = ()) -> None:
+        """Erase the constants, and the nodes of `also`, that lead only to these values and are no longer used."""
         also = set(also)
-        pending = list(gone.inputs)
+        pending = list(values)
         for value in pending:
             node = value.node
             if node is None or node.block is None or any(output.uses for output in node.outputs):

@@ -36,7 +36,7 @@ def inline_forks(context: Context) -> None:
                 made = node.inputs[0].node
                 if made is not None and made.op == "ready":
                     context.replace(node, made.inputs)
-                    context.release(node, [made])
+                    context.release(node.inputs, [made])
                 else:
                     context.replace(node, [context.builder(node).op("result", node.inputs[0])])
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from jitscope.ir import types
 from jitscope.ir.graph import Node, Value
-from jitscope.ir.literals import UNDEFINED
+from jitscope.ir.literals import UNDEFINED, is_literal
 from jitscope.ir.types import ANY, BOOL, INT, NONE, Tensor
 from jitscope.passes.context import Context, nodes_in_place
 
@@ -55,10 +55,23 @@ _CHEAP = ("tuple", "list", "shape", "ready", "onnx::Shape")
 def peephole(context: Context, *, shapes: bool = True) -> None:
     context.analyse()
     for node in nodes_in_place(context.graph):
+        if node.keywords:
+            with context.rule("constant_option", constant_option):
+                constant_option(node, context)
         if "out" in node.keywords or (node.op in RULES and try_rules(RULES[node.op], node, context)):
             continue
         if shapes and node.op in SHAPE_RULES:
             try_rules(SHAPE_RULES[node.op], node, context)
+
+
+def constant_option(node: Node, context: Context) -> None:
+    """An option that has turned out to be a literal becomes an attribute."""
+    named = node.named_inputs
+    known = {name: value.constant for name, value in named.items() if value.is_constant and is_literal(value.constant)}
+    if known:
+        left = {name: value for name, value in named.items() if name not in known}
+        context.update(node, inputs=[*node.operands, *left.values()], keywords=tuple(left), attrs=node.attrs | known)
+        context.release(named.values())
 
 
 def producer(value: Value, *ops: str) -> Node | None:

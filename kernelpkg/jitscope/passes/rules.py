@@ -109,9 +109,7 @@ class Rule:
         if result.type != old.type:  # a rule may change a dtype or a shape, and nothing may rest on the old ones
             context.forget_types(old)
         context.substitute(node, [result], match.nodes)
-        for value in args:
-            if value.is_constant and not value.uses and value.node is not None and value.node.block is not None:
-                context.erase(value.node)
+        context.release(args)
 
 
 def _tidy_graph(function: Callable[..., Any]) -> Graph:
@@ -181,10 +179,10 @@ class _Match:
         pattern = wanted.node
         assert pattern is not None
         if found.node is None or found.is_constant:
-            raise _Mismatch(f"{role} is {_show(found)}, and the pattern has a {pattern.op} there")
+            raise _Mismatch(f"{role} is {_show(found)}, and the pattern has {_a(pattern.op)} there")
         node = self.as_core(found.node)
         if node.op != pattern.op or pattern.outputs.index(wanted) != found.node.outputs.index(found):
-            raise _Mismatch(f"{role} is a {found.node.op}, and the pattern has a {pattern.op} there")
+            raise _Mismatch(f"{role} is {_a(found.node.op)}, and the pattern has {_a(pattern.op)} there")
         if len(node.operands) != len(pattern.operands) or not self.context.is_pure(found.node):
             raise _Mismatch(f"{found.node.name} has other inputs or effects than the pattern's {pattern.op}")
         self.nodes.append(found.node)
@@ -241,6 +239,10 @@ def _equal(wanted: Any, found: Any) -> bool:
     if type(wanted) in (int, float) and isinstance(found, np.ndarray) and found.ndim == 0 and found.dtype.kind in "iuf":
         return bool(found == wanted) and bool(np.signbit(found)) == bool(np.signbit(float(wanted)))
     return literal_key(wanted) == literal_key(found)
+
+
+def _a(op: str) -> str:
+    return f"{'an' if op[0] in 'aeiou' else 'a'} {op}"
 
 
 def _show(value: Value) -> str:

@@ -1,5 +1,6 @@
 """Generated programs against plain NumPy. `pytest tests/test_properties.py --programs 10000` is the long run."""
 
+import concurrent.futures
 import contextlib
 import functools
 import io
@@ -8,9 +9,11 @@ import numpy as np
 import pytest
 
 import jitscope as jit
-from checks import assert_same, observe
+from checks import assert_same, debugged, observe
+from jitscope.analysis.chains import STRATEGIES
 from jitscope.analysis.check import verify
 from jitscope.analysis.inference import with_input_types
+from jitscope.debug.copies import joint_copy
 from jitscope.ir.literals import UNDEFINED
 from jitscope.ir.types import ANY, NUMBER, Future, refine, type_of
 from jitscope.passes.pipeline import PASSES
@@ -59,6 +62,33 @@ def test_no_pass_and_no_pipeline_changes_what_a_caller_sees(seeds):
             if result.history is None or result.history.rewrites:
                 with showing(seed, name):
                     assert_same(observe(jit.SimpleExecutor(result), inputs), want)
+
+
+def test_the_three_executors_agree_twice_and_from_eight_threads(seeds):
+    for seed in seeds:
+        graph, inputs, want, _ = program(seed)
+        strategy = STRATEGIES[seed // 2 % len(STRATEGIES)]
+        for executor in (
+            jit.SimpleExecutor(graph),
+            jit.StaticExecutor(graph),
+            jit.ParallelExecutor(graph, strategy=strategy),
+        ):
+            with showing(seed, repr(executor)):
+                for _ in range(2):
+                    assert_same(observe(executor, inputs), want)
+                with contextlib.redirect_stdout(io.StringIO()), concurrent.futures.ThreadPoolExecutor(8) as pool:
+                    copies = [joint_copy(inputs) for _ in range(8)]
+                    results = [pool.submit(executor, *each) for each in copies]
+                for result, after in zip(results, copies, strict=True):
+                    assert_same((result.result(), after), (want["result"], want["inputs"]))
+
+
+def test_any_schedule_of_chains_gives_the_same_result(seeds):
+    for seed in seeds:
+        graph, inputs, want, _ = program(seed)
+        with showing(seed, "a random schedule"):
+            got = observe(debugged(graph, executor="parallel", schedule=seed), inputs)
+            assert_same((got["result"], got["printed"]), (want["result"], want["printed"]))
 
 
 def test_every_graph_of_a_history_is_valid_and_right(seeds):

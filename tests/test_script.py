@@ -33,7 +33,7 @@ def test_a_scripted_function_equals_the_plain_one(function, inputs):
     scripted, want = jit.script(function), observe(function, inputs)
     verify(scripted.graph)
     static = jit.StaticExecutor(scripted)
-    for runner in (scripted, jit.SimpleExecutor(scripted), static, static, static):
+    for runner in (scripted, jit.SimpleExecutor(scripted), static, static, jit.ParallelExecutor(scripted)):
         assert_same(observe(runner, inputs), want)
 
 
@@ -47,7 +47,7 @@ def test_rewriting_keeps_all_that_a_caller_sees(function, inputs):
 @each_case
 def test_the_debugger_gives_the_same_result(function, inputs):
     want = observe(function, inputs)
-    for executor in ("simple", "static"):
+    for executor in ("simple", "static", "parallel"):
         got = observe(debugged(jit.script(function), executor=executor, schedule=3), inputs)
         assert_same((got["result"], got["printed"]), (want["result"], want["printed"]))
         assert_same(got["inputs"], list(inputs))

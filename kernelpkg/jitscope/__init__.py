@@ -1,6 +1,7 @@
 """jitscope: a debugger for computation graphs that lives in Jupyter."""
 
 from jitscope import nn
+from jitscope.analysis.chains import chains
 from jitscope.analysis.check import parse
 from jitscope.debug.debugger import debug
 from jitscope.debug.diff import diff
@@ -16,7 +17,9 @@ from jitscope.runtime.decompositions import decompositions, get_decomposition, h
 from jitscope.runtime.executors import SimpleExecutor, StaticExecutor
 from jitscope.runtime.failure import ExecutionError
 from jitscope.runtime.function import Function, script
+from jitscope.runtime.parallel import ParallelExecutor
 from jitscope.script.forks import fork, wait
+from jitscope.script.net import net
 from jitscope.script.trace import trace
 
 __all__ = [
@@ -24,8 +27,10 @@ __all__ = [
     "ExecutionError",
     "Function",
     "Graph",
+    "ParallelExecutor",
     "SimpleExecutor",
     "StaticExecutor",
+    "chains",
     "debug",
     "decompose",
     "decompositions",
@@ -35,6 +40,7 @@ __all__ = [
     "get_decomposition",
     "has_decomposition",
     "load",
+    "net",
     "nn",
     "optimize",
     "parse",

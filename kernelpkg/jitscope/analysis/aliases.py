@@ -227,8 +227,7 @@ class Aliases:
         elif node.op in ("if", "loop", "fork"):
             self._visit_control(node)
         elif node.op == "call":
-            summary = _summary(node.attrs["callee"])
-            self._visit_unknown(node, writes=summary.writes, shares=summary.shares or summary.writes)
+            self._visit_call(node)
         else:
             self._visit_op(node)
 
@@ -254,7 +253,9 @@ class Aliases:
                 self._refer(parameter, self.roots(result))
                 self._refer(output, self.roots(parameter))
 
-    def _visit_unknown(self, node: Node, *, writes: bool, shares: bool) -> None:
+    def _visit_call(self, node: Node) -> None:
+        _, writes, shares = _summary(node.attrs["callee"])
+        shares = shares or writes
         reached = self._reach_all(node.inputs) | self._closure(_CALLERS)
         if writes:
             self._write(node, reached)
@@ -273,7 +274,12 @@ class Aliases:
         if node.op in ("is", "is_not") and not any(value.is_constant for value in inputs):
             self._compared.update(inputs)  # identity is as visible as a result
         if alias is Alias.UNKNOWN:
-            self._visit_unknown(node, writes=True, shares=True)
+            reached = self._reach_all(inputs) - _CALLERS
+            self._unsettled = self._unsettled or not reached <= self._given_up
+            self._given_up |= reached
+            self._write(node, _CALLERS)
+            for output in node.outputs:
+                self._refer(output, _CALLERS)
             return
         shared: frozenset[Root] | set[Root] = _NONE
         held: set[Root] = set()

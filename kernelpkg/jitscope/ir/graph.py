@@ -297,6 +297,11 @@ class Graph:
         count = sum(1 for _ in self.nodes())
         return f"<Graph {self.name}({', '.join(value.name for value in self.inputs)}): {count} nodes>"
 
+    def __reduce__(self) -> Any:
+        from jitscope.ir.flat import flatten, unflatten
+
+        return unflatten, (flatten(self),)
+
     def __deepcopy__(self, memo: dict[int, Any]) -> Graph:
         from jitscope.ir.build import clone
 

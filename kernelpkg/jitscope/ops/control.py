@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import concurrent.futures
+from typing import Any
+
 from jitscope.ir.types import ANY, Future, Tensor, Type, type_of
-from jitscope.ops.futures import ready
+from jitscope.ops.futures import ready, then
 from jitscope.ops.record import Alias, Effect, Op, as_method, register
 from jitscope.ops.shapes import Site
 
@@ -17,7 +20,29 @@ def _awaited(site: Site) -> Type:
     return site.types[0].result if isinstance(site.types[0], Future) else ANY
 
 
+def _run_user_op(*inputs: Any, num_outputs: int, fn: Any = None, **placement: Any) -> Any:
+    def fit(result: Any) -> Any:
+        several = isinstance(result, tuple | list)
+        if num_outputs > 1 and not (several and len(result) == num_outputs):
+            given = f"{len(result)} values" if several else f"a {type(result).__name__}"
+            raise ValueError(f"its fn must return {num_outputs} values, one for each output, and returned {given}")
+        return result[0] if num_outputs == 1 and several and len(result) == 1 else result
+
+    result = (None,) * num_outputs if fn is None else fn(*inputs)
+    return then(result, fit) if isinstance(result, concurrent.futures.Future) else fit(result)
+
+
 for _op in [
+    Op(
+        "net.op",
+        "python",
+        "An op of a net: the user's function of some blobs, which may give a future of its results.",
+        "*inputs; *, fn, after, device, numa_node, host, asynchronous, supports_async_scheduling",
+        _run_user_op,
+        alias=Alias.UNKNOWN,
+        effect=Effect.VISIBLE,
+        ordered=False,
+    ),
     Op(
         "ready",
         "control",

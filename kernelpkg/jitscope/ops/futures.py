@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import concurrent.futures
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from typing import Any
 
 
@@ -12,6 +12,9 @@ class Future(concurrent.futures.Future[Any]):
 
     def wait(self) -> Any:
         return self.result()
+
+    def __reduce__(self) -> Any:
+        return ready, (self.result(timeout=0),)
 
     def __await__(self) -> Generator[Any, None, Any]:
         import asyncio
@@ -22,4 +25,20 @@ class Future(concurrent.futures.Future[Any]):
 def ready(result: Any) -> Future:
     future = Future()
     future.set_result(result)
+    return future
+
+
+def then(source: Any, convert: Callable[[Any], Any] = lambda result: result) -> Future:
+    """A future of `convert(result)`, for anything with `add_done_callback` and `result`."""
+    future = Future()
+
+    def finish(done: Any) -> None:
+        try:
+            result = convert(done.result())
+        except Exception as error:
+            future.set_exception(error)
+        else:
+            future.set_result(result)
+
+    source.add_done_callback(finish)
     return future

@@ -67,6 +67,7 @@ class Op:
     alias: Alias = Alias.FRESH
     effect: Effect = Effect.NONE
     takes_out: bool = False  # into `out=` goes its one result, whose shape and dtype follow from its operands'
+    ordered: bool = True  # if not, it runs when the nodes in its `after` attribute have, whatever its effects
     variants: Mapping[str, Kernel] = field(default_factory=dict)
     decomposition: Kernel | None = None  # plain Python over other ops, within what `script` compiles
     decomposes: Callable[[Node, Mapping[str, Any]], bool] | None = None  # whether that covers a given node

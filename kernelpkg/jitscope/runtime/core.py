@@ -40,6 +40,8 @@ class Entered(NamedTuple):
 
     block: Block
     inputs: Sequence[Any]
+    program: Program | None = None  # where the block is a whole task's, with that task's slots
+    slots: list[Any] | None = None
 
 
 class Waiting(NamedTuple):
@@ -60,7 +62,9 @@ def assemble(instructions: Iterable[Instruction], kernel_for: Callable[[Instruct
     """Instructions in the form that `execute` reads fastest. An op whose kernel is given as None is left out."""
     code: Code = []
     for each in instructions:
-        if each.kind is not Kind.OP:
+        if each.kind is Kind.ASYNC:
+            code.append((_OTHER, kernel_for(each), None, None, None, each.frees, each))
+        elif each.kind is not Kind.OP:
             nested = [assemble(body.instructions, kernel_for) for body in each.bodies]
             code.append((_OTHER, nested, None, None, None, each.frees, each))
         elif (kernel := kernel_for(each)) is not None:
@@ -107,7 +111,19 @@ class Run:
 class Task:
     """A generator with its future. `path` names it whatever the schedule: "main/1" is the second fork of the run."""
 
-    __slots__ = ("children", "context", "fork", "future", "iterations", "last", "parent", "path", "routine", "run")
+    __slots__ = (
+        "children",
+        "context",
+        "fork",
+        "future",
+        "iterations",
+        "last",
+        "parent",
+        "path",
+        "pool",
+        "routine",
+        "run",
+    )
 
     def __init__(self, run: Run, parent: Task | None = None, fork: Node | None = None, label: str = "") -> None:
         self.run = run
@@ -117,7 +133,10 @@ class Task:
         self.children: int = 0
         self.last: Instruction | None = None  # the instruction after which it ends
         self.iterations: tuple[int, ...] = parent.iterations if parent else ()  # of the loops that it is in now
-        self.context = contextvars.copy_context()  # which carries np.errstate
+        self.context: contextvars.Context = (
+            parent.context.copy() if parent else contextvars.copy_context()
+        )  # np.errstate
+        self.pool: Any = parent.pool if parent else None  # where it would like to run
         self.future = Future()
         self.future.set_running_or_notify_cancel()
         self.routine: Routine
@@ -149,7 +168,7 @@ def enter(program: Program, args: Sequence[Any], slots: list[Any], task: Task) -
     if stand_ins := task.run.stand_ins:
         _store(slots, program.captures, [stand_ins.get(id(value), value) for value in program.captures.values()])
     if program.observed:
-        yield Entered(program.body.block, args)
+        yield Entered(program.body.block, args, program, slots)
 
 
 def leave(program: Program, slots: list[Any]) -> Any:
@@ -183,7 +202,7 @@ def execute(code: Code, slots: list[Any], task: Task) -> Routine:
     except Cancelled:
         raise
     except Exception as error:
-        if isinstance(error, ExecutionError) and instruction.kind is not Kind.OP:
+        if isinstance(error, ExecutionError) and instruction.kind not in (Kind.OP, Kind.ASYNC):
             raise
         raise failure(instruction.node, error, task.forks()) from error
 
@@ -232,6 +251,16 @@ def _wait(instruction: Instruction, codes: list[Code], slots: list[Any], task: T
     _store(slots, instruction.outs, [future.result()][: len(instruction.outs)])
 
 
+def _async(instruction: Instruction, kernel: Kernel, slots: list[Any], task: Task) -> Routine:
+    result = kernel(*(slots[slot] for slot in instruction.args))
+    if isinstance(result, concurrent.futures.Future):
+        if not result.done():
+            yield Waiting(result, instruction.node)
+        result = result.result()
+    outs = instruction.outs
+    _store(slots, outs, result if len(outs) > 1 else [result][: len(outs)])
+
+
 def _random(instruction: Instruction, codes: list[Code], slots: list[Any], task: Task) -> Iterable[Any]:
     assert instruction.kernel is not None
     rng = generator(task.run.seed, instruction.draw, task.iterations)
@@ -244,11 +273,12 @@ def _mark(instruction: Instruction, codes: list[Code], slots: list[Any], task: T
     return [Ran(instruction, tuple(slots[slot] for slot in instruction.args))]
 
 
-_CONTROL: dict[Kind, Callable[[Instruction, list[Code], list[Any], Task], Iterable[Any]]] = {
+_CONTROL: dict[Kind, Callable[[Instruction, Any, list[Any], Task], Iterable[Any]]] = {
     Kind.IF: _if,
     Kind.LOOP: _loop,
     Kind.FORK: _fork,
     Kind.WAIT: _wait,
+    Kind.ASYNC: _async,
     Kind.RANDOM: _random,
     Kind.MARK: _mark,
 }

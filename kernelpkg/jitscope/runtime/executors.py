@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
 
@@ -14,12 +14,18 @@ from jitscope.ops.futures import Future
 from jitscope.runtime.arena import ArenaStorage
 from jitscope.runtime.arguments import bind_inputs
 from jitscope.runtime.core import Routine, Storage, Task, call
-from jitscope.runtime.launchers import DEFAULT_POOL, Launcher, Pool, as_launcher, current_pool, run_inline
+from jitscope.runtime.launchers import DEFAULT_POOL, Launcher, as_launcher, current_pool, run_inline
 from jitscope.runtime.memory import MemoryPlan
 from jitscope.runtime.program import Program, lower, visible_graph
 from jitscope.runtime.threads import ThreadedRun
 
 EXECUTORS: dict[str, type[Executor]] = {}
+
+
+class Holdable(Protocol):
+    def hold(self) -> None: ...
+
+    def release(self, *, retire: bool) -> None: ...
 
 
 class Executor:
@@ -73,10 +79,11 @@ class Executor:
     def __repr__(self) -> str:
         return f"<{type(self).__name__} of {self.graph.name} on {self.device}>"
 
-    def _pools(self) -> Sequence[Pool]:
+    def _pools(self) -> Sequence[Holdable]:
+        """What a run holds for as long as it lasts."""
         return (DEFAULT_POOL,)
 
-    def _hold_pools(self) -> Sequence[Pool]:
+    def _hold_pools(self) -> Sequence[Holdable]:
         pools = self._pools()
         for pool in pools:
             pool.hold()

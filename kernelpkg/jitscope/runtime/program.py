@@ -28,6 +28,7 @@ from jitscope.passes.registry import plain_kernel
 class Kind(enum.Enum):
     OP = "op"
     RANDOM = "random"
+    ASYNC = "async"  # an op that may give a future of its results
     IF = "if"
     LOOP = "loop"
     FORK = "fork"
@@ -81,6 +82,7 @@ class Program:
     slots: list[Any] = field(default_factory=lambda: [None])  # constants in place; slot 0 takes unwanted results
     captures: dict[int, Any] = field(default_factory=dict)
     body: Body = field(init=False)
+    slot_of: dict[str, int] = field(default_factory=dict)  # by the name of a visible value, if observed
     draws: bool = False  # it, or a fork in it, has a random op
     returns_constants: bool = False  # a result may be a constant array, or a view of one
 
@@ -148,8 +150,13 @@ class _Lowering:
             self.program.slots.append(None)
         return tuple(self.slot[value] for value in values)
 
+    def name_slots(self, visible: list[Value], lowered: list[Value]) -> None:
+        pairs = zip(visible, lowered, strict=False)
+        self.program.slot_of.update((shown.name, self.slot[value]) for shown, value in pairs if value not in self.fixed)
+
     def body(self, block: Block, visible: Block) -> Body:
         inputs = self.define(block.inputs)
+        self.name_slots(visible.inputs, block.inputs)
         instructions = [made for node in block if (made := self.instruction(node)) is not None]
         dying = {value for each in instructions for value in each.lowered.outputs}.difference(block.outputs, self.fixed)
         for instruction in reversed(instructions):
@@ -178,6 +185,8 @@ class _Lowering:
             made.bodies = tuple(map(self.body, node.blocks, visible))
         elif made.kind is Kind.OP:
             self.operation(made)
+        elif made.kind is Kind.MARK:
+            self.name_slots(owner.outputs, node.inputs)
         made.outs = self.define(node.outputs)
         return made
 
@@ -197,6 +206,9 @@ class _Lowering:
         made.kernel = plain_kernel(node, meta)
         if effect(node) is Effect.RANDOM and kernel_of(node) is not None:
             made.kind, made.draw = Kind.RANDOM, node.attrs.get("draw", ())
+        elif not record(node).ordered:
+            made.kind = Kind.ASYNC
+            check_device(node.attrs.get("device", "cpu"))
         elif self.fixed.issuperset(node.inputs) and self.context.is_pure(node) and node.outputs:
             made.invariant = not any(aliases.is_written(value) or aliases.escapes(value) for value in node.outputs)
         if made.invariant:

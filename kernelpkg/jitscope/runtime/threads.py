@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import concurrent.futures
 import threading
+from collections.abc import Callable
 from typing import Any
 
 from jitscope.errors import Error
@@ -38,9 +39,15 @@ class ThreadedRun(Run):
         """Hand a task to the launcher. If the launcher refuses or drops it, the task fails."""
         claim = [task]
 
-        def work() -> None:
+        def go() -> None:
             if claim and claim.pop() and (waiting := self.advance(task)) is not None:
                 waiting.future.add_done_callback(lambda _: self.launch(task))
+
+        def work() -> None:
+            if _thread.handing_over is None:
+                go()
+            else:
+                _thread.handing_over.append(go)
 
         def drop(cause: BaseException) -> None:
             if claim and claim.pop():
@@ -84,10 +91,7 @@ class ThreadedRun(Run):
         with self._lock:
             if error is not None and (self._error is None or _outranks(error, self._error, task is self.main)):
                 self._error = error
-        if error is None:
-            task.future.set_result(result)
-        else:
-            task.future.set_exception(error)
+        _hand_over(task.future, result, error)
         with self._lock:
             self._open -= 1
             if self._open:
@@ -99,6 +103,7 @@ class ThreadedRun(Run):
 
     def run_here(self) -> Any:
         """Run the main task on the calling thread, where an interrupt can reach it, and wait for all the others."""
+        outer, _thread.draining = _thread.draining, None  # a user's op may call an executor, which must not queue there
         try:
             while (waiting := self.advance(self.main)) is not None:
                 _block_on(waiting.future)
@@ -109,7 +114,34 @@ class ThreadedRun(Run):
                 self.end(self.main, None, interrupt)
             concurrent.futures.wait([self.outcome], timeout=_GRACE)
             raise
+        finally:
+            _thread.draining = outer
         return self.outcome.result()
+
+
+class _ThreadState(threading.local):
+    handing_over: list[Callable[[], None]] | None = None
+    draining: list[Callable[[], None]] | None = None
+
+
+_thread = _ThreadState()
+
+
+def _hand_over(future: Future, result: Any, error: BaseException | None) -> None:
+    """Complete a task's future. Tasks that this starts on the same thread run in a loop, not on a growing stack."""
+    outermost = _thread.draining is None
+    _thread.handing_over = pending = [] if _thread.draining is None else _thread.draining
+    try:
+        future.set_result(result) if error is None else future.set_exception(error)
+    finally:
+        _thread.handing_over = None
+    if outermost:
+        _thread.draining = pending
+        try:
+            while pending:
+                pending.pop()()
+        finally:
+            _thread.draining = None
 
 
 _GRACE = 30.0

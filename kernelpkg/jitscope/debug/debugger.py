@@ -8,11 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from jitscope.analysis.chains import Chains
 from jitscope.debug.copies import has_nonfinite, snapshot
 from jitscope.debug.recording import DEFAULT_BUDGET, Recording
+from jitscope.debug.stack import Frame, stack_of
 from jitscope.debug.stepping import Order, Step, TaskLog
 from jitscope.errors import ArgumentError, Error, suggest
 from jitscope.ir.graph import Graph, Node, Value, split_inputs
+from jitscope.ir.types import type_of
 from jitscope.ops.record import find
 from jitscope.runtime.arena import ArenaStorage
 from jitscope.runtime.arguments import bind_inputs
@@ -49,7 +52,7 @@ class Debugger:
         self.executor: str = recording.executor.name
         self.device: str = recording.executor.device
         self.breakpoints: list[Breakpoint] = []
-        self._recording = recording
+        self._open: Recording | None = recording
         self._position = 0
         self._values = {value.name: value for value in self.graph.values()}
         self._listeners: list[Callable[[], None]] = []
@@ -104,10 +107,13 @@ class Debugger:
 
     def value(self, name: str) -> Any:
         """A copy of a value as it was at this position. A name assigned twice in the source is `x`, then `x.1`."""
+        return self._read(self._value_named(name), self._position)
+
+    def _value_named(self, name: str) -> Value:
         value = self._values.get(name, self._values.get(name.removeprefix("%"))) if isinstance(name, str) else None
         if value is None:
             raise ArgumentError(f"{self.graph.name} has no value named {name!r}.{suggest(str(name), self._values)}")
-        return self._read(value, self._position)
+        return value
 
     def has_value(self, name: str) -> bool:
         """Whether a value has been computed by this position."""
@@ -120,7 +126,7 @@ class Debugger:
         if value.is_constant:
             return value.constant
         recording = self._recording
-        frame = recording.run.logs[self.steps[position - 1].task].frame.path if position else ""
+        frame = self._frame(position).path
         version = recording.version(value, position, frame)
         if before and version is not None and version.position == position:
             earlier = recording.version(value, position - 1, frame)
@@ -129,6 +135,25 @@ class Debugger:
         if version is None:
             raise ArgumentError(f"%{value.name} has not been computed at position {position}. Step further.")
         return snapshot(recording.fetch(version))
+
+    def _frame(self, position: int) -> TaskLog:
+        """The main task or the fork that a position is in."""
+        return self._recording.run.logs[self.steps[position - 1].task if position else "main"].frame
+
+    @property
+    def stack(self) -> list[Frame]:
+        """The forks, calls or modules, branches and loops around `node`, outermost first."""
+        return stack_of(self._step.node, self._step.turns) if self._step else []
+
+    @property
+    def ready(self) -> list[str]:
+        """The paths of the tasks that could run the next op."""
+        return [] if self.done else [log.path for log in self.tasks if log.is_ready(self._position)]
+
+    @property
+    def chains(self) -> Chains | None:
+        """The parallel executor's chains. Chain `k` is the task "main/chain{k}"."""
+        return getattr(self._recording.executor, "chains", None)
 
     @property
     def futures(self) -> list[FutureState]:
@@ -189,6 +214,100 @@ class Debugger:
         """Go on to a breakpoint, an error or the end."""
         self._go(self._should_stop)
 
+    def resume_back(self) -> None:
+        """Go back to a breakpoint, an error or the start."""
+        try:
+            while self._position:
+                self._position -= 1
+                if self._should_stop():
+                    break
+        finally:
+            self._changed()
+
+    def run_to(self, node: Node | str) -> None:
+        """Go on until a node has run, or to an error or the end. Breakpoints do not count."""
+        target = self.graph.node(node.name if isinstance(node, Node) else node)
+        self._go(lambda: self.node is target or self.error is not None)
+
+    def over(self) -> None:
+        """Run the next op of the task at hand, and if that begins a call, module, branch or loop, all of it."""
+        before, task = self.stack, self._frame(self._position)
+        self._go(lambda: self._frame(self._position) is task or self._has_left(task))
+        entered = [frame for frame in self.stack if frame not in before and frame.kind != "fork"]
+        if entered and self._frame(self._position) is task and not self._should_stop():
+            self._finish(entered[0], task)
+
+    def out(self) -> None:
+        """Run to the end of the innermost call, module, branch, loop or fork that has ops left."""
+        task = self._frame(self._position)
+        unfinished = [frame for frame in self.stack if frame.last is not self.node]
+        if not unfinished:
+            self.resume()
+        else:
+            self._finish(unfinished[-1], task)
+
+    def _finish(self, frame: Frame, task: TaskLog) -> None:
+        def there() -> bool:
+            own = self.node is frame.last and task.path.startswith(self._frame(self._position).path)
+            return own or self._should_stop()
+
+        self._go(there, at_least_one=self.node is not frame.last)
+
+    def _has_left(self, task: TaskLog) -> bool:
+        return task.state(self._position) in ("done", "failed") or self._should_stop()
+
+    # Changing the run
+
+    def run_next(self, task: str | FutureState) -> None:
+        """Let one of the `ready` tasks go next: give its path or its future. What was recorded beyond is dropped."""
+        path = task.task if isinstance(task, FutureState) else task
+        path = next((future.task for future in self.futures if future.name == path and future.task in self.ready), path)
+        if path not in self.ready:
+            raise ArgumentError(
+                f"The task {path!r} cannot go next. Those that are ready: {', '.join(self.ready) or 'none'}."
+            )
+        self._recording.branch(self._position, path)
+        self.step()
+
+    def edit(self, name: str, value: Any) -> None:
+        """Replace a value here, by one of its shape and dtype, and let the run go on from it."""
+        old, target = self.value(name), self._value_named(name)
+        if isinstance(old, np.ndarray | np.generic):
+            new = np.empty_like(old)
+            try:
+                np.copyto(new, value, casting="same_kind")
+            except (TypeError, ValueError, OverflowError) as error:
+                raise ArgumentError(
+                    f"%{target.name} is {type_of(old)}, and the new value does not fit: {error}"
+                ) from None
+            value = new if isinstance(old, np.ndarray) else new[()]
+        elif type_of(value) != type_of(old):
+            raise ArgumentError(f"%{target.name} is {type_of(old)}, and the new value is {type_of(value)}.")
+        recording = self._recording
+        version = recording.version(target, self._position, self._frame(self._position).path)
+        edited = version is not None and recording.edit(version._replace(position=self._position), snapshot(value))
+        self._changed()
+        if not edited:
+            raise ArgumentError(
+                f"%{target.name} cannot be edited here: it is a constant, or nothing reads it from now on."
+            )
+
+    def close(self) -> None:
+        """Free the recording. The debugger cannot be used afterwards."""
+        self._open = None
+        self._changed()
+        self._listeners.clear()
+
+    @property
+    def closed(self) -> bool:
+        return self._open is None
+
+    @property
+    def _recording(self) -> Recording:
+        if self._open is None:
+            raise Error("This debugger is closed. Call jit.debug for a new one.")
+        return self._open
+
     def _go(self, stop: Callable[[], bool], *, at_least_one: bool = True) -> None:
         try:
             while (at_least_one or not stop()) and (self._position < len(self.steps) or self._recording.step()):
@@ -204,13 +323,27 @@ class Debugger:
         named = [each for each in self.breakpoints if isinstance(each, str)]
         if node.op in named or node.name in named or ("nonfinite" in named and has_nonfinite(self.outputs)):
             return True
+        task = self._frame(self._position)
+        if task.fork and any(
+            word in named and at == self._position
+            for word, at in (("fork_start", task.started), ("fork_end", task.ended))
+        ):
+            return True
         return any(each(node, self.outputs) for each in self.breakpoints if callable(each))
 
     def break_on(self, what: Breakpoint | Node) -> None:
-        """Make `resume` stop after an op, a named node, "nonfinite" results, or where `what(node, outputs)` holds."""
+        """Make `resume` stop after an op, after the node of a name, or where `what(node, outputs)` holds.
+
+        "nonfinite" stops at a NaN or inf, "fork_start" after a fork's first op, and "fork_end" after its last.
+        """
         what = what.name if isinstance(what, Node) else what
         if not callable(what):
-            known = {"nonfinite", *(word for node in self.graph.nodes() for word in (node.op, node.name))}
+            known = {
+                "nonfinite",
+                "fork_start",
+                "fork_end",
+                *(word for node in self.graph.nodes() for word in (node.op, node.name)),
+            }
             if not isinstance(what, str) or (what not in known and find(what) is None):
                 raise ArgumentError(
                     f"{what!r} is neither an op nor a node of {self.graph.name}.{suggest(str(what), known)}"
@@ -236,6 +369,8 @@ class Debugger:
             listener()
 
     def __repr__(self) -> str:
+        if self.closed:
+            return f"<Debugger of {self.graph.name}: closed>"
         where = "before the first op" if self.node is None else f"after {self.node.op} {self.node.name!r}"
         state = ", failed" if self.error else ", done" if self.done else ""
         return f"<Debugger of {self.graph.name} ({self.executor}): position {self._position}, {where}{state}>"

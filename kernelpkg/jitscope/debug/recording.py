@@ -9,7 +9,7 @@ from __future__ import annotations
 import bisect
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from jitscope.analysis.aliases import Aliases
 from jitscope.debug.copies import joint_copy, size_of, snapshot, write_back
 from jitscope.debug.stepping import Order, SteppedRun
 from jitscope.ir.graph import Value
+from jitscope.ops.futures import Future, then
 from jitscope.ops.record import Alias, Effect, Kernel, record
 from jitscope.runtime.arena import ArenaStorage
 from jitscope.runtime.core import Entered, Ran
@@ -42,10 +43,12 @@ class _Watcher:
         self.reuses_memory = isinstance(recording.storage, ArenaStorage)
         self.report = report
         self.changing: dict[tuple[str, Value], Any] = {}
+        self.frames: dict[str, Entered] = {}
 
     def __call__(self, run: SteppedRun, event: Entered | Ran) -> None:
         frame = run.logs[run.current.path].frame.path
         if isinstance(event, Entered):
+            self.frames.setdefault(frame, event)
             self.note(run.position, frame, event.block.inputs, event.inputs)
             return
         node = event.instruction.node
@@ -54,6 +57,19 @@ class _Watcher:
             if not writes.isdisjoint(self.aliases.reach(value)):
                 self.report(Version(run.position, owner, value), snapshot(data))
         self.note(run.position, frame, node.outputs, event.outputs)
+
+    def slot(self, frame: str, value: Value) -> tuple[list[Any], int] | None:
+        """Where a task holds a value, if it will read it again."""
+        entered = self.frames[frame]
+        assert entered.program is not None and entered.slots is not None
+        slot = entered.program.slot_of.get(value.name)
+        return None if slot is None or entered.slots[slot] is None else (entered.slots, slot)
+
+    def apply(self, version: Version, data: Any) -> None:
+        """Give a value other content from now on."""
+        slots, slot = self.slot(version.frame, version.value) or ([None], 0)
+        slots[slot] = snapshot(data)
+        self.note(version.position, version.frame, [version.value], [slots[slot]])
 
     def note(self, position: int, frame: str, values: Sequence[Value], items: Sequence[Any]) -> None:
         for value, data in zip(values, items, strict=True):
@@ -101,6 +117,7 @@ class Recording:
         self._bytes = 0
         self._acts: dict[tuple[str, Instruction, int], tuple[Any, Any, Exception | None]] = {}
         self._act_counts: dict[SteppedRun, Counter[tuple[str, Instruction]]] = {}
+        self._edits: dict[Version, Any] = {}
         self._rehearsing = False
         self._replay: SteppedRun | None = None
         self._sought: dict[Version, Any] = {}
@@ -122,6 +139,7 @@ class Recording:
         self._act_counts[run] = Counter()
         self.executor.start(self.program, inputs, run.main)
         run.begin()
+        self._apply_edits(run)
         return run
 
     def _rehearse(self) -> None:
@@ -145,8 +163,45 @@ class Recording:
         del self._act_counts[run]
 
     def step(self) -> bool:
-        self._active = self.run
-        return self.run.step()
+        return self._step(self.run)
+
+    def _step(self, run: SteppedRun) -> bool:
+        self._active = run
+        moved = run.step()
+        if moved and self._edits:
+            self._apply_edits(run)
+        return moved
+
+    def _apply_edits(self, run: SteppedRun) -> None:
+        for version, data in self._edits.items():
+            if version.position == len(run.steps):
+                cast(_Watcher, run.watch).apply(version, data)
+
+    def branch(self, position: int, next_task: str | None = None) -> None:
+        """Forget all after a position, so that the run can go on from there in another way."""
+        old = self.run
+        picks = [*old.picks[: old.picks_at[position]], *([next_task] if next_task else [])]
+        self._replay = None
+        if position == len(old.steps) and not old.finished:
+            old.order.script = picks if next_task else old.order.script
+            return
+        self._edits = {version: data for version, data in self._edits.items() if version.position <= position}
+        self._versions, self._kept, self._bytes, self._act_counts = {}, OrderedDict(), 0, {}
+        self.run = old.main.context.copy().run(self._start, Order(picks, old.order.seed), self._first_seen)
+        while len(self.run.steps) < position and self.step():
+            pass
+        counts = self._act_counts[self.run]
+        self._acts = {key: act for key, act in self._acts.items() if key[2] <= counts[key[:2]]}
+
+    def edit(self, version: Version, data: Any) -> bool:
+        """Let a value hold `data` from the version's position on. Gives False if the run will not read it again."""
+        self.branch(version.position)
+        watcher = cast(_Watcher, self.run.watch)
+        if self.run.logs[version.frame].ended is not None or watcher.slot(version.frame, version.value) is None:
+            return False
+        self._edits[version] = data
+        watcher.apply(version, data)
+        return True
 
     def _acting_once(self, instruction: Instruction, kernel: Kernel) -> Kernel:
         op = record(instruction.lowered)
@@ -165,14 +220,15 @@ class Recording:
                 except Exception as error:
                     self._acts[key] = None, None, error
                     raise
-                self._acts[key] = snapshot(result), snapshot(args) if op.alias is Alias.UNKNOWN else None, None
+                kept = then(result, snapshot) if isinstance(result, Future) else snapshot(result)
+                self._acts[key] = kept, snapshot(args) if op.alias is Alias.UNKNOWN else None, None
                 return result
             result, after, raised = self._acts[key]
             if raised is not None:
                 raise raised
             if after is not None:
                 write_back(args, after)
-            return snapshot(result)
+            return then(result, snapshot) if isinstance(result, Future) else snapshot(result)
 
         return act
 
@@ -210,8 +266,7 @@ class Recording:
                 self._act_counts = {self.run: self._act_counts[self.run]}
                 with np.errstate(all="ignore"):  # it has warned once already
                     replay = self._start_like_first()
-            self._active = replay
-            while len(replay.steps) < version.position and replay.step():
+            while len(replay.steps) < version.position and self._step(replay):
                 pass
             self._replay = replay
             return self._sought[version]

@@ -53,6 +53,13 @@ class TaskLog:
             return "pending"
         return "running" if self.suspension(position) is None else "suspended"
 
+    def is_ready(self, position: int) -> bool:
+        """Whether the task could run the next op."""
+        state, wait = self.state(position), self.suspension(position)
+        if state == "suspended":
+            return wait is not None and wait.target is not None and wait.target.state(position) == "done"
+        return self.created <= position and state in ("pending", "running")
+
 
 @dataclass
 class Suspension:
@@ -70,6 +77,7 @@ class Order:
 
     def __init__(self, script: Sequence[str] = (), seed: int | None = None) -> None:
         self.script = script
+        self.seed = seed
         self.rng = None if seed is None else random.Random(seed)
 
     def choose(self, run: SteppedRun) -> Task:
@@ -93,6 +101,7 @@ class SteppedRun(Run):
         self.watch = watch
         self.steps: list[Step] = []
         self.picks: list[str] = []
+        self.picks_at = [0]  # how many had been made at each position
         self.logs: dict[str, TaskLog] = {}
         self.ready: dict[Task, int] = {}  # with each one's age
         self.position = 0  # at which what happens now counts
@@ -156,6 +165,7 @@ class SteppedRun(Run):
                 self.picks.append(task.path)
                 self._advance(task)
             self._settle(block=not self.ready and not self._unattended)
+        self.picks_at[count + 1 :] = [len(self.picks)]
         return len(self.steps) > count
 
     def _settle(self, *, block: bool = False) -> None:

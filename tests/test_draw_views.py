@@ -12,6 +12,7 @@ import jitscope as jit
 from jitscope_widgets import values
 from jitscope_widgets.panels import action
 from models import light_model_path
+from random_programs import generate
 
 
 def helper(x, scale):
@@ -112,6 +113,21 @@ def test_every_position_of_a_run_has_a_page(function, inputs, ending, executor):
     while debugger.position:
         act(view, "move", by=-1)
     assert "Ready" in repr(view)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("seed", range(8))
+def test_generated_programs_are_diffed_and_stepped(seed):
+    function, _, inputs = generate(seed)
+    graph = jit.script(function).graph
+    changes = jit.show(jit.diff(graph, jit.optimize(graph)))
+    for _ in changes.changes[:10]:
+        act(changes, "move", by=1)
+    debugger = jit.debug(graph, inputs)
+    view = jit.show(debugger)
+    while not debugger.done:
+        act(view, "move", by=1)
+        assert view._header["position"] == debugger.position
 
 
 def test_a_closed_view_no_longer_follows_its_debugger():

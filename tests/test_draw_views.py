@@ -97,7 +97,7 @@ def test_every_part_and_change_of_a_diff_can_be_inspected():
         assert change.title in words(view._right)
 
 
-@pytest.mark.parametrize("executor", ["simple", "static"])
+@pytest.mark.parametrize("executor", ["simple", "static", "parallel"])
 @pytest.mark.parametrize(
     ("function", "inputs", "ending"),
     [(everything, (np.ones((4, 6)), 3), "Finished"), (nested, (np.ones((2, 3)),), "failed")],

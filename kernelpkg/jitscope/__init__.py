@@ -5,6 +5,7 @@ from jitscope.analysis.chains import chains
 from jitscope.analysis.check import parse
 from jitscope.debug.debugger import debug
 from jitscope.debug.diff import diff
+from jitscope.debug.profile import profile
 from jitscope.display import export, register_formatters, show
 from jitscope.draw.convert import to_graphviz, to_networkx
 from jitscope.errors import Error
@@ -45,6 +46,7 @@ __all__ = [
     "optimize",
     "parse",
     "preoptimize",
+    "profile",
     "register_decomposition",
     "rule",
     "script",

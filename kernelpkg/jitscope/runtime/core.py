@@ -112,6 +112,7 @@ class Task:
     """A generator with its future. `path` names it whatever the schedule: "main/1" is the second fork of the run."""
 
     __slots__ = (
+        "awaited",
         "children",
         "context",
         "fork",
@@ -131,6 +132,7 @@ class Task:
         self.fork = fork
         self.path: str = "main" if parent is None else f"{parent.path}/{label or parent.children}"
         self.children: int = 0
+        self.awaited: Any = None  # the future of its latest wait
         self.last: Instruction | None = None  # the instruction after which it ends
         self.iterations: tuple[int, ...] = parent.iterations if parent else ()  # of the loops that it is in now
         self.context: contextvars.Context = (
@@ -243,7 +245,7 @@ def _fork(instruction: Instruction, codes: list[Code], slots: list[Any], task: T
 
 
 def _wait(instruction: Instruction, codes: list[Code], slots: list[Any], task: Task) -> Routine:
-    future = slots[instruction.args[0]]
+    future = task.awaited = slots[instruction.args[0]]
     if not isinstance(future, concurrent.futures.Future):
         raise ArgumentError(f"jit.wait needs a future from jit.fork, and got {type(future).__name__}.")
     if not future.done():

@@ -53,7 +53,8 @@ def _unpacked(site: Site) -> list[Type]:
         return [Tensor(source.dtype, source.shape[1:] if source.shape else None)] * count
     producer = site.node.inputs[0].node
     if producer is not None and producer.op.endswith("split") and len(site.node.inputs[0].uses) == 1:
-        parts = shapes.by_example(free=True, data=1, lists=True)(Site(producer, site.meta))
+        evenly = producer.op != "array_split" and producer.inputs[1].type == INT  # cuts at indices hide named sizes
+        parts = shapes.by_example(symbolic=evenly, free=True, data=1, lists=True)(Site(producer, site.meta))
         if isinstance(parts, Tuple) and len(parts.items) == count:
             return list(parts.items)
     raise shapes.Undecided

@@ -52,7 +52,7 @@ def drop_inference_dropout(node: Node, context: Context) -> Value | None:
 def drop_same_onnx_cast(node: Node, context: Context) -> Value | None:
     """A cast to the dtype that a tensor already has."""
     dtype = node.inputs[0].dtype
-    plain = dtype is not None and dtype.kind in "biuf" and dtype.isbuiltin == 1  # float8 casts saturate
+    plain = dtype is not None and dtype.kind in "biuf" and not dtype.name.startswith("float8")  # float8 casts saturate
     return _passed_on(node, context) if plain and same_dtype(dtype, node.outputs[0].dtype) else None
 
 

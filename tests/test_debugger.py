@@ -243,6 +243,14 @@ def test_a_run_goes_on_from_an_edited_value(executor, budget):
             debugger.edit(name, value)
 
 
+def test_the_result_of_a_fork_can_be_edited_as_it_ends():
+    debugger = debug(programs.two_products, A, B)
+    debugger.seek(3)
+    debugger.edit("matmul", 0)
+    debugger.resume()
+    assert_same(debugger.result, B @ A)
+
+
 def test_the_recording_keeps_to_its_budget_and_closing_frees_it():
     debugger = debug(lambda x: np.cos(np.sin(np.exp(-x))), np.ones(10_000), budget=200_000)
     debugger.resume()

@@ -138,6 +138,7 @@ class Recording:
         watcher.note(0, run.main.path, [node.output for node in self._captures], captured)
         self._act_counts[run] = Counter()
         self.executor.start(self.program, inputs, run.main)
+        run.after_op = self._apply_edits
         run.begin()
         self._apply_edits(run)
         return run
@@ -167,10 +168,7 @@ class Recording:
 
     def _step(self, run: SteppedRun) -> bool:
         self._active = run
-        moved = run.step()
-        if moved and self._edits:
-            self._apply_edits(run)
-        return moved
+        return run.step()
 
     def _apply_edits(self, run: SteppedRun) -> None:
         for version, data in self._edits.items():
@@ -179,12 +177,15 @@ class Recording:
 
     def branch(self, position: int, next_task: str | None = None) -> None:
         """Forget all after a position, so that the run can go on from there in another way."""
+        run, self._replay = self.run, None
+        if position < len(run.steps) or run.finished:
+            self._run_again(position)
+        if next_task:
+            self.run.order.script = [*self.run.picks, next_task]
+
+    def _run_again(self, position: int) -> None:
         old = self.run
-        picks = [*old.picks[: old.picks_at[position]], *([next_task] if next_task else [])]
-        self._replay = None
-        if position == len(old.steps) and not old.finished:
-            old.order.script = picks if next_task else old.order.script
-            return
+        picks = old.picks[: old.picks_at[position]]
         self._edits = {version: data for version, data in self._edits.items() if version.position <= position}
         self._versions, self._kept, self._bytes, self._act_counts = {}, OrderedDict(), 0, {}
         self.run = old.main.context.copy().run(self._start, Order(picks, old.order.seed), self._first_seen)
@@ -197,10 +198,14 @@ class Recording:
         """Let a value hold `data` from the version's position on. Gives False if the run will not read it again."""
         self.branch(version.position)
         watcher = cast(_Watcher, self.run.watch)
-        if self.run.logs[version.frame].ended is not None or watcher.slot(version.frame, version.value) is None:
+        ended = self.run.logs[version.frame].ended
+        if ended not in (None, version.position) or watcher.slot(version.frame, version.value) is None:
             return False
         self._edits[version] = data
-        watcher.apply(version, data)
+        if ended is None:
+            watcher.apply(version, data)
+        else:  # its task has just handed the old value on
+            self._run_again(version.position)
         return True
 
     def _acting_once(self, instruction: Instruction, kernel: Kernel) -> Kernel:

@@ -99,6 +99,7 @@ class SteppedRun(Run):
         super().__init__(storage, seed)
         self.order = order
         self.watch = watch
+        self.after_op: Callable[[SteppedRun], None] = lambda run: None  # while the op's task still has its values
         self.steps: list[Step] = []
         self.picks: list[str] = []
         self.picks_at = [0]  # how many had been made at each position
@@ -197,6 +198,7 @@ class SteppedRun(Run):
                 self.watch(self, event)
                 if isinstance(event, Ran):
                     self.steps.append(Step(event.instruction.node, task.path, task.iterations))
+                    self.after_op(self)
                     if event.instruction is not task.last:
                         return
         except StopIteration as stop:

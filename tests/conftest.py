@@ -1,6 +1,5 @@
 import os
 
-import numpy as np
 import pytest
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
@@ -9,13 +8,6 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 def pytest_addoption(parser):
     parser.addoption("--programs", type=int, default=200, help="how many generated programs the property tests try")
     parser.addoption("--no-skips", action="store_true", help="fail a test that skips, unless it is marked gpu")
-
-
-@pytest.fixture(autouse=True)
-def _names_for_examples(doctest_namespace):
-    import jitscope
-
-    doctest_namespace.update(np=np, jit=jitscope)
 
 
 def _refuse_skip(report, config):

@@ -5,11 +5,16 @@ from jitscope.analysis.chains import chains
 from jitscope.analysis.check import parse
 from jitscope.debug.debugger import debug
 from jitscope.debug.diff import diff
+from jitscope.debug.findings.compare import compare
+from jitscope.debug.findings.nonfinite import first_nonfinite
+from jitscope.debug.findings.races import check_schedules
+from jitscope.debug.findings.rewrites import check_rewrites
 from jitscope.debug.profile import profile
 from jitscope.display import export, register_formatters, show
 from jitscope.draw.convert import to_graphviz, to_networkx
 from jitscope.errors import Error
 from jitscope.importers.load import load
+from jitscope.importers.support import op_support
 from jitscope.ir.graph import Graph
 from jitscope.ops.record import add_provider as _add_provider
 from jitscope.passes.pipeline import decompose, optimize, preoptimize
@@ -32,17 +37,22 @@ __all__ = [
     "SimpleExecutor",
     "StaticExecutor",
     "chains",
+    "check_rewrites",
+    "check_schedules",
+    "compare",
     "debug",
     "decompose",
     "decompositions",
     "diff",
     "export",
+    "first_nonfinite",
     "fork",
     "get_decomposition",
     "has_decomposition",
     "load",
     "net",
     "nn",
+    "op_support",
     "optimize",
     "parse",
     "preoptimize",
@@ -57,6 +67,7 @@ __all__ = [
     "wait",
 ]
 
+_add_provider("jitscope.importers.torch.ops")
 _add_provider("jitscope.importers.onnx.ops")
 register_formatters()
 del register_formatters

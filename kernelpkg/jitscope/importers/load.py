@@ -9,20 +9,21 @@ import warnings
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from jitscope.analysis.check import parse
+from jitscope.analysis.check import parse, verify
 from jitscope.analysis.inference import with_input_types
 from jitscope.errors import ArgumentError, InvalidGraph, LoadError, ParseError, suggest
 from jitscope.importers import formats
 from jitscope.importers.formats import Format
 from jitscope.importers.limits import MAX_PROTOBUF_BYTES, MAX_TEXT_BYTES
 from jitscope.ir.graph import Graph, as_graph
+from jitscope.ir.saving import archive
 
 _ONNX_FORMATS = (Format.ONNX, Format.ONNX_TEXT, Format.ONNX_TEXTPROTO, Format.ONNX_JSON)
-_MODEL_SUFFIXES = (".onnx", ".onnxtxt", ".pt", ".pt2")
+_MODEL_SUFFIXES = (".onnx", ".onnxtxt", ".pt", ".pt2", ".jitscope")
 
 
 def load(source: Any, inputs: Any = None) -> Graph:
-    """The graph of a model: a path, an `onnx.ModelProto`, or a file's content as bytes or text.
+    """The graph of a model: a path, an `onnx.ModelProto`, a torch model, or a file's content as bytes or text.
 
     The format is told by content, so the extension does not matter. `inputs` are examples for a source that has to be
     run to be read, and they give a scripted function or a graph its shapes and dtypes; other sources ignore them.
@@ -37,19 +38,19 @@ def load(source: Any, inputs: Any = None) -> Graph:
     if isinstance(source, Graph) or hasattr(type(source), "__jit_graph__"):
         return with_input_types(as_graph(source), inputs)
     if isinstance(source, bytes | bytearray):
-        graph = _read_file(io.BytesIO(source), "The content", None)
-    elif isinstance(source, str) and "{" in source and not os.path.exists(source):
+        graph = _read_file(io.BytesIO(source), "The content", None, inputs)
+    elif isinstance(source, str) and ("{" in source or "graph(" in source) and not os.path.exists(source):
         graph = _read_file(io.BytesIO(source.encode(errors="replace")), "The text", None)
     elif isinstance(source, str | os.PathLike):
-        graph = _read_path(source)
+        graph = _read_path(source, inputs)
     else:
-        graph = _read_object(source)
+        graph = _read_object(source, inputs)
     for notice in graph.meta.get("notices", ()):
         warnings.warn(notice, stacklevel=2)
     return graph
 
 
-def _read_object(source: Any) -> Graph:
+def _read_object(source: Any, inputs: Any) -> Graph:
     """A library whose object this could be has been imported already, so none is imported to find out."""
     onnx = sys.modules.get("onnx")
     if onnx is not None and isinstance(source, onnx.ModelProto):
@@ -57,12 +58,14 @@ def _read_object(source: Any) -> Graph:
 
         return convert(source, "The model", None)
     if any(kind.__module__.partition(".")[0] == "torch" for kind in type(source).__mro__):
-        raise LoadError(f"jitscope has no reader for torch's {type(source).__name__}. {formats.EXPORT_HINT}")
+        from jitscope.importers.torch.read import read_object
+
+        return read_object(source, inputs)
     hint = " Use jit.script for a Python function." if callable(source) else ""
-    raise ArgumentError(f"jit.load takes a path or an onnx.ModelProto, and got {type(source).__name__}.{hint}")
+    raise ArgumentError(f"jit.load takes a path, an onnx.ModelProto or a torch model, and got {type(source).__name__}.{hint}")
 
 
-def _read_path(given: str | os.PathLike[str]) -> Graph:
+def _read_path(given: str | os.PathLike[str], inputs: Any) -> Graph:
     name = os.fspath(given)
     if name.startswith(("http://", "https://")):
         raise LoadError(f"{name} is a URL. Download the file, and load its path.")
@@ -79,12 +82,12 @@ def _read_path(given: str | os.PathLike[str]) -> Graph:
         if not path.is_file():
             raise LoadError(f"{name} is not a regular file. Save the model to one, or give jit.load its bytes.")
         with path.open("rb") as file:
-            return _read_file(file, name, path)
+            return _read_file(file, name, path, inputs)
     except OSError as error:
         raise LoadError(f"{name} cannot be read: {error.strerror or error}.") from error
 
 
-def _read_file(file: BinaryIO, name: str, path: Path | None) -> Graph:
+def _read_file(file: BinaryIO, name: str, path: Path | None, inputs: Any = None) -> Graph:
     head = file.read(4096)
     content: str | bytes
     if encoding := formats.text_encoding(head):
@@ -98,12 +101,21 @@ def _read_file(file: BinaryIO, name: str, path: Path | None) -> Graph:
 
         model, content = parse_model(content, kind, name), b""  # the model holds a copy of every weight
         return convert(model, name, path)
-    if kind is Format.TEXT:
+    if kind in (Format.TEXT, Format.SAVED):
         try:
-            return parse(str(content))
+            return parse(str(content)) if kind is Format.TEXT else _verified(archive.read(file, name))
         except (ParseError, InvalidGraph) as error:
             raise LoadError(f"{name} is {kind.value}, with a fault. {error}") from error
-    raise LoadError(f"{name} is {kind.value}, for which jitscope has no reader. {formats.EXPORT_HINT}")
+    from jitscope.importers.torch.read import read_file, read_text
+
+    if kind is Format.TORCHSCRIPT_TEXT:
+        return read_text(str(content), name)
+    return read_file(file, kind, name, path.stem if path else "program", inputs)
+
+
+def _verified(graph: Graph) -> Graph:
+    verify(graph)
+    return graph
 
 
 def _read_all(file: BinaryIO, limit: int, name: str) -> bytes:

@@ -42,7 +42,7 @@ def _group(node: Node, graph: Graph) -> str:
 def op_support(graph: Any) -> OpSupport:
     """Which of a graph's ops run on jitscope's own kernels, by decomposition, by delegation, or not at all.
 
-    >>> op_support(jit.parse('graph g(%x) { %y = tanh(%x) %z = acme::Blend(%y) return %z }')).opaque
+    >>> jit.op_support(jit.parse('graph g(%x) { %y = tanh(%x) %z = acme::Blend(%y) return %z }')).opaque
     {'acme::Blend': 1}
     """
     top = as_graph(graph)

@@ -5,7 +5,7 @@ import pytest
 
 import jitscope as jit
 from diff_edits import chain, edited_copy, listed, mlp, scramble
-from jitscope.debug import contents
+from jitscope.debug.diffing import contents
 from jitscope.ir.build import Builder, clone
 
 
@@ -331,3 +331,52 @@ def test_what_is_not_listed_reads_what_it_read_or_something_listed():
                     equal = mine.is_constant and theirs.is_constant and mine.constant == theirs.constant
                     explained = diff.change_of(mine.node) or diff.change_of(theirs.node)
                     assert diff.values.get(mine) is theirs or equal or explained, seed
+
+
+def folded(computation, result):
+    """A graph that multiplies by a computed weight, and one that has `result` as a constant in its place."""
+    a = graph(f"%w = constant[value=0]() %k = {computation} %a = multiply(%x, %k) return %a")
+    b = graph("%k = constant[value=0]() %a = multiply(%x, %k) return %a")
+    a.node("w").attrs, b.node("k").attrs = {"value": WEIGHT}, {"value": result}
+    return a, b
+
+
+def nudged(array, steps=1):
+    array = array.copy(order="C")
+    array.view(np.int32)[1, 2] += steps
+    return array
+
+
+WEIGHT = np.random.default_rng(0).uniform(1, 2, (6, 6)).astype(np.float32)
+
+
+@pytest.mark.parametrize(
+    ("computation", "result", "quiet"),
+    [
+        ("transpose(%w)", WEIGHT.T, True),
+        ("transpose(%w)", WEIGHT, False),
+        ("transpose(%w)", nudged(WEIGHT.T), False),
+        ("exp(%w)", nudged(np.exp(WEIGHT)), True),
+        ("exp(%w)", nudged(np.exp(WEIGHT), 200), False),
+    ],
+)
+def test_a_folded_constant_is_quiet_only_if_it_is_right(computation, result, quiet):
+    (change,) = both_ways(*folded(computation, result)).changes
+    assert (change.quiet, change.title) == (quiet, "folded constants" if quiet else "folded constant: value")
+    assert quiet or "of 36 elements differ" in change.details[0]
+
+
+@pytest.mark.parametrize(("sizes", "quiet"), [("3", True), ("4", False), ("n", True)])
+def test_a_folded_shape_is_checked_where_the_type_fixes_it(sizes, quiet):
+    inputs = f"%x: f32[{sizes}]"
+    a = graph("%k = len(%x) %a = divide(%x, %k) return %a", inputs)
+    (change,) = jit.diff(a, graph("%k = constant[value=3]() %a = divide(%x, %k) return %a", inputs)).changes
+    assert change.quiet is quiet
+
+
+def test_a_changed_weight_inside_a_fusion_is_named_with_no_names_to_go_by():
+    b = mlp(2, fused=True)
+    b.node("w1").attrs = {"value": nudged(b.node("w1").attrs["value"])}
+    diff = jit.diff(mlp(2), scramble(b, np.random.default_rng(0))[0])
+    assert [change.title for change in diff.changes] == ["MatMul, Add → Gemm", "MatMul, Add → Gemm: weight"]
+    assert diff.changes[1].details[0].startswith("%w1: 1 of 256 elements differs, at [1, 2]")

@@ -98,11 +98,14 @@ def test_minilm_against_an_outside_optimizer(minilm, optimizer, tmp_path):
         norm.attrs = {**norm.attrs, "epsilon": norm.attrs["epsilon"] * 1.0001}
         (change,) = jit.diff(optimized, edited).changes
         assert (change.title, change.after) == ("LayerNormalization: epsilon", [norm])
+        assert jit.diff(minilm, edited).change_of(norm).title.endswith("→ LayerNormalization: epsilon")
 
 
-def test_resnet_against_onnxruntime(tmp_path):
+@pytest.mark.parametrize("keeps_names", [True, False])
+def test_resnet_against_onnxruntime(tmp_path, keeps_names):
     path = light_model_path("resnet50")
-    diff = jit.diff(jit.load(path), by_onnxruntime(path, tmp_path))
+    optimized = by_onnxruntime(path, tmp_path)
+    diff = jit.diff(jit.load(path), optimized if keeps_names else scramble(optimized, np.random.default_rng(0))[0])
     print(f"{share_in_small_changes(diff):.0%} in small changes. {diff.summary}")
     assert share_in_small_changes(diff) >= 0.9
     assert counts(diff)["Conv, BatchNormalization, Relu → FusedConv"] == 33

@@ -6,12 +6,13 @@ import collections
 from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, field
 
-from jitscope.debug.details import Detail, attribute_details, interface_details, node_details
-from jitscope.debug.ordering import broken_orders
-from jitscope.debug.pairing import Pairing
-from jitscope.debug.provenance import Provenance
-from jitscope.debug.regions import Region, find_regions
-from jitscope.debug.side import Side
+from jitscope.debug.diffing.details import Detail, attribute_details, interface_details, node_details
+from jitscope.debug.diffing.folding import altered_in_fusion, wrong_folds
+from jitscope.debug.diffing.ordering import broken_orders
+from jitscope.debug.diffing.pairing import Pairing
+from jitscope.debug.diffing.provenance import Provenance
+from jitscope.debug.diffing.regions import Region, find_regions
+from jitscope.debug.diffing.side import Side
 from jitscope.ir.graph import SOURCE_OPS, Graph, Node, Value
 
 KINDS = ("modified", "replaced", "fused", "decomposed", "added", "removed")
@@ -74,12 +75,26 @@ def find_changes(
     if regions:
         place = _places(pairs)
         regions.sort(key=lambda region: place[(region.before or region.after)[-1]])
+    misfolded = wrong_folds(pairs, details) if regions else {}
     for region in regions:
         change = _describe(pairs, region, details)
         nodes = region.before + region.after
+        altered = [detail for node in nodes for detail in misfolded.get(node, ())]
+        if change.before and change.after and change.kind != "modified" and not change.quiet:
+            altered.extend(altered_in_fusion(pairs, region))
+        if altered:
+            _note_altered(change, altered)
         change.rules = provenance.rules(_computing(nodes) or nodes)
         changes.append(change)
     return changes
+
+
+def _note_altered(change: Change, altered: list[Detail]) -> None:
+    """A change that has other numbers than those it was made from is loud, and in a group of its own."""
+    change.details += tuple(text for _, text in altered)
+    if change.quiet:
+        change.kind, change.title, change.quiet = "modified", "folded constant", False
+    change.title += f": {', '.join(dict.fromkeys(topic for topic, _ in altered))}"
 
 
 def _places(pairs: Pairing) -> dict[Node, int]:
@@ -121,6 +136,8 @@ def _describe(pairs: Pairing, region: Region, details: dict[Node, list[Detail]])
 def _quiet_title(pairs: Pairing, region: Region) -> str | None:
     if region.pooled:
         return POOLED
+    if region.prepared:
+        return FOLDED
     old, new = _computing(region.before), _computing(region.after)
     if not old and not new:
         return FOLDED if any(node.outputs[0].uses for node in region.before + region.after) else UNUSED

@@ -9,10 +9,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from jitscope.debug.changes import Change, Group, find_changes, group_changes
-from jitscope.debug.matching import match
-from jitscope.debug.pairing import Pairing
-from jitscope.debug.provenance import Provenance
-from jitscope.debug.side import Sides
+from jitscope.debug.diffing.matching import match
+from jitscope.debug.diffing.pairing import Pairing
+from jitscope.debug.diffing.provenance import Provenance
+from jitscope.debug.diffing.side import Sides
 from jitscope.ir.graph import SOURCE_OPS, Graph, Node, Value, as_graph, callees
 from jitscope.ir.printer import format_node
 from jitscope.ir.types import Tensor, type_of

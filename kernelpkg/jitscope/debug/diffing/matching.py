@@ -4,7 +4,7 @@ Evidence is used from the strongest down: node ids, output names, equal ancestor
 neighbourhood. The last is a best-first search: every new pair proposes its producers and its users, and the proposal
 with the most in its favour is taken next, so a doubtful pair waits until its neighbours have been settled.
 
-Only nodes of one op are paired. What is left over becomes the regions of jitscope.debug.regions.
+Only nodes of one op are paired. What is left over becomes the regions of jitscope.debug.diffing.regions.
 """
 
 from __future__ import annotations
@@ -15,9 +15,9 @@ import itertools
 import operator
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 
-from jitscope.debug.pairing import Pairing, Partition, bucket_pairs
-from jitscope.debug.provenance import Provenance
-from jitscope.debug.side import Fingerprint, Side
+from jitscope.debug.diffing.pairing import Pairing, Partition, bucket_pairs
+from jitscope.debug.diffing.provenance import Provenance
+from jitscope.debug.diffing.side import Fingerprint, Side
 from jitscope.ir.graph import SOURCE_OPS, Node, Value
 
 # What speaks for a pair. Each equal hash of the surroundings adds one more.

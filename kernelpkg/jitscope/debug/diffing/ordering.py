@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable
 
 from jitscope.analysis.aliases import Aliases
-from jitscope.debug.pairing import Pairing
+from jitscope.debug.diffing.pairing import Pairing
 from jitscope.ir.graph import Node
 from jitscope.ops.record import OPAQUE, Alias, Effect, record
 

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jitscope.debug.contents import bits, default_attributes
-from jitscope.debug.pairing import Pairing
-from jitscope.debug.side import Side
+from jitscope.debug.diffing.contents import bits, default_attributes
+from jitscope.debug.diffing.pairing import Pairing
+from jitscope.debug.diffing.side import Side
 from jitscope.ir.graph import SOURCE_OPS, Node, Value
 from jitscope.ir.literals import format_literal
 from jitscope.ir.types import Tensor, Type, type_of

@@ -7,7 +7,7 @@ import operator
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Generic, TypeVar
 
-from jitscope.debug.side import Side
+from jitscope.debug.diffing.side import Side
 from jitscope.ir.graph import SOURCE_OPS, Block, Node, Value
 from jitscope.ir.types import Tensor
 

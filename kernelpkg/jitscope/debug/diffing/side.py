@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jitscope.debug.contents import Contents
+from jitscope.debug.diffing.contents import Contents
 from jitscope.ir.graph import SOURCE_OPS, Graph, Node, Value, callees
 from jitscope.ir.literals import INLINE_ELEMENTS
 from jitscope.ops.record import Alias, Effect, record

@@ -2,17 +2,22 @@
 
 A region grows from its results towards its inputs. Paired values are where regions begin, and a node joins the
 region that holds all its users. So what several regions share, such as an attention mask, does not weld them into one.
+A region that is still too large to take in is cut again: between the fusions that it strings together, and then
+between its work and the arithmetic on constants that prepared that work.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Collection, Hashable, Iterator
 from dataclasses import dataclass, field
 
-from jitscope.debug.pairing import Pairing, Partition
-from jitscope.debug.provenance import Provenance
-from jitscope.debug.side import Side
+from jitscope.debug.diffing.pairing import Pairing, Partition, bucket_pairs
+from jitscope.debug.diffing.provenance import Provenance
+from jitscope.debug.diffing.side import Side
 from jitscope.ir.graph import SOURCE_OPS, Node, Value
+
+LARGE = 20
+"""A region of more nodes than this, constants and both graphs counted, is cut again where that is possible."""
 
 
 @dataclass
@@ -22,10 +27,55 @@ class Region:
     before: list[Node] = field(default_factory=list)
     after: list[Node] = field(default_factory=list)
     pooled: bool = False  # constants that were merged with their equals, or split from them
+    prepared: bool = False  # constants, and arithmetic on them, that served a region which no longer needs them
+
+    def __len__(self) -> int:
+        return len(self.before) + len(self.after)
 
 
-def find_regions(pairs: Pairing, provenance: Provenance, modified: Iterable[Node]) -> list[Region]:
+def find_regions(pairs: Pairing, provenance: Provenance, modified: Collection[Node]) -> list[Region]:
     """The regions of all unpaired nodes, and of the `modified` nodes of the first graph with their partners."""
+    regions = _grow(pairs, provenance, modified)
+    seams = [seam for region in regions if len(region) > LARGE for seam in _seams(pairs, region)]
+    for old, new in seams:
+        pairs.add_values(old, new)
+    if seams:
+        regions = _grow(pairs, provenance, modified)
+    return [part for region in regions for part in _without_preparation(pairs, region)]
+
+
+def _seams(pairs: Pairing, region: Region) -> Iterator[tuple[Value, Value]]:
+    """Where one fusion ends and the next begins: at the operands of the nth `Conv` and of the nth `FusedConv`."""
+    left = [node for node in region.before if node not in pairs.a.shape_arithmetic and node.inputs]
+    right = [node for node in region.after if node not in pairs.b.shape_arithmetic and node.inputs]
+    for word in dict.fromkeys(node.op.rpartition("::")[2] for node in (*left, *right)):
+        mine, theirs = (_places_in_line(nodes, word) for nodes in (left, right))
+        if len(mine) == len(theirs) > 1:
+            for old, new in bucket_pairs(list(mine), list(theirs), mine.__getitem__, theirs.__getitem__, unique=True):
+                yield old.inputs[0], new.inputs[0]
+
+
+def _places_in_line(nodes: list[Node], word: str) -> dict[Node, Hashable]:
+    """For each node with a word in its op: how many such nodes lead to it, and the shape of its second operand."""
+    depth: dict[Node | None, int] = {}
+    for node in nodes:
+        depth[node] = max(depth.get(value.node, 0) for value in node.inputs) + (word in node.op)
+    return {node: (depth[node], *(value.shape for value in node.inputs[1:2])) for node in nodes if word in node.op}
+
+
+def _without_preparation(pairs: Pairing, region: Region) -> list[Region]:
+    if len(region) <= LARGE:
+        return [region]
+    static = {node for node in region.before if node in pairs.a.static and node not in pairs.nodes}
+    steps = {node for node in static if node.op not in SOURCE_OPS}
+    if not steps or len(static) == len(region.before):
+        return [region]
+    steps |= static.intersection(value.node for node in steps for value in node.inputs)
+    work = Region([node for node in region.before if node not in steps], region.after)
+    return [Region([node for node in region.before if node in steps], prepared=True), work]
+
+
+def _grow(pairs: Pairing, provenance: Provenance, modified: Collection[Node]) -> list[Region]:
     a, b = pairs.a, pairs.b
     changed = {node: pairs.nodes[node] for node in modified}
     left = [node for node in a.position if node not in pairs.nodes]

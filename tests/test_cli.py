@@ -1,9 +1,12 @@
 """The `jitscope` command. tests/browser starts the real `jitscope lab`."""
 
+import json
 import os
 import shutil
+from pathlib import Path
 
 import nbformat
+import numpy as np
 import pytest
 
 from jitscope import cli
@@ -57,3 +60,60 @@ def test_trouble_is_one_message_and_status_2(tmp_path, capsys):
     assert cli.main(["show", str(tmp_path / "absent.onnx"), "-o", str(tmp_path / "out.svg")]) == 2
     error = capsys.readouterr().err
     assert "absent.onnx" in error and "Traceback" not in error
+
+
+@pytest.fixture
+def pair(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    head = '<ir_version: 10, opset_import: ["" : 21]> m (float[N] x) => (float[N] y)'
+    (tmp_path / "a.txt").write_text(head + "{ e = Constant<value = float {1e-9}>() s = Add(x, e) y = Log(s) }")
+    (tmp_path / "b.txt").write_text(head + "{ y = Log(x) }")
+    return ["a.txt", "b.txt"]
+
+
+@pytest.mark.parametrize("command", ["diff", "compare"])
+def test_the_status_says_same_different_or_trouble(command, pair, capsys):
+    assert cli.main([command, "a.txt", "a.txt"]) == 0
+    assert cli.main([command, *pair, "-o", "out.svg"]) == 1
+    assert ">Log<" in Path("out.svg").read_text()
+    assert cli.main([command, "a.txt", "absent.onnx"]) == 2
+    assert "Add" in capsys.readouterr().out
+    with pytest.raises(SystemExit) as stop:
+        cli.main([command, "--help"])
+    assert stop.value.code == 0 and "2 for trouble" in " ".join(capsys.readouterr().out.split())
+
+
+def test_a_crash_is_trouble_and_not_a_difference(pair, monkeypatch, capsys):
+    monkeypatch.setattr(cli.jitscope, "diff", lambda a, b: 1 / 0)
+    assert cli.main(["diff", *pair]) == 2
+    assert "ZeroDivisionError" in capsys.readouterr().err
+
+
+def test_json_is_all_that_goes_to_stdout(pair, capsys, monkeypatch):
+    monkeypatch.setattr(cli, "PATIENCE", 0)
+    cli.main(["diff", *pair, "--json", "-o", "out.dot"])
+    (change,) = json.loads(capsys.readouterr().out)["changes"]
+    assert (change["kind"], change["before"][-1]["op"]) == ("removed", "onnx::Add")
+    cli.main(["compare", *pair, "--json"])
+    out, err = capsys.readouterr()
+    found = json.loads(out, parse_constant=pytest.fail)
+    assert (found["ok"], found["node"]["name"], found["tried"][-1]) == (False, "s", "zeros")
+    assert found["differences"][-1]["rows"][0]["after"] == "-inf"
+    assert "Trying zeros (3 of" in err
+
+
+def test_a_saved_case_runs_again_from_its_files(pair, capsys):
+    assert cli.main(["compare", *pair, "--save", "case"]) == 1
+    capsys.readouterr()
+    assert cli.main(["compare", "case/before.onnx", "case/after.onnx", "--inputs", "case/inputs.npz"]) == 1
+    assert "with the given inputs" in capsys.readouterr().out
+
+
+def test_inputs_go_by_position_too_and_bad_ones_are_trouble(pair, capsys):
+    np.savez("x.npz", np.zeros(2, np.float32))
+    assert cli.main(["compare", *pair, "--inputs", "x.npz"]) == 1
+    np.savez("x.npz", wrong=np.zeros(2, np.float32))
+    np.savez("pickled.npz", x=np.array([{}]))
+    for name, words in [("x.npz", "no input named"), ("a.txt", "np.savez"), ("pickled.npz", "plain"), ("no", "read")]:
+        assert cli.main(["compare", *pair, "--inputs", name]) == 2
+        assert words in capsys.readouterr().err

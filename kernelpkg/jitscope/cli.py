@@ -6,38 +6,157 @@ import argparse
 import os
 import shutil
 import sys
+import time
+import traceback
+import zipfile
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 from urllib.parse import quote
 
+import numpy as np
+
 import jitscope
+from jitscope.debug import reports
 from jitscope.errors import ArgumentError, Error
 
 TUTORIALS = "jitscope-tutorials"
 TROUBLE = 2
+PATIENCE = 2.0
+"""Seconds before, and between, the lines of progress that go to a log."""
+_MODEL_HELP = "anything that jit.load reads, such as an .onnx file"
+_OUTPUT_HELP = "a file for the picture, in any format that jit.export writes, such as .svg"
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(prog="jitscope", description="A debugger for computation graphs, in Jupyter.")
-    commands = parser.add_subparsers(dest="command", required=True)
-    about_lab = f"copy the tutorials to ./{TUTORIALS} and open the first in JupyterLab"
-    commands.add_parser("lab", help=about_lab, description=about_lab, epilog="Further arguments go to JupyterLab.")
-    about_show = "draw a model or a graph to a file"
-    show = commands.add_parser("show", help=about_show, description=about_show)
-    show.add_argument("file", metavar="FILE", help="anything that jit.load reads, such as an .onnx file")
-    show.add_argument("-o", "--output", metavar="OUT", required=True, help="an .svg, .png or .dot file")
-
+    parser = _parser()
     options, further = parser.parse_known_args(argv)
+    if further and options.command != "lab":
+        parser.error(f"unrecognized arguments: {' '.join(further)}")
     try:
         if options.command == "lab":
             return _lab(further)
-        if further:
-            show.error(f"unrecognized arguments: {' '.join(further)}")
-        print(f"Wrote {jitscope.export(jitscope.load(options.file), options.output)}.")
-        return 0
+        with _Progress() as progress:
+            return options.run(options, progress)
     except Error as error:
         print(f"jitscope: {error}", file=sys.stderr)
-        return TROUBLE
+    except Exception:  # Python's own status would be 1, which here says that the graphs differ
+        traceback.print_exc()
+    return TROUBLE
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="jitscope", description="A debugger for computation graphs, in Jupyter.")
+    commands = parser.add_subparsers(dest="command", required=True)
+
+    def command(name: str, about: str, epilog: str | None = None, run: Any = None) -> argparse.ArgumentParser:
+        made = commands.add_parser(name, help=about, description=about, epilog=epilog)
+        made.set_defaults(run=run)
+        return made
+
+    about_lab = f"copy the tutorials to ./{TUTORIALS} and open the first in JupyterLab"
+    command("lab", about_lab, "Further arguments go to JupyterLab.")
+    show = command("show", "draw a model or a graph to a file", run=_show)
+    show.add_argument("file", metavar="FILE", help=_MODEL_HELP)
+    show.add_argument("-o", "--output", metavar="OUT", required=True, help=_OUTPUT_HELP)
+
+    statuses = "The status is 0 if the {} are the same, 1 if they differ, and 2 for trouble."
+    diff = command("diff", "list what changed between two models", statuses.format("graphs"), _diff)
+    compare = command("compare", "run two models, and find where results part", statuses.format("results"), _compare)
+    for each in (diff, compare):
+        each.add_argument("before", metavar="A", help=_MODEL_HELP)
+        each.add_argument("after", metavar="B", help="the model to hold against it")
+        each.add_argument("-o", "--output", metavar="OUT", help=_OUTPUT_HELP)
+        each.add_argument("--json", action="store_true", help="print all that was found as JSON")
+    diff.add_argument("--full", action="store_true", help="print the nodes of each change, too")
+    compare.add_argument("--inputs", metavar="X.npz", help="inputs of A to try first, by name or as arr_0, arr_1, ...")
+    compare.add_argument("--rtol", type=float, help="the relative tolerance; by default it follows the dtype")
+    compare.add_argument("--atol", type=float, help="the absolute tolerance")
+    compare.add_argument("--seed", type=int, default=0, help="for made-up inputs and random ops")
+    compare.add_argument("--save", metavar="CASE", help="a folder or a .zip file for the smallest failing pair")
+    return parser
+
+
+class _Progress:
+    """Says on stderr what is being done: in one line on a terminal, and elsewhere once the work has proved long."""
+
+    def __init__(self) -> None:
+        self._in_place = sys.stderr.isatty()
+        self._quiet_until = time.monotonic() + PATIENCE
+
+    def __call__(self, what: str, done: int = 0, total: int = 1) -> None:
+        text = f"{what} ({done + 1} of {total})" if total > 1 else what
+        if self._in_place:
+            print(f"\r\x1b[K{text[: shutil.get_terminal_size().columns - 1]}", end="", file=sys.stderr, flush=True)
+        elif time.monotonic() >= self._quiet_until:
+            print(text, file=sys.stderr, flush=True)
+            self._quiet_until = time.monotonic() + PATIENCE
+
+    def __enter__(self) -> _Progress:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.clear()
+
+    def clear(self) -> None:
+        if self._in_place:
+            self("")
+
+
+def _load(path: str, progress: _Progress) -> jitscope.Graph:
+    progress(f"Loading {path}")
+    return jitscope.load(Path(path))
+
+
+def _export(result: Any, path: str, progress: _Progress) -> Path:
+    progress(f"Drawing {path}")
+    written = jitscope.export(result, path)
+    progress.clear()
+    return written
+
+
+def _show(options: argparse.Namespace, progress: _Progress) -> int:
+    print(f"Wrote {_export(_load(options.file, progress), options.output, progress)}.")
+    return 0
+
+
+def _diff(options: argparse.Namespace, progress: _Progress) -> int:
+    graphs = _load(options.before, progress), _load(options.after, progress)
+    progress("Matching the graphs")
+    diff = jitscope.diff(*graphs)
+    progress.clear()
+    print(reports.as_json(diff) if options.json else diff.text() if options.full else reports.as_text(diff), flush=True)
+    if options.output:
+        print(f"Wrote {_export(diff, options.output, progress)}.", file=sys.stderr)
+    return int(bool(diff.changes))
+
+
+def _compare(options: argparse.Namespace, progress: _Progress) -> int:
+    inputs = None if options.inputs is None else _read_inputs(options.inputs)
+    graphs = _load(options.before, progress), _load(options.after, progress)
+    finding = jitscope.compare(
+        *graphs, inputs, rtol=options.rtol, atol=options.atol, seed=options.seed, progress=progress
+    )
+    progress.clear()
+    print(reports.as_json(finding) if options.json else reports.as_text(finding), flush=True)
+    if options.output:
+        shown = finding if Path(options.output).suffix.lower() == ".html" else finding.diff
+        print(f"Wrote {_export(shown, options.output, progress)}.", file=sys.stderr)
+    if options.save and not finding.ok:
+        print(f"Wrote {finding.save(options.save)}.", file=sys.stderr)
+    return int(not finding.ok)
+
+
+def _read_inputs(path: str) -> tuple[np.ndarray, ...] | dict[str, np.ndarray]:
+    try:
+        with open(path, "rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
+            arrays = dict(archive)
+    except OSError as error:
+        raise ArgumentError(f"Cannot read {path}: {error.strerror}.") from error
+    except (ValueError, EOFError, zipfile.BadZipFile) as error:
+        raise ArgumentError(f"{path} is not a file of plain arrays, as np.savez writes one: {error}.") from error
+    in_order = [f"arr_{at}" for at in range(len(arrays))]
+    return tuple(arrays[name] for name in in_order) if arrays.keys() == set(in_order) else arrays
 
 
 def _lab(further: list[str]) -> int:

@@ -1,0 +1,1 @@
+"""The checks that answer a question with a `Finding`. docs/findings.md describes them."""

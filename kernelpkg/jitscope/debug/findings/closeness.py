@@ -1,0 +1,187 @@
+"""Whether two results are the same, within a tolerance, and where they are not."""
+
+from __future__ import annotations
+
+import concurrent.futures
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jitscope.errors import ArgumentError
+from jitscope.ir.types import type_of
+
+ROWS = 8
+"""How many differing elements a `Difference` lists."""
+_SAMPLE = 2048
+_BY_EPSILON = ((1e-12, 1e-9), (1e-6, 1e-4), (1e-3, 1e-2), (1e-2, 5e-2), (math.inf, 0.25))
+"""The default tolerance for float64, float32, float16, bfloat16 and what is coarser, by their machine epsilons."""
+
+
+def is_float(dtype: np.dtype) -> bool:
+    """True also for complex numbers, and for the floats that NumPy itself lacks."""
+    return dtype.kind in "fc" or "float" in dtype.name
+
+
+def float_info(dtype: np.dtype) -> np.finfo[Any]:
+    if dtype.type.__module__ == "numpy":
+        return np.finfo(dtype)
+    import ml_dtypes
+
+    return ml_dtypes.finfo(dtype)
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    """Floats agree if they are within `atol + rtol * (size + typical)`. All else must be equal.
+
+    `size` is the larger of the two, and `typical` the lower quartile of the array's sizes other than zero. So an
+    element that cancels to nearly zero is not held to digits that it cannot have, and a huge one hides nothing.
+    """
+
+    rtol: float | None = None  # None follows the dtype
+    atol: float | None = None
+    epsilon: float = 0.0  # of the coarsest dtype that both graphs compute in
+
+    def __post_init__(self) -> None:
+        for name, value in (("rtol", self.rtol), ("atol", self.atol)):
+            if value is not None and not (isinstance(value, int | float | np.number) and value >= 0):
+                raise ArgumentError(f"{name} is None or a number from 0 up, not {value!r}.")
+
+    @property
+    def is_default(self) -> bool:
+        return self.rtol is None and self.atol is None
+
+    def relative(self, dtype: np.dtype) -> float:
+        if self.rtol is not None:
+            return self.rtol
+        epsilon = max(float(float_info(dtype).eps), self.epsilon)
+        return next(tolerance for bound, tolerance in _BY_EPSILON if epsilon < bound)
+
+
+EXACT = Tolerance(0.0, 0.0)
+
+
+class Row(NamedTuple):
+    """One element that differs. Where the values differ in form, `at` is None and the two are texts."""
+
+    at: tuple[int, ...] | None
+    before: Any
+    after: Any
+
+
+@dataclass
+class Difference:
+    """How two values compare. `error` is the largest relative one; NaN for a number, or another form, makes it inf."""
+
+    name: str
+    error: float = 0.0
+    count: int = 0  # of the elements beyond the tolerance
+    size: int = 0
+    rows: list[Row] = field(default_factory=list)  # the first of them
+
+    @property
+    def in_form(self) -> bool:
+        """Whether the values differ in dtype, shape or kind."""
+        return bool(self.rows) and self.rows[0].at is None
+
+
+class Gap(NamedTuple):
+    """Two arrays of one form, and the mask of the elements in which they differ beyond the tolerance."""
+
+    before: np.ndarray
+    after: np.ndarray
+    beyond: np.ndarray
+    error: float
+
+
+def leaves(name: str, old: Any, new: Any) -> Iterator[tuple[str, Any, Any]]:
+    """The items in the same place in two values, as deep as their containers match."""
+    if isinstance(old, tuple | list) and type(old) is type(new) and len(old) == len(new):
+        for at, items in enumerate(zip(old, new, strict=True)):
+            yield from leaves(f"{name}[{at}]", *items)
+    elif isinstance(old, dict) and isinstance(new, dict) and old.keys() == new.keys():
+        for key in old:
+            yield from leaves(f"{name}[{key!r}]", old[key], new[key])
+    elif _has_result(old) and _has_result(new):
+        yield from leaves(name, old.result(), new.result())
+    else:
+        yield name, old, new
+
+
+def _has_result(value: Any) -> bool:
+    return isinstance(value, concurrent.futures.Future) and value.done() and value.exception() is None
+
+
+def _is_numeric(value: Any) -> bool:
+    return isinstance(value, np.ndarray | np.generic | int | float | complex)
+
+
+def widened(array: np.ndarray) -> np.ndarray:
+    """An array in a dtype in which NumPy can subtract it."""
+    if array.dtype.kind in "fc" and array.dtype.itemsize >= 4:
+        return array
+    return array.astype(np.float32 if is_float(array.dtype) else np.float64)
+
+
+def gap(old: Any, new: Any, tolerance: Tolerance) -> Gap | None:
+    """How two numbers or arrays differ. None if they are something else, or differ in form."""
+    if not _is_numeric(old) or not _is_numeric(new):
+        return None
+    old, new = np.asarray(old), np.asarray(new)
+    if old.shape != new.shape or (old.dtype != new.dtype and not {old.dtype.kind, new.dtype.kind} <= set("OUT")):
+        return None
+    with np.errstate(all="ignore"):
+        unequal = np.asarray(old != new)
+        if not unequal.any():
+            return Gap(old, new, unequal, 0.0)
+        if not is_float(old.dtype):
+            return Gap(old, new, unequal, 1.0)
+        x, y = widened(old), widened(new)
+        finite = np.isfinite(x) & np.isfinite(y)
+        size = np.where(finite, np.maximum(np.abs(x), np.abs(y)), 0)
+        distance, half_scale = np.where(finite, np.abs(x - y), 0), size / 2 + _typical(size) / 2
+        odd = unequal & ~finite & ~(np.isnan(x) & np.isnan(y))
+        beyond = odd | (distance > (tolerance.atol or 0) + 2 * tolerance.relative(old.dtype) * half_scale)
+        error = np.max(distance / 2 / half_scale, where=half_scale > 0, initial=0)
+    return Gap(old, new, np.asarray(beyond), math.inf if odd.any() else float(error))
+
+
+def _typical(sizes: np.ndarray) -> Any:
+    sample = sizes.flat[:: sizes.size // _SAMPLE | 1]
+    sample = sample[sample > 0]
+    return np.partition(sample, (sample.size - 1) // 4)[(sample.size - 1) // 4] if sample.size else 0
+
+
+def difference(name: str, old: Any, new: Any, tolerance: Tolerance) -> Difference:
+    """The comparison of two values: for containers, of their first items that differ, or else of the worst."""
+    worst = Difference(name)
+    for leaf in leaves(name, old, new):
+        found = _leaf_difference(*leaf, tolerance)
+        if found.count:
+            return found
+        worst = max(found, worst, key=lambda each: each.error)
+    return worst
+
+
+def _leaf_difference(name: str, old: Any, new: Any, tolerance: Tolerance) -> Difference:
+    if old is new:
+        return Difference(name)
+    found = gap(old, new, tolerance)
+    if found is None:
+        plain = _is_numeric(old) or isinstance(old, tuple | list | dict) or type(old) is not type(new)
+        if not plain and (type(old).__eq__ is object.__eq__ or old == new):  # each run makes its own such objects
+            return Difference(name)
+        return Difference(name, math.inf, 1, 1, [Row(None, _form(old), _form(new))])
+    places = np.flatnonzero(found.beyond)
+    indices = [tuple(map(int, np.unravel_index(place, found.beyond.shape))) for place in places[:ROWS]]
+    rows = [Row(index, found.before[index], found.after[index]) for index in indices]
+    return Difference(name, found.error, places.size, found.beyond.size, rows)
+
+
+def _form(value: Any) -> str:
+    if isinstance(value, tuple | list | dict):
+        return f"a {type(value).__name__} of {len(value)}"
+    return str(type_of(value)) if isinstance(value, np.ndarray | np.generic) else repr(value)[:60]

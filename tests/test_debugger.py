@@ -251,6 +251,56 @@ def test_the_result_of_a_fork_can_be_edited_as_it_ends():
     assert_same(debugger.result, B @ A)
 
 
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("move", ["resume", "resume_back", "over", "out", "run_to", "play"])
+def test_a_move_that_is_paused_after_each_op_ends_where_a_whole_one_does(move):
+    arguments = {"run_to": ["log"], "play": [1e9]}.get(move, [])
+    whole, paused = debug(looping, A), debug(looping, A)
+    for debugger in (whole, paused):
+        debugger.seek(9 if move == "resume_back" else 2 if move == "out" else 1)
+    getattr(whole, move)(*arguments)
+    getattr(paused, move)(*arguments, seconds=0)
+    assert paused.paused and not whole.paused
+    while paused.paused:
+        paused.go_on(seconds=0)
+    assert paused.position == whole.position
+
+
+def test_play_shows_each_op_and_stops_at_a_breakpoint():
+    debugger, seen = debug(programs.sigmoid, A), set()
+    debugger.break_on("add")
+    debugger.subscribe(lambda: seen.add(debugger.position))
+    debugger.play(1e9)
+    assert seen == {1, 2, 3} and debugger.node.op == "add"
+    with pytest.raises(jit.Error, match="speed"):
+        debugger.play(0)
+
+
+def test_a_restart_keeps_the_inputs_the_draws_and_the_breakpoints():
+    def noisy(x):
+        x += np.random.rand(4, 4)
+        return -x
+
+    debugger = debug(noisy, A.copy())
+    debugger.resume()
+    first = debugger.result
+    debugger.break_on("negative")
+    debugger.restart("static", schedule=3)
+    assert (debugger.executor, debugger.position, debugger.breakpoints) == ("static", 0, ["negative"])
+    debugger.resume()
+    assert_same(debugger.result, first)
+
+
+def test_single_elements_can_be_edited():
+    debugger = debug(lambda x: -x, np.arange(3))
+    debugger.edit("x", 7, at=1)
+    for value, at in [(0.5, 1), (1, 3)]:
+        with pytest.raises(jit.Error, match="does not fit"):
+            debugger.edit("x", value, at=at)
+    debugger.resume()
+    assert debugger.result.tolist() == [0, -7, -2]
+
+
 def test_the_recording_keeps_to_its_budget_and_closing_frees_it():
     debugger = debug(lambda x: np.cos(np.sin(np.exp(-x))), np.ones(10_000), budget=200_000)
     debugger.resume()

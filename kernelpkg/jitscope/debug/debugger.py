@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import math
+import time
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,6 +26,8 @@ from jitscope.runtime.failure import ExecutionError
 from jitscope.runtime.memory import MemoryPlan
 
 Breakpoint = str | Callable[[Node, tuple[Any, ...]], Any]
+_Move = Iterator[None]
+"""A move of many ops. It yields between two of them, where it can be paused."""
 
 
 @dataclass(frozen=True)
@@ -45,6 +49,7 @@ class Debugger:
     """Steps forward and back through a run. `jit.debug` makes one.
 
     `graph` is the graph that runs, with its calls inlined. `position` is the number of ops that have run.
+    A move that is given `seconds` pauses after that long, and after one op at the least; `go_on` takes it up again.
     """
 
     def __init__(self, recording: Recording) -> None:
@@ -54,6 +59,7 @@ class Debugger:
         self.breakpoints: list[Breakpoint] = []
         self._open: Recording | None = recording
         self._position = 0
+        self._paused: _Move | None = None
         self._values = {value.name: value for value in self.graph.values()}
         self._listeners: list[Callable[[], None]] = []
 
@@ -208,55 +214,89 @@ class Debugger:
         if not isinstance(position, int | np.integer) or position < 0:
             raise ArgumentError(f"A position is a whole number from 0 up, not {position!r}.")
         self._position = min(int(position), len(self.steps))
-        self._go(lambda: self._position >= position, at_least_one=False)
+        self._go(self._until(lambda: self._position >= position, at_least_one=False))
 
-    def resume(self) -> None:
+    def resume(self, *, seconds: float | None = None) -> None:
         """Go on to a breakpoint, an error or the end."""
-        self._go(self._should_stop)
+        self._go(self._until(self._should_stop), seconds)
 
-    def resume_back(self) -> None:
+    def resume_back(self, *, seconds: float | None = None) -> None:
         """Go back to a breakpoint, an error or the start."""
-        try:
+
+        def move() -> _Move:
             while self._position:
                 self._position -= 1
                 if self._should_stop():
-                    break
-        finally:
-            self._changed()
+                    return
+                yield
 
-    def run_to(self, node: Node | str) -> None:
+        self._go(move(), seconds)
+
+    def play(self, speed: float = 4, *, seconds: float | None = None) -> None:
+        """Resume at `speed` ops a second, and let the views show each of them."""
+        if not isinstance(speed, int | float) or not speed > 0:
+            raise ArgumentError(f"A speed is a number of ops a second above 0, not {speed!r}.")
+
+        def move() -> _Move:
+            for _ in self._until(self._should_stop):
+                due = time.monotonic() + 1 / speed
+                self._changed()
+                yield
+                time.sleep(max(0, due - time.monotonic()))
+
+        self._go(move(), seconds)
+
+    def run_to(self, node: Node | str, *, seconds: float | None = None) -> None:
         """Go on until a node has run, or to an error or the end. Breakpoints do not count."""
         target = self.graph.node(node.name if isinstance(node, Node) else node)
-        self._go(lambda: self.node is target or self.error is not None)
+        self._go(self._until(lambda: self.node is target or self.error is not None), seconds)
 
-    def over(self) -> None:
+    def over(self, *, seconds: float | None = None) -> None:
         """Run the next op of the task at hand, and if that begins a call, module, branch or loop, all of it."""
         before, task = self.stack, self._frame(self._position)
-        self._go(lambda: self._frame(self._position) is task or self._has_left(task))
-        entered = [frame for frame in self.stack if frame not in before and frame.kind != "fork"]
-        if entered and self._frame(self._position) is task and not self._should_stop():
-            self._finish(entered[0], task)
 
-    def out(self) -> None:
+        def move() -> _Move:
+            yield from self._until(lambda: self._frame(self._position) is task or self._has_left(task))
+            entered = [frame for frame in self.stack if frame not in before and frame.kind != "fork"]
+            if entered and self._frame(self._position) is task and not self._should_stop():
+                yield from self._finish(entered[0], task)
+
+        self._go(move(), seconds)
+
+    def out(self, *, seconds: float | None = None) -> None:
         """Run to the end of the innermost call, module, branch, loop or fork that has ops left."""
         task = self._frame(self._position)
         unfinished = [frame for frame in self.stack if frame.last is not self.node]
-        if not unfinished:
-            self.resume()
-        else:
-            self._finish(unfinished[-1], task)
+        self._go(self._finish(unfinished[-1], task) if unfinished else self._until(self._should_stop), seconds)
 
-    def _finish(self, frame: Frame, task: TaskLog) -> None:
+    @property
+    def paused(self) -> bool:
+        """Whether the latest move ran out of its `seconds`."""
+        return self._paused is not None
+
+    def go_on(self, *, seconds: float | None = None) -> None:
+        """Take up the move that is paused, if there is one."""
+        self._go(self._paused or iter(()), seconds)
+
+    def _finish(self, frame: Frame, task: TaskLog) -> _Move:
         def there() -> bool:
             own = self.node is frame.last and task.path.startswith(self._frame(self._position).path)
             return own or self._should_stop()
 
-        self._go(there, at_least_one=self.node is not frame.last)
+        return self._until(there, at_least_one=self.node is not frame.last)
 
     def _has_left(self, task: TaskLog) -> bool:
         return task.state(self._position) in ("done", "failed") or self._should_stop()
 
     # Changing the run
+
+    def restart(self, executor: str | None = None, schedule: int | Sequence[str] | None = None) -> None:
+        """Begin again with the same inputs, random draws and breakpoints, on any executor and by any schedule."""
+        old = self._recording
+        runner = executor_class(executor or self.executor)(self.graph, device=self.device, seed=old.seed)
+        self._open = Recording(runner, old.inputs, _order(schedule), old.budget)
+        self.executor, self._position, self._paused = runner.name, 0, None
+        self._changed()
 
     def run_next(self, task: str | FutureState) -> None:
         """Let one of the `ready` tasks go next: give its path or its future. What was recorded beyond is dropped."""
@@ -269,21 +309,27 @@ class Debugger:
         self._recording.branch(self._position, path)
         self.step()
 
-    def edit(self, name: str, value: Any) -> None:
-        """Replace a value here, by one of its shape and dtype, and let the run go on from it."""
+    def edit(self, name: str, value: Any, *, at: Any = ()) -> None:
+        """Replace a value here, or its elements `at` an index, and let the run go on. Its shape and dtype stay."""
         old, target = self.value(name), self._value_named(name)
         if isinstance(old, np.ndarray | np.generic):
-            new = np.empty_like(old)
+            new, index = np.array(old), at if isinstance(at, tuple) else (at,)
             try:
-                np.copyto(new, value, casting="same_kind")
-            except (TypeError, ValueError, OverflowError) as error:
+                chosen = np.empty_like(new[index])
+                np.copyto(chosen, value, casting="same_kind")
+                new[index] = chosen
+            except (TypeError, ValueError, OverflowError, IndexError) as error:
                 raise ArgumentError(
                     f"%{target.name} is {type_of(old)}, and the new value does not fit: {error}"
                 ) from None
             value = new if isinstance(old, np.ndarray) else new[()]
+        elif not (isinstance(at, tuple) and not at):
+            raise ArgumentError(f"%{target.name} is {type_of(old)}, and only an array takes an index.")
+        elif type(old) is float and type(value) is int:
+            value = float(value)
         elif type_of(value) != type_of(old):
             raise ArgumentError(f"%{target.name} is {type_of(old)}, and the new value is {type_of(value)}.")
-        recording = self._recording
+        recording, self._paused = self._recording, None
         version = recording.version(target, self._position, self._frame(self._position).path)
         edited = version is not None and recording.edit(version._replace(position=self._position), snapshot(value))
         self._changed()
@@ -294,7 +340,7 @@ class Debugger:
 
     def close(self) -> None:
         """Free the recording. The debugger cannot be used afterwards."""
-        self._open = None
+        self._open = self._paused = None
         self._changed()
         self._listeners.clear()
 
@@ -308,11 +354,20 @@ class Debugger:
             raise Error("This debugger is closed. Call jit.debug for a new one.")
         return self._open
 
-    def _go(self, stop: Callable[[], bool], *, at_least_one: bool = True) -> None:
-        try:
-            while (at_least_one or not stop()) and (self._position < len(self.steps) or self._recording.step()):
+    def _until(self, stop: Callable[[], bool], *, at_least_one: bool = True) -> _Move:
+        if at_least_one or not stop():
+            while self._position < len(self.steps) or self._recording.step():
                 self._position += 1
-                at_least_one = False
+                if stop() or self.done:
+                    return
+                yield
+
+    def _go(self, move: _Move, seconds: float | None = None) -> None:
+        if not isinstance(seconds, int | float | None):
+            raise ArgumentError(f"`seconds` is a number, not {seconds!r}.")
+        deadline, self._paused = time.monotonic() + (math.inf if seconds is None else seconds), None
+        try:
+            self._paused = next((move for _ in move if time.monotonic() >= deadline), None)
         finally:
             self._changed()
 
@@ -376,6 +431,14 @@ class Debugger:
         return f"<Debugger of {self.graph.name} ({self.executor}): position {self._position}, {where}{state}>"
 
 
+def _order(schedule: int | Sequence[str] | None) -> Order:
+    if schedule is None or isinstance(schedule, int | np.integer):
+        return Order(seed=None if schedule is None else int(schedule))
+    if isinstance(schedule, tuple | list) and all(isinstance(pick, str) for pick in schedule):
+        return Order(tuple(schedule))
+    raise ArgumentError(f"A schedule is a seed or an earlier debugger's .schedule, not {schedule!r}.")
+
+
 def debug(
     graph: Any,
     inputs: Any = (),
@@ -396,12 +459,7 @@ def debug(
     >>> debugger.node.op, debugger.outputs
     ('add', (array([4.]),))
     """
-    if schedule is None or isinstance(schedule, int | np.integer):
-        order = Order(seed=None if schedule is None else int(schedule))
-    elif isinstance(schedule, tuple | list) and all(isinstance(pick, str) for pick in schedule):
-        order = Order(tuple(schedule))
-    else:
-        raise ArgumentError(f"A schedule is a seed or an earlier debugger's .schedule, not {schedule!r}.")
+    order = _order(schedule)
     if not isinstance(budget, int | float) or budget < 0:
         raise ArgumentError(f"The budget is a number of bytes, not {budget!r}.")
     runner = executor_class(executor)(graph, device=device, seed=seed)

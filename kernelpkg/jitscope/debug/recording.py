@@ -126,6 +126,11 @@ class Recording:
         self.run = self._start(order, self._first_seen)
 
     @property
+    def inputs(self) -> list[Any]:
+        """The inputs as they were given. The caller must not change them."""
+        return self._pristine[: len(self.graph.inputs)]
+
+    @property
     def kept_bytes(self) -> int:
         return self._bytes
 

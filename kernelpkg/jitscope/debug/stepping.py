@@ -21,6 +21,7 @@ class Step(NamedTuple):
     task: str
     turns: tuple[int, ...]
     error: ExecutionError | None = None
+    awaited: str | None = None  # for a wait, the task whose result it took
 
 
 @dataclass(eq=False)
@@ -197,7 +198,9 @@ class SteppedRun(Run):
                     return
                 self.watch(self, event)
                 if isinstance(event, Ran):
-                    self.steps.append(Step(event.instruction.node, task.path, task.iterations))
+                    node = event.instruction.node
+                    awaited = self._by_future.get(task.awaited) if node.op == "wait" else None
+                    self.steps.append(Step(node, task.path, task.iterations, None, awaited.path if awaited else None))
                     self.after_op(self)
                     if event.instruction is not task.last:
                         return

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from jitscope.errors import suggest
+from jitscope.ir.bulk import bulk
 from jitscope.ir.graph import Graph, callees
 from jitscope.ir.parser import read_text
 from jitscope.ir.verify import reject, verify_structure
@@ -27,6 +28,7 @@ def verify(graph: Graph) -> None:
                 reject(node, f"has the option {name!r}, which {op.name} does not take")
 
 
+@bulk()
 def parse(text: str) -> Graph:
     """The graph that a text describes: the inverse of `str(graph)`.
 

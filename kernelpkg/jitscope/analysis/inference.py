@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,10 +16,15 @@ from jitscope.ir.types import ANY, Tensor, Type, join, refine
 from jitscope.ops.record import record
 from jitscope.ops.shapes import Site, Undecided
 
+Memo = dict[Node, list[Any]]
 
-def infer_types(graph: Graph) -> dict[Value, Type]:
-    """Add what can be inferred to the type of each value, in place. Gives the former type of those that changed."""
-    inference = _Inference(graph)
+
+def infer_types(graph: Graph, memo: Memo | None = None) -> dict[Value, Type]:
+    """Add what can be inferred to the type of each value, in place. Gives the former type of those that changed.
+
+    With the `memo` of an earlier call, a node's rule runs again only if the node or the types around it have changed.
+    """
+    inference = _Inference(graph, {} if memo is None else memo)
     inference.block(graph.body)
     return {value: old for value, old in inference.declared.items() if value.type != old}
 
@@ -69,18 +75,29 @@ def _item_type(items: Type) -> Type:
     return ANY
 
 
+def _state(node: Node) -> list[Any]:
+    return [node.attrs, *node.inputs, *[value.type for value in (*node.inputs, *node.outputs)]]
+
+
 class _Inference:
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, memo: Memo) -> None:
         self.graph = graph
+        self.memo = memo
         self.declared: dict[Value, Type] = {}
 
     def assign(self, values: Sequence[Value], kinds: Sequence[Type]) -> None:
         for value, kind in zip(values, kinds, strict=True):
-            value.type = refine(self.declared.setdefault(value, value.type), kind)
+            kind = refine(self.declared.setdefault(value, value.type), kind)
+            if kind is not value.type and kind != value.type:  # an equal type stays the same object, for the memo
+                value.type = kind
 
     def block(self, block: Block) -> None:
         for node in block:
-            self.assign(node.outputs, self.node(node))
+            seen = self.memo.get(node)
+            if seen is None or len(seen) != len(state := _state(node)) or not all(map(operator.is_, seen, state)):
+                self.assign(node.outputs, self.node(node))
+                if not node.blocks:
+                    self.memo[node] = _state(node)
 
     def node(self, node: Node) -> Sequence[Type]:
         if node.op == "loop":

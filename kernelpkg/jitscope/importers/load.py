@@ -15,6 +15,7 @@ from jitscope.errors import ArgumentError, InvalidGraph, LoadError, ParseError, 
 from jitscope.importers import formats
 from jitscope.importers.formats import Format
 from jitscope.importers.limits import MAX_PROTOBUF_BYTES, MAX_TEXT_BYTES
+from jitscope.ir.bulk import bulk
 from jitscope.ir.graph import Graph, as_graph
 from jitscope.ir.saving import archive
 
@@ -22,6 +23,7 @@ _ONNX_FORMATS = (Format.ONNX, Format.ONNX_TEXT, Format.ONNX_TEXTPROTO, Format.ON
 _MODEL_SUFFIXES = (".onnx", ".onnxtxt", ".pt", ".pt2", ".jitscope")
 
 
+@bulk()
 def load(source: Any, inputs: Any = None) -> Graph:
     """The graph of a model: a path, an `onnx.ModelProto`, a torch model, or a file's content as bytes or text.
 

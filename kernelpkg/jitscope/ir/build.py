@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from jitscope.ir.bulk import bulk
 from jitscope.ir.graph import Block, Graph, Names, Node, Source, Value
 from jitscope.ir.types import ANY, Type, type_of
 
@@ -155,6 +156,7 @@ def _empty_twin(block: Block, mapping: dict[Value, Value]) -> Block:
     return twin
 
 
+@bulk()
 def clone(graph: Graph) -> Graph:
     """A copy with the same ids and names, and no history. Weights and callees are shared."""
     new = Graph(graph.name)

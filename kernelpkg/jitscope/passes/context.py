@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from jitscope.analysis.aliases import Aliases, effect
-from jitscope.analysis.inference import infer_types
+from jitscope.analysis.inference import Memo, infer_types
 from jitscope.ir.graph import Graph, Node, Value
 from jitscope.ir.rewriter import Rewriter
 from jitscope.ir.types import ANY
@@ -20,12 +20,13 @@ class Context(Rewriter):
         super().__init__(graph)
         self.embedded = embedded
         self._typed_at = -1
+        self._inferred: Memo = {}
         self._aliases: Aliases | None = None
 
     def analyse(self) -> None:
         """Bring the types and `aliases` up to date. A pass calls this before its first rewrite."""
         if self._typed_at != len(self.log):
-            self.note_types(infer_types(self.graph))
+            self.note_types(infer_types(self.graph, self._inferred))
             self._typed_at, self._aliases = len(self.log), None
         if self._aliases is None:
             self._aliases = Aliases(self.graph)

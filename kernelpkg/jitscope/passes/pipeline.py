@@ -11,8 +11,9 @@ from typing import Any
 from jitscope.analysis.check import verify
 from jitscope.errors import ArgumentError, Error, InvalidGraph, RewriteError, suggest
 from jitscope.ir.build import clone
+from jitscope.ir.bulk import bulk
 from jitscope.ir.graph import Graph, as_graph
-from jitscope.passes import onnx_rules, registry  # noqa: F401  (importing rules registers them)
+from jitscope.passes import aten_rules, onnx_rules, registry  # noqa: F401  (importing rules registers them)
 from jitscope.passes.constants import pool_constants, propagate_constants
 from jitscope.passes.context import Context
 from jitscope.passes.cse import common_subexpression
@@ -115,6 +116,7 @@ def _stage(item: str | Rule) -> Stage:
     return item, PASSES[item]
 
 
+@bulk()
 def _run(source: Any, stages: Sequence[Stage], *, repeat: bool) -> Graph:
     context = Context(clone(as_graph(source)))
     settled = [-1] * len(stages)  # the length of the log when each stage last found nothing to do

@@ -15,6 +15,7 @@ from jitscope.analysis.aliases import Aliases, effect
 from jitscope.devices import check_device
 from jitscope.errors import Error
 from jitscope.ir.build import Builder, clone
+from jitscope.ir.bulk import bulk
 from jitscope.ir.graph import SOURCE_OPS, Block, Graph, Node, Value, free_values
 from jitscope.ir.literals import ForeignObject
 from jitscope.ir.types import AbsentArray
@@ -96,6 +97,7 @@ def visible_graph(graph: Graph) -> Graph:
     return context.graph
 
 
+@bulk()
 def lower(graph: Graph, *, observed: bool = False) -> Program:
     """The program of a visible graph. An `observed` one stops at a mark after each of that graph's nodes."""
     lowered = clone(graph)

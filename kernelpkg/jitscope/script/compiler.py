@@ -14,6 +14,7 @@ from jitscope.analysis.deadcode import remove_dead
 from jitscope.analysis.inference import infer_types
 from jitscope.errors import CompileError, point_at
 from jitscope.ir.build import stem
+from jitscope.ir.bulk import bulk
 from jitscope.ir.graph import SOURCE_OPS, Graph, Names, Node, Value, callees
 from jitscope.ir.rewriter import Rewriter
 from jitscope.ir.types import ANY, ARRAY, BOOL, INT, NUMBER, Type
@@ -28,6 +29,7 @@ _ANNOTATED: dict[Any, Type] = {np.ndarray: ARRAY, int: INT, bool: BOOL, float: N
 _MAX_VARIANTS = 10_000
 
 
+@bulk()
 def compile_function(
     target: Callable[..., Any], fixed: Mapping[str, Any] | None = None, *, typed: bool = False
 ) -> Graph:

@@ -30,4 +30,6 @@ def script(entry: str = "widget.js") -> str:
 
 @functools.cache
 def styles() -> str:
-    return "\n".join([stylesheet(themed=True), (STATIC / "view.css").read_text(encoding="utf-8")])
+    """The picture's rules, the shell's, and then those of every other sheet in static/."""
+    sheets = sorted(STATIC.glob("*.css"), key=lambda path: (path.name != "view.css", path.name))
+    return "\n".join([stylesheet(themed=True), *(path.read_text(encoding="utf-8") for path in sheets)])

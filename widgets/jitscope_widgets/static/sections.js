@@ -1,5 +1,6 @@
 // Panels, and the kinds of section that they hold. panels.py makes the data.
 
+import { arenaSection } from "./arena.js";
 import { element, spanElements } from "./dom.js";
 import { lanesSection } from "./lanes.js";
 import { tensorSection } from "./tensor.js";
@@ -27,6 +28,7 @@ const SECTIONS = {
     element("div", { role: "listbox", "aria-label": name }, entries.map((entry) => entryElement(entry, send))),
   tensor: tensorSection,
   lanes: lanesSection,
+  arena: arenaSection,
 };
 
 export function entryElement({ spans, action, depth, current }, send) {

@@ -14,9 +14,10 @@ from jitscope.ir.literals import UNDEFINED
 from jitscope.ir.parser import read_type
 from jitscope.ir.types import ANY, Tensor, Type, join, refine
 from jitscope.ops.record import record
-from jitscope.ops.shapes import Site, Undecided
+from jitscope.ops.shapes import Site, Undecided, arithmetic, elementwise, matmul
 
 Memo = dict[Node, list[Any]]
+_BY_TYPES_ALONE = (arithmetic, elementwise, matmul)
 
 
 def infer_types(graph: Graph, memo: Memo | None = None) -> dict[Value, Type]:
@@ -83,6 +84,7 @@ class _Inference:
     def __init__(self, graph: Graph, memo: Memo) -> None:
         self.graph = graph
         self.memo = memo
+        self.alike: dict[tuple[Any, ...], Sequence[Type]] = {}
         self.declared: dict[Value, Type] = {}
 
     def assign(self, values: Sequence[Value], kinds: Sequence[Type]) -> None:
@@ -112,7 +114,10 @@ class _Inference:
             return list(map(_either, node.blocks[0].outputs, node.blocks[1].outputs))
         if node.op == "call":
             return [value.type for value in node.attrs["callee"].outputs]
-        return rule_types(node, self.graph)
+        if node.attrs or node.keywords or record(node).infer not in _BY_TYPES_ALONE:
+            return rule_types(node, self.graph)
+        key = node.op, len(node.outputs), *[value.type for value in node.inputs]
+        return self.alike.get(key) or self.alike.setdefault(key, rule_types(node, self.graph))
 
     def loop(self, node: Node) -> Sequence[Type]:
         """Start from the types that enter the loop, and widen them until the body gives nothing new."""

@@ -11,6 +11,7 @@ import numpy as np
 
 from jitscope.ir.bulk import bulk
 from jitscope.ir.graph import Block, Graph, Names, Node, Source, Value
+from jitscope.ir.literals import is_literal
 from jitscope.ir.types import ANY, Type, type_of
 
 
@@ -93,11 +94,18 @@ class Builder:
         finally:
             self.before = outer
 
-    def splice(self, block: Block, args: Sequence[Value], draw: tuple[int, ...] = ()) -> list[Value]:
+    def splice(
+        self,
+        block: Block,
+        args: Sequence[Value],
+        draw: tuple[int, ...] = (),
+        literals: dict[Value, Value] | None = None,
+    ) -> list[Value]:
         """Add a copy of a block's nodes, with `args` for its inputs, and give its results.
 
         The copies are new nodes with new names, under the current scope. `draw` goes in front of the key of
-        each random op, so that two copies of one body draw different numbers.
+        each random op, so that two copies of one body draw different numbers. `literals` remembers the copies of
+        the block's literal constants, which later copies then share.
         """
         node_names, value_names = self.graph.node_names, self.graph.value_names
 
@@ -113,7 +121,13 @@ class Builder:
 
         mapping = dict(zip(block.inputs, args, strict=True))
         for node in block:
-            self.place(copy_node(node, mapping, adopt))
+            if literals is None or node.op != "constant" or not is_literal(node.attrs["value"]):
+                self.place(copy_node(node, mapping, adopt))
+            elif node.output in literals:
+                mapping[node.output] = literals[node.output]
+            else:
+                self.place(copy_node(node, mapping, adopt))
+                literals[node.output] = mapping[node.output]
         return [mapping.get(value, value) for value in block.outputs]
 
 

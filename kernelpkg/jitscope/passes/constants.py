@@ -205,7 +205,8 @@ def _pool(node: Node, top: Node, pool: dict[Hashable, list[Node]], context: Cont
         other = earlier.attrs["value"]
         if large and other is not value and literal_key(other) != literal_key(value):
             continue
-        both_returned = node.op != "capture" and all(context.aliases.escapes(each.output) for each in (node, earlier))
+        is_array = node.op != "capture" and not is_literal(value)
+        both_returned = is_array and all(context.aliases.escapes(each.output) for each in (node, earlier))
         if not both_returned and context.can_substitute(node, earlier.outputs):
             with context.rule("merge_constants", pool_constants):
                 context.substitute(node, earlier.outputs)

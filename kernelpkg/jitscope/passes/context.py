@@ -24,16 +24,16 @@ class Context(Rewriter):
         self._aliases: Aliases | None = None
 
     def analyse(self) -> None:
-        """Bring the types and `aliases` up to date. A pass calls this before its first rewrite."""
+        """Bring the types up to date, and drop a stale alias analysis. A pass calls this before it begins."""
         if self._typed_at != len(self.log):
             self.note_types(infer_types(self.graph, self._inferred))
             self._typed_at, self._aliases = len(self.log), None
-        if self._aliases is None:
-            self._aliases = Aliases(self.graph)
 
     @property
     def aliases(self) -> Aliases:
-        assert self._aliases is not None, "a pass calls analyse() first"
+        """The alias analysis, made when it is first asked for."""
+        if self._aliases is None:
+            self._aliases = Aliases(self.graph)
         return self._aliases
 
     def is_pure(self, node: Node) -> bool:

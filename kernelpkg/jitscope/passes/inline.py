@@ -4,12 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from jitscope.ir.graph import Graph, Names, Node
+from jitscope.ir.graph import Block, Graph, Names, Node, Value
 from jitscope.passes.context import Context, nodes_in_place
 
 
-def inline_calls(context: Context, prepare: Callable[[Graph], Graph] = lambda callee: callee) -> None:
-    """Each call becomes a copy of its callee's body, in a scope named after the callee."""
+def inline_calls(
+    context: Context, prepare: Callable[[Graph], Graph] = lambda callee: callee, *, pool: bool = False
+) -> None:
+    """Each call becomes a copy of its callee's body, in a scope named after the callee.
+
+    With `pool`, the copies in one block share their literals from the start, which saves merging them later.
+    """
+    literals: dict[Block | None, dict[Value, Value]] = {}
     pending = [node for node in context.graph.nodes() if node.op == "call"][::-1]
     scopes = Names(node.scope for node in context.graph.nodes()) if pending else Names()
     while pending:
@@ -18,7 +24,8 @@ def inline_calls(context: Context, prepare: Callable[[Graph], Graph] = lambda ca
         with context.rule("inline_call", inline_calls) as rewrite:
             builder = context.builder(node)
             builder.scope = scopes.claim(f"{node.scope}/{callee.name}" if node.scope else callee.name)
-            context.replace(node, builder.splice(callee.body, node.inputs, node.attrs.get("draw", ())))
+            shared = literals.setdefault(node.block, {}) if pool else None  # calls go in order, so these come first
+            context.replace(node, builder.splice(callee.body, node.inputs, node.attrs.get("draw", ()), shared))
         pending.extend(inner for inner in reversed(rewrite.added) if inner.op == "call")
 
 

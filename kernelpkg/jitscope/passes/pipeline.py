@@ -48,8 +48,8 @@ def _prepare(callee: Graph) -> Graph:
     return _prepared[callee]
 
 
-def _inline(context: Context) -> None:
-    inline_calls(context, _prepare)
+def _inline(context: Context, *, pool: bool = False) -> None:
+    inline_calls(context, _prepare, pool=pool)
 
 
 def _inline_forks(context: Context) -> None:
@@ -90,7 +90,7 @@ def preoptimize(graph: Any) -> Graph:
     >>> [node.op for node in jit.preoptimize(jit.script(lambda x: x * (2 + 3))).nodes()]
     ['constant', 'multiply']
     """
-    return _run(graph, [("inline", _inline), *_CLEAN_UP], repeat=False)
+    return _run(graph, [("inline", functools.partial(_inline, pool=True)), *_CLEAN_UP], repeat=False)
 
 
 def decompose(graph: Any, ops: Iterable[str] | None = None, depth: int | None = None) -> Graph:

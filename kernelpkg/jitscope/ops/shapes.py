@@ -7,7 +7,6 @@ the installed NumPy. A rule may raise `Undecided`, and then its outputs stay unk
 from __future__ import annotations
 
 import math
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -18,6 +17,7 @@ from jitscope.ir import types
 from jitscope.ir.graph import Node
 from jitscope.ir.types import ANY, ARRAY, NUMBER, AbsentArray, Dim, Scalar, Shape, Tensor, Tuple, Type
 from jitscope.ops.record import bind, kernel_of
+from jitscope.warned import caught_warnings
 
 _PYTHON_STAND_INS = {"int": 1, "float": 1.0, "bool": True, "complex": 1j}
 _EXAMPLE_ELEMENTS = 1 << 18
@@ -67,7 +67,7 @@ class Site:
 
 def _quietly(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     try:
-        with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+        with np.errstate(all="ignore"), caught_warnings():
             return function(*args, **kwargs)
     except Exception as error:
         raise Undecided from error

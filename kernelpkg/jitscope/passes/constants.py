@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import warnings
 from collections.abc import Hashable
 from typing import Any
 
@@ -19,6 +18,7 @@ from jitscope.ops.record import Alias, Effect, record
 from jitscope.passes.context import Context, nodes_in_place
 from jitscope.passes.peephole import SHAPE_RULES, is_fixed, try_rules
 from jitscope.passes.registry import plain_kernel
+from jitscope.warned import caught_warnings
 
 FOLD_LIMIT = 1 << 20
 """A folded result may have this many bytes, or as many as its inputs together."""
@@ -115,12 +115,12 @@ def fold_constants(node: Node, context: Context, args: list[Any], arrays: bool) 
     if not arrays and any(value.shape for value in node.outputs):
         return
     try:
-        with np.errstate(all="raise", under="ignore"), warnings.catch_warnings(action="error"):
+        with np.errstate(all="raise", under="ignore"), caught_warnings() as warned:
             result = plain_kernel(node, context.graph.meta)(*args)
         results = [result] if len(node.outputs) == 1 else list(result)
     except Exception:
         return
-    if len(results) != len(node.outputs) or _size(results) > limit:
+    if warned or len(results) != len(node.outputs) or _size(results) > limit:
         return
     if not all(map(_is_storable if arrays else is_literal, results)):
         return

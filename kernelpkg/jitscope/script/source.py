@@ -6,11 +6,11 @@ import ast
 import functools
 import linecache
 import sys
-import warnings
 from types import CodeType, FunctionType
 
 from jitscope.errors import CompileError, point_at
 from jitscope.ir.graph import Source
+from jitscope.warned import caught_warnings
 
 Definition = ast.FunctionDef | ast.Lambda
 
@@ -26,7 +26,7 @@ def file_label(filename: str) -> str:
 def _definitions(text: str) -> dict[int, list[Definition]]:
     """The functions of a file by their first line, which for a decorated one is its first decorator's."""
     found: dict[int, list[Definition]] = {}
-    with warnings.catch_warnings(action="ignore"):
+    with caught_warnings():
         tree = ast.parse(text)
     for node in ast.walk(tree):
         if isinstance(node, Definition):

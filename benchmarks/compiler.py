@@ -1,0 +1,112 @@
+"""The passes beside other optimizers, and how time and memory grow with the size of a graph."""
+
+import subprocess
+import sys
+import tracemalloc
+
+import numpy as np
+import onnx
+import onnxscript.optimizer
+import onnxslim
+import torch
+from measure import Row, module, once, ratio, show
+
+import jitscope as jit
+import models
+from jitscope.draw.convert import picture_of
+
+
+def optimizers():
+    graph, model = jit.load(models.minilm_path()), onnx.load(models.minilm_path())
+    peers = {"onnxscript": lambda: onnxscript.optimizer.optimize(model), "onnxslim": lambda: onnxslim.slim(model)}
+    yield ratio("`optimize` on MiniLM, with history", lambda: jit.optimize(graph), peers, 1.0, seconds=0, warm_up=0)
+
+
+def nested_calls():
+    """Four levels of functions, each of which calls the one below ten times; the lowest has three ops."""
+    levels = "".join(
+        f"def f{level}(x):\n" + f"    x = f{level - 1}(x)\n" * 10 + "    return x\n" for level in range(1, 5)
+    )
+    ours, theirs = (
+        module(f"import {name}\ndef f0(x):\n    return {name}.tanh(x * 2 + 1)\n{levels}").f4
+        for name in ("numpy", "torch")
+    )
+
+    def preoptimize(scripted):
+        graph = scripted.graph.copy()
+        torch._C._jit_pass_inline(graph)
+        torch._C._jit_pass_peephole(graph, True)
+        torch._C._jit_pass_constant_propagation_immutable_types(graph)
+        torch._C._jit_pass_constant_pooling(graph)
+
+    graph, scripted = jit.script(ours).graph, torch.jit.script(theirs)
+    work = "`preoptimize` of 10,000 nested calls (30,000 nodes)"
+    yield ratio(
+        work,
+        lambda: jit.preoptimize(graph),
+        {"TorchScript's passes": lambda: preoptimize(scripted)},
+        6,
+        seconds=0,
+        warm_up=0,
+    )
+
+
+def attention_stack(size):
+    """An ONNX model of small attention blocks with no scopes, each with something for the passes to remove."""
+    nodes, weights, x = [], [], "x"
+
+    def op(kind, *inputs, **attributes):
+        nodes.append(onnx.helper.make_node(kind, inputs, [f"v{len(nodes)}"], **attributes))
+        return nodes[-1].output[0]
+
+    for block in range(size // 10):
+        weights.append(onnx.numpy_helper.from_array(np.full((4, 4), block, np.float32), f"w{block}"))
+        h = op("Identity", op("MatMul", x, f"w{block}"))
+        y = op("Add", op("MatMul", op("Softmax", op("MatMul", h, op("Transpose", h))), h), x)
+        x = op("Mul", op("Relu", y), op("Relu", y))
+    ends = [[onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, ["N", 4])] for name in ("x", x)]
+    return onnx.helper.make_model(onnx.helper.make_graph(nodes, "stack", *ends, weights))
+
+
+def _peak_bytes(function):
+    tracemalloc.start()
+    function()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak
+
+
+def _costs(size, repeats):
+    content = attention_stack(size).SerializeToString()
+    graph = jit.load(content)
+    optimized = jit.optimize(graph)
+    jobs = {
+        "load": lambda: jit.load(content),
+        "optimize": lambda: jit.optimize(graph),
+        "chains": lambda: jit.chains(graph),
+        "diff": lambda: jit.diff(graph, optimized),
+        "layout": lambda: picture_of(graph),
+    }
+    return {name: (min(once(job) for _ in range(repeats)), _peak_bytes(job)) for name, job in jobs.items()}
+
+
+def scaling():
+    small, large = _costs(10_000, 3), _costs(100_000, 2)
+    for name in small:
+        for at, (what, text) in enumerate([("time", show), ("memory", lambda count: f"{count / 1e6:.0f} MB")]):
+            big, little = large[name][at], small[name][at]
+            yield Row(f"{name} at 100,000 nodes, {what}", text(big), f"at 10,000: {text(little)}", big / little, 13)
+
+
+def importing():
+    def fresh(name):
+        code = f"import time; start = time.perf_counter(); import {name}; print(time.perf_counter() - start)"
+        return float(subprocess.run([sys.executable, "-c", code], capture_output=True, check=True).stdout)
+
+    ours, numpy = map(min, zip(*((fresh("jitscope"), fresh("numpy")) for _ in range(9)), strict=True))
+    yield Row("`import jitscope`", show(ours), f"`import numpy` {show(numpy)}", ours / numpy, 3)
+
+
+def rows():
+    for group in (optimizers, nested_calls, importing, scaling):
+        yield from group()

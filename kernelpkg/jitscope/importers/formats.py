@@ -10,6 +10,7 @@ from typing import BinaryIO
 
 from jitscope.errors import LoadError
 from jitscope.importers.limits import MAX_BRACKETS
+from jitscope.ir.saving.archive import MANIFEST
 
 
 class Format(enum.Enum):
@@ -18,12 +19,13 @@ class Format(enum.Enum):
     ONNX_TEXTPROTO = "an ONNX model in protobuf's text format"
     ONNX_JSON = "an ONNX model in JSON"
     TEXT = "a graph in jitscope's text form"
+    SAVED = "a saved graph"
     TORCH_EXPORT = "a torch.export program"
     TORCHSCRIPT = "a TorchScript module"
     TORCHSCRIPT_TEXT = "the text of a TorchScript graph"
 
 
-EXPORT_HINT = "Export the model with torch.onnx.export, and load that file."
+EXPORT_HINT = "Build the model, load the weights into it, and call jit.load(model, inputs)."
 _WEIGHTS_ONLY = f"which holds weights and no graph. {EXPORT_HINT}"
 _CONVERT = "Convert it to ONNX, and load that file."
 _NOT_GRAPHS = [
@@ -84,6 +86,8 @@ def _archive_format(file: BinaryIO, name: str) -> Format:
             members = {member.rpartition("/")[2] for member in archive.namelist()}
     except (zipfile.BadZipFile, NotImplementedError, ValueError) as error:
         raise LoadError(f"{name} is a zip archive that is cut off or damaged. Download or save it again.") from error
+    if MANIFEST in members:
+        return Format.SAVED
     if members & {"archive_format", "serialized_exported_program.json"}:
         return Format.TORCH_EXPORT
     if "constants.pkl" in members:

@@ -13,6 +13,7 @@ A graph that a user holds is never edited: every public call works on a clone.
 from __future__ import annotations
 
 import itertools
+import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -287,6 +288,12 @@ class Graph:
                 return node
         hint = suggest(str(name), (node.name for node in self.nodes()))
         raise ArgumentError(f"The graph {self.name!r} has no node named {name!r}.{hint}")
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the graph and its weights to one file, which `jit.load` reads back. It holds no pickle."""
+        from jitscope.ir.saving.archive import save
+
+        save(self, path)
 
     def __str__(self) -> str:
         from jitscope.ir.printer import format_graph

@@ -6,6 +6,7 @@ import builtins
 import hashlib
 import json
 import weakref
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable
 from typing import Any
 
@@ -117,12 +118,25 @@ def remember(value: Any) -> str:
     return key
 
 
+class Table(ABC):
+    """Gives keys, and also claims values that do have a short text, where that would lose something."""
+
+    @abstractmethod
+    def __call__(self, value: Any) -> str: ...
+
+    @abstractmethod
+    def claims(self, value: Any) -> bool: ...
+
+
 def format_literal(value: Any, key: Callable[[Any], str] | None = remember) -> str:
     """The text of a literal. With `key=None`, what has no short text is only described."""
 
     def items(values: Any) -> str:
         return ", ".join(format_literal(item, key) for item in values)
 
+    if isinstance(key, Table) and key.claims(value):
+        is_array = isinstance(value, np.ndarray | AbsentArray)
+        return f"array({type_of(value)}, {quote(key(value))})" if is_array else f"object({quote(key(value))})"
     if isinstance(value, np.generic):
         return f"scalar({dtype_name(value.dtype)}, {_element(value)})"
     if isinstance(value, np.ndarray):
@@ -169,6 +183,6 @@ def _element(item: Any) -> str:
 class ForeignObject:
     """Stands for a Python object that text named, and that this process does not have."""
 
-    def __init__(self, key: str) -> None:
+    def __init__(self, key: str, reason: str = "") -> None:
         self.key = key
-        self.reason = f"The Python object {key} cannot be read from text. Script the function again."
+        self.reason = reason or f"The Python object {key} cannot be read from text. Script the function again."

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NoReturn, TypeVar
 
 import numpy as np
@@ -33,10 +33,11 @@ _TYPE_WORDS: dict[str, types.Type] = {
 
 
 class _Scanner:
-    """Tokens, types and literals."""
+    """Tokens, types and literals. A `table` holds what keys stand for, in place of what this process has printed."""
 
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, table: Mapping[str, Any] | None = None) -> None:
         self.text = text
+        self.table = table
         self.depth = 0
         self.advance(0)
 
@@ -105,7 +106,7 @@ class _Scanner:
     def dtype(self) -> np.dtype:
         start, name = self.at, self.name("a type")
         try:
-            return types.dtype_from_name(name)
+            return np.dtypes.StringDType() if name.startswith("StringDType") else types.dtype_from_name(name)
         except (TypeError, ValueError, SyntaxError):
             self.fail(f"Unknown type {name!r}", start)
 
@@ -176,7 +177,14 @@ class _Scanner:
         start, name = self.at, self.name()
         if word == "type":
             return NAMED_TYPES.get(name) or self.fail(f"Unknown class {name!r}", start)
-        return name.encode("latin-1") if word == "bytes" else printed.get(name, ForeignObject(name))
+        if word == "bytes":
+            return name.encode("latin-1")
+        return printed.get(name, ForeignObject(name)) if self.table is None else self._entry(name, start)
+
+    def _entry(self, key: str, start: int) -> Any:
+        if self.table is None or key not in self.table:
+            self.fail(f"Nothing is stored under the key {key!r}", start)
+        return self.table[key]
 
     def _array(self) -> Any:
         start, kind = self.at, self.type()
@@ -191,6 +199,9 @@ class _Scanner:
             if len(content) != math.prod(shape):
                 self.fail(f"{kind} needs {math.prod(shape)} elements and has {len(content)}", start)
             return np.array(content, kind.dtype).reshape(shape)
+        if self.table is not None:
+            stored = self._entry(content, start)
+            return stored if types.type_of(stored) == kind else self.fail(f"{content!r} is not stored as {kind}", start)
         known = printed.get(content)
         if isinstance(known, np.ndarray) and types.type_of(known) == kind and digest(known) == content:
             return known
@@ -201,8 +212,8 @@ class _Scanner:
 class _Parser(_Scanner):
     """Graphs, blocks and nodes."""
 
-    def __init__(self, text: str) -> None:
-        super().__init__(text)
+    def __init__(self, text: str, table: Mapping[str, Any] | None = None) -> None:
+        super().__init__(text, table)
         self.graphs: dict[str, Graph] = {}
         self.undefined: dict[str, int] = {}  # graphs that were called and not yet defined, and where
         self.graph = Graph()
@@ -306,11 +317,21 @@ class _Parser(_Scanner):
         return node
 
 
-def read_text(text: str) -> Graph:
+def read_text(text: str, table: Mapping[str, Any] | None = None) -> Graph:
     """The first graph of a text, not yet verified."""
     if not isinstance(text, str):
         raise ArgumentError(f"Expected the text of a graph, got {type(text).__name__}. Use jit.load for a file.")
-    return _Parser(text.removeprefix("\ufeff")).read()
+    return _Parser(text.removeprefix("\ufeff"), table).read()
+
+
+def read_literal(text: str, table: Mapping[str, Any]) -> Any:
+    """The value that a text describes."""
+    return _Scanner(text, table).literal()
+
+
+def read_dtype(text: str) -> np.dtype:
+    """The inverse of `dtype_name`."""
+    return _Scanner(text).dtype()
 
 
 def read_type(text: str) -> types.Type:

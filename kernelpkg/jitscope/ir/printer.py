@@ -58,18 +58,22 @@ def _block_lines(block: Block, indent: str, graph_names: dict[Graph, str], key: 
     yield f"{indent}return {', '.join(map(_ref, block.outputs))}".rstrip()
 
 
+def text_names(graph: Graph) -> dict[Graph, str]:
+    """A graph and those that it calls, in the order of the text, each with the unique name that it has there."""
+    names = Names()
+    return {each: names.claim(each.name) for each in (graph, *reversed(callees(graph)))}
+
+
 def format_graph(graph: Graph, key: Key = remember) -> str:
     """A graph, followed by those that it calls. `key` names each value that is too large to write out."""
-    graphs = [graph, *reversed(callees(graph))]
-    names = Names()
-    graph_names = {each: names.claim(each.name) for each in graphs}
+    graph_names = text_names(graph)
 
     def parameter(each: Graph, value: Value) -> str:
         default = f" = {format_literal(each.defaults[value.name], key)}" if value.name in each.defaults else ""
         return each.stars.get(value.name, "") + _declare(value) + default
 
     parts = []
-    for each in graphs:
+    for each in graph_names:
         inputs = ", ".join(parameter(each, value) for value in each.inputs)
         head = f"graph {_name(graph_names[each])}{_attrs(each.meta, {}, key)}({inputs}) {{"
         parts.append("\n".join([head, *_block_lines(each.body, "  ", graph_names, key), "}"]))

@@ -1,0 +1,1 @@
+"""The file that `graph.save` writes. docs/file-format.md describes it."""

@@ -49,20 +49,20 @@ def chromium():
 class Server:
     """`jitscope lab` on loopback. It serves `folder`/root, and keeps all of Jupyter's state in `folder`."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, jitscope=(sys.executable, "-m", "jitscope.cli")):
         self.root = folder / "root"
-        self.root.mkdir()
+        self.root.mkdir(exist_ok=True)
         self.token = secrets.token_hex(16)
         self.numbers = itertools.count(1)
         places = ("JUPYTER_CONFIG_DIR", "JUPYTER_DATA_DIR", "JUPYTER_RUNTIME_DIR", "IPYTHONDIR")
         places += ("JUPYTERLAB_SETTINGS_DIR", "JUPYTERLAB_WORKSPACES_DIR")
         environment = {**os.environ, **{name: str(folder / name) for name in places}, "JUPYTER_TOKEN": self.token}
-        environment["PATH"] = str(Path(sys.executable).parent)  # the views need no `dot` and no Node
+        environment["PATH"] = str(Path(jitscope[0]).parent)  # the views need no `dot` and no Node
         for plugin, values in SETTINGS.items():
             path = folder / "JUPYTERLAB_SETTINGS_DIR/@jupyterlab" / f"{plugin}.jupyterlab-settings"
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_text(json.dumps(values))
-        command = [sys.executable, "-m", "jitscope.cli", "lab", "--no-browser", "--ip=127.0.0.1", "--port=0"]
+        command = [*jitscope, "lab", "--no-browser", "--ip=127.0.0.1", "--port=0"]
         command += ["--expose-app-in-browser", "--LabApp.extension_manager=readonly"]
         command += ["--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate"]
         log = folder / "lab.log"

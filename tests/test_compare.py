@@ -129,6 +129,11 @@ def test_each_kind_of_edge_value_finds_its_fault(label):
         assert not np.array_equal(a(*finding.inputs), b(*finding.inputs), equal_nan=True)
 
 
+def test_a_fault_in_the_few_elements_that_are_picked_is_found():
+    finding = compare(lambda x, i: x[i] * 0, lambda x, i: np.zeros_like(x[i]), np.ones(500), np.array([3, 1]))
+    assert not finding.ok and np.isnan(finding.inputs[0][3])
+
+
 def test_a_huge_element_hides_nothing():
     x = np.array([1e30, 1.0, 2.0], np.float32)
     assert compare(lambda x: x + 1, lambda x: x + 2, x).tried == ["the given inputs"]
@@ -280,7 +285,7 @@ def test_a_graph_with_no_types_asks_for_inputs():
 def test_progress_is_told():
     heard = []
     compare(lambda x: x, lambda x: x + 0, progress=lambda *news: heard.append(news))
-    assert ("Trying zeros", 1, 14) in heard and all(0 <= done <= total for _, done, total in heard)
+    assert ("Trying zeros", 1, 15) in heard and all(0 <= done <= total for _, done, total in heard)
 
 
 def many_rewrites():

@@ -222,6 +222,21 @@ def test_a_race_between_overlapping_inputs_depends_on_the_inputs():
     assert not jit.check_schedules(f, (x[1:], x[:2])).ok
 
 
+def test_one_race_is_found_among_many_writes_to_other_elements():
+    def put(x, at, number):
+        x[at] = number
+
+    @jit.script
+    def f(x, places):
+        for number in range(len(places)):
+            jit.fork(put, x, places[number], number)
+
+    finding = jit.check_schedules(f, (np.zeros(40), list(range(40))), tries=1)
+    assert finding.ok and not finding.remarks
+    finding = jit.check_schedules(f, (np.zeros(40), [*range(40), 31]), tries=1)
+    assert "turns 40 into 31 at input x[31]" in str(finding) and finding.race is not None
+
+
 def test_a_race_that_decides_whether_the_run_fails(tmp_path):
     @jit.script
     def f(x):

@@ -74,7 +74,7 @@ def _write_files(case: Case, text: str, folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     for stem, graph in case.graphs.items():
         if graph.meta.get("format") != "onnx" or not _write_onnx(graph, folder / f"{stem}.onnx"):
-            graph.save(folder / f"{stem}.jit")
+            graph.save(folder / f"{stem}.jitscope")
     _write_arrays(
         folder / "inputs.npz", dict(item for name, value in case.inputs.items() for item in _flat(name, value))
     )

@@ -93,8 +93,9 @@ def report(contest: Contest, tally: Tally, *, by_name: bool) -> Finding:
         return finding
     blame = trace.blame()
     finding.headline, finding.change = "Results differ.", blame.change
-    finding.explanation = f"{wording.doing(blame.change)} {effect(verdict)}."
-    first = next((match.difference for match in blame.trail if match.has_parted), None)
+    finding.explanation = f"{wording.doing(blame.change)} {_effect(verdict)}."
+    last = verdict.result and (verdict.result.old, verdict.result.new)
+    first = next((match.difference for match in blame.trail if match.has_parted and match.values != last), None)
     finding.differences = [each for each in (first, verdict.difference) if each is not None]
     nodes = [_node_to_show(contest, verdict, blame, side) for side in (0, 1)]
     stops = [
@@ -115,13 +116,14 @@ def agreement(tally: Tally, more: str = "") -> str:
     return f"On {wording.count(len(tally.tried), 'input set')} they {how}{more}{aside}."
 
 
-def effect(verdict: Verdict) -> str:
+def _effect(verdict: Verdict) -> str:
     """What a faulty change does, as the rest of a sentence."""
+    given = f", with {verdict.trial}" if verdict.trial.values else ""
     if verdict.difference is not None:
-        return f"turns {wording.turning(verdict.difference)}, with {verdict.trial}"
+        return f"turns {wording.turning(verdict.difference)}{given}"
     if verdict.after.failed:
-        return f"gives a graph that {wording.failing(verdict.after)}, with {verdict.trial}"
-    return f"gives a result where the first graph {wording.failing(verdict.before)}, with {verdict.trial}"
+        return f"gives a graph that {wording.failing(verdict.after)}{given}"
+    return f"gives a result where the first graph {wording.failing(verdict.before)}{given}"
 
 
 def _node_to_show(contest: Contest, verdict: Verdict, blame: Blame, side: int) -> Node | None:

@@ -9,12 +9,15 @@ from __future__ import annotations
 
 import collections
 import concurrent.futures
+import contextlib
 import functools
 import itertools
 from collections.abc import Hashable, Iterator, Mapping, Sequence
+from types import EllipsisType
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.lib.array_utils import byte_bounds
 
 from jitscope.analysis.aliases import alias_of
 from jitscope.debug.findings import wording
@@ -92,6 +95,9 @@ class _Access(NamedTuple):
 
     def follows(self, other: _Access) -> bool:
         return self.task == other.task or self.clock.get(other.task, 0) > other.number
+
+    def may_race(self, other: _Access) -> bool:
+        return (self.writes or other.writes) and not self.follows(other) and not other.follows(self)
 
     def __str__(self) -> str:
         verb = "write" if self.writes else "read"
@@ -173,6 +179,9 @@ class _Watched:
         if "out" in node.keywords:
             targets.add(len(node.operands) + node.keywords.index("out"))
 
+        # These go no deeper into a list than the list itself, unless they are to write to what it holds.
+        shallow = alias in (Alias.ITEM, Alias.WRITE, Alias.METADATA) and "out" not in node.keywords
+
         def run(*args: Any) -> Any:
             result = None
             try:
@@ -180,13 +189,12 @@ class _Watched:
                 return result
             finally:
                 for slot in shared:
-                    deep = alias not in (Alias.ITEM, Alias.WRITE, Alias.METADATA) or slot > 0
-                    deep = deep or (slot in targets and "out" in node.keywords)
-                    for storage in _storages(args[slot], deep):
+                    value = _indexed(*args[:2]) if slot == 0 and node.op in ("getitem", "setitem") else args[slot]
+                    for storage in _storages(value, deep=slot > 0 or not shallow):
                         only_looks = isinstance(storage, np.ndarray) and (
                             alias is Alias.METADATA or (isinstance(result, np.ndarray) and _overlap(storage, result))
                         )
-                        if slot in targets or targets or not only_looks:
+                        if targets or not only_looks:
                             self._note(storage, instruction.node, slot in targets)
 
         return run
@@ -200,18 +208,31 @@ class _Watched:
 
     def suspects(self) -> list[tuple[_Access, _Access]]:
         """The pairs of accesses that may race. Each pair of nodes comes once before any comes again."""
-        places = [
-            (storage, [x for group in groups.values() for x in group]) for storage, groups in self._places.values()
-        ]
         found: dict[frozenset[Node], dict[frozenset[tuple[str, int]], tuple[_Access, _Access]]] = {}
-        for storage, accesses in places:
-            writes = [access for access in accesses if access.writes]
-            for other, others in places if writes else ():
-                pairs = [(x, y) for x in writes for y in others if not x.follows(y) and not y.follows(x)]
+        near: list[tuple[int, Any, list[_Access]]] = []  # the places so far that reach beyond this one's start
+        for storage, groups in sorted(self._places.values(), key=lambda place: _bounds(place[0])):
+            (low, high), accesses = _bounds(storage), [access for group in groups.values() for access in group]
+            near = [*(place for place in near if place[0] > low), (high, storage, accesses)]
+            for _, other, others in near:
+                pairs = [(x, y) for x in others for y in accesses if x.may_race(y)]
                 for x, y in pairs if pairs and _overlap(storage, other) else ():
                     found.setdefault(frozenset((x.node, y.node)), {})[frozenset((x[:2], y[:2]))] = x, y
         turns = itertools.zip_longest(*(pairs.values() for pairs in found.values()))
         return [pair for turn in turns for pair in turn if pair is not None]
+
+
+def _indexed(value: Any, index: Any) -> Any:
+    """A view of just the elements that an index reaches, where there is such a view, and else all of the value."""
+    items = index if isinstance(index, tuple) else (index,)
+    if type(value) is np.ndarray and all(isinstance(item, int | np.integer | slice | EllipsisType) for item in items):
+        with contextlib.suppress(IndexError, TypeError, ValueError):
+            view = value[items if any(item is ... for item in items) else (*items, ...)]
+            return view if np.may_share_memory(view, value) else value
+    return value
+
+
+def _bounds(storage: Any) -> tuple[int, int]:
+    return byte_bounds(storage) if isinstance(storage, np.ndarray) else (id(storage), id(storage) + 1)
 
 
 def _storages(value: Any, deep: bool) -> Iterator[Any]:

@@ -179,6 +179,7 @@ _EDGES: tuple[tuple[str, Maker | None, Maker | None], ...] = (
     (LARGE, lambda s: s.around(min(1e4, float(float_info(s.base.dtype).max) ** 0.5)), lambda s: s.around(1000)),
     (HUGE, lambda s: s.around(float(float_info(s.base.dtype).max)), None),
     ("NaN", lambda s: s.planted(np.nan), None),
+    ("NaN throughout", lambda s: np.nan, None),
     (INFINITE, lambda s: s.planted(np.inf, -np.inf), None),
 )
 """Each kind of edge value: its label, how floats get it, and how integers do."""

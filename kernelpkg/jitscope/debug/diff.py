@@ -13,11 +13,13 @@ from jitscope.debug.diffing.matching import match
 from jitscope.debug.diffing.pairing import Pairing
 from jitscope.debug.diffing.provenance import Provenance
 from jitscope.debug.diffing.side import Sides
+from jitscope.ir.bulk import bulk
 from jitscope.ir.graph import SOURCE_OPS, Graph, Node, Value, as_graph, callees
 from jitscope.ir.printer import format_node
 from jitscope.ir.types import Tensor, type_of
 
 
+@bulk()
 def diff(a: Any, b: Any) -> Diff:
     """What changed from the graph or scripted function `a` to `b`. Names and the order of nodes do not count.
 

@@ -155,6 +155,20 @@ def test_captured_generator_goes_on_where_it_was(again, generator):
     assert_same(loaded.standard_normal(5), generator.standard_normal(5))
 
 
+class Refusal(Exception):
+    pass
+
+
+def refuses():
+    raise Refusal("not today")
+
+
+def test_users_exception_class_comes_back_as_runtime_error(again):
+    with pytest.raises(jit.ExecutionError, match="not today") as caught:
+        jit.SimpleExecutor(again(jit.script(refuses).graph))()
+    assert type(caught.value.__cause__) is RuntimeError
+
+
 def test_absent_weight_keeps_its_reason(again):
     graph = jit.parse('graph g(%x) { %w = constant[value=array(f32[100], "gone")]() %y = add(%x, %w) return %y }')
     assert held(again(graph)) == held(graph)

@@ -155,6 +155,7 @@ def known_aten_size(node: Node, context: Context) -> Sequence[Value] | None:
     shape: Any = node.inputs[0].shape
     if shape is None or len(node.inputs) != 1:
         return None
+    sizes: list[Any]
     if node.op == "aten::dim":
         sizes = [len(shape)]
     elif node.op.endswith("numel"):

@@ -79,7 +79,7 @@ class _Reader:
         while self.at < len(self.lines):
             line = self.lines[self.at]
             found = _START.search(line)
-            if found is None or (not self.open and found.lastgroup in ("block", "end", "step")):
+            if found is None or (not self.open and not found[0].endswith("graph(")):
                 pass
             elif found["step"]:
                 self.open[-1].steps.append(self.step(line[found.start() :]))

@@ -1,8 +1,8 @@
 """What the readers of fx and TorchScript graphs share: weights and state, and the form of an `aten::` node.
 
 A node's leading tensors are its operands. Every other argument goes by the name in torch's schema: as an attribute if
-it is a literal, and else as a named input. One that equals its default is left out, so that the same model looks the
-same however it left torch.
+it is a literal, and else as a named input. One that equals its default is left out, so that a node looks the same
+whether it was exported or traced.
 """
 
 from __future__ import annotations
@@ -192,7 +192,8 @@ class Emitter:
         record = OPS.get(op) or ops.find_op(op)
         writes = schemas.alias_of(schema) in schemas.WRITING and op not in IN_PLACE_VIEWS
         if record is not None and writes and record.alias not in schemas.WRITING:
-            op, record = f"{op}.{schema.overload_name or 'default'}", None
+            op = f"{op}.{schema.overload_name or 'default'}"
+            record = OPS.get(op)
         overload = {"overload": schema.overload_name} if schema.overload_name else {}
         has_result = bool(schema.returns)  # the checks of numbers have none, and are decomposed like ops on tensors
         if record is not None and record.decomposition is not None and has_result and schemas.is_plain(schema):

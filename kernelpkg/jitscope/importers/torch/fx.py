@@ -85,7 +85,7 @@ class _Converter(Emitter):
         self.reserve({node.name for node in module.graph.nodes})
         held = {**program.state_dict, **program.constants}
         entries: dict[str, Entry] = {}
-        args = []
+        args: list[Entry] = []
         for node, spec in zip(module.graph.find_nodes(op="placeholder"), signature.input_specs, strict=True):
             if spec.kind.name == "USER_INPUT":
                 args.append(self.input(node, entries))

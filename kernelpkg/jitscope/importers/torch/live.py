@@ -11,7 +11,7 @@ from jitscope.importers.torch import schemas
 from jitscope.importers.torch.dtypes import BY_NAME
 from jitscope.importers.torch.origins import source_in_range
 from jitscope.importers.torch.syntax import Body, Step, Variable
-from jitscope.importers.torch.tensors import dtype_of, name_of
+from jitscope.importers.torch.tensors import name_of
 from jitscope.ir.types import ANY, Tensor, Type
 
 _CALLS = ("prim::CallFunction", "prim::CallMethod")
@@ -87,11 +87,8 @@ def read_graph(graph: Any) -> Body:
 
 
 def input_types(function: Any, owner: Any) -> list[Type]:
-    """The dtype and the rank of each tensor that a trace was made with. Its sizes may differ from run to run."""
+    """The dtype and the rank of each tensor that a trace was made with. A saved trace has lost them."""
     kinds = [value.type() for value in function.graph.inputs()][owner is not None :]
-    examples = dict(owner._retrieve_traced_inputs().items()).get(function.name, ()) if owner is not None else ()
-    if len(examples) == len(kinds):
-        return [Tensor(dtype_of(x), (None,) * x.ndim) if isinstance(x, torch.Tensor) else ANY for x in examples]
     return [
         Tensor(BY_NAME.get(name_of(kind.dtype())), (None,) * kind.dim())
         if kind.kind() == "TensorType" and kind.dim() is not None

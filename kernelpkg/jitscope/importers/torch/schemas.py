@@ -64,7 +64,7 @@ def alias_of(schema: Schema) -> Alias:
 
 
 def common_alias(schemas: list[Schema]) -> Alias:
-    """What holds for an op's overloads. Where only some write, those are left out, and are named with their overload."""
+    """What holds for an op's overloads. If only some write, those are left out, and have the overload in their name."""
     aliases = list(map(alias_of, schemas))
     return max([each for each in aliases if each not in WRITING] or aliases, key=_BY_STRENGTH.index)
 

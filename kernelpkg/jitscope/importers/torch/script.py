@@ -199,7 +199,7 @@ class Converter(Emitter):
 
     # Values
 
-    def _Constant(self, step: Step) -> list[Entry]:
+    def _Constant(self, step: Step) -> Sequence[Entry]:
         (variable,), value = step.outputs, step.attrs.get("value", step.attrs.get("name"))
         if self.is_dump:
             return [self.builder.constant(bool(value) if variable.type == "bool" else value, self.name(variable, "c"))]

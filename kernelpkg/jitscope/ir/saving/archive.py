@@ -6,7 +6,6 @@ import contextlib
 import json
 import mmap
 import os
-import secrets
 import shutil
 import struct
 import sys
@@ -87,7 +86,7 @@ def _describe(names: dict[Graph, str]) -> dict[str, Any]:
 def _replacing(path: Path) -> Iterator[BinaryIO]:
     if path.exists() and not path.is_file():
         raise SaveError(f"{path} is {'a folder' if path.is_dir() else 'not a regular file'}. Give the path of a file.")
-    draft = path.with_name(f".{path.name[:100]}.{secrets.token_hex(4)}.part")
+    draft = path.with_name(f".{path.name[:100]}.{os.urandom(4).hex()}.part")
     try:
         with draft.open("xb") as file:
             yield file

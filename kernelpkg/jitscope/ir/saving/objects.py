@@ -127,7 +127,7 @@ def _form(array: np.ndarray | AbsentArray) -> Entry:
 
 
 class Reader(Mapping[str, Any]):
-    """Makes each object when it is first asked for. A container is there before its items, which may lead back to it."""
+    """Makes each object when it is first asked for. A container is made before its items, which may hold it."""
 
     def __init__(self, entries: Mapping[str, Entry], data: np.ndarray) -> None:
         self.entries, self.data = entries, data

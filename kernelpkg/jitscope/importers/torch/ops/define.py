@@ -164,12 +164,21 @@ def is_whole(dtype: Any) -> bool:
     return dtype.kind in "biu"
 
 
+def same(x: Array) -> Array:
+    """x as a value of its own. For x itself, a model's output would be a copy, which misses later writes."""
+    return x[...]
+
+
+def assign(x: Array, value: Any) -> Array:
+    np.copyto(x, value, casting="unsafe")
+    return same(x)
+
+
 def store(x: Array, result: Array) -> Array:
-    """The end of an in-place op."""
+    """The end of an in-place op, which torch lets narrow a result but not round it."""
     if is_whole(x.dtype) and not is_whole(result.dtype):
         raise TypeError(f"a result of {result.dtype} cannot be stored in a tensor of {x.dtype}")
-    np.copyto(x, result, casting="unsafe")
-    return x
+    return assign(x, result)
 
 
 def at(dim: int, part: Any) -> tuple[Any, ...]:

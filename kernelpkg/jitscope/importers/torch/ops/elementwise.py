@@ -23,6 +23,7 @@ from jitscope.ops.record import SPELLINGS, Alias, Kernel
 
 _IN_PLACE = {"__and__": "__iand__", "__or__": "__ior__", "__xor__": "__ixor__"}
 _IN_PLACE |= {"__lshift__": "__ilshift__", "__rshift__": "__irshift__"}
+_NEVER_IN_PLACE = ("log_sigmoid", "maximum", "minimum", "fmax", "fmin")
 
 
 def _register(names: str, function: Kernel, meaning: Kernel, in_place: Kernel | None, **more: Any) -> None:
@@ -30,7 +31,7 @@ def _register(names: str, function: Kernel, meaning: Kernel, in_place: Kernel | 
     defines("nn" if function.__module__ == activations.__name__ else "elementwise", names, help=summary, **more)(
         meaning
     )
-    if in_place is not None:
+    if in_place is not None and names not in _NEVER_IN_PLACE:
         changed = " ".join(_IN_PLACE.get(name, f"{name}_") for name in names.split())
         updates(changed, help=f"In place: {summary[:1].lower()}{summary[1:]}")(in_place)
 

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from jitscope.importers.torch.ops import inference
-from jitscope.importers.torch.ops.define import Array, at, defines, like, updates
+from jitscope.importers.torch.ops.define import Array, assign, at, defines, like, same, updates
 from jitscope.ir.graph import Node
 from jitscope.ir.types import NONE, Shape, Tensor, Tuple
 from jitscope.ops import shapes
 from jitscope.ops.nn import layers
+from jitscope.ops.record import Alias
 
 
 def or_all(index: Array) -> Any:
@@ -60,7 +61,7 @@ def indexed(x: Array, indices: Any) -> Array:
 def index_put_(x: Array, indices: Any, values: Array, *, accumulate: bool = False) -> Array:
     """Writes values at indices or under a mask."""
     x[advanced(indices)] = values
-    return x
+    return same(x)
 
 
 @defines("shape", when=_overwrites)
@@ -87,7 +88,7 @@ def scatter_(x: Array, *, dim: int, index: Array, src: Array = None, value: Any 
     index = np.atleast_1d(index)
     given = value if src is None else np.atleast_1d(src)[tuple([slice(size) for size in index.shape])]
     np.atleast_1d(x)[positions(index, dim)] = given
-    return x
+    return same(x)
 
 
 @defines("shape")
@@ -115,13 +116,12 @@ def select_scatter(x: Array, src: Array, *, dim: int, index: int) -> Array:
 
 
 @updates("copy_ fill_")
-def assign(x: Array, value: Any) -> Array:
+def overwrite(x: Array, value: Any) -> Array:
     """Writes a tensor or a number over every element."""
-    np.copyto(x, value, casting="unsafe")
-    return x
+    return assign(x, value)
 
 
-@defines("creation", "copy fill")
+@defines("creation", "copy fill", alias=Alias.COPY)  # a copy of a list holds its items
 def filled(x: Array, value: Any) -> Array:
     """The second, in the shape and the dtype of the first."""
     return assign(np.zeros_like(x), value)

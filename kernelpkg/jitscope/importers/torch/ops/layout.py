@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from jitscope.importers.torch.ops import inference
-from jitscope.importers.torch.ops.define import Array, Ints, at, defines, joinable, like, views
+from jitscope.importers.torch.ops.define import Array, Ints, at, defines, joinable, like, same, views
 from jitscope.ops.record import Alias
 
 IN_PLACE_VIEWS = frozenset(f"aten::{name}_" for name in ("squeeze", "unsqueeze", "transpose", "t", "detach"))
@@ -18,7 +18,7 @@ IN_PLACE_VIEWS = frozenset(f"aten::{name}_" for name in ("squeeze", "unsqueeze",
 @views("alias detach detach_ lift_fresh resolve_conj resolve_neg prim::data")
 def alias(x: Array) -> Array:
     """The same tensor."""
-    return x
+    return same(x)
 
 
 @views("view _unsafe_view", infer=inference.reshaped)
@@ -110,6 +110,13 @@ def expand(x: Array, *, size: Ints) -> Array:
 def expand_as(x: Array, other: Array) -> Array:
     """Repeated to the shape of another tensor, without a copy."""
     return np.broadcast_to(x, other.shape)
+
+
+@defines("shape", alias=Alias.ANY_VIEW)
+def broadcast_tensors(tensors: Any) -> list[Array]:
+    """Each repeated to the shape of all, without a copy."""
+    shape = np.broadcast_shapes(*[x.shape for x in tensors])
+    return [x if x.shape == shape else np.broadcast_to(x, shape) for x in tensors]
 
 
 @views("slice", infer=inference.sliced)
@@ -267,12 +274,12 @@ def cropped(x: Array, border: Array) -> Array:
 
 
 @defines("shape", "pad constant_pad_nd", infer=inference.same_rank)
-def padded(x: Array, *, pad: Ints, mode: str = "constant", value: Any = None) -> Array:
+def padded(x: Array, *, pad: Ints, mode: Any = "constant", value: Any = 0) -> Array:
     """A copy with a border: constant, reflected, replicated or circular. A negative width crops."""
     border = widths(x.ndim, pad)
     grown = np.maximum(border, 0)
     if mode == "constant":
-        return like(cropped(np.pad(x, grown, constant_values=like(0 if value is None else value, x)), border), x)
+        return like(cropped(np.pad(x, grown, constant_values=like(value or 0, x)), border), x)
     if mode == "circular":
         return like(np.pad(cropped(x, border), grown, "wrap"), x)
     return like(cropped(np.pad(x, grown, "edge" if mode == "replicate" else mode), border), x)

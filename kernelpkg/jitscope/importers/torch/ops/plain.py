@@ -6,6 +6,7 @@ A node of the second kind has the attribute `via="python"`, and runs the functio
 from __future__ import annotations
 
 import builtins
+import copy
 import math
 import operator
 from typing import Any
@@ -31,6 +32,7 @@ ON_PLAIN_VALUES: dict[str, Kernel] = {
     **{name: getattr(operator, name) for name in ("__and__", "__or__", "__xor__", "__lshift__", "__rshift__")},
     **{name: getattr(math, name) for name in ("floor", "ceil", "exp", "sin", "cos", "tanh", "fmod", "isnan", "isinf")},
     **{name: getattr(builtins, name) for name in ("sum", "any", "all")},
+    "copy": copy.copy,
     "add_": operator.iadd,
     "mul_": operator.imul,
     "div": operator.truediv,

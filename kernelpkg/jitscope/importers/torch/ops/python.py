@@ -47,6 +47,10 @@ def _set_item(container: Any, key: Any, item: Any) -> Any:
     return container
 
 
+def _sort(items: list[Any], reverse: bool = False) -> None:
+    items.sort(reverse=reverse)
+
+
 def _format(template: str, *args: Any) -> str:
     first, *rest = template.split("{}")
     return first + "".join(f"{arg}{text}" for arg, text in zip(args, rest, strict=False))
@@ -88,6 +92,7 @@ _python("_set_item", "Stores an item in a list or a dict.", _set_item, alias=Ali
 _python("Delete", "Removes an item from a list or a dict.", operator.delitem, alias=Alias.WRITE)
 for _name in ("extend", "insert", "pop", "remove", "reverse", "clear", "update", "setdefault"):
     _python(_name, f"The method `{_name}` of a list or a dict.", as_method(_name), alias=Alias.WRITE)
+_python("sort.int sort.float sort.bool sort.str", "Sorts a list in place.", _sort, alias=Alias.WRITE)
 _python("warn", "Gives a warning.", _warn, effect=Effect.VISIBLE)
 
 # Where a graph runs is the executor's to say, and it takes no gradients.

@@ -140,7 +140,7 @@ def linalg_vector_norm(x: Array, *, ord: Any = 2, dim: Ints = None, keepdim: boo
 
 
 @defines("reduction")
-def norm(x: Array, *, p: Any = None, dim: Ints = None, keepdim: bool = False, dtype: Any = None) -> Array:
+def norm(x: Array, *, p: Any = 2, dim: Ints = None, keepdim: bool = False, dtype: Any = None) -> Array:
     """The p-norm over axes."""
     return linalg_vector_norm(x, ord=2 if p is None else p, dim=dim, keepdim=keepdim, dtype=dtype)
 

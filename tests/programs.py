@@ -1,8 +1,11 @@
 """Plain Python and NumPy programs. Each is its own reference, and `CASES` pairs it with inputs."""
 
 import collections
+import copy
 import functools
+import itertools
 import math
+import operator
 
 import numpy as np
 
@@ -403,3 +406,82 @@ def two_products(a, b):
     left = jit.fork(np.matmul, a, b)
     right = jit.fork(np.matmul, b, a)
     return jit.wait(left) + jit.wait(right)
+
+
+@case((np.arange(1, 5), [1, 2, 3, 4]))
+def scans_see_their_own_writes(a, items):
+    for j, (v, w) in enumerate(zip(a, items, strict=True)):
+        if j + 1 < len(a):
+            a[j + 1] += v
+            items[j + 1] += w
+    for j, v in enumerate(reversed(a)):
+        a[2 - j] += v
+    return (
+        any(a[k] > 0 for k in range(9)),
+        all(a[i] > a[k] for i in range(9) for k in range(9)),
+        next(k for k in a if k > 3),
+        next((k for k in a if k < 0), None),
+    )
+
+
+@case((M, [(2, "a"), (1, "b"), (2, "c")]))
+def functions_of_functions(x, beams):
+    best = sorted(beams, key=lambda beam: beam[0], reverse=True)
+    beams.sort(key=lambda beam: beam[0])
+    return (
+        best,
+        max(beams, key=lambda beam: beam[0]),
+        min(3, -4, key=abs),
+        list(map(np.sum, x)),
+        list(map(operator.mul, x, x)),
+        list(filter(lambda row: row[0] > 0, x)),
+        functools.reduce(np.maximum, x),
+        np.apply_along_axis(lambda row: np.outer(row, row), 0, x),
+        np.fromfunction(lambda i, j: i - j, (2, 3)),
+        [i * j for i, j in itertools.product(range(2), range(3))],
+    )
+
+
+@case((V, np.array([0, 0, 2])))
+def the_long_tail(x, index):
+    np.add.at(x, index, 1)
+    state = {**{"a": x}, "b": copy.copy(x)}
+    return (
+        np.maximum.accumulate(x),
+        np.subtract.outer(x, x),
+        np.add.reduce(M, 1),
+        np.r_[x, 1:3],
+        np.mgrid[:2, :3],
+        np.block([[M, N], [N, M]]),
+        np.polyfit(x, x * x, 2),
+        np.iinfo(np.int8).max,
+        np.random.RandomState(3).randn(2),
+        Parameters(bias=x, weight=state["b"]),
+        x.T.T is x,
+    )
+
+
+class Shifted(Layer):
+    def __call__(self, x):
+        return super().__call__(x) - 1
+
+
+LAYERS = [Shifted(WEIGHT), Shifted(WEIGHT.T, V), Layer(WEIGHT)]
+
+
+@case((M,))
+def layers_by_index(x):
+    for at in range(len(LAYERS) - 1):
+        x = LAYERS[at + 1](x)
+    return x
+
+
+def doubled(function):
+    @functools.wraps(function)
+    def wrapper(*args, **kwargs):
+        return 2 * function(*args, **kwargs)
+
+    return wrapper
+
+
+case((M,))(doubled(sigmoid))

@@ -73,6 +73,7 @@ def test_a_registration_gives_an_unknown_op_its_meaning():
         ("square", lambda x, y: x * y, "does not fit"),
         ("add", lambda x: x, "does not fit"),
         ("onnx::Relu", lambda: 0, "does not fit"),
+        ("square", lambda x: x.fill(0), "writes to 'x'"),
         ("sqare", lambda x: x, "Did you mean 'square'"),
         ("loop", lambda x: x, "structure"),
         ("square", lambda x: open(x), "no graph form"),  # noqa: SIM115
@@ -107,3 +108,15 @@ def test_importing_loads_no_large_library():
     heavy = "{'onnx', 'scipy', 'torch', 'networkx', 'cupy', 'distributed', 'IPython', 'ipywidgets', 'graphviz'}"
     code = f"import sys, jitscope; print(sorted({heavy} & set(sys.modules)))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout == "[]\n"
+
+
+def test_a_users_function_cannot_break_what_the_op_promises():
+    def f(x):
+        y = np.positive(x)
+        y += 1
+        return x
+
+    with jit.register_decomposition("positive", lambda x: x):
+        assert jit.SimpleExecutor(jit.decompose(jit.script(f)))(np.zeros(1)) == 0
+    with jit.register_decomposition("positive", lambda x: (x, x)), pytest.raises(jit.Error, match="gives a tuple"):
+        jit.decompose(jit.script(f))

@@ -83,5 +83,10 @@ def test_every_op_has_help_and_every_kernel_has_samples():
         "ready",
         "result",
         "net.op",
+        "lend",
+        "write_back",
         "random.default_rng",
+        "random.RandomState",
+        "py.warn",
+        "walk",
     }  # these have their own tests

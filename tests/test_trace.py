@@ -38,7 +38,7 @@ def test_it_records_what_script_cannot_compile_with_types_and_lines():
     assert graph.node("relu").source.text.startswith('return {"y"')
     executor = jit.SimpleExecutor(graph)
     assert executor(np.eye(2, dtype=np.float32) * 2)["y"][0, 0] == 8
-    with pytest.raises(jit.Error, match="traced with n=3"):
+    with pytest.raises(jit.Error, match="made for n=3"):
         executor(np.eye(2, dtype=np.float32), 4)
     with pytest.raises(jit.Error, match=r"must be f32\[2,2\], and is f64\[3,3\]"):
         executor(np.eye(3))
@@ -67,7 +67,7 @@ def added_to_plain(x):
         (into_plain, "escapes"),
         (added_to_plain, "does not follow"),
         (lambda x: x / len(x[x > 0] * 2), "size depends on the data"),
-        (lambda x: np.unwrap(x), "np.unwrap has no graph form"),
+        (lambda x: np.piecewise(x, [x > 0], [1]), "np.piecewise has no graph form"),
     ],
 )
 def test_it_refuses_what_a_graph_would_get_wrong(function, words):
@@ -81,3 +81,21 @@ def test_a_value_kept_from_a_trace_cannot_be_used_later():
     jit.trace(lambda x: kept.append(x + 1), (M,))
     with pytest.raises(jit.Error, match="escaped"):
         kept[0] * 2
+
+
+def test_type_tests_take_the_branch_that_they_would_for_the_data():
+    def f(x, scale):
+        return x * scale if isinstance(x, np.ndarray) and isinstance(scale, float) and np.isscalar(x.sum()) else x
+
+    assert_same(jit.SimpleExecutor(jit.trace(f, (M, 2.0)))(N, 3.0), N * 3.0)
+
+
+def test_changes_to_given_containers_are_kept_and_so_are_named_tuples():
+    def step(parameters, log, gradient):
+        parameters["w"] = parameters["w"] - gradient
+        log.append(gradient.sum())
+        np.add.at(gradient, [0, 0], 1)
+        return np.linalg.qr(gradient)
+
+    inputs = ({"w": M}, [], N)
+    assert_same(observe(jit.SimpleExecutor(jit.optimize(jit.trace(step, inputs))), inputs), observe(step, inputs))

@@ -33,15 +33,18 @@ def infer_types(graph: Graph, memo: Memo | None = None) -> dict[Value, Type]:
 def with_input_types(graph: Graph, inputs: Any) -> Graph:
     """A copy of a graph for inputs like these, with the types that follow from them.
 
-    Each input is an example, or the text of a type such as "f32[N,4]", where a name stands for any size.
+    Each input is an example, or the text of an array type such as "f32[N,4]", where a name stands for any size.
     """
     typed = clone(graph)
     args, kwargs = split_inputs(inputs)
     by_name = {value.name: value for value in typed.inputs}
+    for at, value in enumerate(typed.inputs):
+        if typed.stars.get(value.name) == "*":
+            args = (*args[:at], args[at:])
     if len(args) > len(by_name) or not kwargs.keys() <= by_name.keys():
         raise ArgumentError(f"These inputs do not fit {graph.name}, whose inputs are ({', '.join(by_name)}).")
     for value, given in (*zip(typed.inputs, args, strict=False), *((by_name[name], kwargs[name]) for name in kwargs)):
-        value.type = read_type(given) if isinstance(given, str) else types.type_of(given)
+        value.type = read_type(given) if isinstance(given, str) and "[" in given else types.type_of(given)
     infer_types(typed)
     return typed
 

@@ -16,7 +16,7 @@ import itertools
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -294,6 +294,9 @@ class Graph:
         from jitscope.ir.saving.archive import save
 
         save(self, path)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise ArgumentError("A graph is run by an executor, as in jit.SimpleExecutor(graph)(x).")
 
     def __str__(self) -> str:
         from jitscope.ir.printer import format_graph

@@ -81,7 +81,7 @@ for _name, _signature, _help, _rule, _case in [
     ("histogram", "a; bins, range, density, weights", "Counts in bins, and the bins' edges.", None, Sample(_V)),
     ("allclose", "a, b; rtol, atol, equal_nan", "Whether all elements nearly agree.", gives(BOOL), Sample(_V, _V)),
     ("array_equal", "a1, a2; equal_nan", "Whether shapes and elements agree.", gives(BOOL), Sample(_V, _V)),
-    ("cov", "m, y?; rowvar, bias, ddof", "The covariance matrix.", _SIZED_BY_DATA, Sample(_M)),
+    ("cov", "m, y?; rowvar, bias, ddof, fweights, aweights", "The covariance matrix.", _SIZED_BY_DATA, Sample(_M)),
     ("corrcoef", "x, y?; rowvar", "The correlation matrix.", _SIZED_BY_DATA, Sample(_M)),
     ("gradient", "f, *varargs; *, axis, edge_order", "Central differences.", None, Sample(_V)),
     ("trapezoid", "y, x?; dx, axis", "The integral by the trapezoid rule.", _SIZED_BY_DATA, Sample(_V)),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
+import sys
 from collections.abc import Iterable
 from typing import Any, NoReturn
 
@@ -280,22 +281,26 @@ _python(
 
 # Methods
 
-_GENERATOR_METHODS = "random normal standard_normal uniform integers choice permutation exponential binomial poisson"
+_GENERATOR_METHODS = (
+    "random normal standard_normal uniform integers choice permutation permuted exponential binomial poisson gamma "
+    "beta laplace lognormal gumbel dirichlet multinomial multivariate_normal standard_t chisquare rand randn randint"
+)
 for _names, _alias, _case in [
     ("append extend insert pop remove clear reverse sort", Alias.WRITE, [2, 1]),
     ("update setdefault", Alias.WRITE, {}),
-    ("fill", Alias.WRITE, _M),
+    ("fill partition", Alias.WRITE, _M),
+    ("bit_length", Alias.FRESH, 5),
     (_GENERATOR_METHODS, Alias.WRITE, None),  # a draw changes the generator
     ("shuffle", Alias.UNKNOWN, None),
     ("index count", Alias.FRESH, [2, 1]),
     ("get keys values items", Alias.ANY_VIEW, {}),
-    ("item tolist", Alias.FRESH, floats()),
+    ("item tolist tobytes", Alias.FRESH, floats()),
     ("view conj conjugate", Alias.VIEW, _M),
     ("format join upper lower startswith endswith strip split replace", Alias.FRESH, "a"),
 ]:
     for _name in _names.split():
         _arguments = {
-            **dict.fromkeys(["append", "remove", "fill", "index", "count", "get", "setdefault"], (1,)),
+            **dict.fromkeys(["append", "remove", "fill", "partition", "index", "count", "get", "setdefault"], (1,)),
             **dict.fromkeys(["extend", "update", "join"], ((),)),
             **dict.fromkeys(["startswith", "endswith"], ("a",)),
             "insert": (0, 1),
@@ -323,13 +328,13 @@ def _raise(*args: Any, kind: Any) -> NoReturn:
     raise kind(*args)
 
 
-def _print(*items: Any, spread: bool = False, **options: Any) -> None:
-    print(*(items[0] if spread else items), **options)
+def _print(*items: Any, spread: bool = False, stderr: bool = False, **options: Any) -> None:
+    print(*(items[0] if spread else items), file=sys.stderr if stderr else None, **options)
 
 
 def _expect(given: Any, *, value: Any, name: str) -> None:
     if literal_key(given) != literal_key(value):
-        raise ValueError(f"the graph was traced with {name}={value!r} and holds for no other, such as {given!r}")
+        raise ValueError(f"the graph was made for {name}={value!r} and holds for no other, such as {given!r}")
 
 
 register(
@@ -345,7 +350,7 @@ register(
 _VISIBLE = {"effect": Effect.VISIBLE, "family": "control"}
 _python(
     "print",
-    "*items; *, sep, end, flush, spread",
+    "*items; *, sep, end, flush, spread, stderr",
     "Prints.",
     _print,
     gives(NONE),

@@ -101,6 +101,14 @@ def _default_rng(seed: Any = None, *, rng: np.random.Generator) -> np.random.Gen
     return rng if seed is None else np.random.default_rng(seed)
 
 
+def _random_state(seed: Any = None, *, rng: np.random.Generator) -> np.random.RandomState:
+    return np.random.RandomState(rng.bit_generator if seed is None else seed)
+
+
+register(
+    Op("random.RandomState", "random", "The older kind of generator.", "seed?", _random_state, effect=Effect.RANDOM),
+    np.random.RandomState,
+)
 register(
     Op(
         "random.default_rng",

@@ -8,11 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from jitscope.analysis.aliases import OUTSIDE, Aliases, alias_of
+from jitscope.analysis.inference import infer_types
 from jitscope.errors import RewriteError
 from jitscope.ir.build import Builder, clone
 from jitscope.ir.graph import Graph, Node, Value
 from jitscope.ir.literals import INLINE_ELEMENTS, attrs_key, is_literal, literal_key
 from jitscope.ir.types import Tensor, Tuple, Type
+from jitscope.ops.record import Alias, record
 from jitscope.passes import registry
 from jitscope.passes.constants import propagate_constants
 from jitscope.passes.context import Context
@@ -106,6 +109,8 @@ def _specialize(decomposition: Decomposition, node: Node, meta: Meta) -> Graph:
     if len(node.outputs) != 1:
         results = builder.node("unpack", results, outputs=len(node.outputs)).outputs if node.outputs else []
     graph.body.end.set_inputs(results)
+    if not decomposition.builtin:
+        _keep_the_ops_promises(graph, builder, node)
 
     context = Context(graph, embedded=True)
     done = -1
@@ -115,6 +120,25 @@ def _specialize(decomposition: Decomposition, node: Node, meta: Meta) -> Graph:
         peephole(context)
         dead_code(context)
     return clone(graph)  # without the nodes that are gone, which the log holds
+
+
+def _keep_the_ops_promises(graph: Graph, builder: Builder, node: Node) -> None:
+    """A user's function must not give a tuple for an array, and gets a copy where it would give an input back."""
+    infer_types(graph)
+    for result, output in zip(graph.outputs, node.outputs, strict=True):
+        if isinstance(result.type, Tuple) and (isinstance(output.type, Tensor) or record(node).takes_out):
+            raise RewriteError(
+                f"The decomposition of {node.op} gives a tuple, where the node {node.name!r} gives an array."
+            )
+    if alias_of(node) in (Alias.FRESH, Alias.COPY):
+        aliases = Aliases(graph)
+        shared = [OUTSIDE in aliases.roots(value) for value in graph.outputs]
+        graph.body.end.set_inputs(
+            [
+                builder.op("copy", value, via="python") if copied else value
+                for value, copied in zip(graph.outputs, shared, strict=True)
+            ]
+        )
 
 
 def expand(context: Context, wanted: Callable[[Node], bool], depth: int | None = None) -> None:

@@ -86,6 +86,11 @@ def _integer(value: Value) -> int | None:
     return value.constant if value.is_constant and type(value.constant) is int else None
 
 
+def _is_compared(node: Node) -> bool:
+    """Whether `is` could tell this view from the array that it shows."""
+    return any(user.op in ("is", "is_not") for user in node.outputs[0].users())
+
+
 def unobserved(node: Node, context: Context, value: Value) -> Value | None:
     """`value`, if nobody could tell that it stands in for the node's own copy of it."""
     return value if context.aliases.can_share(node.outputs[0], value) else None
@@ -115,7 +120,7 @@ def merged_permutation(inner: Any, outer: Any, rank: int | None) -> tuple[int, .
 def merge_transposes(node: Node, context: Context) -> Value | None:
     """Two transposes are one, or none."""
     inner = producer(node.inputs[0], "transpose")
-    if inner is None or inner.keywords or node.keywords:
+    if inner is None or inner.keywords or node.keywords or _is_compared(node):
         return None
     source = inner.inputs[0]
     if "via" in inner.attrs and not isinstance(source.type, Tensor):
@@ -337,6 +342,6 @@ def known_size(node: Node, context: Context) -> Value | None:
 def drop_same_reshape(node: Node, context: Context) -> Value | None:
     """A reshape or a broadcast to the shape that an array already has."""
     value = node.inputs[0]
-    if not value.shape or not same_shape(value, node.outputs[0]) or node.attrs or node.keywords:
+    if not value.shape or not same_shape(value, node.outputs[0]) or node.attrs or node.keywords or _is_compared(node):
         return None
     return value if node.op == "reshape" else unobserved(node, context, value)  # a broadcast is read-only

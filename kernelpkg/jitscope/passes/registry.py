@@ -64,7 +64,8 @@ def lookup(op: str) -> Decomposition | None:
 def require(op: str) -> Decomposition:
     found = lookup(op) if isinstance(op, str) else None
     if found is None:
-        raise ArgumentError(f"The op {op!r} has no decomposition.{suggest(str(op), names())}")
+        why = " It is a core op." if isinstance(op, str) and find(op) and "::" not in op else suggest(str(op), names())
+        raise ArgumentError(f"The op {op!r} has no decomposition.{why}")
     return found
 
 

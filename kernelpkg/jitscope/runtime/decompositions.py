@@ -8,7 +8,8 @@ from typing import Any
 
 from jitscope.errors import ArgumentError, suggest
 from jitscope.ir.build import clone
-from jitscope.ops.record import OPS, Op, find
+from jitscope.ir.graph import Graph
+from jitscope.ops.record import OPS, Alias, Op, find, record
 from jitscope.passes import registry
 from jitscope.passes.decompose import graph_of
 from jitscope.passes.registry import Decomposition, Registration
@@ -34,10 +35,19 @@ def register_decomposition(op: str, fn: Callable[..., Any]) -> Registration:
     if not callable(fn):
         raise ArgumentError(f"A decomposition is a Python function, and this is a {type(fn).__name__}.")
     decomposition = Decomposition(op, getattr(fn, "__jit_source__", None) or fn, builtin=False)
-    graph_of(decomposition)
+    graph = graph_of(decomposition)
     if found is not None:
         _check_signature(found, decomposition.signature)
+        if found.alias not in (Alias.UPDATE, Alias.WRITE, Alias.UNKNOWN):
+            _check_inputs_unchanged(op, graph)
     return Registration(decomposition)
+
+
+def _check_inputs_unchanged(op: str, graph: Graph) -> None:
+    for node in graph.nodes():
+        target = node.inputs[0] if record(node).alias in (Alias.UPDATE, Alias.WRITE) else None
+        if target is not None and target in graph.inputs and target.name not in graph.defaults:
+            raise ArgumentError(f"{op} leaves its inputs as they are, and {node.source} writes to {target.name!r}.")
 
 
 def _check_signature(op: Op, signature: inspect.Signature) -> None:

@@ -55,6 +55,8 @@ def failure(node: Node, cause: BaseException, forks: Sequence[Node] = ()) -> Exe
     kind = "" if isinstance(cause, Error) else f"{type(cause).__name__}: "
     label = f"{node.op} node {node.name!r}"
     message = f"The {label} failed: {kind}{cause}{_place(node)}"
+    if isinstance(cause, TypeError | AttributeError) and "'Future'" in str(cause):
+        message += "\nHint: a fork gives a future. Take its result with jit.wait."
     message += "".join(f"\nIt ran under the fork {fork.name!r}{_place(fork)}" for fork in forks)
     made = _class_for(cast(Any, type(cause)))
     error = made.__new__(made)

@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import functools
 import inspect
+import sys
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from types import MethodType
 from typing import Any
 
+import numpy as np
+
+from jitscope.devices.transfers import accelerators_in
 from jitscope.errors import ArgumentError, CompileError
 from jitscope.ir.graph import Graph
 from jitscope.ir.literals import format_literal
@@ -119,16 +123,24 @@ class Function:
 
     def _executor(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> SimpleExecutor:
         source, graph = self.__jit_source__, self.graph
+        device = _device_of_inputs((*args, *kwargs.values()))
         if source is not None:
             try:
-                self._once("signature", lambda: inspect.signature(source, follow_wrapped=False)).bind(*args, **kwargs)
+                signature = self._once("signature", lambda: inspect.signature(source, follow_wrapped=False))
+                if kwargs:
+                    signature.bind_partial(
+                        *args, **kwargs
+                    )  # a misspelt keyword matters more than the one it leaves out
+                signature.bind(*args, **kwargs)
             except TypeError as error:
                 raise ArgumentError(f"This call does not fit {self.schema}: {error}.") from None
             exact = [at for at, value in enumerate(graph.inputs) if value.type in (Scalar("int"), Scalar("bool"))]
             if exact and not _are_python_values(graph, exact, args, kwargs):
                 # np.int64 passes for an int, yet promotes arrays differently, so it runs a graph that assumes nothing.
-                return self._once("loose", lambda: SimpleExecutor(preoptimize(compile_function(source))))
-        return self._once("executor", lambda: SimpleExecutor(self.optimized_graph))
+                return self._once(
+                    f"loose {device}", lambda: SimpleExecutor(preoptimize(compile_function(source)), device)
+                )
+        return self._once(f"executor {device}", lambda: SimpleExecutor(self.optimized_graph, device))
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if tracing.get() is not None and self.__jit_source__ is not None:
@@ -145,6 +157,14 @@ class Function:
             return failed_future(error)
         return executor.run_async(args, kwargs, launcher)
 
+    def __reduce__(self) -> Any:
+        module = sys.modules.get(getattr(self, "__module__", ""))
+        return (
+            self.__name__
+            if getattr(module, self.__name__, None) is self
+            else (script, (self.__jit_source__ or self.graph,))
+        )
+
     def __set_name__(self, owner: type, name: str) -> None:
         self._attribute = name
 
@@ -160,8 +180,14 @@ class Function:
         return f"<Function {self.schema if 'graph' in self._built else self.__name__}>"
 
 
+def _device_of_inputs(inputs: Sequence[Any]) -> str:
+    """A plain function runs where its arrays lie, and so does a scripted one."""
+    others = [each for each in inputs if type(each) is not np.ndarray]
+    return min((device.name for device in accelerators_in(others)), default="cpu") if others else "cpu"
+
+
 def _are_python_values(graph: Graph, positions: Sequence[int], args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
-    bind_inputs(graph, args, kwargs)
+    bind_inputs(graph, args, kwargs, on_devices=True)
     given = {**graph.defaults, **dict(zip((value.name for value in graph.inputs), args, strict=False)), **kwargs}
     return all(type_of(given[graph.inputs[at].name]) == graph.inputs[at].type for at in positions)
 

@@ -18,7 +18,7 @@ from jitscope.ir.graph import Block, Graph, Value, free_values
 from jitscope.ir.literals import UNDEFINED, is_literal
 from jitscope.ops.python import can_apply
 from jitscope.ops.record import METHODS, OPS, SPELLINGS, Op
-from jitscope.script import forks
+from jitscope.script import forks, prelude
 from jitscope.script.emitter import RESULT, RETURNED, SKIPPING, STOPPED, Emitter, describe
 from jitscope.script.entries import (
     FALSE,
@@ -40,17 +40,8 @@ _KIND = inspect.Parameter
 _LIBRARIES = ("numpy", "scipy", "torch", "cupy", "jitscope.runtime", "jitscope.debug", "random", "os", "logging")
 _HINTS: dict[Any, str] = {
     np.random.seed: "Give the executor a seed instead, as in jit.SimpleExecutor(f, seed=0).",
-    map: "Write it as a list comprehension.",
-    filter: "Write it as a list comprehension with an `if`.",
+    np.vectorize: "Write it with np.where and array operations, or as a loop.",
     type: "Use isinstance, or the array's dtype.",
-}
-UFUNC_METHODS: dict[tuple[np.ufunc, str], str] = {
-    (np.add, "reduce"): "sum",
-    (np.multiply, "reduce"): "prod",
-    (np.maximum, "reduce"): "max",
-    (np.minimum, "reduce"): "min",
-    (np.add, "accumulate"): "cumsum",
-    (np.multiply, "accumulate"): "cumprod",
 }
 
 
@@ -92,6 +83,8 @@ def unwrap(target: Any) -> tuple[Any, list[Any], dict[str, Any]]:
     while True:
         if hasattr(type(target), "__jit_source__") and target.__jit_source__ is not None:
             target = target.__jit_source__
+        elif hasattr(target, "cache_info") and hasattr(target, "__wrapped__"):
+            target = target.__wrapped__
         elif isinstance(target, functools.partial):
             target, args, keywords = target.func, [*target.args, *args], {**target.keywords, **keywords}
         elif isinstance(target, MethodType) and target not in SPELLINGS:
@@ -164,7 +157,9 @@ class Calls(Emitter):
         else:
             target = self.expression(node.func)
         takes_arrays = method in METHODS and not METHODS[method][0].name.startswith("method.")
-        takes_arrays = takes_arrays or (isinstance(target, Static) and is_library(target.value))
+        takes_arrays = takes_arrays or (
+            isinstance(target, Static) and is_library(target.value) and target.value is not np.block
+        )
         args = self.arguments([_as_tuple(arg) if takes_arrays else arg for arg in node.args])
         keywords: Keywords = {}
         for keyword in node.keywords:
@@ -188,10 +183,17 @@ class Calls(Emitter):
             return dict(zip(entry.keys, entry.items, strict=True))
         if isinstance(entry, Static) and isinstance(entry.value, dict):
             return {key: Static(value) for key, value in entry.value.items()}
+        if (
+            isinstance(entry, Value) and self.graph.stars.get(entry.name) == "**"
+        ):  # a decorator's, which is mostly empty
+            self.node(OPS["expect"], [self.op("len", entry)], {}, 0, value=0, name=f"len({entry.name})")
+            return {}
         self.fail("The keys of this dict are known only at run time.", "Pass each keyword by name.", at)
 
     def call_method(self, receiver: Entry, name: str, args: Args, keywords: Keywords) -> Entry:
-        if name == "wait":
+        if name == "sort" and "key" in keywords:
+            return self.call_prelude(prelude.sort, [receiver, *args], keywords)
+        if name in ("wait", "result"):
             return self.call_op(OPS["wait"], {}, [receiver, *args], keywords)
         if name == "type":
             return self.call_op(OPS["convert"], {}, [self.op("getattr", receiver, name=name), *args], keywords)
@@ -240,18 +242,8 @@ class Calls(Emitter):
             return self.fork(args, keywords)
         if function is forks.wait:
             return self.call_op(OPS["wait"], {}, args, keywords)
-        if (known := self.call_now(function, args, keywords)) is not None:
+        if (known := self.call_library(function, args, keywords)) is not None:
             return known
-        if function in SPELLINGS:
-            return self.call_op(*SPELLINGS[function], args, keywords)
-        if isinstance(function, type) and issubclass(function, np.number | np.bool_):
-            return self.call_op(OPS["scalar"], {"dtype": np.dtype(function)}, args, keywords)
-        owner, name = getattr(function, "__self__", None), getattr(function, "__name__", "")
-        if isinstance(owner, np.ufunc) and (owner, name) in UFUNC_METHODS:
-            axis: Keywords = {"axis": Static(0)} if len(args) < 2 else {}
-            return self.call_op(OPS[UFUNC_METHODS[owner, name]], {}, args, axis | keywords)
-        if owner is not None and is_data(owner) and function not in _HINTS:
-            return self.call_method(Static(owner), name, args, keywords)
         if isinstance(function, FunctionType) and not is_library(function):
             return self.call_function(function, args, keywords)
         self.fail(
@@ -259,31 +251,8 @@ class Calls(Emitter):
             _HINTS.get(function, "Write it with the functions in docs/ops.md, or call it outside and pass its result."),
         )
 
-    def call_now(self, function: Any, args: Args, keywords: Keywords) -> Entry | None:
-        """The result of a built-in that works on things that exist only at compile time."""
-        entries = [arg for arg in args if not isinstance(arg, Spread)]
-        if function in (np.finfo, np.iinfo, np.dtype) and len(entries) == 1 and (kind := literal(entries[0])):
-            return Static(self.evaluate(function, kind.value))
-        if len(entries) < len(args) or all(map(has_value, entries)):
-            return None
-        if function in (isinstance, callable, hasattr, getattr) and all(isinstance(arg, Static) for arg in entries):
-            return Static(self.evaluate(function, *(arg.value for arg in entries)))  # type: ignore[union-attr]
-        items = known_items(entries[0])
-        if function is zip:
-            columns = list(map(known_items, entries))
-            count = min((len(column) for column in columns if column is not None), default=0)
-            rows = [
-                column[:count] if column is not None else [self.op("getitem", arg, Static(at)) for at in range(count)]
-                for column, arg in zip(columns, entries, strict=True)
-            ]
-            return Pack(tuple(map(Pack, zip(*rows, strict=True))))
-        if items is None:
-            return None
-        if function is enumerate and (start := literal([*entries[1:], *keywords.values(), Static(0)][0])):
-            return Pack(tuple(Pack((Static(at), item)) for at, item in enumerate(items, start.value)))
-        if function in (list, tuple, reversed):
-            return Pack(tuple(items[::-1] if function is reversed else items))
-        return Static(len(items)) if function is len else None
+    def call_library(self, function: Any, args: Args, keywords: Keywords) -> Entry | None:
+        raise NotImplementedError
 
     def evaluate(self, function: Callable[..., Any], *args: Any) -> Any:
         try:
@@ -324,6 +293,8 @@ class Calls(Emitter):
         return entries
 
     def call_function(self, function: FunctionType, args: Args, keywords: Keywords) -> Entry:
+        if function.__module__ == prelude.__name__:
+            return self.call_prelude(function, args, keywords)
         try:
             text = self.text(function)
         except CompileError:
@@ -347,6 +318,14 @@ class Calls(Emitter):
                 fixed[name] = entry.value
         inputs = [self.value(entry) for name, entry in entries.items() if name not in fixed]
         return self.builder.node("call", inputs, {"callee": self.callee(function, fixed)}, outputs=[text.name]).output
+
+    def call_prelude(self, function: Any, args: Args, keywords: Keywords) -> Entry:
+        """Expand one of our own stand-ins. Its nodes belong to the user's line."""
+        text = self.text(function)
+        defaults: Keywords = {name: Static(value) for name, value in defaults_of(function).items()}
+        frame = Frame(function, text, text.tree)
+        frame.shown_as = self.builder.source
+        return self.expand(frame, self.parameters(text.tree, defaults, args, keywords))
 
     def run_body(self, frame: Frame, entries: Keywords) -> Entry:
         """Compile a function's body where the builder stands, and give its result."""

@@ -60,7 +60,7 @@ class Emitter:
 
     def move_to(self, place: Place) -> None:
         self.place = place
-        self.builder.source = self.frame.text.source(place.lineno)
+        self.builder.source = self.frame.shown_as or self.frame.text.source(place.lineno)
 
     # Nodes
 

@@ -6,6 +6,7 @@ A `Value` exists at run time. The rest exist only in the compiler, and some can 
 from __future__ import annotations
 
 import ast
+import operator
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from types import FunctionType
@@ -13,7 +14,8 @@ from typing import Any
 
 import numpy as np
 
-from jitscope.ir.graph import Value
+from jitscope.devices import is_device_array
+from jitscope.ir.graph import Source, Value
 from jitscope.ir.literals import UNDEFINED, is_literal
 from jitscope.script.source import Definition, SourceText
 
@@ -54,6 +56,7 @@ class Conflict:
     """A variable that stands for different functions or objects on different paths. Reading it is an error."""
 
 
+_ARITHMETIC = {"add": operator.add, "subtract": operator.sub, "multiply": operator.mul}
 Entry = Value | Static | Pack | Closure | Maybe | Conflict
 TRUE, FALSE, NOTHING = Static(True), Static(False), Static(UNDEFINED)
 
@@ -68,6 +71,7 @@ class Frame:
         self.parent = parent
         self.locals = set(assigned_names(tree.body if isinstance(tree.body, list) else [tree.body]))
         self.env: dict[str, Entry] = {}
+        self.shown_as: Source | None = None  # the line that its nodes belong to, if not their own
 
 
 def is_data(value: Any, depth: int = 0) -> bool:
@@ -76,7 +80,7 @@ def is_data(value: Any, depth: int = 0) -> bool:
         items = value.values() if isinstance(value, dict) else value
         return depth < 20 and all(is_data(item, depth + 1) for item in items)
     plain = np.ndarray | np.random.Generator | np.random.RandomState | set | frozenset
-    return isinstance(value, plain) or value is UNDEFINED or is_literal(value)
+    return isinstance(value, plain) or value is UNDEFINED or is_literal(value) or is_device_array(value)
 
 
 def has_value(entry: Entry) -> bool:
@@ -91,6 +95,15 @@ def literal(entry: Entry) -> Static | None:
     if isinstance(entry, Value) and entry.is_constant:
         entry = Static(entry.constant)
     return entry if isinstance(entry, Static) and is_literal(entry.value) else None
+
+
+def whole_number(entry: Entry) -> Static | None:
+    """As `literal`, and also the result of plain arithmetic on literal integers, such as `len(layers) - 1`."""
+    node = entry.node if isinstance(entry, Value) else None
+    if node is None or node.op not in _ARITHMETIC or node.attrs or node.keywords:
+        return literal(entry)
+    operands = [each.value for value in node.inputs if (each := whole_number(value)) and type(each.value) is int]
+    return Static(_ARITHMETIC[node.op](*operands)) if len(operands) == 2 else None
 
 
 def known_items(entry: Entry) -> list[Entry] | None:

@@ -12,8 +12,9 @@ import numpy as np
 from jitscope.errors import suggest
 from jitscope.ir.graph import Value
 from jitscope.ir.literals import is_literal
+from jitscope.ops.library import INDEX_TRICKS
 from jitscope.ops.record import ATTRIBUTES, OPS
-from jitscope.script.calls import Calls, Spread
+from jitscope.script.calls import Spread, is_library
 from jitscope.script.emitter import describe
 from jitscope.script.entries import (
     Closure,
@@ -25,7 +26,9 @@ from jitscope.script.entries import (
     is_data,
     known_items,
     literal,
+    whole_number,
 )
+from jitscope.script.library import Library
 from jitscope.script.source import Definition
 
 BINARY = {
@@ -65,7 +68,7 @@ _UNSUPPORTED = {
 }
 
 
-class Expressions(Calls):
+class Expressions(Library):
     def expression(self, node: ast.expr) -> Entry:
         compile_it = getattr(self, f"_{type(node).__name__}", None)
         if compile_it is None:
@@ -98,7 +101,51 @@ class Expressions(Calls):
         return self.lookup(node.target.id)
 
     def _Call(self, node: ast.Call) -> Entry:
+        generator = node.args[0] if node.args and isinstance(node.func, ast.Name) else None
+        if isinstance(generator, ast.GeneratorExp) and isinstance(target := self.expression(node.func), Static):
+            if target.value in (any, all) and len(node.args) == 1:
+                return self.search(generator, target.value is any)
+            if target.value is next:
+                return self.first(generator, node.args[1:])
         return self.call_syntax(node)
+
+    def search(self, generator: ast.GeneratorExp, wanted: bool) -> Entry:
+        """`any` or `all` of a generator, which stop at the first item that decides."""
+        test = generator.elt if wanted else ast.UnaryOp(ast.Not(), generator.elt)
+        return self.op("py.bool" if wanted else "not", self.until_found(generator, test, ast.Constant(True)))
+
+    def first(self, generator: ast.GeneratorExp, default: list[ast.expr]) -> Entry:
+        found = self.until_found(generator, ast.Constant(True), generator.elt)
+
+        def otherwise() -> Entry:
+            if not default:
+                self.node(OPS["raise"], [], {}, 0, kind=StopIteration)
+            return self.expression(default[0]) if default else Static(None)
+
+        return self.choose(found, lambda: self.op("getitem", found, Static(0)), otherwise)
+
+    def until_found(self, generator: ast.GeneratorExp, test: ast.expr, item: ast.expr) -> Value:
+        """A list of `item` for the first turn at which `test` holds, or an empty one. No later turn runs."""
+        name = f"$items{id(generator)}"
+        keep = ast.If(test, [_append(name, item), ast.Break()], [])
+        return self.comprehend(
+            generator, name, self.op("list"), keep, stop=ast.If(ast.Name(name, ast.Load()), [ast.Break()], [])
+        )
+
+    def items_of(self, node: ast.expr) -> Entry:
+        """What a loop goes through. `zip`, `enumerate` and `reversed` stay lazy, so that it sees its own writes."""
+        if isinstance(node, ast.Call) and isinstance(node.func, ast.Name):
+            target = self.expression(node.func)
+            plain = not any(isinstance(arg, ast.Starred) for arg in node.args) and all(
+                each.arg for each in node.keywords
+            )
+            if plain and isinstance(target, Static) and target.value in (zip, enumerate, reversed):
+                args = list(map(self.expression if target.value is reversed else self.items_of, node.args))
+                keywords = {str(each.arg): self.expression(each.value) for each in node.keywords}
+                if not all(map(has_value, args)):
+                    return self.call(target, [*args], keywords)
+                return self.call_op(OPS["walk"], {"function": target.value.__name__}, [*args], keywords)
+        return self.expression(node)
 
     def _Lambda(self, node: Definition) -> Entry:
         spec = node.args
@@ -178,7 +225,7 @@ class Expressions(Calls):
         name = node.attr
         if isinstance(owner, Static) and not isinstance(owner.value, np.ndarray):
             member = getattr(type(owner.value), name, None)
-            if isinstance(member, property) and isinstance(member.fget, FunctionType) and not is_data(owner.value):
+            if isinstance(member, property) and isinstance(member.fget, FunctionType) and not is_library(member.fget):
                 return self.call(Static(member.fget), [owner], {})
             if not hasattr(owner.value, name):
                 subject = (
@@ -198,20 +245,21 @@ class Expressions(Calls):
 
     def _Subscript(self, node: ast.Subscript) -> Entry:
         owner, index = self.expression(node.value), self.expression(node.slice)
-        key = literal(index)
+        key = whole_number(index)
         if isinstance(owner, Pack) and key is not None:
             items = owner.items if owner.keys is None else dict(zip(owner.keys, owner.items, strict=True))
             picked = self.evaluate(operator.getitem, items, key.value)
             return Pack(picked) if isinstance(picked, tuple) else picked
         if isinstance(owner, Static) and not is_data(owner.value):
-            if type(owner.value).__module__.startswith("numpy") and owner.value not in (np.s_, np.index_exp):
-                self.fail(
-                    "np.r_, np.c_ and the grids have no graph form.", "Use np.concatenate, np.stack or np.meshgrid."
-                )
+            for name in INDEX_TRICKS:
+                if owner.value is getattr(np, name):
+                    return self.op("np.index", index, name=name)
+            if owner.value is np.s_:
+                return index
             if key is None:
                 self.fail(
                     "This holds functions or objects, so its index must be known at compile time.",
-                    "Loop over it directly, with enumerate or zip if need be.",
+                    "Loop over it directly, or choose with `if` and call in each branch.",
                 )
             return Static(self.evaluate(operator.getitem, owner.value, key.value))
         return self.op("getitem", owner, index)
@@ -235,7 +283,11 @@ class Expressions(Calls):
 
     def _Dict(self, node: ast.Dict) -> Entry:
         if None in node.keys:
-            self.fail("`**` in a dict has no graph form.", "Make the dict, then call its `update`.")
+            merged = self.op("dict")
+            for name, value in zip(node.keys, node.values, strict=True):
+                part = value if name is None else ast.copy_location(ast.Dict([name], [value]), node)
+                self.node(OPS["method.update"], [merged, self.expression(part)], {}, 0)
+            return merged
         parts = [self.expression(part) for pair in zip(node.keys, node.values, strict=True) for part in pair if part]
         keys = [key.value for part in parts[::2] if (key := literal(part))]
         if not all(map(has_value, parts)) and len(keys) == len(node.keys):
@@ -258,8 +310,7 @@ class Expressions(Calls):
 
     def _ListComp(self, node: ast.ListComp | ast.GeneratorExp) -> Entry:
         name = f"$items{id(node)}"
-        append = ast.Call(ast.Attribute(ast.Name(name, ast.Load()), "append", ast.Load()), [node.elt], [])
-        return self.comprehend(node, name, self.op("list"), ast.Expr(append))
+        return self.comprehend(node, name, self.op("list"), _append(name, node.elt))
 
     _GeneratorExp = _ListComp
 
@@ -269,13 +320,18 @@ class Expressions(Calls):
         return self.comprehend(node, name, self.op("dict"), store)
 
     def comprehend(
-        self, node: ast.ListComp | ast.GeneratorExp | ast.DictComp, name: str, result: Value, body: ast.stmt
-    ) -> Entry:
+        self,
+        node: ast.ListComp | ast.GeneratorExp | ast.DictComp,
+        name: str,
+        result: Value,
+        body: ast.stmt,
+        stop: ast.stmt | None = None,
+    ) -> Value:
         """Compile a comprehension as the loops that it stands for, with its variables kept to itself."""
-        for clause in reversed(node.generators):
+        for depth, clause in enumerate(reversed(node.generators)):
             for condition in reversed(clause.ifs):
                 body = ast.If(condition, [body], [])
-            body = ast.For(clause.target, clause.iter, [body], [])
+            body = ast.For(clause.target, clause.iter, [body, stop] if depth and stop else [body], [])
         ast.fix_missing_locations(ast.copy_location(body, node))
         private: Sequence[str] = [name, *assigned_names(clause.target for clause in node.generators)]
         hidden = {each: self.frame.env[each] for each in private if each in self.frame.env}
@@ -292,6 +348,10 @@ class Expressions(Calls):
             stop = len(items) - (count - star - 1)
             return [*items[:star], Pack(tuple(items[star:stop])), *items[stop:]]
         return self.node(OPS["unpack"], [entry], {} if star is None else {"star": Static(star)}, outputs=count).outputs
+
+
+def _append(name: str, item: ast.expr) -> ast.stmt:
+    return ast.Expr(ast.Call(ast.Attribute(ast.Name(name, ast.Load()), "append", ast.Load()), [item], []))
 
 
 def _is_classes(value: object) -> bool:

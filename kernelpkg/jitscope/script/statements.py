@@ -14,6 +14,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from jitscope.ir.graph import Block, Value
+from jitscope.ir.literals import UNDEFINED
 from jitscope.ops.record import OPS, Alias, record
 from jitscope.script.calls import Spread
 from jitscope.script.emitter import RAISED, RESULT, RETURNED, SKIPPING, STOPPED
@@ -24,11 +25,13 @@ from jitscope.script.entries import (
     Conflict,
     Entry,
     Maybe,
+    Pack,
     Static,
     assigned_names,
     has_value,
     known_items,
     own_nodes,
+    whole_number,
 )
 from jitscope.script.expressions import BINARY, Expressions
 
@@ -41,6 +44,10 @@ _UNSUPPORTED = {
     "ClassDef": ("A class definition", "Define the class outside the function."),
     "Match": ("`match`", "Use `if` and `elif`."),
 }
+
+
+class Unrolled(Pack):
+    """Items that could exist at run time, and yet must each get a copy of the loop's body."""
 
 
 class Statements(Expressions):
@@ -198,8 +205,8 @@ class Statements(Expressions):
         self.loop(node, Static(None), self.expression(node.test), lambda item: None, lambda: self.expression(node.test))
 
     def _For(self, node: ast.For) -> None:
-        items = self.expression(node.iter)
-        if has_value(items):
+        items = self.indices_of_objects(node, self.items_of(node.iter))
+        if has_value(items) and not isinstance(items, Unrolled):
             self.loop(node, items, TRUE, lambda item: self.assign(node.target, item), None)
             return
         known = known_items(items)
@@ -218,6 +225,30 @@ class Statements(Expressions):
             elif stopped is not TRUE:
                 self.branch(stopped, lambda: None, turn)
         self.after_loop(node, self.frame.env[STOPPED])
+
+    def indices_of_objects(self, node: ast.For, items: Entry) -> Entry:
+        """A fixed range as its numbers one by one, if the body indexes functions or objects, as in `layers[i](x)`."""
+        made = items.node if isinstance(items, Value) else None
+        bounds = [whole_number(value) for value in made.inputs] if made and made.op == "range" else [None]
+        subscripts = (each.value for each in own_nodes(node.body) if isinstance(each, ast.Subscript))
+        if None in bounds or not any(map(self.holds_objects, subscripts)):
+            return items
+        return Unrolled(tuple(map(Static, self.evaluate(range, *(bound.value for bound in bounds if bound)))))
+
+    def holds_objects(self, node: ast.expr) -> bool:
+        names: list[str] = []
+        while isinstance(node, ast.Attribute):
+            names.insert(0, node.attr)
+            node = node.value
+        if not isinstance(node, ast.Name):
+            return False
+        entry = self.frame.env.get(node.id) or Static(
+            UNDEFINED if node.id in self.frame.locals else self.outer(node.id)
+        )
+        for name in names:
+            entry = Static(getattr(entry.value, "__dict__", {}).get(name) if isinstance(entry, Static) else None)
+        is_sequence = isinstance(entry, Pack) or (isinstance(entry, Static) and isinstance(entry.value, tuple | list))
+        return is_sequence and not has_value(entry)
 
     def loop(
         self,

@@ -9,6 +9,7 @@ from __future__ import annotations
 import copy
 import inspect
 import linecache
+import operator
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import FrameType
@@ -18,6 +19,8 @@ import numpy as np
 
 from jitscope.analysis.deadcode import remove_dead
 from jitscope.analysis.inference import infer_types
+from jitscope.devices.cpu import CPU
+from jitscope.devices.transfers import transfer
 from jitscope.errors import ArgumentError, TraceError
 from jitscope.ir.build import Builder
 from jitscope.ir.graph import SOURCE_OPS, Block, Graph, Source, Value, split_inputs
@@ -26,10 +29,11 @@ from jitscope.ir.rewriter import Rewriter
 from jitscope.ir.types import type_of
 from jitscope.ops.elementwise import DUNDERS, OPERATORS
 from jitscope.ops.record import ATTRIBUTES, METHODS, OPS, SPELLINGS, Alias, Op
-from jitscope.script.calls import UFUNC_METHODS, close_fork
+from jitscope.script.calls import close_fork
 from jitscope.script.compiler import name_values
 from jitscope.script.entries import is_data
 from jitscope.script.forks import tracing
+from jitscope.script.library import ufunc_method
 from jitscope.script.source import file_label
 
 _OWN = ("numpy", "jitscope")
@@ -61,15 +65,17 @@ class _Trace:
         self.graph = Graph(name)
         self.builder = Builder(self.graph)
         self.open: list[Block] = [self.graph.body]  # with the fork bodies that are being recorded
+        self.given: list[tuple[Value, Any, Any]] = []  # each list and dict of the inputs, with a copy as it first was
         self.has_loose_sizes = False  # some array's size depends on the data
 
     def input(self, name: str, data: Any) -> Any:
         """An argument as the function sees it. Arrays and floats are followed; any other is fixed to its value."""
-        if not is_data(data):
-            return data
         value = self.builder.add_input(name, type_of(data))
+        if not is_data(data):
+            self.graph.defaults[name] = None  # an object is read now, and whatever a call gives in its place is not
+            return data
         if isinstance(data, np.ndarray | np.generic | float | complex) or not is_literal(data):
-            return self.wrap(value, data)
+            return self.wrap(value, data, given=True)
         self.builder.node("expect", [value], {"value": data, "name": name}, outputs=0)
         self.graph.defaults[name] = data
         return data
@@ -82,10 +88,14 @@ class _Trace:
                     "Return it instead of storing it.",
                 )
             return item._value
-        if is_literal(item):
+        if isinstance(item, str) and "<traced " in item:
+            _refuse("A traced value has been turned into text.", "Use jit.script, which compiles f-strings and str.")
+        if _is_plain(item):
             return self.builder.constant(item)
         if isinstance(item, np.ndarray):
             return self.builder.constant(item.copy(order="K"))
+        if isinstance(item, tuple) and hasattr(item, "_fields"):
+            return self.builder.op("namedtuple", *map(self.value, item), kind=type(item))
         if isinstance(item, tuple | list):
             return self.builder.op("list" if isinstance(item, list) else "tuple", *map(self.value, item))
         if isinstance(item, dict):
@@ -96,21 +106,33 @@ class _Trace:
             f"A {type(item).__name__} cannot be a value in a graph.", "Use arrays, numbers, tuples, lists and dicts."
         )
 
-    def wrap(self, value: Value, data: Any, loose: bool = False) -> Any:
+    def wrap(self, value: Value, data: Any, loose: bool = False, *, given: bool = False) -> Any:
         """A result as the traced function sees it. Containers stay Python's own, with tracers inside."""
-        if isinstance(data, tuple | list):
-            outputs = self.builder.node("unpack", [value], outputs=len(data)).outputs
-            items = [self.wrap(output, item, loose) for output, item in zip(outputs, data, strict=True)]
-            return type(data)(*items) if hasattr(data, "_fields") else type(data)(items)
-        if isinstance(data, dict):
-            return {
-                key: self.wrap(self.builder.op("getitem", value, self.value(key)), item, loose)
-                for key, item in data.items()
-            }
+        if isinstance(data, tuple | list | dict):
+            if isinstance(data, dict):
+                parts = [self.builder.op("getitem", value, self.value(key)) for key in data]
+            else:
+                parts = self.builder.node("unpack", [value], outputs=len(data)).outputs
+            items = [self.wrap(*pair, loose, given=given) for pair in zip(parts, _items(data), strict=True)]
+            twin = _rebuild(data, items)
+            if given and not isinstance(data, tuple):
+                self.given.append((value, twin, copy.copy(twin)))
+            return twin
         if data is None or isinstance(data, str):
             return data
         self.has_loose_sizes = self.has_loose_sizes or loose
         return Tracer(self, value, data, loose and np.ndim(data) > 0)
+
+    def write_back(self) -> None:
+        """Record what the function did to the lists and dicts that it was given."""
+        for value, now, before in self.given:
+            same_keys = list(now) == list(before) if isinstance(now, dict) else len(now) == len(before)
+            if not same_keys or any(map(operator.is_not, _items(now), _items(before))):
+                content = self.value(now)
+                self.builder.node("method.clear", [value], outputs=0)
+                self.builder.node(
+                    "method.update" if isinstance(now, dict) else "method.extend", [value, content], outputs=0
+                )
 
     def apply(self, op: Op, attrs: Mapping[str, Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         try:
@@ -129,11 +151,11 @@ class _Trace:
         self.builder.source = _source()
         if not op.name.startswith("method.") and op.family != "python" and op.name not in ("getitem", "setitem"):
             operands = [tuple(operand) if isinstance(operand, list) else operand for operand in operands]
-        dynamic = {name: option for name, option in options.items() if not is_literal(option)}
+        dynamic = {name: option for name, option in options.items() if not _is_plain(option)}
         inputs = [self.value(item) for item in (*operands, *dynamic.values())]
         kernel = op.variants.get(attrs.get("via", "")) or op.kernel
         assert kernel is not None
-        result = kernel(*_data(operands), **_data(options))
+        result = kernel(*_data(operands), **_data(options), **{key: attrs[key] for key in attrs if key != "via"})
         fixed = {**attrs, **{name: option for name, option in options.items() if name not in dynamic}}
         names = [] if result is None else [op.name.rpartition(".")[2]]
         node = self.builder.node(op.name, inputs, fixed, outputs=names, keywords=list(dynamic))
@@ -154,17 +176,28 @@ class _Trace:
         return _TracedFuture(self, close_fork(self.builder, body, given, device, {}), _data(result))
 
 
+def _items(container: Any) -> Any:
+    return container.values() if isinstance(container, dict) else container
+
+
+def _rebuild(like: Any, items: Any) -> Any:
+    if isinstance(like, dict):
+        return dict(zip(like, items, strict=True))
+    return like._make(items) if hasattr(like, "_fields") else (list if isinstance(like, list) else tuple)(items)
+
+
 def _data(item: Any) -> Any:
     """The same structure with what its tracers hold."""
     if isinstance(item, Tracer):
         return item._data
-    if isinstance(item, dict):
-        return {key: _data(value) for key, value in item.items()}
     if isinstance(item, slice):
         return slice(*_data((item.start, item.stop, item.step)))
-    if isinstance(item, tuple | list):
-        return (list if isinstance(item, list) else tuple)(map(_data, item))
-    return item
+    return _rebuild(item, map(_data, _items(item))) if isinstance(item, tuple | list | dict) else item
+
+
+def _is_plain(item: Any) -> bool:
+    """Whether something is a literal. A tracer can pass for one, since it claims its data's class."""
+    return not any(True for _ in _tracers(item)) and is_literal(item)
 
 
 class Tracer:
@@ -179,6 +212,11 @@ class Tracer:
         self._block = trace.open[-1]
         self._value = value
         self._data = data
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """So that `isinstance(x, np.ndarray)` takes the branch that it would for the array."""
+        return type(self._data)
 
     def _apply(self, op: Op, attrs: Mapping[str, Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         self._trace.value(self)
@@ -206,11 +244,11 @@ class Tracer:
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
         if "out" in kwargs:
             kwargs["out"] = kwargs["out"][0]
-        if (ufunc, method) in UFUNC_METHODS:
-            return self._apply(OPS[UFUNC_METHODS[ufunc, method]], {}, args, {"axis": 0, **kwargs})
-        if method != "__call__" or ufunc not in SPELLINGS:
-            name = ufunc.__name__ + ("" if method == "__call__" else f".{method}")
-            _refuse(f"The ufunc {name} has no graph form.", "Write it with the functions in docs/ops.md.")
+        if getattr(np, ufunc.__name__, None) is not ufunc or (method == "__call__" and ufunc not in SPELLINGS):
+            _refuse(f"The ufunc {ufunc.__name__} has no graph form.", "Write it with the functions in docs/ops.md.")
+        if method != "__call__":
+            op, attrs, operands, options = ufunc_method(ufunc, method, list(args))
+            return self._apply(op, attrs, operands, options | kwargs)
         return self._apply(*SPELLINGS[ufunc], args, kwargs)
 
     def __getattr__(self, name: str) -> Any:
@@ -253,7 +291,7 @@ class Tracer:
     def _escape(self, *args: Any, **kwargs: Any) -> NoReturn:
         _refuse(
             "A traced value escapes into a plain number or array, which the graph would keep as a constant.",
-            "Keep it in NumPy operations (np.stack for np.array, np.take for table[x]), or use jit.script.",
+            "Leave out np.asarray, use np.stack for np.array and np.take for table[x], or use jit.script.",
         )
 
     __array__ = __int__ = __float__ = __complex__ = __index__ = __round__ = __contains__ = _escape
@@ -317,8 +355,8 @@ def _sized_by_data(op: Op, operands: Sequence[Any]) -> bool:
 def _tracers(item: Any) -> Iterator[Tracer]:
     if isinstance(item, Tracer):
         yield item
-    elif isinstance(item, tuple | list):
-        for each in item:
+    elif isinstance(item, tuple | list | slice):
+        for each in (item.start, item.stop, item.step) if isinstance(item, slice) else item:
             yield from _tracers(each)
 
 
@@ -334,7 +372,7 @@ def trace(fn: Callable[..., Any], inputs: Any) -> Graph:
     """
     if not callable(fn):
         raise ArgumentError(f"jit.trace takes a Python function, and got {type(fn).__name__}.")
-    args, kwargs = split_inputs(copy.deepcopy(inputs))
+    args, kwargs = split_inputs(copy.deepcopy(transfer(inputs, CPU)))
     fn = getattr(fn, "__jit_source__", None) or fn
     recording = _Trace(getattr(fn, "__name__", type(fn).__name__).strip("<>"))
     names = _parameter_names(fn, args, kwargs)
@@ -342,6 +380,7 @@ def trace(fn: Callable[..., Any], inputs: Any) -> Graph:
     token = tracing.set(recording)
     try:
         result = fn(*traced[: len(args)], **dict(zip(kwargs, traced[len(args) :], strict=True)))
+        recording.write_back()
         recording.graph.body.end.set_inputs([recording.value(result)])
     except ValueError as error:  # NumPy reports a refusal to be a number as an error of its own
         if isinstance(error.__cause__, TraceError):

@@ -53,7 +53,11 @@ def _unpacked(site: Site) -> list[Type]:
     if isinstance(source, Tensor):
         return [Tensor(source.dtype, source.shape[1:] if source.shape else None)] * count
     producer = site.node.inputs[0].node
-    if producer is not None and producer.op.endswith("split") and len(site.node.inputs[0].uses) == 1:
+    if (
+        producer is not None
+        and producer.op in ("split", "array_split", "hsplit", "vsplit")
+        and len(site.node.inputs[0].uses) == 1
+    ):
         evenly = producer.op != "array_split" and producer.inputs[1].type == INT  # cuts at indices hide named sizes
         parts = shapes.by_example(symbolic=evenly, free=True, data=1, lists=True)(Site(producer, site.meta))
         if isinstance(parts, Tuple) and len(parts.items) == count:

@@ -193,7 +193,8 @@ def record(node: Node) -> Op:
 
 @functools.lru_cache(maxsize=1024)
 def _parameters(function: Kernel) -> frozenset[str]:
-    return frozenset(inspect.signature(function).parameters) if inspect.isfunction(function) else frozenset()
+    parameters = inspect.signature(function).parameters.values() if inspect.isfunction(function) else ()
+    return frozenset("**" if each.kind is each.VAR_KEYWORD else each.name for each in parameters)
 
 
 def keywords_for(function: Kernel, node: Node, meta: Mapping[str, Any]) -> dict[str, Any]:
@@ -204,6 +205,8 @@ def keywords_for(function: Kernel, node: Node, meta: Mapping[str, Any]) -> dict[
     """
     keywords = {name: value for name, value in node.attrs.items() if name not in ("via", "draw")}
     declared = _parameters(function)
+    if declared and not declared & {"overload", "**"}:
+        keywords.pop("overload", None)  # which of torch's signatures a node has
     if "num_outputs" in declared:
         keywords["num_outputs"] = len(node.outputs)
     if "opset" in declared and (version := meta.get("opsets", {}).get(node.op.partition("::")[0])) is not None:

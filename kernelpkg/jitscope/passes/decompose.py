@@ -164,9 +164,16 @@ def expand_node(context: Context, node: Node, decomposition: Decomposition) -> l
         for inner in rewrite.added:
             inner.scope, inner.source = node.scope, node.source or (None if decomposition.builtin else inner.source)
         if not context.can_substitute(node, results):
-            results = [context.builder(node).op("copy", value, via="python") for value in results]
+            results = [_another(value, node, context.builder(node)) for value in results]
         context.substitute(node, results)
     return rewrite.added
+
+
+def _another(value: Value, node: Node, builder: Builder) -> Value:
+    """A value that can take the name of a model's output: a view if the node may give one, and else a copy."""
+    if alias_of(node) in (Alias.FRESH, Alias.COPY) or not isinstance(value.type, Tensor):
+        return builder.op("copy", value, via="python")
+    return builder.op("getitem", value, builder.constant(...))
 
 
 def _refuse_cycle(node: Node, path: tuple[Node, ...], meta: Meta) -> None:

@@ -7,7 +7,7 @@ import linecache
 import re
 from collections.abc import Sequence
 
-from jitscope.importers.onnx.origins import _nested, _source
+from jitscope.importers.stacks import scope_of_modules, source_of_stack
 from jitscope.ir.graph import Source
 
 _GENERATED_FRAME = re.compile(r'File "<eval_with_key>[^\n]*\n[^\n]*')
@@ -17,12 +17,12 @@ _SCRIPTED = re.compile(r'File "([^"\n]+)", line (\d+)(?:, in (\S+))?\n(?:[^\n]*\
 
 def scope_of(modules: Sequence[str]) -> str:
     """The scope inside these modules, each given by its full name."""
-    return _nested(list(dict.fromkeys(modules)))
+    return scope_of_modules(list(dict.fromkeys(modules)))
 
 
 @functools.lru_cache(maxsize=4096)
 def source_in_traceback(text: str) -> Source | None:
-    return _source(_GENERATED_FRAME.sub("", text))
+    return source_of_stack(_GENERATED_FRAME.sub("", text))
 
 
 @functools.lru_cache(maxsize=4096)
@@ -34,7 +34,7 @@ def source_in_range(text: str) -> Source | None:
             f'File "{file}", line {line}, in {function}\n{linecache.getline(file, int(line)).strip() or " "}\n'
             for file, line, function in reversed(frames)
         )
-        return _source("".join(lines))
+        return source_of_stack("".join(lines))
     found = _SCRIPTED.search(original)
     is_real = found is not None and not found[1].startswith("<string>")
     return Source(found[1], int(found[2]), found[4].strip(), found[3] or "") if found and is_real else None

@@ -5,9 +5,17 @@ import pytest
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 
-def pytest_addoption(parser):
+def pytest_addoption(parser, pluginmanager):
+    if not pluginmanager.has_plugin("timeout"):
+        parser.addini("timeout", "has no effect without pytest-timeout")
     parser.addoption("--programs", type=int, default=200, help="how many generated programs the property tests try")
     parser.addoption("--no-skips", action="store_true", help="fail a test that skips, unless it is marked gpu")
+
+
+def pytest_ignore_collect(collection_path, config):
+    """`-m gpu` is for machines that have a card but none of the packages that the other tests import."""
+    if config.getoption("markexpr") == "gpu" and not collection_path.name.startswith(("test_devices", "tests")):
+        return True
 
 
 def _refuse_skip(report, config):

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, overload
 
 from jitscope.analysis.dependencies import Dependencies
+from jitscope.analysis.places import Places
 from jitscope.errors import ArgumentError, suggest
 from jitscope.ir.bulk import bulk
 from jitscope.ir.graph import Graph, Node, as_graph
@@ -29,11 +30,11 @@ class Place(NamedTuple):
         return f"{self.device}{numa}{f' of {self.host}' if self.host else ''}"
 
 
-def place_of(node: Node, default: str = "cpu") -> Place:
-    """A fork is started from where its parent runs, whatever device its body has."""
+def place_of(node: Node, device: str = "cpu") -> Place:
+    """The place of a node that runs on a device. Only an op of a net can say more, or otherwise."""
     if node.op != "net.op":
-        return Place(default)
-    return Place(node.attrs.get("device", default), node.attrs.get("numa_node"), node.attrs.get("host"))
+        return Place(device)
+    return Place(node.attrs.get("device", device), node.attrs.get("numa_node"), node.attrs.get("host"))
 
 
 @dataclass(eq=False, repr=False)
@@ -74,7 +75,9 @@ class Chains(Sequence[Chain]):
         self.dependencies = Dependencies(graph)
         self._nodes = nodes = self.dependencies.nodes
         self._index = {node: at for at, node in enumerate(nodes)}
-        self._places = [place_of(node, device) for node in nodes]
+        device = graph.meta.get("device", device)
+        devices = Places(graph, device).nodes if any(node.op == "to" for node in graph.nodes()) else {}
+        self._places = [place_of(node, devices.get(node, device)) for node in nodes]
         said = _predicate(asynchronous, nodes)
         self._async = [node.attrs.get("asynchronous") is True or bool(said(node)) for node in nodes]
         self._parents = self.dependencies.reduced()
@@ -132,8 +135,9 @@ class Chains(Sequence[Chain]):
             candidates = path[-1].parents
         return path[::-1]
 
-    def why_ends(self, chain: Chain | Node | str) -> str:
-        """Why a chain, or the chain of a node, ends where it does."""
+    def why_ends(self, chain: Chain | int | Node | str) -> str:
+        """Why a chain, the chain of a number, or the chain of a node, ends where it does."""
+        chain = self[chain] if isinstance(chain, int) else chain
         last = self._index[(chain if isinstance(chain, Chain) else self.chain_of(chain))[-1]]
         if self.strategy != "groups":
             reason = self._obstacle(last)

@@ -9,26 +9,26 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
+from jitscope.devices import device_of, is_device_array
+from jitscope.devices.nested import leaves
+from jitscope.devices.transfers import duplicate, finish
+
 
 def arrays_in(value: Any) -> Iterator[Any]:
     """The arrays and numbers in a value, through tuples, lists and dicts."""
-    if isinstance(value, tuple | list | dict):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from arrays_in(item)
-    elif isinstance(value, np.ndarray | np.generic | int | float | complex):
-        yield value
+    return (each for each in leaves(value) if isinstance(each, np.generic | int | float | complex) or device_of(each))
 
 
 def size_of(value: Any) -> int:
     """About how many bytes a value takes."""
     if isinstance(value, tuple | list | dict):
         return 64 + sum(map(size_of, value.values() if isinstance(value, dict) else value))
-    return 64 + (value.nbytes if isinstance(value, np.ndarray) else 0)
+    return 64 + (value.nbytes if device_of(value) else 0)
 
 
-def snapshot(value: Any, of_array: Callable[[np.ndarray], np.ndarray] = lambda array: array.copy(order="K")) -> Any:
-    """A value as it is now, which later writes cannot reach."""
-    if isinstance(value, np.ndarray):
+def snapshot(value: Any, of_array: Callable[[Any], Any] = duplicate) -> Any:
+    """A value as it is now, which later writes cannot reach. Each array stays on its device."""
+    if device_of(value):
         return of_array(value)
     if isinstance(value, dict):
         return {key: snapshot(item, of_array) for key, item in value.items()}
@@ -63,13 +63,15 @@ def joint_copy(values: Sequence[Any]) -> list[Any]:
         except TypeError:  # a future, say
             return value
 
-    return list(map(copy_of, values))
+    return finish(list(map(copy_of, values)))
 
 
 def write_back(target: Any, saved: Any) -> None:
     """Give the arrays and lists in a value what they held in a snapshot."""
     if isinstance(target, np.ndarray) and target.flags.writeable:
         target[...] = saved
+    elif is_device_array(target):
+        np.copyto(target, saved)
     elif isinstance(target, list) and len(target) != len(saved):
         target[:] = snapshot(saved)
     elif isinstance(target, tuple | list):
@@ -79,7 +81,7 @@ def write_back(target: Any, saved: Any) -> None:
 
 def has_nonfinite(value: Any) -> bool:
     """Whether a value holds a NaN or an infinity."""
-    arrays = (np.asarray(each) for each in arrays_in(value) if not isinstance(each, int))
+    arrays = (each if device_of(each) else np.asarray(each) for each in arrays_in(value) if not isinstance(each, int))
     return any(
         array.dtype.kind in "fcV" and array.dtype.names is None and not np.isfinite(array).all() for array in arrays
     )

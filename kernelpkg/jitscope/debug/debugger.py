@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -15,12 +16,15 @@ from jitscope.debug.copies import has_nonfinite, snapshot
 from jitscope.debug.recording import DEFAULT_BUDGET, Recording
 from jitscope.debug.stack import Frame, stack_of
 from jitscope.debug.stepping import Order, Step, TaskLog
+from jitscope.devices import device_of
+from jitscope.devices.cpu import CPU
+from jitscope.devices.registry import full_name
+from jitscope.devices.transfers import finish, transfer
 from jitscope.errors import ArgumentError, Error, suggest
 from jitscope.ir.graph import Graph, Node, Value, split_inputs
 from jitscope.ir.types import type_of
 from jitscope.ops.record import find
 from jitscope.runtime.arena import ArenaStorage
-from jitscope.runtime.arguments import bind_inputs
 from jitscope.runtime.executors import executor_class
 from jitscope.runtime.failure import ExecutionError
 from jitscope.runtime.memory import MemoryPlan
@@ -48,20 +52,23 @@ class FutureState:
 class Debugger:
     """Steps forward and back through a run. `jit.debug` makes one.
 
-    `graph` is the graph that runs, with its calls inlined. `position` is the number of ops that have run.
+    `graph` is the graph that runs, with calls inlined and transfers added. `position` counts the ops that have run.
     A move that is given `seconds` pauses after that long, and after one op at the least; `go_on` takes it up again.
     """
 
     def __init__(self, recording: Recording) -> None:
+        self.breakpoints: list[Breakpoint] = []
+        self._listeners: list[Callable[[], None]] = []
+        self._begin(recording)
+
+    def _begin(self, recording: Recording) -> None:
         self.graph: Graph = recording.graph
         self.executor: str = recording.executor.name
         self.device: str = recording.executor.device
-        self.breakpoints: list[Breakpoint] = []
         self._open: Recording | None = recording
         self._position = 0
         self._paused: _Move | None = None
         self._values = {value.name: value for value in self.graph.values()}
-        self._listeners: list[Callable[[], None]] = []
 
     # Where it stands
 
@@ -180,7 +187,7 @@ class Debugger:
     def _device_of(self, log: TaskLog | None) -> str:
         while log is not None and not (log.fork and log.fork.attrs.get("device")):
             log = log.parent
-        return log.fork.attrs["device"] if log and log.fork else self.device
+        return full_name(log.fork.attrs["device"]) if log and log.fork else self.device
 
     @property
     def memory_plan(self) -> MemoryPlan | None:
@@ -195,6 +202,8 @@ class Debugger:
     @property
     def result(self) -> Any:
         """What a call would give, or the error that it would raise."""
+        if not self.done and self.error is not None:
+            raise self.error
         if not self.done:
             raise Error(f"The run has no result yet: it stands at position {self._position}. Call resume() first.")
         return snapshot(self._recording.run.outcome())
@@ -294,8 +303,7 @@ class Debugger:
         """Begin again with the same inputs, random draws and breakpoints, on any executor and by any schedule."""
         old = self._recording
         runner = executor_class(executor or self.executor)(self.graph, device=self.device, seed=old.seed)
-        self._open = Recording(runner, old.inputs, _order(schedule), old.budget)
-        self.executor, self._position, self._paused = runner.name, 0, None
+        self._begin(Recording(runner, old.inputs, _order(schedule), old.budget))
         self._changed()
 
     def run_next(self, task: str | FutureState) -> None:
@@ -312,6 +320,7 @@ class Debugger:
     def edit(self, name: str, value: Any, *, at: Any = ()) -> None:
         """Replace a value here, or its elements `at` an index, and let the run go on. Its shape and dtype stay."""
         old, target = self.value(name), self._value_named(name)
+        device, old, value = device_of(old), transfer(old, CPU), transfer(value, CPU)
         if isinstance(old, np.ndarray | np.generic):
             new, index = np.array(old), at if isinstance(at, tuple) else (at,)
             try:
@@ -322,7 +331,7 @@ class Debugger:
                 raise ArgumentError(
                     f"%{target.name} is {type_of(old)}, and the new value does not fit: {error}"
                 ) from None
-            value = new if isinstance(old, np.ndarray) else new[()]
+            value = new[()] if device is None else finish(device.upload(new))
         elif not (isinstance(at, tuple) and not at):
             raise ArgumentError(f"%{target.name} is {type_of(old)}, and only an array takes an index.")
         elif type(old) is float and type(value) is int:
@@ -403,6 +412,8 @@ class Debugger:
                 raise ArgumentError(
                     f"{what!r} is neither an op nor a node of {self.graph.name}.{suggest(str(what), known)}"
                 )
+        elif not _is_predicate(what):
+            raise ArgumentError('A breakpoint is a name such as "add", or a function of two arguments: node, outputs.')
         if what not in self.breakpoints:
             self.breakpoints.append(what)
         self._changed()
@@ -413,6 +424,12 @@ class Debugger:
         self._changed()
 
     # For views
+
+    def __copy__(self) -> Debugger:
+        """A second position in the same recording, with no breakpoints and no listeners."""
+        twin = Debugger(self._recording)
+        twin._position = self._position
+        return twin
 
     def subscribe(self, listener: Callable[[], None]) -> Callable[[], None]:
         """Have `listener` called after each move. Gives a function that ends the subscription."""
@@ -439,6 +456,14 @@ def _order(schedule: int | Sequence[str] | None) -> Order:
     raise ArgumentError(f"A schedule is a seed or an earlier debugger's .schedule, not {schedule!r}.")
 
 
+def _is_predicate(function: Callable[..., Any]) -> bool:
+    try:
+        inspect.signature(function).bind(None, None)
+    except (TypeError, ValueError):
+        return False
+    return not isinstance(function, np.ufunc)
+
+
 def debug(
     graph: Any,
     inputs: Any = (),
@@ -463,4 +488,4 @@ def debug(
     if not isinstance(budget, int | float) or budget < 0:
         raise ArgumentError(f"The budget is a number of bytes, not {budget!r}.")
     runner = executor_class(executor)(graph, device=device, seed=seed)
-    return Debugger(Recording(runner, bind_inputs(runner.graph, *split_inputs(inputs)), order, budget))
+    return Debugger(Recording(runner, runner.bind(*split_inputs(inputs)), order, budget))

@@ -16,13 +16,15 @@ import numpy as np
 from jitscope.analysis.aliases import Aliases
 from jitscope.debug.copies import joint_copy, size_of, snapshot, write_back
 from jitscope.debug.stepping import Order, SteppedRun
+from jitscope.devices import device_of, is_device_array
+from jitscope.devices.transfers import duplicate
 from jitscope.ir.graph import Value
 from jitscope.ops.futures import Future, then
 from jitscope.ops.record import Alias, Effect, Kernel, record
 from jitscope.runtime.arena import ArenaStorage
 from jitscope.runtime.core import Entered, Ran
 from jitscope.runtime.executors import Executor
-from jitscope.runtime.program import Instruction, lower
+from jitscope.runtime.program import Instruction
 
 DEFAULT_BUDGET = 256_000_000
 
@@ -73,12 +75,7 @@ class _Watcher:
 
     def note(self, position: int, frame: str, values: Sequence[Value], items: Sequence[Any]) -> None:
         for value, data in zip(values, items, strict=True):
-            if (
-                self.reuses_memory
-                and self.changing
-                and isinstance(data, np.ndarray)
-                and self.aliases.roots(value) == {value}
-            ):
+            if self.reuses_memory and self.changing and device_of(data) and self.aliases.roots(value) == {value}:
                 self.changing = {key: old for key, old in self.changing.items() if not _overlaps(old, data)}
             if written := self.aliases.is_written(value):
                 self.changing[frame, value] = data
@@ -86,11 +83,13 @@ class _Watcher:
             self.report(Version(position, frame, value), kept)
 
 
-def _overlaps(old: Any, new: np.ndarray) -> bool:
-    return isinstance(old, np.ndarray) and np.may_share_memory(old, new)
+def _overlaps(old: Any, new: Any) -> bool:
+    return device_of(old) is device_of(new) and np.may_share_memory(old, new)
 
 
-def _out_of_arena(array: np.ndarray) -> np.ndarray:
+def _out_of_arena(array: Any) -> Any:
+    if is_device_array(array):
+        return duplicate(array)
     in_arena = isinstance(array.base, np.ndarray) and array.base.dtype == np.uint8
     return (
         array.copy(order="K")
@@ -107,7 +106,7 @@ class Recording:
         self.graph = executor.graph
         self.aliases = Aliases(self.graph)
         self.budget = budget
-        self.program = lower(self.graph, observed=True)
+        self.program = executor.observed_program()
         self.storage = executor.storage_class(self._acting_once)
         self.seed = executor.run_seed()
         self._captures = [node for node in self.graph.nodes() if node.op == "capture"]

@@ -92,7 +92,7 @@ class Order:
 class SteppedRun(Run):
     """`watch` hears of each block that is entered and each node that has run, before anything else can happen."""
 
-    observed = True
+    observed = stepped = True
 
     def __init__(
         self, storage: Storage, seed: int, order: Order, watch: Callable[[SteppedRun, Entered | Ran], None]

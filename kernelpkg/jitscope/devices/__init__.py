@@ -1,12 +1,5 @@
-"""The devices that graphs run on."""
+"""The devices that graphs run on: "cpu", "cuda:N" through CuPy, and "sim:N", which is simulated."""
 
-from __future__ import annotations
+from jitscope.devices.registry import check_device, device_of, get_device, is_device_array, is_simulated
 
-from jitscope.errors import DeviceError
-
-
-def check_device(name: object) -> str:
-    """The name of a device that can be used, or a DeviceError."""
-    if name != "cpu":
-        raise DeviceError(f"The device {name!r} is not available: this version of jitscope runs on 'cpu' only.")
-    return "cpu"
+__all__ = ["check_device", "device_of", "get_device", "is_device_array", "is_simulated"]

@@ -1,3 +1,3 @@
 """The op table. Importing this package fills it."""
 
-from jitscope.ops import arrays, control, elementwise, nn, python, random, statistics  # noqa: F401
+from jitscope.ops import arrays, control, elementwise, library, nn, python, random, statistics, transfers  # noqa: F401

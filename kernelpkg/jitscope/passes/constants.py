@@ -35,7 +35,7 @@ def propagate_constants(context: Context, *, arrays: bool = True, shapes: bool =
         elif node.op == "loop":
             with context.rule("zero_trip_loop", zero_trip_loop):
                 zero_trip_loop(node, context)
-        elif node.op not in SOURCE_OPS and node.outputs and not node.blocks and node.op != "call":
+        elif node.op not in SOURCE_OPS and node.outputs and not node.blocks and node.op not in ("call", "to"):
             args = _arguments(node, context, arrays)
             if args is not None:
                 with context.rule("fold_constants", fold_constants):

@@ -32,10 +32,12 @@ def inline_calls(
 def inline_forks(context: Context) -> None:
     """Each fork's body runs where the fork stood, and each wait reads its result.
 
-    A future that goes through a list or a branch stays a future, but one that is done from the start.
+    A future that goes through a list or a branch stays a future, but one that is done from the start. A fork
+    that names a device stays, since it says where its body runs, and so does any wait that may be for it.
     """
+    some_stay = any(node.op == "fork" and node.attrs.get("device") for node in context.graph.nodes())
     for node in nodes_in_place(context.graph):
-        if node.op == "fork":
+        if node.op == "fork" and not node.attrs.get("device"):
             with context.rule("inline_fork", inline_forks):
                 _inline_fork(node, context)
         elif node.op == "wait":
@@ -44,7 +46,7 @@ def inline_forks(context: Context) -> None:
                 if made is not None and made.op == "ready":
                     context.replace(node, made.inputs)
                     context.release(node.inputs, [made])
-                else:
+                elif not some_stay:
                     context.replace(node, [context.builder(node).op("result", node.inputs[0])])
 
 

@@ -3,7 +3,7 @@
 The first run with new input shapes, dtypes or strides measures, and makes a plan. Later runs take an arena that no
 other task is using, and their kernels write into it with `out=`. A kernel whose operands are not fixed by the inputs'
 shapes first checks that they are as they were measured, and makes a fresh array if not, so a plan never changes a
-result.
+result. Runs of elementwise ops are fused under the same check, unless the program is observed.
 """
 
 from __future__ import annotations
@@ -18,37 +18,29 @@ import numpy as np
 
 from jitscope.analysis.aliases import alias_of
 from jitscope.analysis.liveness import lifetimes
+from jitscope.devices import get_device
+from jitscope.devices.base import Device
+from jitscope.devices.transfers import finish
 from jitscope.ir.graph import Node
 from jitscope.ops.record import Alias, Kernel
-from jitscope.runtime.core import Code, Storage, assemble
+from jitscope.runtime.core import Code, Storage, Task, assemble
+from jitscope.runtime.fusion import Fusion, Measured, function_of, fuse
 from jitscope.runtime.launchers import core_count
-from jitscope.runtime.memory import ALIGNMENT, ArenaPlan, Placement
+from jitscope.runtime.memory import ALIGNMENT, ArenaPlan, Layout, Placement, layout_in, signature
 from jitscope.runtime.program import Instruction, Kind, Program
+from jitscope.runtime.replay import with_replay
 
 MAX_PLANS = 8
 """Plans that are kept for one program. The one that was used longest ago goes first."""
 _SPARE_ARENAS = core_count() + 1
 
 
-def signature(value: Any) -> Hashable:
-    """All about an operand that the shape, dtype and strides of a result depend on, or None if that is not known."""
-    kind: Any = type(value)
-    if kind is np.ndarray:
-        return value.shape, value.dtype, value.strides
-    if isinstance(value, np.generic):
-        return (value.dtype,)
-    return (kind,) if value is None or kind in (int, float, bool, complex) else None
-
-
 class _Plan:
     """What one program does for one signature of inputs, and the arenas that are free to do it in."""
 
-    def __init__(
-        self, runtime: _Runtime, key: tuple[Hashable, ...], seen: dict[Instruction, tuple[Any, Placement]]
-    ) -> None:
+    def __init__(self, runtime: _Runtime, key: tuple[Hashable, ...], measured: dict[Instruction, Measured]) -> None:
         self.runtime = runtime
-        self.seen = seen
-        self.layout = ArenaPlan(runtime.fork, [block for _, block in seen.values()])
+        self.measured = measured
         self.stale = False
         self.free: list[Code] = []
         self.slots = runtime.program.slots.copy()
@@ -56,7 +48,34 @@ class _Plan:
         for instruction, result in self.hoisted.items():
             for slot, value in zip(instruction.outs, [result] if len(instruction.outs) == 1 else result, strict=True):
                 self.slots[slot] = value
+        self.fusions: dict[Instruction, Fusion] = {}
+        self.instructions = runtime.program.body.instructions
+        if not runtime.program.observed:
+            self.instructions = fuse(self.instructions, measured, self.hoisted, self.fusions.__setitem__)
+        fused = {each for fusion in self.fusions.values() for each in fusion.members}
+        self.blocks = {
+            each: Placement(each.node, each.lowered.output.name, *result[:3], *runtime.lifetimes[each.lowered.output])
+            for each, (_, result) in measured.items()
+            if each.lowered.output in runtime.lifetimes and (each.out_kernel or each in fused)
+        }
+        self._keep_apart()
+        by_device: dict[str, list[Placement]] = {}
+        for each, block in self.blocks.items():
+            by_device.setdefault(measured[each].result.device, []).append(block)
+        home = next((each.device.name for each in runtime.program.body.walk() if each.device), "cpu")
+        self.layouts = [ArenaPlan(runtime.fork, blocks, name) for name, blocks in (by_device or {home: []}).items()]
         self.certain = self._certain(key)
+
+    def _keep_apart(self) -> None:
+        """A fused kernel reads and writes all at once, so each of its operands lasts until its last result is made."""
+        aliases, blocks = self.runtime.program.aliases, {each.lowered.output: at for each, at in self.blocks.items()}
+        for fusion in self.fusions.values():
+            last = max((self.blocks[each].start for each in fusion.stored if each in self.blocks), default=0)
+            made = {each.lowered.output for each in fusion.members}
+            operands = {value for each in fusion.members for value in each.lowered.inputs} - made
+            roots = {root for value in operands for root in aliases.reach(value)}
+            for root in blocks.keys() & roots.union(each.lowered.output for each in fusion.stored):
+                blocks[root].end = max(blocks[root].end, last)
 
     def _certain(self, key: tuple[Hashable, ...]) -> set[Instruction]:
         """The instructions whose operands cannot differ from those measured, so that they need no check."""
@@ -65,7 +84,7 @@ class _Plan:
         steady = constant | {slot for slot, known in zip(program.body.inputs, key, strict=True) if known is not None}
         certain = set()
         for each in program.body.walk():
-            if each in self.seen and steady.issuperset(each.args):
+            if each in self.blocks and steady.issuperset(each.args):
                 certain.add(each)
             elif (
                 not (
@@ -81,21 +100,49 @@ class _Plan:
         return certain
 
     def new_code(self) -> Code:
-        memory = np.empty(self.layout.arena_bytes + ALIGNMENT, np.uint8)
-        base = -memory.ctypes.data % ALIGNMENT
+        arenas = {layout.device: _Arena(layout) for layout in self.layouts}
+        places = {each: arenas[self.measured[each].result.device].array(block) for each, block in self.blocks.items()}
 
         def kernel_for(instruction: Instruction) -> Kernel | None:
             if instruction in self.hoisted:
                 return None
-            if instruction not in self.seen:
+            if instruction in self.fusions:
+                return self._fused(instruction, places)
+            if instruction not in places:
                 return self.runtime.plain(instruction)
             assert instruction.out_kernel is not None
-            expected, block = self.seen[instruction]
-            out = np.ndarray(block.shape, block.dtype, memory, base + block.offset, block.strides)
-            writer = functools.partial(instruction.out_kernel, out=out)
-            return writer if instruction in self.certain else self._checked(instruction, writer, expected)
+            writer = functools.partial(instruction.out_kernel, out=places[instruction])
+            if instruction in self.certain:
+                return writer
+            return self._checked(instruction, writer, self.measured[instruction].operands)
 
-        return assemble(self.runtime.program.body.instructions, kernel_for)
+        code, program = assemble(self.instructions, kernel_for), self.runtime.program
+        return with_replay(code, program, self.slots) if program.uses_streams and not program.observed else code
+
+    def _fused(self, instruction: Instruction, places: dict[Instruction, Any]) -> Kernel:
+        fusion = self.fusions[instruction]
+        device, launch, once = (
+            fusion.device,
+            fusion.device.fuse(fusion.group),
+            fusion.members[0] in self.runtime.outside_loops,
+        )
+        targets = [(places.get(each), self.measured[each].result) for each in fusion.stored]
+
+        def shortcut(slots: list[Any], task: Task) -> bool:
+            operands = [slots[slot] for slot in fusion.args]
+            if list(map(signature, operands)) != fusion.expected:
+                self.stale = self.stale or once
+                return False
+            results = [_fresh(device, layout) if place is None else place for place, layout in targets]
+            try:
+                launch(operands, results)
+            except (ArithmeticError, ValueError, Warning):
+                return False  # one op at a time, the error is raised at its own node
+            for slot, result in zip(instruction.outs, results, strict=True):
+                slots[slot] = result
+            return True
+
+        return shortcut
 
     def _checked(self, instruction: Instruction, writer: Kernel, expected: list[Hashable]) -> Kernel:
         plain, once = self.runtime.plain(instruction), instruction in self.runtime.outside_loops
@@ -107,6 +154,25 @@ class _Plan:
             return plain(*args)
 
         return kernel
+
+
+class _Arena:
+    def __init__(self, layout: ArenaPlan) -> None:
+        self.device = get_device(layout.device)
+        self.memory = self.device.empty((layout.arena_bytes + ALIGNMENT,), np.dtype(np.uint8))
+        self.base = -self.device.address(self.memory) % ALIGNMENT
+
+    def array(self, block: Placement) -> Any:
+        return self.device.view(self.memory, self.base + block.offset, block.shape, block.dtype, block.strides)
+
+
+def _fresh(device: Device, layout: Layout) -> Any:
+    """A new array with a dense layout."""
+    array = device.empty(layout.shape, layout.dtype)
+    if array.strides == layout.strides:
+        return array
+    order = sorted(range(array.ndim), key=lambda axis: -layout.strides[axis])
+    return array.reshape([layout.shape[axis] for axis in order]).transpose(np.argsort(order).tolist())
 
 
 class _Runtime:
@@ -130,26 +196,23 @@ class _Runtime:
 
         def once(*args: Any) -> Any:
             if instruction not in self.invariants:
-                self.invariants[instruction] = kernel(*args)
+                self.invariants[instruction] = finish(kernel(*args))  # other tasks read it on their streams
             return self.invariants[instruction]
 
         return once
 
-    def measuring(self, instruction: Instruction, seen: dict[Instruction, tuple[Any, Placement]]) -> Kernel:
-        kernel = self.plain(instruction)
-        span = self.lifetimes.get(instruction.lowered.outputs[0]) if instruction.out_kernel else None
-        if span is None:
+    def measuring(self, instruction: Instruction, seen: dict[Instruction, Measured]) -> Kernel:
+        kernel, node = self.plain(instruction), instruction.lowered
+        planned = instruction.out_kernel is not None and node.outputs[0] in self.lifetimes
+        if instruction.invariant or not (planned or function_of(node)):
             return kernel
 
         def measure(*args: Any) -> Any:
             result = kernel(*args)
-            operands = list(map(signature, args))
-            if instruction not in seen and None not in operands and _is_dense(result):
-                name = instruction.lowered.outputs[0].name
-                seen[instruction] = (
-                    operands,
-                    Placement(instruction.node, name, result.shape, result.dtype, result.strides, *span),
-                )
+            if instruction not in seen:
+                operands, layout = list(map(signature, args)), layout_in(signature(result))
+                if None not in operands and layout is not None and layout.is_dense:
+                    seen[instruction] = Measured(operands, layout)
             return result
 
         return measure
@@ -169,7 +232,7 @@ class _Runtime:
             if len(plan.free) < _SPARE_ARENAS:  # after an error the arena is dropped, since a traceback may show it
                 plan.free.append(code)
             return
-        seen: dict[Instruction, tuple[Any, Placement]] = {}
+        seen: dict[Instruction, Measured] = {}
         yield (
             assemble(self.program.body.instructions, lambda each: self.measuring(each, seen)),
             self.program.slots.copy(),
@@ -179,13 +242,6 @@ class _Runtime:
             self.latest = self.plans[key] = plan
             while len(self.plans) > MAX_PLANS:
                 del self.plans[next(iter(self.plans))]
-
-
-def _is_dense(result: Any) -> bool:
-    """Whether a result is an array of numbers that fills its memory, in some order of axes."""
-    if type(result) is not np.ndarray or not result.ndim or not result.size or result.dtype.kind not in "biufc":
-        return False
-    return result.transpose(np.argsort(result.strides, kind="stable")[::-1]).flags.c_contiguous
 
 
 class ArenaStorage(Storage):
@@ -201,4 +257,5 @@ class ArenaStorage(Storage):
 
     def layouts(self) -> list[ArenaPlan]:
         """The plan that each program used last."""
-        return [runtime.latest.layout for runtime in list(self._runtimes.values()) if runtime.latest is not None]
+        plans = [runtime.latest for runtime in list(self._runtimes.values())]
+        return [layout for plan in plans if plan is not None for layout in plan.layouts]

@@ -7,6 +7,9 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from jitscope.devices import is_device_array
+from jitscope.devices.cpu import CPU
+from jitscope.devices.transfers import adopt, transfer
 from jitscope.errors import ArgumentError, suggest
 from jitscope.ir import types
 from jitscope.ir.graph import Graph, Value
@@ -20,12 +23,14 @@ _CONVERTIBLE: dict[str, tuple[type, Any]] = {
 }
 
 
-def bind_inputs(graph: Graph, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
-    """A checked value for each input of the graph, in order."""
+def bind_inputs(graph: Graph, args: Sequence[Any], kwargs: Mapping[str, Any], *, on_devices: bool = False) -> list[Any]:
+    """A checked value for each input of the graph, in order. Unless they may lie `on_devices`, all are on the host."""
     inputs = graph.inputs
     values = list(args) if len(args) == len(inputs) and not kwargs and not graph.stars else _match(graph, args, kwargs)
     sizes: dict[str, tuple[int, str]] = {}
     for at, value in enumerate(inputs):
+        if type(values[at]) is not np.ndarray:
+            values[at] = adopt(values[at]) if on_devices else transfer(adopt(values[at]), CPU)
         if value.type is not ANY:
             values[at] = _check(graph, value, value.type, values[at], sizes)
     return values
@@ -61,13 +66,15 @@ def _match(graph: Graph, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list
 
 def _check(graph: Graph, value: Value, kind: Type, given: Any, sizes: dict[str, tuple[int, str]]) -> Any:
     def refuse(why: str = "") -> NoReturn:
-        shown = type_of(given) if isinstance(given, np.ndarray | np.generic) else f"a {type(given).__name__}"
+        shown = Tensor(given.dtype, given.shape) if _is_array(given) else f"a {type(given).__name__}"
         raise ArgumentError(f"The input {value.name!r} of {graph.name} must be {_words(kind)}, and is {shown}.{why}")
 
     if isinstance(kind, Tensor):
         array = _as_array(given, kind)
         if array is None or not _same_dtype(kind.dtype, array.dtype):
             refuse(f" Convert it with np.asarray(x, {str(kind.dtype)!r})." if kind.dtype is not None else "")
+        if kind.dtype is not None and isinstance(array, np.ndarray) and type(array) not in (np.ndarray, np.memmap):
+            refuse(f" It is a {type(array).__name__}, and a graph with types is for plain arrays.")
         if kind.shape is not None and kind.shape != array.shape:
             if len(kind.shape) != array.ndim:
                 refuse()
@@ -85,10 +92,15 @@ def _check(graph: Graph, value: Value, kind: Type, given: Any, sizes: dict[str, 
     if isinstance(kind, types.Tuple):
         if not isinstance(given, tuple) or len(given) != len(kind.items):
             refuse()
-        return tuple(_check(graph, value, item, each, sizes) for item, each in zip(kind.items, given, strict=True))
+        items = [_check(graph, value, item, each, sizes) for item, each in zip(kind.items, given, strict=True)]
+        return given._make(items) if hasattr(given, "_make") else tuple(items)
     if isinstance(kind, types.List) and not isinstance(given, list):
         return list(given) if isinstance(given, tuple) else refuse()
     return given
+
+
+def _is_array(given: Any) -> bool:
+    return isinstance(given, np.ndarray | np.generic) or is_device_array(given)
 
 
 def _words(kind: Type) -> str:
@@ -103,7 +115,7 @@ def _same_dtype(wanted: np.dtype | None, given: np.dtype) -> bool:
 
 def _as_array(given: Any, kind: Tensor) -> Any:
     """An array for a typed input. Python numbers and lists take the input's dtype, if they are of its kind."""
-    if isinstance(given, np.ndarray | np.generic):
+    if _is_array(given):
         return given
     if kind.dtype is None:
         return None

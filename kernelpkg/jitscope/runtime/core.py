@@ -9,18 +9,24 @@ from __future__ import annotations
 
 import concurrent.futures
 import contextvars
+import dataclasses
 import itertools
-from collections.abc import Callable, Generator, Iterable, Sequence
-from contextlib import AbstractContextManager, nullcontext
-from typing import Any, NamedTuple
+from collections.abc import Callable, Collection, Generator, Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
+from typing import Any, NamedTuple, Protocol
 
-from jitscope.errors import ArgumentError, Error
+from jitscope.devices import is_device_array
+from jitscope.devices.base import Accelerator
+from jitscope.devices.transfers import accelerators_in
+from jitscope.errors import ArgumentError, DeviceError, Error
 from jitscope.ir.graph import Block, Node
 from jitscope.ops.futures import Future
+from jitscope.ops.portable import as_element
 from jitscope.ops.random import generator
 from jitscope.ops.record import Kernel
 from jitscope.runtime.failure import ExecutionError, failure
 from jitscope.runtime.program import Body, Instruction, Kind, Program
+from jitscope.runtime.streams import Streams
 
 _BINARY, _UNARY, _GENERAL, _OTHER = range(4)
 Step = tuple[int, Any, Any, Any, Any, tuple[int, ...], Instruction]
@@ -58,12 +64,25 @@ class Cancelled(Error):
     """The run was interrupted."""
 
 
+class Shortcut(Protocol):
+    def __call__(self, slots: list[Any], task: Task) -> bool:
+        """Do the work of some code at once, or else do nothing and give False."""
+
+
+def shortcut_step(instruction: Instruction, shortcut: Shortcut, code: Code) -> Step:
+    frees = instruction.frees if instruction.kind is Kind.SHORTCUT else ()
+    return _OTHER, (shortcut, code), None, None, None, frees, dataclasses.replace(instruction, kind=Kind.SHORTCUT)
+
+
 def assemble(instructions: Iterable[Instruction], kernel_for: Callable[[Instruction], Kernel | None]) -> Code:
     """Instructions in the form that `execute` reads fastest. An op whose kernel is given as None is left out."""
     code: Code = []
     for each in instructions:
         if each.kind is Kind.ASYNC:
             code.append((_OTHER, kernel_for(each), None, None, None, each.frees, each))
+        elif each.kind is Kind.SHORTCUT:
+            shortcut: Any = kernel_for(each)
+            code.append(shortcut_step(each, shortcut, assemble(each.bodies[0].instructions, kernel_for)))
         elif each.kind is not Kind.OP:
             nested = [assemble(body.instructions, kernel_for) for body in each.bodies]
             code.append((_OTHER, nested, None, None, None, each.frees, each))
@@ -97,6 +116,7 @@ class Run:
     """One run of a program. A subclass decides when and where tasks go on."""
 
     observed = False  # whether it wants to hear of each turn of a loop
+    stepped = False  # whether the devices are to finish each op before the next
 
     def __init__(self, storage: Storage, seed: int) -> None:
         self.storage = storage
@@ -124,6 +144,7 @@ class Task:
         "pool",
         "routine",
         "run",
+        "streams",
     )
 
     def __init__(self, run: Run, parent: Task | None = None, fork: Node | None = None, label: str = "") -> None:
@@ -141,6 +162,7 @@ class Task:
         self.pool: Any = parent.pool if parent else None  # where it would like to run
         self.future = Future()
         self.future.set_running_or_notify_cancel()
+        self.streams: Streams | None = None
         self.routine: Routine
 
     def forks(self) -> list[Node]:
@@ -162,7 +184,63 @@ def _call(program: Program, args: Sequence[Any], task: Task) -> Routine:
     with task.run.storage.open(program, args) as (code, slots):
         yield from enter(program, args, slots, task)
         yield from execute(code, slots, task)
+        if task.streams is not None:
+            yield from drain_at_end(task)  # before the arena goes back
         return leave(program, slots)
+
+
+def drain(task: Task, only: Collection[Accelerator] | None = None) -> Routine:
+    """Suspend a task until what it has queued on its streams has run."""
+    try:
+        for future in task.streams.drain(only) if task.streams is not None and not task.run.stepped else ():
+            yield Waiting(future, None)
+    except Exception as error:
+        raise DeviceError(f"it or an earlier kernel on its stream raised {error!r}. jit.debug finds which.") from error
+
+
+def drain_at_end(task: Task) -> Routine:
+    try:
+        yield from drain(task)
+    except DeviceError as error:
+        if task.last is None:
+            raise
+        raise failure(task.last.node, error, task.forks()) from error
+
+
+def on_streams(routine: Routine, task: Task, streams: Streams) -> Routine:
+    """A task's routine, with its streams current whenever it goes on. If it fails, its kernels still end first."""
+    task.streams = streams
+    return _on_streams(routine, task, streams)
+
+
+def _on_streams(routine: Routine, task: Task, streams: Streams) -> Routine:
+    try:
+        streams.open()
+        while True:
+            with streams.current():
+                event = next(routine)
+            if task.run.stepped:
+                try:
+                    streams.synchronize()
+                except Exception as error:
+                    if not isinstance(event, Ran):
+                        raise
+                    raise failure(event.instruction.node, error, task.forks()) from error
+            yield event
+            del event
+    except StopIteration as stop:
+        return stop.value
+    except Exception:
+        with suppress(Exception):
+            yield from drain(task)
+        raise
+    except BaseException:  # an interrupt, or the end of a run that was given up
+        with suppress(Exception):
+            streams.synchronize()
+        raise
+    finally:
+        routine.close()
+        streams.close()
 
 
 def enter(program: Program, args: Sequence[Any], slots: list[Any], task: Task) -> Routine:
@@ -218,6 +296,8 @@ def _if(instruction: Instruction, codes: list[Code], slots: list[Any], task: Tas
 def _loop(instruction: Instruction, codes: list[Code], slots: list[Any], task: Task) -> Routine:
     body: Body = instruction.bodies[0]
     items, go, *carried = (slots[slot] for slot in instruction.args)
+    if task.streams is not None and is_device_array(items):
+        items = map(as_element, items)
     outer, shown = task.iterations, bool(body.block.inputs) and task.run.observed
     for turn, item in enumerate(itertools.count() if items is None else items) if go else ():
         if task.run.cancelled:
@@ -237,7 +317,10 @@ def _loop(instruction: Instruction, codes: list[Code], slots: list[Any], task: T
 def _fork(instruction: Instruction, codes: list[Code], slots: list[Any], task: Task) -> Iterable[Any]:
     assert instruction.program is not None
     child = Task(task.run, task, instruction.node)
-    child.routine = call(instruction.program, [slots[slot] for slot in instruction.args], child)
+    program, args = instruction.program, [slots[slot] for slot in instruction.args]
+    child.routine = call(program, args, child)
+    if program.uses_streams:
+        child.routine = on_streams(child.routine, child, Streams(program.devices, held=args))
     task.children += 1
     slots[instruction.outs[0]] = child.future
     task.run.spawn(child)
@@ -250,6 +333,8 @@ def _wait(instruction: Instruction, codes: list[Code], slots: list[Any], task: T
         raise ArgumentError(f"jit.wait needs a future from jit.fork, and got {type(future).__name__}.")
     if not future.done():
         yield Waiting(future, instruction.node)
+    if task.streams is not None and accelerators_in(future.result()):
+        task.streams.held.append(future)
     _store(slots, instruction.outs, [future.result()][: len(instruction.outs)])
 
 
@@ -271,6 +356,16 @@ def _random(instruction: Instruction, codes: list[Code], slots: list[Any], task:
     return ()
 
 
+def _drain(instruction: Instruction, codes: list[Code], slots: list[Any], task: Task) -> Routine:
+    if instruction.lowered.op == "write_back":
+        return drain(task) if slots[instruction.args[0]].arrays else drain(task, ())
+    return drain(task, accelerators_in([slots[slot] for slot in instruction.args]) - {instruction.device})
+
+
+def _shortcut(instruction: Instruction, ways: tuple[Shortcut, Code], slots: list[Any], task: Task) -> Iterable[Any]:
+    return () if ways[0](slots, task) else execute(ways[1], slots, task)
+
+
 def _mark(instruction: Instruction, codes: list[Code], slots: list[Any], task: Task) -> Iterable[Ran]:
     return [Ran(instruction, tuple(slots[slot] for slot in instruction.args))]
 
@@ -283,4 +378,6 @@ _CONTROL: dict[Kind, Callable[[Instruction, Any, list[Any], Task], Iterable[Any]
     Kind.ASYNC: _async,
     Kind.RANDOM: _random,
     Kind.MARK: _mark,
+    Kind.DRAIN: _drain,
+    Kind.SHORTCUT: _shortcut,
 }

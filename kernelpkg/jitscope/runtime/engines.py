@@ -14,9 +14,23 @@ from typing import Any, NamedTuple, Protocol
 from jitscope.analysis.chains import Chain, Chains
 from jitscope.errors import ArgumentError
 from jitscope.ops.futures import Future
-from jitscope.runtime.core import Cancelled, Code, Routine, Storage, Task, Waiting, assemble, enter, execute, leave
+from jitscope.runtime.core import (
+    Cancelled,
+    Code,
+    Routine,
+    Storage,
+    Task,
+    Waiting,
+    assemble,
+    drain_at_end,
+    enter,
+    execute,
+    leave,
+    on_streams,
+)
 from jitscope.runtime.launchers import Pool
-from jitscope.runtime.program import Instruction, Program
+from jitscope.runtime.program import Instruction, Program, uses_streams
+from jitscope.runtime.streams import Streams
 from jitscope.runtime.taskgraph import TaskGraph
 
 
@@ -92,6 +106,7 @@ class _Pieces:
         users = Counter(slot for slots in used for slot in slots)
         self.shared = [[slot for slot in slots if users[slot] > 1] for slots in used]
         self.users = {slot: count for slot, count in users.items() if count > 1}
+        self.on_streams = [bool(program.devices) and uses_streams(part) for part in parts]
         self.codes: list[Code] = []
         for part, slots in zip(parts, used, strict=True):
             own, freed = slots - self.users.keys(), []
@@ -129,6 +144,8 @@ class FuturesEngine:
             setup.tell("started", chain)
             try:
                 yield from execute(pieces.codes[number], slots, child)
+                if child.streams is not None:
+                    yield from drain_at_end(child)
             except Exception as error:
                 setup.tell("failed", chain, error)
                 raise
@@ -141,6 +158,9 @@ class FuturesEngine:
                 setup.pools[number],
                 code[-1][-1] if code else None,
             )
+            if pieces.on_streams[number]:  # its parents have drained, so it follows only what came before the call
+                assert task.streams is not None
+                child.routine = on_streams(child.routine, child, Streams(program.devices, task.streams.after))
             child.future.add_done_callback(lambda done: finish(number, done.exception()))
             run.spawn(child)
 

@@ -7,16 +7,21 @@ from typing import Any, ClassVar, Protocol
 
 import numpy as np
 
-from jitscope.devices import check_device
+from jitscope.analysis.aliases import OUTSIDE
+from jitscope.devices import check_device, get_device, is_device_array
+from jitscope.devices.cpu import CPU
+from jitscope.devices.nested import map_leaves
+from jitscope.devices.transfers import Loan, accelerators_in, duplicate, finish, transfer
 from jitscope.errors import ArgumentError
 from jitscope.ir.graph import Graph, as_graph
 from jitscope.ops.futures import Future
 from jitscope.runtime.arena import ArenaStorage
 from jitscope.runtime.arguments import bind_inputs
-from jitscope.runtime.core import Routine, Storage, Task, call
+from jitscope.runtime.core import Routine, Storage, Task, call, on_streams
 from jitscope.runtime.launchers import DEFAULT_POOL, Launcher, as_launcher, current_pool, run_inline
 from jitscope.runtime.memory import MemoryPlan
 from jitscope.runtime.program import Program, lower, visible_graph
+from jitscope.runtime.streams import Streams
 from jitscope.runtime.threads import ThreadedRun
 
 EXECUTORS: dict[str, type[Executor]] = {}
@@ -29,7 +34,7 @@ class Holdable(Protocol):
 
 
 class Executor:
-    """What the executors share. `graph` is what they run: the graph that was given, with its calls inlined."""
+    """What the executors share. `graph` is what they run: the given one, with calls inlined and transfers added."""
 
     name: ClassVar[str]
     storage_class: ClassVar[type[Storage]] = Storage
@@ -42,8 +47,8 @@ class Executor:
             raise ArgumentError(f"A seed is None or a whole number from 0 up, not {seed!r}.")
         self.device = check_device(device)
         self.seed = seed
-        self.graph: Graph = visible_graph(as_graph(graph))
-        self._program = lower(self.graph)
+        self.graph: Graph = visible_graph(as_graph(graph), self.device)
+        self._program = lower(self.graph, on_devices=True)
         self._storage = self.storage_class()
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -79,6 +84,14 @@ class Executor:
     def __repr__(self) -> str:
         return f"<{type(self).__name__} of {self.graph.name} on {self.device}>"
 
+    def observed_program(self) -> Program:
+        """A program that stops after each node, for the debugger and the profiler."""
+        return lower(self.graph, observed=True, on_devices=True)
+
+    def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+        """A checked value for each input, wherever it lies."""
+        return bind_inputs(self.graph, args, kwargs, on_devices=True)
+
     def _pools(self) -> Sequence[Holdable]:
         """What a run holds for as long as it lasts."""
         return (DEFAULT_POOL,)
@@ -93,7 +106,7 @@ class Executor:
         return ThreadedRun(self._storage, self.run_seed(), launcher or DEFAULT_POOL)
 
     def _prepare(self, args: Sequence[Any], kwargs: Mapping[str, Any], launcher: Launcher | None) -> ThreadedRun:
-        values = bind_inputs(self.graph, args, kwargs)
+        values = self.bind(args, kwargs)
         run = self._new_run(launcher)
         self.start(self._program, values, run.main)
         return run
@@ -109,12 +122,37 @@ class Executor:
 
     def start(self, program: Program, values: Sequence[Any], task: Task) -> None:
         """Make a task the main one of a run of this executor's graph. The debugger and the profiler start here too."""
+        loan = None
+        for value in values:
+            if type(value) is not np.ndarray and any(each.name != self.device for each in accelerators_in(value)):
+                if OUTSIDE in program.aliases.written:
+                    loan = Loan(values, CPU)
+                values = transfer(list(values), CPU) if loan is None else loan.values
+                break
         routine = self._call(program, values, task)
-        task.routine = _giving_own(routine) if program.returns_constants else routine
+        if program.returns_constants:
+            routine = _then(routine, _owned)
+        if program.devices:
+            routine = _then(routine, lambda result: self._delivered(result, program))
+            routine = on_streams(routine, task, Streams(program.devices, held=values))
+        task.routine = routine if loan is None else _then(routine, lambda result: _settled(result, loan))
+
+    def _delivered(self, result: Any, program: Program) -> Any:
+        """A result that lies wholly on the executor's device, and shares nothing with the weights that stay there."""
+        if (residents := program.residents) is not None:
+            result = map_leaves(result, lambda x: duplicate(x) if is_device_array(x) and residents.holds(x) else x)
+        moved = transfer(result, get_device(self.device))
+        return moved if moved is result else finish(moved)
 
 
-def _giving_own(routine: Routine) -> Routine:
-    return _owned((yield from routine))
+def _then(routine: Routine, convert: Callable[[Any], Any]) -> Routine:
+    return convert((yield from routine))
+
+
+def _settled(result: Any, loan: Loan) -> Any:
+    loan.settle()
+    finish([original for original, _, _ in loan.arrays])
+    return result
 
 
 def _owned(result: Any) -> Any:

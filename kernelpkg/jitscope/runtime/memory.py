@@ -2,14 +2,51 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from jitscope.devices import device_of
 from jitscope.ir.graph import Graph, Node
 
 ALIGNMENT = 64
+
+
+class Layout(NamedTuple):
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    strides: tuple[int, ...]
+    device: str = "cpu"
+
+    @property
+    def is_dense(self) -> bool:
+        """Whether it is an array of numbers that fills its memory, in some order of axes."""
+        reach = self.dtype.itemsize
+        for stride, size in sorted(zip(self.strides, self.shape, strict=True)):
+            if size != 1 and stride != reach:
+                return False
+            reach *= size
+        return bool(self.shape) and reach > 0 and self.dtype.kind in "biufc"
+
+
+def signature(value: Any) -> Hashable:
+    """All about an operand that the shape, dtype and strides of a result depend on, or None if that is not known."""
+    kind: Any = type(value)
+    if kind is np.ndarray:
+        return value.shape, value.dtype, value.strides
+    if isinstance(value, np.generic):
+        return (value.dtype,)
+    if value is None or kind in (int, float, bool, complex):
+        return (kind,)
+    device = None if isinstance(value, np.ndarray) else device_of(value)
+    return device and (value.shape, value.dtype, value.strides, device.name)
+
+
+def layout_in(known: Any) -> Layout | None:
+    """The layout in a signature, if that is an array's."""
+    return Layout(*known) if known is not None and len(known) > 1 else None
 
 
 @dataclass(eq=False)
@@ -63,10 +100,11 @@ def format_bytes(count: float) -> str:
 
 @dataclass(eq=False)
 class ArenaPlan:
-    """The arena of one task: the main one, or with `fork` the body of that fork."""
+    """The arena of one task on one device. The task is the main one, or with `fork` the body of that fork."""
 
     fork: Node | None
     blocks: list[Placement]
+    device: str = "cpu"
     arena_bytes: int = field(init=False)
 
     def __post_init__(self) -> None:
@@ -87,7 +125,7 @@ class ArenaPlan:
 
 @dataclass(eq=False, repr=False)
 class MemoryPlan:
-    """Where a static executor keeps its intermediate results: an arena for the main task, and one for each fork.
+    """Where a static executor keeps its intermediate results: an arena for each task and device.
 
     >>> static = jit.StaticExecutor(jit.script(lambda x: np.exp(np.sin(np.cos(np.tanh(x))))))
     >>> _ = static(np.ones(16, np.float32))

@@ -71,6 +71,10 @@ class ParallelExecutor(Executor):
         for node in as_graph(graph).body:
             check_place(place_of(node))
         super().__init__(graph, device, seed)
+        if engine == "dask" and self._program.devices:
+            raise ArgumentError(
+                f'engine="dask" runs on CPUs only, and this graph uses {self._program.devices[0].name}.'
+            )
         self.workers = core_count() if workers is None else int(workers)
         self.chains = Chains(self.graph, strategy, asynchronous, self.device)
         if not self.chains and not self.graph.outputs:

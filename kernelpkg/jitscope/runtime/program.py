@@ -1,18 +1,21 @@
 """Lowering a graph to an immutable program of instructions over slots.
 
-Calls are inlined first, which gives the graph that users see in errors and in the debugger. Then each node that has
-no kernel is replaced by its decomposition. Every instruction remembers the visible node that it is a part of.
+Calls are inlined and transfers are added first, which gives the graph that users see in errors and in the debugger.
+Then each node that has no kernel is replaced by its decomposition. Every instruction remembers the visible node that
+it is a part of.
 """
 
 from __future__ import annotations
 
 import enum
-from collections.abc import Iterator
+import itertools
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
-from jitscope.analysis.aliases import Aliases, effect
-from jitscope.devices import check_device
+from jitscope.analysis.aliases import OUTSIDE, Aliases, effect
+from jitscope.devices.base import Accelerator, Device
+from jitscope.devices.transfers import Residents
 from jitscope.errors import Error
 from jitscope.ir.build import Builder, clone
 from jitscope.ir.bulk import bulk
@@ -20,10 +23,13 @@ from jitscope.ir.graph import SOURCE_OPS, Block, Graph, Node, Value, free_values
 from jitscope.ir.literals import ForeignObject
 from jitscope.ir.types import AbsentArray
 from jitscope.ops.record import Effect, Kernel, bind, kernel_of, out_kernel_of, record
+from jitscope.ops.transfers import TRANSFERS
 from jitscope.passes.context import Context
 from jitscope.passes.decompose import expand
 from jitscope.passes.inline import inline_calls
 from jitscope.passes.registry import plain_kernel
+from jitscope.runtime.placement import with_transfers
+from jitscope.runtime.targets import Targets
 
 
 class Kind(enum.Enum):
@@ -35,6 +41,8 @@ class Kind(enum.Enum):
     FORK = "fork"
     WAIT = "wait"
     MARK = "mark"
+    DRAIN = "drain"  # suspends until the devices that a value is about to leave have made it
+    SHORTCUT = "shortcut"  # one launch that stands for the instructions of its body, if it applies
 
 
 _CONTROL = {kind.value: kind for kind in (Kind.IF, Kind.LOOP, Kind.FORK, Kind.WAIT, Kind.MARK)}
@@ -54,6 +62,7 @@ class Instruction:
     bodies: tuple[Body, ...] = ()
     program: Program | None = None  # a fork's
     draw: tuple[int, ...] = ()
+    device: Device | None = None  # where it runs, in a program that uses devices
 
 
 @dataclass(eq=False, slots=True)
@@ -86,28 +95,44 @@ class Program:
     slot_of: dict[str, int] = field(default_factory=dict)  # by the name of a visible value, if observed
     draws: bool = False  # it, or a fork in it, has a random op
     returns_constants: bool = False  # a result may be a constant array, or a view of one
+    devices: tuple[Accelerator, ...] = ()  # those of the whole run, other than the host
+    uses_streams: bool = False
+    residents: Residents | None = None  # the weights on those devices, if a result may be one of them
 
 
-def visible_graph(graph: Graph) -> Graph:
-    """A graph with its calls inlined and nothing else changed."""
-    if not any(node.op == "call" for node in graph.nodes()):
-        return graph
-    context = Context(clone(graph))
-    inline_calls(context)
-    return context.graph
+def uses_streams(instructions: Iterable[Instruction]) -> bool:
+    """Whether any of these instructions launches a kernel or a transfer."""
+    return any(
+        isinstance(each.device, Accelerator)
+        or each.lowered.op in TRANSFERS
+        or any(uses_streams(body.instructions) for body in each.bodies)
+        for each in instructions
+    )
+
+
+def visible_graph(graph: Graph, device: str = "cpu") -> Graph:
+    """A graph with its calls inlined, the transfers that it needs on a device, and nothing else changed."""
+    if any(node.op == "call" for node in graph.nodes()):
+        context = Context(clone(graph))
+        inline_calls(context)
+        graph = context.graph
+    return with_transfers(graph, device)
 
 
 @bulk()
-def lower(graph: Graph, *, observed: bool = False) -> Program:
-    """The program of a visible graph. An `observed` one stops at a mark after each of that graph's nodes."""
+def lower(graph: Graph, *, observed: bool = False, on_devices: bool = False) -> Program:
+    """The program of a visible graph. An `observed` one stops at a mark after each of that graph's nodes.
+
+    Unless it is to run `on_devices`, it takes the same steps with the host standing in for every device.
+    """
     lowered = clone(graph)
+    lowered.meta.pop("format", None)  # nobody sees its outputs' names
     visible = dict(zip(lowered.nodes(), graph.nodes(), strict=True))
     builder = Builder(lowered)
-    for count, node in enumerate(visible):
-        if node.op == "fork":
-            check_device(node.attrs.get("device") or "cpu")
+    draws = itertools.count()  # not the nodes, whose number depends on the devices
+    for node in visible:
         if record(node).effect is Effect.RANDOM and "draw" not in node.attrs:
-            node.attrs = {**node.attrs, "draw": (1 << 30, count)}
+            node.attrs = {**node.attrs, "draw": (1 << 30, next(draws))}
         if observed and node.op not in SOURCE_OPS:
             builder.before = node.next
             builder.node("mark", node.outputs, {"node": visible[node]}, outputs=0)
@@ -120,9 +145,13 @@ def lower(graph: Graph, *, observed: bool = False) -> Program:
         for node in (node for rewrite in context.log for node in rewrite.added):
             owners[node.id] = owners[node.origins[0]]
     context.analyse()
-    program = _Lowering(context, owners, observed, lowered.body, graph.body).program
+    targets = Targets(graph, context, on_devices=on_devices) if "device" in graph.meta else None
+    program = _Lowering(context, owners, targets, observed, lowered.body, graph.body).program
     program.draws = any(record(node).effect is Effect.RANDOM for node in lowered.nodes())
     program.returns_constants = any(root.is_constant for root in context.aliases.escaping)
+    if targets is not None and program.devices:
+        shares = any(OUTSIDE in context.aliases.reach(value) for value in lowered.outputs)
+        program.residents = targets.residents if shares or program.returns_constants else None
     return program
 
 
@@ -138,13 +167,25 @@ def _missing(reason: str) -> Kernel:
 
 
 class _Lowering:
-    def __init__(self, context: Context, owners: dict[int, Node], observed: bool, block: Block, visible: Block) -> None:
+    def __init__(
+        self,
+        context: Context,
+        owners: dict[int, Node],
+        targets: Targets | None,
+        observed: bool,
+        block: Block,
+        visible: Block,
+    ) -> None:
         self.context = context
         self.owners = owners
+        self.targets = targets
         self.slot: dict[Value, int] = {}
         self.fixed: set[Value] = set()  # constants, and what is computed from them alone
         self.program = Program(block, context.aliases, observed)
         self.program.body = self.body(block, visible)
+        if targets is not None and targets.accelerators:
+            self.program.devices = targets.accelerators
+            self.program.uses_streams = block.owner is None or uses_streams(self.program.body.instructions)
 
     def define(self, values: list[Value]) -> tuple[int, ...]:
         for value in values:
@@ -167,7 +208,16 @@ class _Lowering:
             ]
             instruction.frees = tuple({self.slot[value] for value in last})
             dying.difference_update(last)
+        if self.targets is not None:
+            instructions = [part for each in instructions for part in self.with_drain(each)]
         return Body(visible, inputs, instructions, tuple(self.slot[value] for value in block.outputs))
+
+    def with_drain(self, made: Instruction) -> list[Instruction]:
+        assert self.targets is not None
+        op, devices = made.lowered.op, self.targets.accelerators
+        if op not in TRANSFERS or not any(op == "write_back" or each is not made.device for each in devices):
+            return [made]
+        return [Instruction(Kind.DRAIN, made.node, made.lowered, made.args, (), device=made.device), made]
 
     def instruction(self, node: Node) -> Instruction | None:
         owner = node.attrs["node"] if node.op == "mark" else self.owners[node.id]
@@ -181,14 +231,17 @@ class _Lowering:
         )  # a decomposition's are hidden
         if made.kind is Kind.FORK:
             made.program = _Lowering(
-                self.context, self.owners, self.program.observed, node.blocks[0], visible[0]
+                self.context, self.owners, self.targets, self.program.observed, node.blocks[0], visible[0]
             ).program
         elif made.kind in (Kind.IF, Kind.LOOP):
             made.bodies = tuple(map(self.body, node.blocks, visible))
         elif made.kind is Kind.OP:
             self.operation(made)
+            if self.targets is not None:
+                self.targets.assign(made, self.fixed)
         elif made.kind is Kind.MARK:
             self.name_slots(owner.outputs, node.inputs)
+            made.device = self.targets.device_of(owner) if self.targets is not None else None
         made.outs = self.define(node.outputs)
         return made
 
@@ -210,7 +263,6 @@ class _Lowering:
             made.kind, made.draw = Kind.RANDOM, node.attrs.get("draw", ())
         elif not record(node).ordered:
             made.kind = Kind.ASYNC
-            check_device(node.attrs.get("device", "cpu"))
         elif self.fixed.issuperset(node.inputs) and self.context.is_pure(node) and node.outputs:
             made.invariant = not any(aliases.is_written(value) or aliases.escapes(value) for value in node.outputs)
         if made.invariant:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from jitscope.debug.copies import arrays_in
+from jitscope.debug.profiling.streams import StreamClock
 from jitscope.ir.graph import Node
 from jitscope.runtime.core import Ran, Storage, Task, Waiting
 from jitscope.runtime.launchers import Launcher
@@ -79,6 +80,7 @@ class TimedRun(ThreadedRun):
         self._paths: dict[Any, str] = {}
         self._lanes = {threading.get_ident(): "caller"}
         self._naming = threading.Lock()
+        self._clock = StreamClock(self.now)
 
     def now(self) -> float:
         return time.perf_counter() - self.origin
@@ -98,6 +100,7 @@ class TimedRun(ThreadedRun):
         if (wait := self._suspended.pop(task, None)) is not None:
             wait.end = start
         while True:
+            before = self._clock.marks(task)
             event = task.context.run(next, task.routine)
             end = self.now()
             if isinstance(event, Waiting):
@@ -107,12 +110,18 @@ class TimedRun(ThreadedRun):
             if isinstance(event, Ran):
                 nbytes = sum(getattr(array, "nbytes", 0) for array in arrays_in(event.outputs))
                 times.spans.append(span := Span(event.instruction.node, lane, start, end, task.path, nbytes))
+                self._clock.note(span, event.instruction.device, task, before)
                 if span.node.op == "fork":
                     span.started = self._paths[event.outputs[0]]
                 elif span.node.op == "wait":
                     span.awaited = self._paths.get(task.awaited)
             del event  # or it would keep an array that the program has freed
             start = self.now()
+
+    def run_here(self) -> Any:
+        result = super().run_here()
+        self._clock.settle()
+        return result
 
     def end(self, task: Task, result: Any, error: BaseException | None) -> None:
         self.tasks[task.path].ended = self.now()

@@ -166,7 +166,7 @@ def conv_transpose(
     filters = widened(weight, dtype).reshape(groups, each, math.prod(weight.shape[1:])).swapaxes(1, 2)
     leads = [max(0, -axis.before) for axis in axes]  # negative padding adds zeros
     sizes = [lead + max(axis.reach, axis.before + axis.size) for lead, axis in zip(leads, axes, strict=True)]
-    canvas = np.zeros_like(x, shape=(len(x), channels, *sizes), order="C")
+    canvas: Array = np.zeros_like(x, shape=(len(x), channels, *sizes), order="C")
     reached = canvas[(..., *(slice(lead, None) for lead in leads))]
     for sample, target in zip(x, reached, strict=True):
         columns = np.matmul(filters, sample.reshape(groups, each, math.prod(x.shape[2:])))
@@ -174,4 +174,4 @@ def conv_transpose(
         for offsets, index in windows.taps(axes):
             target[index] += columns[(slice(None), *offsets)]
     kept = (slice(max(0, axis.before), max(0, axis.before) + axis.size) for axis in axes)
-    return deliver(_with_bias(np.ascontiguousarray(canvas[(..., *kept)]), bias), dtype, None)
+    return deliver(_with_bias(canvas[(..., *kept)].astype(x.dtype, order="C", copy=False), bias), dtype, None)

@@ -31,7 +31,7 @@ def widened(x: Array, dtype: np.dtype) -> Array:
 def buffer(out: Array | None, shape: tuple[int, ...], like: Array, *read_later: Array | None) -> Array:
     """A row-major array of `like`'s dtype to compute in: `out` if that can serve, and else a new one."""
     fits = out is not None and out.dtype == like.dtype and out.shape == shape and out.flags.c_contiguous
-    if fits and not any(hasattr(x, "dtype") and np.may_share_memory(out, x) for x in read_later):
+    if fits and not any(isinstance(x, type(out)) and np.may_share_memory(out, x) for x in read_later):
         return out
     return np.empty_like(like, shape=shape, order="C")
 

@@ -116,7 +116,7 @@ def padded(x: Array, axes: Sequence[Sweep], fill: Any) -> Array:
     if all(axis.before == 0 and axis.reach <= axis.size for axis in axes):
         return x
     sizes = [max(axis.reach, axis.before + axis.size) for axis in axes]
-    result = np.full_like(x, fill, shape=(*x.shape[:2], *sizes), order="C")
+    result: Array = np.full_like(x, fill, shape=(*x.shape[:2], *sizes), order="C")
     result[(..., *(slice(axis.before, axis.before + axis.size) for axis in axes))] = x
     return result
 

@@ -1,0 +1,150 @@
+"""What the runtime asks of a device. Streams, events, transfers and arenas are written once, over this interface."""
+
+from __future__ import annotations
+
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+import numpy as np
+
+from jitscope.devices.groups import Group, Step
+
+Array = Any
+"""A NumPy array, or an array on a device, which NumPy's functions dispatch to."""
+Launch = Callable[[Sequence[Any], Sequence[Array]], None]
+"""A fused kernel: it takes a group's operands, and the arrays to write its results into."""
+
+MAX_STREAMS = 16
+"""Streams that one device lends out. Further tasks share them."""
+
+
+class Device(ABC):
+    """A place where arrays lie and kernels run."""
+
+    simulated = False
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def __repr__(self) -> str:
+        return f"<Device {self.name}{' (simulated)' * self.simulated}>"
+
+    def select(self) -> None:  # noqa: B027
+        """Let this thread's next kernels run here."""
+
+    @abstractmethod
+    def owns(self, value: Any) -> bool:
+        """Whether a value is an array that lies here."""
+
+    @abstractmethod
+    def empty(self, shape: tuple[int, ...], dtype: np.dtype) -> Array:
+        """A new row-major array."""
+
+    @abstractmethod
+    def view(
+        self, memory: Array, offset: int, shape: tuple[int, ...], dtype: np.dtype, strides: Sequence[int]
+    ) -> Array:
+        """An array over a part of a vector of bytes."""
+
+    @abstractmethod
+    def address(self, array: Array) -> int:
+        """Where an array's first element lies."""
+
+    @abstractmethod
+    def upload(self, array: np.ndarray) -> Array:
+        """A host array, here. The caller may change the original at once."""
+
+    @abstractmethod
+    def download(self, array: Array) -> np.ndarray:
+        """An array on the host, as it is after all that the current stream holds."""
+
+    @abstractmethod
+    def can_fuse(self, step: Step, shape: tuple[int, ...], strides: tuple[int, ...]) -> bool:
+        """Whether an elementwise op with a result of this layout should be a part of a fused kernel."""
+
+    @abstractmethod
+    def fuse(self, group: Group) -> Launch:
+        """One kernel for a group. It serves one task at a time."""
+
+
+class Event(ABC):
+    """A point in a stream."""
+
+    @property
+    @abstractmethod
+    def done(self) -> bool:
+        """Whether all that was queued ahead of it has run."""
+
+    @abstractmethod
+    def synchronize(self) -> None:
+        """Block until it is done. Raises if a kernel ahead of it has failed."""
+
+    @abstractmethod
+    def since(self, earlier: Any) -> float:
+        """The seconds from an earlier event to this one. Both are timed, done and of one device."""
+
+
+class Stream(ABC):
+    """A queue of kernels, which run in order and later than they are launched."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def __repr__(self) -> str:
+        return f"<Stream {self.name}>"
+
+    @abstractmethod
+    def record(self, *, timed: bool = False) -> Event:
+        """An event after all that has been queued."""
+
+    @abstractmethod
+    def wait(self, event: Any) -> None:
+        """Hold later kernels back until an event is done. The host goes on."""
+
+    @abstractmethod
+    def current(self) -> AbstractContextManager[Any]:
+        """Send this thread's kernels for the device here, for the length of a `with`."""
+
+    def synchronize(self) -> None:
+        self.record().synchronize()
+
+
+class Accelerator(Device):
+    """A device that runs behind the host, on streams."""
+
+    patience = 0.0  # seconds for which polling an event in place is cheaper than suspending a task
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+        self._tenants: dict[Stream, int] = {}
+        self._lock = threading.RLock()  # an abandoned task gives its stream back from the garbage collector
+
+    @abstractmethod
+    def new_stream(self, name: str) -> Stream: ...
+
+    @abstractmethod
+    def current_stream(self) -> Stream:
+        """The stream that this thread's kernels go to."""
+
+    @abstractmethod
+    def capture(self, work: Callable[[], Any]) -> tuple[Callable[[], None], Any]:
+        """Record the kernels that `work` launches, and run none. Raises if it transfers or synchronizes.
+
+        Gives a function that queues them all on the current stream, at the same addresses, and what `work` gave.
+        """
+
+    def lease(self) -> Stream:
+        """A stream that no task is using, or the least used one once there are `MAX_STREAMS`."""
+        with self._lock:
+            stream = min(self._tenants, key=self._tenants.__getitem__, default=None)
+            if stream is None or (self._tenants[stream] and len(self._tenants) < MAX_STREAMS):
+                stream = self.new_stream(f"{self.name} stream {len(self._tenants)}")
+            self._tenants[stream] = self._tenants.get(stream, 0) + 1
+            return stream
+
+    def release(self, stream: Stream) -> None:
+        with self._lock:
+            self._tenants[stream] -= 1

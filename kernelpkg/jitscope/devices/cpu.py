@@ -1,0 +1,120 @@
+"""The host. Its kernels are NumPy's and have run when they return, so it has no streams."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from jitscope.devices.base import Array, Device, Launch
+from jitscope.devices.groups import Group, Step
+
+TILE_BYTES = 1 << 17
+"""A few tiles of this size fit the second-level cache together."""
+LARGE_BYTES = 1 << 20
+"""Smaller arrays stay cached from one op to the next in any case, and tiles would only add calls."""
+
+
+class Host(Device):
+    def owns(self, value: Any) -> bool:
+        return isinstance(value, np.ndarray)
+
+    def empty(self, shape: tuple[int, ...], dtype: np.dtype) -> Array:
+        return np.empty(shape, dtype)
+
+    def view(
+        self, memory: Array, offset: int, shape: tuple[int, ...], dtype: np.dtype, strides: Sequence[int]
+    ) -> Array:
+        return np.ndarray(shape, dtype, memory, offset, strides)
+
+    def address(self, array: Array) -> int:
+        return array.ctypes.data
+
+    def upload(self, array: np.ndarray) -> Array:
+        return array
+
+    def download(self, array: Array) -> np.ndarray:
+        return array
+
+    def can_fuse(self, step: Step, shape: tuple[int, ...], strides: tuple[int, ...]) -> bool:
+        widest = max(dtype.itemsize for dtype in (step.dtype, *step.reads_as))
+        moving = [stride for stride, size in zip(strides, shape, strict=True) if size > 1]
+        return math.prod(shape) * widest >= LARGE_BYTES and moving == sorted(moving, reverse=True)
+
+    def fuse(self, group: Group) -> Launch:
+        return Tiled(group)
+
+
+CPU = Host("cpu")
+
+
+def _tiles(shape: tuple[int, ...], elements: int) -> Iterator[tuple[tuple[Any, ...], tuple[int, ...]]]:
+    """Blocks of at most so many elements that cover a shape in row-major order: the index and shape of each."""
+    axis = next(at for at in range(len(shape)) if math.prod(shape[at + 1 :]) <= elements)
+    rows = elements // math.prod(shape[axis + 1 :])
+    for outer in np.ndindex(shape[:axis]):
+        for start in range(0, shape[axis], rows):
+            yield (*outer, slice(start, start + rows)), (min(rows, shape[axis] - start), *shape[axis + 1 :])
+
+
+class Tiled:
+    """Takes each tile through all the steps while it is cached, so only operands and results pass through memory."""
+
+    def __init__(self, group: Group) -> None:
+        self.group = group
+        self.arrays = [at for at, operand in enumerate(group.operands) if operand.shape]
+        laid_out = [*(group.operands[at] for at in self.arrays), *group.results.values()]
+        self.flat = all(each.shape == group.shape and _is_row_major(*each) for each in laid_out)
+        widest = max(dtype.itemsize for step in group.steps for dtype in (step.dtype, *step.reads_as))
+        elements = min(TILE_BYTES // widest, math.prod(group.shape))
+        scratch = self._scratch(elements * widest)
+        blank: dict[tuple[int, ...], list[Any]] = {}  # for each shape of tile, the steps' scratch arrays
+        self.tiles = []
+        for index, shape in _tiles((math.prod(group.shape),) if self.flat else group.shape, elements):
+            if shape not in blank:
+                pairs = zip(group.steps, scratch, strict=True)
+                blank[shape] = [None if own is None else np.ndarray(shape, step.dtype, own) for step, own in pairs]
+            self.tiles.append((index, blank[shape]))
+
+    def _scratch(self, size: int) -> list[np.ndarray | None]:
+        """A buffer for each step that is not stored. One is used again once its last reader has run."""
+        first = len(self.group.operands)
+        last_reader = {source: at for at, step in enumerate(self.group.steps) for source in step.sources}
+        buffers: list[np.ndarray | None] = []
+        free: list[np.ndarray] = []
+        for at, step in enumerate(self.group.steps):
+            buffers.append(None if at in self.group.results else free.pop() if free else _aligned(size))
+            for source in set(step.sources):
+                if source >= first and last_reader[source] == at and (own := buffers[source - first]) is not None:
+                    free.append(own)
+        return buffers
+
+    def __call__(self, operands: Sequence[Any], results: Sequence[Array]) -> None:
+        group, first = self.group, len(operands)
+        whole = [(at, operands[at]) for at in self.arrays]
+        whole += [(first + at, result) for at, result in zip(group.results, results, strict=True)]
+        if self.flat:
+            whole = [(at, array.reshape(-1)) for at, array in whole]
+        else:
+            whole = [(at, each if at >= first else np.broadcast_to(each, group.shape)) for at, each in whole]
+        steps = [(step.function, step.sources, first + at) for at, step in enumerate(group.steps)]
+        for index, scratch in self.tiles:
+            values = [*operands, *scratch]
+            for at, array in whole:
+                values[at] = array[index]
+            for function, sources, out in steps:
+                function(*[values[source] for source in sources], out=values[out])
+
+
+def _aligned(size: int) -> np.ndarray:
+    memory = np.empty(size + 64, np.uint8)
+    return memory[-memory.ctypes.data % 64 :]
+
+
+def _is_row_major(dtype: Any, shape: Any, strides: tuple[int, ...]) -> bool:
+    return all(
+        size == 1 or stride == math.prod(shape[at + 1 :]) * dtype.itemsize
+        for at, (size, stride) in enumerate(zip(shape, strides, strict=True))
+    )

@@ -89,7 +89,7 @@ def check_outside_jupyter(programs, folder):
 
 
 def check_lab(programs, folder):
-    """`jitscope lab` adds the tutorials that are missing, keeps one that was edited, and the views of the first draw."""
+    """`jitscope lab` adds the missing tutorials and keeps an edited one, and the views of the first draw."""
     shipped = sorted((ROOT / "notebooks").glob("*.ipynb"))
     copies = folder / "root/jitscope-tutorials"
     copies.mkdir(parents=True)

@@ -1,4 +1,5 @@
 import contextlib
+import json
 import re
 
 from playwright.sync_api import expect
@@ -16,6 +17,46 @@ def chain(x):
 
 debugger = jit.debug(chain, (np.arange(12.0).reshape(3, 4),))
 """
+NESTED = """
+def inner(x):
+    return np.tanh(np.exp(-x))
+
+def nested(x):
+    last = inner(inner(x)) + 1
+    return last * 2
+
+debugger = jit.debug(jit.script(nested), (np.ones(3),))
+"""
+RACE = """
+def put(x, value):
+    x[0] = value
+
+def racing(x):
+    one, two = jit.fork(put, x, 1), jit.fork(put, x, 2)
+    one.wait(), two.wait()
+    return x[0]
+
+debugger = jit.debug(jit.script(racing), (np.zeros(1),))
+"""
+TWO_DEVICES = """
+def both(x):
+    near = jit.fork(np.exp, x)
+    far = jit.fork(np.negative, x, device="sim:0")
+    return jit.wait(near) + jit.wait(far)
+
+debugger = jit.debug(jit.script(both), (np.arange(12.0).reshape(3, 4),))
+"""
+
+
+def choose(view, menu, item):
+    button(view, menu).click()
+    button(view, item).click()
+
+
+def enter(view, field, typed):
+    line = view.get_by_role("textbox", name=field)
+    line.fill(typed)
+    line.press("Enter")
 
 
 def test_the_first_tutorial(chromium, server):
@@ -63,12 +104,128 @@ def test_breakpoints(notebook):
     view = notebook.show(CHAIN, "debugger")
     node(view, "a").click()
     button(view, "Break here").click()
-    button(view, "Break on NaN").click()
-    expect(button(view, "Break on NaN")).to_have_attribute("aria-pressed", "true")
+    choose(view, "Breakpoints", "NaN or inf")
+    expect(button(view, "NaN or inf")).to_have_attribute("aria-pressed", "true")
     for position in ("1", "2"):
         button(view, "Continue").click()
         expect(view).to_have_attribute("data-position", position)
     assert notebook.value("debugger.breakpoints") == ["a", "nonfinite"]
+    choose(view, "More moves", "Continue back")
+    expect(view).to_have_attribute("data-position", "1")
+    choose(view, "Breakpoints", "a")
+    enter(view, "Add a breakpoint", "add")
+    view.press("Escape")
+    node(view, "c").dblclick()
+    expect(node(view, "c")).to_contain_text("●")
+    assert notebook.value("debugger.breakpoints") == ["nonfinite", "add", "c"]
+    notebook.execute("debugger.clear_breakpoints()")
+    expect(node(view, "c")).not_to_contain_text("●")
+
+
+def test_over_out_and_running_to_a_node(notebook):
+    view = notebook.show(NESTED, "debugger")
+    button(view, "Over").click()
+    expect(view.get_by_role("status")).to_contain_text("ran tanh")
+    view.press("ArrowRight")
+    expect(view.locator(".js-right")).to_contain_text("nested › inner")
+    view.press("o")
+    expect(view).to_have_attribute("data-position", "6")
+    view.press("Home")
+    node(view, "last").click()
+    button(view, "Run to here").click()
+    expect(node(view, "last")).to_have_attribute("data-state", "current")
+    view.press("C")
+    expect(view).to_have_attribute("data-position", "0")
+
+
+def test_play_goes_through_each_op_to_a_breakpoint(notebook):
+    watch = "seen = set()\ndebugger.subscribe(lambda: seen.add(debugger.position))\ndebugger.break_on('c')"
+    view = notebook.show(CHAIN, watch, "debugger")
+    choose(view, "More moves", "10 ops a second")
+    expect(view).to_have_attribute("data-position", "3")
+    expect(button(view, "Continue")).to_be_visible()
+    assert notebook.value("sorted(seen)") == [0, 1, 2, 3]
+
+
+def test_a_value_is_inspected_and_edited(notebook):
+    view = notebook.show(CHAIN, "debugger")
+    button(view, "Step").click()
+    button(view, "numbers").click()
+    expect(view.locator(".js-numbers")).to_contain_text("10.0")
+    button(view, "Edit").click()
+    enter(view, "New value", "1 + 1")
+    expect(view.get_by_role("alert")).to_contain_text("is not a value")
+    enter(view, "New value", "1")
+    enter(view, "New value", "[0, 1] = nan")
+    expect(view.locator(".js-right")).to_contain_text("min 1 max 1 mean 1 NaN 1")
+    button(view, "Continue").click()
+    expect(view.get_by_role("status")).to_contain_text("Finished")
+    assert notebook.value("str(debugger.result[0].tolist())") == "[0.0, nan, 2.0, 3.0]"
+
+
+def test_an_order_is_chosen_saved_and_replayed_on_another_executor(notebook):
+    view = notebook.show(RACE, "debugger")
+    view.get_by_role("slider").fill("2")
+    button(view, "Run two · cpu next").click()
+    expect(view.get_by_role("status")).to_contain_text("Fork two ran")
+    button(view, "Continue").click()
+    expect(view.get_by_role("status")).to_contain_text("The result is 1.0")
+    with notebook.page.expect_download() as saved:
+        choose(view, "Executor and schedule", "Save this order")
+    order = saved.value.path().read_text()
+    assert json.loads(order) == notebook.value("list(debugger.schedule)")
+    choose(view, "Executor and schedule", "static")
+    expect(view.get_by_role("status")).to_contain_text("static executor")
+    button(view, "Continue").click()
+    expect(view.get_by_role("status")).to_contain_text("The result is 2.0")
+    button(view, "Executor and schedule").click()
+    enter(view, "Start again by a schedule", order)
+    expect(view).to_have_attribute("data-position", "0")
+    button(view, "Continue").click()
+    expect(view.get_by_role("status")).to_contain_text("The result is 1.0")
+
+
+def test_the_lanes_of_hundreds_of_tasks_scroll_to_the_one_that_ran(notebook):
+    source = "def many(x):\n    return [jit.wait(f) for f in [jit.fork(np.exp, x) for _ in range(300)]]"
+    view = notebook.show(source, "debugger = jit.debug(jit.script(many), (np.ones(2),))\ndebugger")
+    notebook.execute("debugger.run_to('exp')")
+    expect(view.locator(".js-lane")).to_have_count(301)
+    button(view, "Run fork #200 · cpu next").click()
+    expect(view.get_by_role("status")).to_contain_text("Fork #200 ran exp")
+    expect(view.locator(".js-bar-current")).to_be_in_viewport()
+
+
+def test_a_host_future_and_a_device_future_complete(notebook):
+    view = notebook.show(TWO_DEVICES, "debugger")
+    far = view.locator(".header", has_text="fork far · sim:0 (simulated)")
+    expect(far).to_contain_text("not forked")
+    choose(view, "Breakpoints", "A fork's end")
+    button(view, "Continue").click()
+    expect(node(view, "near")).to_have_attribute("data-state", "done")
+    expect(far).to_contain_text("pending")
+    button(view, "Continue").click()
+    expect(far).to_contain_text("done")
+    expect(view.locator(".js-right")).to_contain_text("f64[3,4] · sim:0 (simulated)")
+    expect(view.locator(".js-right")).to_contain_text("min −11 max −0 mean −5.5")
+    futures = notebook.value("[(future.device, future.state) for future in debugger.futures]")
+    assert futures == [("cpu", "done"), ("sim:0", "done")]
+
+
+def test_two_debuggers_are_independent_and_closing_one_frees_its_recording(notebook):
+    other = "other = jit.debug(chain, (np.ones(3),))\nimport weakref\nrecording = weakref.ref(other._recording)\nother"
+    second = notebook.show(CHAIN, "debugger", other)
+    first = notebook.page.locator(".jitscope").first
+    second.press("ArrowRight")
+    second.press("b")
+    button(first, "Continue").click()
+    expect(first).to_have_attribute("data-position", "4")
+    expect(second).to_have_attribute("data-position", "1")
+    assert notebook.value("(debugger.breakpoints, other.breakpoints)") == ([], ["a"])
+    choose(second, "Executor and schedule", "Close the debugger")
+    expect(second.get_by_role("status")).to_contain_text("Closed")
+    assert notebook.value("recording() is None")
+    button(first, "Back").click()
+    expect(first).to_have_attribute("data-position", "3")
 
 
 def test_an_endless_run_can_be_paused(notebook):
@@ -87,6 +244,9 @@ def test_a_failing_op_is_named(notebook):
     button(view, "Continue").click()
     expect(view.get_by_role("status")).to_contain_text("matmul failed. ValueError")
     expect(view.locator("[data-state=failed]")).to_contain_text("matmul")
+    expect(view.locator(".js-right")).to_contain_text(re.compile(r"Inputs.*shown.*2\., 2\., 2\."))
+    button(view, "show").click()
+    expect(view.locator(".js-right")).to_contain_text("1., 1., 1.")
     button(view, "Back").click()
     expect(view.get_by_role("status")).to_contain_text("ran add")
 

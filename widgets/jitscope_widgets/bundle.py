@@ -16,9 +16,11 @@ _IMPORT = re.compile(r'^import \{[^}]*\} from "\./([\w.]+)";\n', re.MULTILINE)
 def script(entry: str = "widget.js") -> str:
     """A module after all that it imports. They share one scope, so top-level names must differ between files."""
     sources: dict[str, str] = {}
+    seen: set[str] = set()  # a section may hold controls, and a menu sections
 
     def add(name: str) -> None:
-        if name not in sources:
+        if name not in seen:
+            seen.add(name)
             source = (STATIC / name).read_text(encoding="utf-8")
             for imported in _IMPORT.findall(source):
                 add(imported)

@@ -2,65 +2,85 @@
 
 from __future__ import annotations
 
-import time
-from collections.abc import Mapping, Sequence
-from typing import Any
+import copy
+import gc
+import json
+import weakref
+from collections.abc import Callable, Mapping, Sequence
 
 from jitscope.analysis.inference import with_input_types
-from jitscope.debug.debugger import Debugger, FutureState
+from jitscope.debug.debugger import Debugger
 from jitscope.draw import style, text
 from jitscope.draw.flatten import flatten, is_large
 from jitscope.draw.fold import fold
 from jitscope.draw.parts import Outline, Part
 from jitscope.draw.scene import Mark
-from jitscope.ir.graph import SOURCE_OPS, Node, Value
-from jitscope.ir.types import type_of
-from jitscope.runtime.memory import MemoryPlan, format_bytes
-from jitscope_widgets import inspector, lanes, panels, values
+from jitscope.errors import ArgumentError
+from jitscope.ir.graph import SOURCE_OPS
+from jitscope.runtime.memory import MemoryPlan
+from jitscope_widgets import menus, panels
 from jitscope_widgets.canvas import CanvasView
-from jitscope_widgets.panels import Data, Span, action, muted, strong
-from jitscope_widgets.progress import BREAKPOINT, GLYPHS, Progress
-from jitscope_widgets.values import Peek
-from jitscope_widgets.view import Page
+from jitscope_widgets.debugging import toolbar
+from jitscope_widgets.debugging.details import Details, device_around
+from jitscope_widgets.debugging.headline import headline
+from jitscope_widgets.debugging.lanes import lanes
+from jitscope_widgets.debugging.moment import Moment
+from jitscope_widgets.debugging.progress import BREAKPOINT, GLYPHS, Progress
+from jitscope_widgets.debugging.typed import parse_schedule, parse_value
+from jitscope_widgets.panels import Data, action, strong
+from jitscope_widgets.values import Peek, type_on_any_device
+from jitscope_widgets.view import EXPORTED_VALUES, Dial, Page
 
-_BURST_SECONDS = 0.4  # Continue runs in bursts, between which it shows its progress and can be paused
-_LISTED_FUTURES = 8
+_BURST_SECONDS = 0.4  # a long move runs in bursts, between which it shows its progress and can be paused
+_MOVES = {"resume": Debugger.resume, "resume_back": Debugger.resume_back, "over": Debugger.over, "out": Debugger.out}
 
 
 class DebuggerView(CanvasView):
+    double_click = "break_at"
+
     def __init__(self, debugger: Debugger) -> None:
         self.debugger = debugger
-        self.running = False
+        self._gait = ""  # "run" or "play" while this view keeps a move going
+        self._speed = toolbar.SPEEDS[1]
+        self._driving = False  # whether the move that is under way is this view's
         self._forks = sum(node.op == "fork" for node in debugger.graph.nodes())
         self._follows = True  # whether the inspector shows the op that ran last, and not the selection
         self._shown_position = debugger.position
         self._opened_on_the_way: set[Part] = set()
         self._closed_by_user: set[Part] = set()
-        self._plans: dict[bool, MemoryPlan | None] = {}
+        self._plans: dict[tuple[str, bool], MemoryPlan | None] = {}
         super().__init__(is_large(debugger.graph))
         self._unsubscribe = debugger.subscribe(self._moved)
         self._keep_in_sight()
         self.publish()
 
     def close(self) -> None:
+        """Let go of the debugger too. If nothing else holds it, that frees its recording."""
         if hasattr(self, "_unsubscribe"):
             self._unsubscribe()
+            debugger = weakref.ref(self.debugger)
+            del self._unsubscribe, self._remake, self.debugger, self.progress
+            if debugger() is None:
+                gc.collect()  # a recording is full of cycles
         super().close()
 
     def outline(self, tidy: bool) -> Outline:
-        root = flatten(self.debugger.graph, tidy=tidy)
-        self._label_edges(root)
+        self._graph = self.debugger.graph
+        root = flatten(self._graph, tidy=tidy)
+        if not self.debugger.closed:
+            self._label_edges(root)
         outline = fold(root)
         for part in outline.parts:
             if part.node is not None and part.node.op == "fork" and not part.node.attrs.get("device"):
-                part.label += f" · {self._device_in(part)}"
+                part.label += f" · {text.device_label(device_around(part.node, self.debugger.device))}"
         self.progress = Progress(self.debugger, outline)
         return outline
 
     def _label_edges(self, root: Part) -> None:
         """Label edges with the types that follow from this run's inputs, which say more than the graph's own."""
         graph = self.debugger.graph
-        typed = with_input_types(graph, tuple(str(type_of(self._read(value))) for value in graph.inputs))
+        inputs = (self.debugger.value(value.name) for value in graph.inputs)
+        typed = with_input_types(graph, tuple(str(type_on_any_device(held)) for held in inputs))
         labels = {
             (old.name, text.type_label(old)): text.type_label(new)
             for old, new in zip(graph.values(), typed.values(), strict=True)
@@ -68,24 +88,53 @@ class DebuggerView(CanvasView):
         for part in root.walk():
             part.links = [link._replace(label=labels.get((link.name, link.label), link.label)) for link in part.links]
 
-    def _device_in(self, part: Part) -> str:
-        forks = (box.node for box in part.ancestors() if box.node is not None and box.node.op == "fork")
-        return next(filter(None, (fork.attrs.get("device") for fork in forks)), self.debugger.device)
-
     def marks(self, shown: Sequence[Part]) -> Mapping[Part, Mark]:
-        return self.progress.marks(shown)
+        return {} if self.debugger.closed else self.progress.marks(shown)
+
+    # An exported file.
+
+    def twin(self) -> DebuggerView:
+        """Its debugger has seen as much of the run as a file can hold."""
+        ahead = copy.copy(self.debugger)
+        ahead.seek(self.debugger.position + EXPORTED_VALUES)
+        ahead.seek(self.debugger.position)
+        return DebuggerView(ahead)
+
+    def dials(self) -> list[Dial]:
+        position, steps = self.debugger.position, self.debugger.steps
+
+        def stop(move: str) -> int | None:
+            failures = (at for at in range(position, len(steps)) if steps[at].error)
+            return next(failures, len(steps) - 1) + 1 if move == "resume" else None
+
+        moves: dict[str, Callable[..., int | None]] = {"move": lambda by: min(max(position + by, 0), len(steps))}
+        positions, headings = range(len(steps) + 1), ("Futures", "Chains", "Stack")
+        return [Dial("positions", "seek", "value", positions, position, moves | {"run": stop}, "marks", "", headings)]
+
+    def embeds(self) -> list[str]:
+        ops = text.plural(len(self.debugger.steps), "op")
+        run = (
+            f"a run of {ops}" if all(task.ended is not None for task in self.debugger.tasks) else f"a run's first {ops}"
+        )
+        return [f"summaries of the inputs and the results in {run}"]
 
     # Following the debugger.
 
     def _moved(self) -> None:
         with self.changing():
+            self._gait = self._gait if self._driving else ""
+            if self._graph is not self.debugger.graph:  # a restart on a device makes a new one
+                self._plans, self._opened_on_the_way, self._closed_by_user = {}, set(), set()
+                self.refold()
+                self.select([])
+                self.bring_into_sight([])
             if self._shown_position != self.debugger.position:
                 self._shown_position, self._follows, self.peek = self.debugger.position, True, Peek()
                 self._keep_in_sight()
 
     def _keep_in_sight(self) -> None:
         """Open the way to the current op, unless the user closed it. What was opened for earlier ops closes then."""
-        if self.debugger.node is None or self.running:
+        if self.debugger.closed or self.debugger.node is None or self._gait == "run":
             return
         viewpoint, part = self.viewpoint, self.progress.part(self.debugger.node)
         hidden = [box for box in part.ancestors() if box.children and box.parent and box not in viewpoint.opened]
@@ -117,224 +166,146 @@ class DebuggerView(CanvasView):
         super().do_untidy()
 
     def do_seek(self, value: int) -> None:
-        self.running = False
         self.debugger.seek(value)
 
     def do_move(self, by: int) -> None:
         self.do_seek(max(0, self.debugger.position + by))
 
-    def do_resume(self) -> None:
-        debugger, deadline = self.debugger, time.monotonic() + _BURST_SECONDS
-
-        def is_late(node: Node, outputs: tuple[Any, ...]) -> bool:
-            self.running = time.monotonic() > deadline and not debugger.done
-            return self.running
-
-        self.running = False
-        debugger.breakpoints.append(is_late)  # last, so it is asked only where no breakpoint of the user's holds
+    def _drive(self, gait: str, move: Callable[[float], None]) -> None:
+        """Make a move for as long as one action may take. If it is paused by then, the page asks for more of it."""
+        self._gait, self._driving = gait, True
         try:
-            debugger.resume()
+            move(_BURST_SECONDS if gait == "run" else 0)
         finally:
-            debugger.breakpoints[:] = [each for each in debugger.breakpoints if each is not is_late]
+            self._driving = False
+            if self.debugger.closed or not self.debugger.paused:
+                self.do_pause()
+
+    def do_run(self, move: str) -> None:
+        self._drive("run", lambda seconds: _MOVES[move](self.debugger, seconds=seconds))
+
+    def do_run_to(self, node: str | None = None) -> None:
+        if (name := node or self._selected_op()) is None:
+            raise ArgumentError("Select the node to run to first.")
+        self._drive("run", lambda seconds: self.debugger.run_to(name, seconds=seconds))
+
+    def do_play(self, speed: int | None = None) -> None:
+        self._speed = speed or self._speed
+        self._drive("play", lambda seconds: self.debugger.play(self._speed, seconds=seconds))
+
+    def do_go_on(self) -> None:
+        if self._gait:
+            self._drive(self._gait, lambda seconds: self.debugger.go_on(seconds=seconds))
 
     def do_pause(self) -> None:
-        self.running = False
+        self._gait = ""
         self._keep_in_sight()
 
+    def _selected_op(self) -> str | None:
+        nodes = (part.node for part in self.selected if part.node is not None)
+        return next((node.name for node in nodes if node.op not in SOURCE_OPS), None)
+
     def do_break(self, on: str | None = None) -> None:
-        """Set or clear a breakpoint, by default at the selected node."""
-        on = on or next((part.name for part in self.selected if part.node is not None), None)
-        if on is not None:
+        """Set or clear a breakpoint, by default at the selected node, or else at the one that ran last."""
+        if on := on or self._selected_op() or (self.debugger.node.name if self.debugger.node else None):
             (self.debugger.clear_breakpoints if on in self.debugger.breakpoints else self.debugger.break_on)(on)
+
+    def do_break_at(self, id: int) -> None:
+        node = self.viewpoint.outline.parts[id].node
+        if node is not None and node.op not in SOURCE_OPS:
+            self.do_break(node.name)
+
+    def do_add_break(self, typed: str) -> None:
+        """An op may be typed as the picture writes it."""
+        word = typed.strip()
+        self.debugger.break_on(next((n.op for n in self.debugger.graph.nodes() if text.op_label(n) == word), word))
+
+    def do_unbreak(self, number: int | None = None) -> None:
+        for each in [None] if number is None else self.debugger.breakpoints[number : number + 1]:
+            self.debugger.clear_breakpoints(each)
+
+    def do_run_next(self, task: str) -> None:
+        self.debugger.run_next(task)
+
+    def do_edit(self, value: str, typed: str) -> None:
+        at, new = parse_value(typed)
+        self.debugger.edit(value, new, at=at)
+
+    def do_restart(self, executor: str) -> None:
+        self.debugger.restart(executor)
+
+    def do_schedule(self, typed: str) -> None:
+        self.debugger.restart(schedule=parse_schedule(typed))
+
+    def do_save_schedule(self) -> None:
+        self.offer(f"{self.debugger.graph.name}.schedule.json", json.dumps(self.debugger.schedule).encode())
+
+    def do_close(self) -> None:
+        self.debugger.close()
+        gc.collect()
 
     # The page.
 
     def page(self) -> Page:
         debugger = self.debugger
-        futures, names = debugger.futures, lanes.task_names(debugger.tasks)
-        length = self._length()
-        back, step = action("move", by=-1), action("move", by=1)
-        go = action("pause" if self.running else "resume")
-        devices = {future.task: future.device for future in futures}
+        if debugger.closed:
+            return Page(
+                [strong("Closed."), " This debugger has freed its recording. Call jit.debug for a new one."],
+                keys=self.canvas_keys(),
+                right=self.inspect(self.selected[0]) if self.selected else [],
+            )
+        moment, moving = Moment(debugger), bool(self._gait)
+        length, task_count = self._length(moment), 1 + self._forks + len(debugger.chains or ())
+        has_forks, selected = bool(self._forks), self._selected_op()
         return Page(
-            self._headline(futures, names),
-            tone="bad" if debugger.error or (debugger.done and self._failure()) else "",
+            headline(moment),
+            tone="bad" if debugger.error or (debugger.done and moment.failure) else "",
             controls=[
-                panels.button("Back", back, face="◀ Back", enabled=debugger.position > 0),
-                panels.button("Step", step, face="Step ▶", primary=True, enabled=not debugger.done),
-                panels.button("Pause" if self.running else "Continue", go, enabled=not debugger.done),
-                panels.slider("Position", "seek", debugger.position, length),
-                panels.button(
-                    "Break on NaN",
-                    action("break", on="nonfinite"),
-                    face=f"{BREAKPOINT} NaN",
-                    hint="Continue stops at a result with NaN or inf",
-                    pressed="nonfinite" in debugger.breakpoints,
-                ),
+                *toolbar.controls(moment, length=length, moving=moving, has_forks=has_forks, selected=selected),
+                menus.timer(action("go_on") if self._gait == "play" else None, 1 / self._speed),
                 *self.canvas_controls(),
             ],
-            keys=[
-                panels.key("ArrowRight", step, "step"),
-                panels.key("ArrowLeft", back, "step back"),
-                panels.key("c", go, "continue to a breakpoint, an error or the end; or pause"),
-                panels.key("Home", action("seek", value=0), "go to the start"),
-                panels.key("b", action("break"), "set or clear a breakpoint at the selected node"),
-                *self.canvas_keys(),
-            ],
-            legend=self._legend(),
-            right=self._inspector(futures, names),
-            bottom=[lanes.lanes(debugger, devices, self._forks, length)] if self._forks else [],
+            keys=[*toolbar.keys(moving=moving), *self.canvas_keys()],
+            legend=self._legend(moment, has_lanes=task_count > 1),
+            right=self._inspector(moment),
+            bottom=[lanes(moment, task_count, length)] if task_count > 1 else [],
             position=debugger.position,
-            then=action("resume") if self.running else None,
+            then=action("go_on") if self._gait == "run" else None,
         )
 
-    def _length(self) -> int:
+    def _length(self, moment: Moment) -> int:
         """How many ops the run has. Until it has ended that is a guess, with room to go on."""
         known = len(self.debugger.steps)
-        if all(task.ended is not None for task in self.debugger.tasks):
+        if all(task.ended is not None for task in moment.tasks.values()):
             return known
         return max(known + 1, self.progress.op_count)
 
-    def _failure(self) -> BaseException | None:
-        return next(filter(None, (task.error for task in self.debugger.tasks)), None)
-
-    def _legend(self) -> list[Data]:
-        states = ["done", *(["pending", "suspended"] if self._forks else []), *(["failed"] if self._failure() else [])]
+    def _legend(self, moment: Moment, has_lanes: bool) -> list[Data]:
+        states = ["done", *(["pending", "suspended"] if has_lanes else []), *(["failed"] if moment.failure else [])]
         return [
             panels.legend("▶", "just ran", style.BLUE),
             *([panels.legend("▷", "an op folded into it just ran", style.BLUE)] if self.tidy else []),
             *(panels.legend(GLYPHS[state], state, style.STATE_HUES.get(state, "")) for state in states),
             *([panels.legend(BREAKPOINT, "breakpoint")] if self.debugger.breakpoints else []),
             panels.legend("", "faded: has not run"),
-            *([panels.legend("", "lanes: stepped order, not times")] if self._forks else self.fold_legend()),
+            *([panels.legend("", "lanes: stepped order, not times")] if has_lanes else self.fold_legend()),
         ]
 
-    def _headline(self, futures: list[FutureState], names: Mapping[str, str]) -> list[Span]:
-        debugger, node = self.debugger, self.debugger.node
-        lead = strong(f"Step {debugger.position:,}.")
-        if node is not None and debugger.error is not None:
-            cause = debugger.error.__cause__
-            why = text.clip(f"{type(cause).__name__}: {cause}".partition("\n")[0], 300)
-            return [lead, " ", strong(text.op_label(node)), f" failed. {why}"]
-        done = sum(future.state == "done" for future in futures)
-        verb = "is" if done == 1 or len(futures) == 1 else "are"
-        tally = f" {done:,} of {text.plural(len(futures), 'future')} {verb} done." if futures else ""
-        if debugger.done:
-            ops = text.plural(debugger.position, "op")
-            if (failure := self._failure()) is not None:
-                return [strong("Failed"), f" after {ops}. {text.clip(str(failure).splitlines()[0], 300)}"]
-            return [
-                strong("Finished"),
-                f" after {ops}. The result is ",
-                strong(values.brief(debugger.result)),
-                f".{tally}",
-            ]
-        if node is None:
-            where = f" stands before its first op, on the {debugger.executor} executor ({debugger.device})."
-            return [strong("Ready."), " ", strong(text.clip(debugger.graph.name, 60)), where]
-        step = debugger.steps[debugger.position - 1]
-        own = next((future for future in futures if future.task == step.task), None)
-        who: list[Span] = ["Fork ", strong(names[step.task])] if own else ["Main"]
-        if node.op == "fork":
-            child = next(future for future in reversed(futures) if future.node is node)
-            did: list[Span] = [" forked ", strong(names[child.task]), f" on {child.device}"]
-        else:
-            did = [" ended " if node.blocks else " ran ", strong(text.op_label(node))]
-            did.append(f" on {own.device}" if own else f" in {node.scope}" if node.scope else "")
-            did.append(f", in turn {step.turns[-1] + 1:,}" if step.turns else "")
-        waited = next((future for future in futures if future.waiters and future.state != "done"), None)
-        waiting = f"; {names[waited.waiters[0]]} waits for {names[waited.task]}" if waited else ""
-        return [lead, " ", *who, *did, f"{waiting}.{tally}"]
-
-    def _inspector(self, futures: list[FutureState], names: Mapping[str, str]) -> list[Data | None]:
-        debugger = self.debugger
-        part = self.progress.part(debugger.node) if debugger.node is not None else None
+    def _inspector(self, moment: Moment) -> list[Data | None]:
+        details = Details(moment, self.viewpoint.outline, self.peek, self._plan())
+        part = self.progress.part(moment.step.node) if moment.step else None
         if self.selected and not self._follows:
             part = self.selected[0]
-        table = self._futures(futures, names)
         if part is None:
-            inputs = ([self._link(value), muted(self._brief(value))] for value in debugger.graph.inputs)
-            hint = muted("Press Step, or →, to run one op. Click a node to see its value.")
-            return [panels.title(strong(debugger.graph.name)), panels.line(hint), panels.table("Inputs", inputs)]
+            return details.of_start()
         if part.value is not None:
-            return [*self._results(part.label, [part.value], part), table]
-        if (node := part.node) is None or node.op in SOURCE_OPS:
-            return [*self.inspect(part), table]
-        is_set = part.name in debugger.breakpoints
-        switch = panels.span("Clear breakpoint" if is_set else "Break here", on_click=action("break", on=part.name))
-        return [
-            *self._results(text.op_label(node), node.outputs, part),
-            inspector.source(node.source),
-            table,
-            self._inputs(part, node),
-            self._arena(node),
-            *inspector.introduce(part, self.peek),
-            panels.line(switch),
-        ]
+            return details.of_value(part, part.value)
+        if part.node is None or part.node.op in SOURCE_OPS:
+            return [*self.inspect(part), *details.of_tasks()]
+        return details.of_op(part, part.node)
 
-    def _read(self, value: Value) -> Any:
-        return self.debugger.value(value.name)
-
-    def _brief(self, value: Value) -> str:
-        return values.brief(self._read(value)) if self.debugger.has_value(value.name) else "not computed"
-
-    def _link(self, value: Value, user: Part | None = None) -> Span:
-        outline = self.viewpoint.outline
-        if user is not None:
-            return inspector.value_link(value, user, outline)
-        part = outline.named.get(f"%{value.name}")
-        return value.name if part is None else inspector.link_to(part, value.name)
-
-    def _results(self, label: str, outputs: Sequence[Value], part: Part) -> list[Data | None]:
-        debugger = self.debugger
-        if part.node is debugger.node and debugger.error is not None:
-            lines = ((line, "removed") for line in str(debugger.error).split("\n"))
-            return [panels.title(strong(label), muted(" failed")), {**panels.code("", lines), "wrap": True}]
-        if not outputs:
-            return [panels.title(strong(label))]
-        name = text.clip(", ".join(f"%{text.short_name(value.name)}" for value in outputs), 30)
-        head: list[Span] = [strong(label), muted(f" → {name}" if part.node else "")]
-        if not all(debugger.has_value(value.name) for value in outputs):
-            return [panels.title(*head), panels.line(muted("Not computed at this position."))]
-        if part.node is not None and part.node.op == "fork":
-            return [panels.title(*head, muted(" · future"))]
-        held = self._read(outputs[0]) if len(outputs) == 1 else tuple(map(self._read, outputs))
-        facts = muted(f" · {values.kind(held)} · {self._device_in(part)}")
-        return [panels.title(*head, facts), *values.sections(held, self.peek)]
-
-    def _inputs(self, part: Part, node: Node) -> Data | None:
-        if node is self.debugger.node:
-            briefs = [values.brief(held) for held in self.debugger.inputs]  # as they were before a write in place
-        else:
-            briefs = [self._brief(value) for value in node.inputs]
-        rows = ([self._link(value, part), muted(brief)] for value, brief in zip(node.inputs, briefs, strict=True))
-        return panels.table("Inputs", rows)
-
-    def _futures(self, futures: list[FutureState], names: Mapping[str, str]) -> Data | None:
-        def row(future: FutureState) -> list[Span]:
-            waiters = ", ".join(names[task] for task in future.waiters)
-            remark = f"{waiters} waits" if waiters else ""
-            if future.state == "done" and names[future.task] == future.name:
-                remark = ", ".join(map(self._brief, future.node.blocks[0].outputs))
-            state = panels.span(f"{GLYPHS[future.state]} {future.state}", future.state)
-            return [
-                inspector.link_to(self.progress.part(future.node), names[future.task]),
-                future.device,
-                state,
-                muted(remark),
-            ]
-
-        listed = futures if len(futures) <= _LISTED_FUTURES else sorted(futures, key=lambda each: each.state == "done")
-        table = panels.table("Futures", map(row, listed[:_LISTED_FUTURES]))
-        return table and {**table, "more": max(0, len(futures) - _LISTED_FUTURES)}
-
-    def _arena(self, node: Node) -> Data | None:
-        done = self.debugger.done
-        if done not in self._plans:  # a plan that is measured on this very run is whole only at its end
-            self._plans[done] = self.debugger.memory_plan
-        if (plan := self._plans[done]) is None or not plan.arena_bytes:
-            return None
-        total = f"{format_bytes(plan.arena_bytes)}, {format_bytes(plan.unplanned_bytes)} without reuse"
-        own = [block for arena in plan.arenas for block in arena.blocks if block.node is node]
-        place = f"{format_bytes(own[-1].size)} at offset {own[-1].offset:,}" if own else "outside the arena"
-        return panels.table("Arena", [[muted("in all"), total], [muted("this result"), place]])
+    def _plan(self) -> MemoryPlan | None:
+        key = self.debugger.executor, self.debugger.done  # a plan that is measured on this run is whole only at its end
+        if key not in self._plans:
+            self._plans[key] = self.debugger.memory_plan
+        return self._plans[key]

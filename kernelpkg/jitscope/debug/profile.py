@@ -19,11 +19,10 @@ from jitscope.debug.profiling.timing import Span, TaskTimes, TimedRun, Wait, for
 from jitscope.errors import ArgumentError, Error
 from jitscope.ir.graph import Graph, Node, split_inputs
 from jitscope.ops.record import Effect, Kernel, record
-from jitscope.runtime.arguments import bind_inputs
 from jitscope.runtime.executors import Executor, Holdable, executor_class
 from jitscope.runtime.launchers import Launcher, Pool, as_launcher, core_count, run_inline
 from jitscope.runtime.pools import BlasShare
-from jitscope.runtime.program import Instruction, lower
+from jitscope.runtime.program import Instruction
 
 
 class Profile:
@@ -126,8 +125,8 @@ class Profile:
         top = ", ".join(f"{op} {seconds / by_op.total():.0%}" for op, seconds in by_op.most_common(3))
         return "\n".join([*lines, *found, *([f"Most time goes to: {top}."] if top else [])])
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the run as Chrome trace JSON, which Perfetto opens."""
+    def trace(self) -> dict[str, Any]:
+        """The run in Chrome's trace format."""
         lanes = {lane: at for at, lane in enumerate(self.lanes, 1)}
 
         def event(phase: str, name: str, lane: str, at: float, **more: Any) -> dict[str, Any]:
@@ -150,8 +149,12 @@ class Profile:
             events += [
                 event(phase, "flow", span.lane, span.start, cat="flow", id=number, bp="e") for phase, span in ends
             ]
+        return {"traceEvents": events, "displayTimeUnit": "ms"}
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the run as Chrome trace JSON, which Perfetto opens."""
         try:
-            Path(path).write_text(json.dumps({"traceEvents": events, "displayTimeUnit": "ms"}), encoding="utf-8")
+            Path(path).write_text(json.dumps(self.trace()), encoding="utf-8")
         except OSError as error:
             raise Error(f"{os.fspath(path)} cannot be written: {error.strerror}.") from error
 
@@ -169,7 +172,7 @@ class _Runner:
     def __init__(self, executor: Executor, inputs: Sequence[Any]) -> None:
         self.executor = executor
         self.inputs = inputs
-        self.program = lower(executor.graph, observed=True)
+        self.program = executor.observed_program()
         self.storage = executor.storage_class(self._quiet_in_rehearsal)
         self.seed = executor.run_seed()
         self.rehearsing = False
@@ -217,7 +220,7 @@ def profile(
     if workers is not None and (not isinstance(workers, int) or workers < 1 or launcher is not None):
         raise ArgumentError(f"Give either a launcher, or a whole number of workers from 1 up (not {workers!r}).")
     made = executor_class(executor)(graph, device=device)
-    runner = _Runner(made, bind_inputs(made.graph, *split_inputs(inputs)))
+    runner = _Runner(made, made.bind(*split_inputs(inputs)))
     pool, serial = Pool(workers or core_count(), "profile"), None
     held: list[Holdable] = [pool, *([BlasShare(pool.workers)] if made.name == "parallel" else [])]
     if runner.repeatable and len(runner.run(run_inline, rehearsal=True).tasks) > 1:

@@ -27,6 +27,7 @@ class Progress:
         self.debugger, self.outline = debugger, outline
         self._runs: dict[Node, list[int]] = defaultdict(list)  # the positions that each node led to
         self._indexed = 0
+        self._latest: Step | None = None  # of those indexed; a run that has branched since holds another
         self._first_run = np.full(len(outline.parts), _NEVER)
         self._is_op = np.array([bool(part.node and part.node.op not in SOURCE_OPS) for part in outline.parts])
 
@@ -39,11 +40,14 @@ class Progress:
 
     def _catch_up(self) -> None:
         steps = self.debugger.steps
+        if self._indexed and (len(steps) < self._indexed or steps[self._indexed - 1] is not self._latest):
+            self._runs.clear()
+            self._first_run[:], self._indexed = _NEVER, 0
         for position, step in enumerate(steps[self._indexed :], self._indexed + 1):
             if not self._runs[step.node]:
                 self._first_run[self.part(step.node).id] = position
             self._runs[step.node].append(position)
-        self._indexed = len(steps)
+        self._indexed, self._latest = len(steps), steps[-1] if steps else None
 
     def last_run(self, node: Node) -> int:
         """The latest position, up to the debugger's, that a node led to, or 0."""
@@ -68,7 +72,8 @@ class Progress:
                 marks[part] = self._box_mark(part)
             elif part.node is not None and part.node.op not in SOURCE_OPS:
                 mark = Mark("suspended", GLYPHS["suspended"]) if part.node in suspended else self._op_mark(part)
-                marks[part] = mark._replace(glyph=BREAKPOINT) if part.name in debugger.breakpoints else mark
+                breaks = part.name in debugger.breakpoints or part.node.op in debugger.breakpoints
+                marks[part] = mark._replace(glyph=BREAKPOINT) if breaks else mark
         return marks
 
     def _current(self) -> Step | None:
@@ -124,5 +129,5 @@ def _fork_mark(futures: list[FutureState]) -> Mark:
         return Mark("later", badge="not forked")
     counts = Counter(future.state for future in futures)
     state = next(state for state in ("failed", "running", "suspended", "pending", "done") if counts[state])
-    words = state if len(futures) == 1 else f"{counts['done']:,} of {len(futures):,} done"
+    words = state if len(futures) == 1 else f"{counts['done']:,} of {len(futures):,}"
     return Mark(state, GLYPHS[state], f"{GLYPHS[state]} {words}")

@@ -1,0 +1,1 @@
+"""The pieces of the debugger's page. jitscope_widgets/debugger.py puts them together."""

@@ -61,8 +61,8 @@ def test_the_views_work_in_notebook_7(chromium, server):
         page.goto(f"{server.url}/notebooks/{copy_of(TUTORIALS[0], server)}?token={server.token}")
         page.wait_for_selector("body[data-notebook=notebooks] .jp-Notebook-ExecutionIndicator[data-status=idle]")
         page.get_by_role("menuitem", name="Run", exact=True).click()
-        page.get_by_role("menuitem", name="Run All Cells", exact=True).click()
-        page.get_by_text("Not yet: step until").last.wait_for()
+        page.locator(".lm-Menu").get_by_text("Run All Cells", exact=True).click()
+        page.locator(".jp-OutputArea", has_text="Not yet").wait_for(state="attached")
         expect(page.locator(".jitscope")).to_have_count(4)
 
         graph = page.locator(".jitscope").first

@@ -202,7 +202,7 @@ def tiled(monkeypatch):
 
 def test_only_large_arrays_are_tiled_and_never_under_the_debugger(monkeypatch):
     fused, static = spy(monkeypatch, cpu.CPU, "fuse"), jit.StaticExecutor(jit.script(mixing))
-    small, large = mixing_inputs(5, 6)[1], mixing_inputs(601, 500)[1]
+    small, large = mixing_inputs(5, 6)[1], mixing_inputs(1501, 1400)[1]
     static(*small), static(*small), debugged(jit.script(mixing), executor="static")(*large)
     assert not fused
     assert_same([static(*large), static(*large)], [mixing(*large)] * 2)

@@ -110,6 +110,14 @@ def test_a_small_model(model, executor, device):
         assert_agrees(run(x), model(x))
 
 
+def test_shapes_that_arrive_as_inputs_come_back_to_the_host(device):
+    def expanding(x, sizes):
+        return np.broadcast_to(x, np.broadcast_shapes(x.shape, tuple(sizes))).reshape(sizes[::-1])[: sizes[0]]
+
+    inputs = weight(1, 3), np.array([2, 3])
+    assert_agrees(jit.SimpleExecutor(jit.script(expanding), device)(*inputs), expanding(*inputs))
+
+
 MODEL = """<ir_version: 10, opset_import: ["" : 21]>
 model (float[N,16] x) => (float[N] y, int64[3] shape) <int64[1] zero = {0}, int64[2] square = {4, 4}> {
     h = MatMul(x, w)

@@ -65,6 +65,10 @@ class Device(ABC):
     def can_fuse(self, step: Step, shape: tuple[int, ...], strides: tuple[int, ...]) -> bool:
         """Whether an elementwise op with a result of this layout should be a part of a fused kernel."""
 
+    def run_lengths(self, shape: tuple[int, ...]) -> range:
+        """How many ops one kernel should have. Its parameters must fit 4 KiB, and a long one is slow to compile."""
+        return range(2, 65)
+
     @abstractmethod
     def fuse(self, group: Group) -> Launch:
         """One kernel for a group. It serves one task at a time."""

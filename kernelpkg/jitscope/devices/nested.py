@@ -7,11 +7,12 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 
-def leaves(value: Any) -> Iterator[Any]:
+def leaves(value: Any, around: tuple[int, ...] = ()) -> Iterator[Any]:
     """All that a value holds at any depth, or else the value itself."""
     if isinstance(value, tuple | list | dict):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from leaves(item)
+        items = value.values() if isinstance(value, dict) else value
+        for item in () if id(value) in around else items:  # a list may hold itself
+            yield from leaves(item, (*around, id(value)))
     else:
         yield value
 

@@ -71,7 +71,7 @@ for _name, _signature, _help, _decomposition in [
             _name,
             help=f"{_help} over axes.",
             kernel=_kernel,
-            decomposition=_decomposition,  # type: ignore[arg-type]
+            decomposition=_decomposition,
             decomposes=_covered,
             samples=_CASES if _name == "mean" else [*_CASES, Sample(floats(2, 3), axis=1, ddof=1)],
             **_shared,

@@ -67,6 +67,8 @@ def adapt(
     and so goes to the device however small it is.
     """
     op, alias = record(node), alias_of(node)
+    if op.name == "np.broadcast_shapes":
+        return lambda *shapes: kernel(*map_leaves(shapes, _as_python))
     if alias is Alias.METADATA:
         return kernel if op.name in ("shape", "ndim", "dtype", "len") else _on_stand_ins(kernel)
     if op.name == "unpack" and kept:

@@ -8,7 +8,6 @@ result. Runs of elementwise ops are fused under the same check, unless the progr
 
 from __future__ import annotations
 
-import functools
 import threading
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
@@ -111,7 +110,7 @@ class _Plan:
             if instruction not in places:
                 return self.runtime.plain(instruction)
             assert instruction.out_kernel is not None
-            writer = functools.partial(instruction.out_kernel, out=places[instruction])
+            writer = _writing(instruction.out_kernel, places[instruction], len(instruction.args))
             if instruction in self.certain:
                 return writer
             return self._checked(instruction, writer, self.measured[instruction].operands)
@@ -154,6 +153,13 @@ class _Plan:
             return plain(*args)
 
         return kernel
+
+
+def _writing(kernel: Kernel, out: Any, arity: int) -> Kernel:
+    """A kernel with its `out=` bound. On small arrays a partial with a keyword would cost as much as the op."""
+    if arity == 1:
+        return lambda x: kernel(x, out=out)
+    return (lambda x, y: kernel(x, y, out=out)) if arity == 2 else lambda *args: kernel(*args, out=out)
 
 
 class _Arena:

@@ -16,8 +16,6 @@ from jitscope.ops.record import Kernel, bind, out_kernel_of
 from jitscope.runtime.memory import Layout, layout_in
 from jitscope.runtime.program import Body, Instruction, Kind
 
-MAX_STEPS = 64
-"""Ops to a kernel. Its parameters must fit 4 KiB, and the time to compile it grows with its length."""
 _POINTWISE = ("erf", "sigmoid", "silu", "gelu", "relu", "clip")
 
 
@@ -118,20 +116,27 @@ def _runs(
 ) -> Iterator[list[tuple[Instruction, Step | None]]]:
     """The instructions in the order to run them, in lists that either can be fused or hold just one."""
     run: list[tuple[Instruction, Step | None]] = []
-    frame = None
+    frame: Any = None
+
+    def lengths() -> range:
+        return get_device(frame[1]).run_lengths(frame[0])
+
+    def closed() -> list[list[tuple[Instruction, Step | None]]]:
+        return [run] if frame and len(run) in lengths() else [[member] for member in run]
+
     for each in instructions:
         if frame and _can_go_ahead(each, [member for member, _ in run]):
             yield [(each, None)]
             continue
         step = _step(each, measured.get(each))
         own = step and (measured[each].result.shape, measured[each].result.device)
-        if run and (own is None or own != frame or len(run) == MAX_STEPS):
-            yield run
+        if run and (own is None or own != frame or len(run) == lengths()[-1]):
+            yield from closed()
             run = []
         run.append((each, step))
         frame = own
     if run:
-        yield run
+        yield from closed()
 
 
 def _fusion(run: list[tuple[Instruction, Any]], measured: Mapping[Instruction, Measured]) -> Fusion:

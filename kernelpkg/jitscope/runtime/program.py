@@ -27,7 +27,7 @@ from jitscope.ops.transfers import TRANSFERS
 from jitscope.passes.context import Context
 from jitscope.passes.decompose import expand
 from jitscope.passes.inline import inline_calls
-from jitscope.passes.registry import plain_kernel
+from jitscope.passes.registry import plain_kernel, registrations
 from jitscope.runtime.placement import with_transfers
 from jitscope.runtime.targets import Targets
 
@@ -119,12 +119,23 @@ def visible_graph(graph: Graph, device: str = "cpu") -> Graph:
     return with_transfers(graph, device)
 
 
-@bulk()
 def lower(graph: Graph, *, observed: bool = False, on_devices: bool = False) -> Program:
     """The program of a visible graph. An `observed` one stops at a mark after each of that graph's nodes.
 
     Unless it is to run `on_devices`, it takes the same steps with the host standing in for every device.
     """
+    if "device" in graph.meta:  # such a program holds its weights' copies, so each executor has its own
+        return _lower(graph, observed, on_devices)
+    in_force, program = graph.programs.get(observed, (None, None))
+    if in_force != registrations():
+        in_force = registrations()
+        program = _lower(graph, observed, on_devices)
+        graph.programs[observed] = in_force, program
+    return program
+
+
+@bulk()
+def _lower(graph: Graph, observed: bool, on_devices: bool) -> Program:
     lowered = clone(graph)
     lowered.meta.pop("format", None)  # nobody sees its outputs' names
     visible = dict(zip(lowered.nodes(), graph.nodes(), strict=True))

@@ -81,6 +81,22 @@ def test_liveness_follows_views_containers_loops_and_forks():
     assert {arena.fork and arena.fork.op for arena in static.memory_plan.arenas if arena.blocks} == {None, "fork"}
 
 
+def test_a_long_run_of_small_ops_keeps_its_bits_and_names_its_failing_node():
+    def f(x, y, k):
+        for _ in range(2):
+            a = np.tanh(x * y + k) - y
+            b = np.maximum(a * a - x, 0.5) / y + (a > 0) * 2
+            x = np.sin(b) * np.cos(a) + np.abs(a - b) * k - np.exp(-b)
+        return a, x
+
+    static, x = jit.StaticExecutor(jit.script(f)), X.reshape(10, 10)
+    for inputs in [(x, X[1:11], 2), (x + 1, X[2:12], 3), (x.T, X[1:11], 2.5)] * 2:
+        assert_same(static(*inputs), f(*inputs))
+    assert any(plan.fusions for plan in static._storage._runtimes[static._program].plans.values())
+    with np.errstate(divide="raise"), pytest.raises(jit.ExecutionError, match="divide node"):
+        static(x, X[:10], 2)
+
+
 def test_many_threads_may_call_one_executor():
     static, inputs = jit.StaticExecutor(jit.script(six)), [np.full(50_000, at / 64) for at in range(64)]
     with concurrent.futures.ThreadPoolExecutor(8) as pool:

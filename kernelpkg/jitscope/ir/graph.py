@@ -258,6 +258,7 @@ class Graph:
         self.stars: dict[str, str] = {}  # input name -> "*" or "**", for one that gathers further arguments
         self.meta: dict[str, Any] = {}  # literals that the text form keeps, such as ONNX's "opsets"
         self.history: Any = None  # the History of the rewrites that gave this graph
+        self.programs: dict[Any, Any] = {}  # what the runtime has lowered it to
         self.node_names = Names()
         self.value_names = Names()
 

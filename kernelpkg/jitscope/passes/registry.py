@@ -52,6 +52,12 @@ _builtin: dict[str, Decomposition] = {}
 _registered: dict[str, list[Decomposition]] = {}
 
 
+def registrations() -> tuple[Decomposition, ...]:
+    """The users' decompositions that are in force. What is compiled from the registry holds while these stay."""
+    with lock:
+        return tuple(stack[-1] for stack in _registered.values() if stack)
+
+
 def lookup(op: str) -> Decomposition | None:
     with lock:
         if _registered.get(op):

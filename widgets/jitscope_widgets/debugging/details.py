@@ -54,7 +54,7 @@ class Details:
 
         commands = [switch(node.name, "Break here", "Clear breakpoint")]
         if node.op != node.name:
-            commands.append(switch(node.op, f"Break on {label}", f"Clear on {label}"))
+            commands.append(switch(node.op, f"Break on each {label}", f"Clear on each {label}"))
         if node is not debugger.node and not debugger.done:
             commands.append(panels.span("Run to here", on_click=action("run_to", node=node.name)))
         return [

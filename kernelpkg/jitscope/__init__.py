@@ -5,12 +5,16 @@ from jitscope.analysis.chains import chains
 from jitscope.analysis.check import parse
 from jitscope.debug.debugger import debug
 from jitscope.debug.diff import diff
-from jitscope.debug.findings.compare import compare
-from jitscope.debug.findings.nonfinite import first_nonfinite
-from jitscope.debug.findings.races import check_schedules
-from jitscope.debug.findings.rewrites import check_rewrites
 from jitscope.debug.profile import profile
-from jitscope.display import export, register_formatters, show
+from jitscope.display import (
+    check_rewrites,
+    check_schedules,
+    compare,
+    export,
+    first_nonfinite,
+    register_formatters,
+    show,
+)
 from jitscope.draw.convert import to_graphviz, to_networkx
 from jitscope.errors import Error
 from jitscope.importers.load import load
@@ -24,7 +28,7 @@ from jitscope.runtime.executors import SimpleExecutor, StaticExecutor
 from jitscope.runtime.failure import ExecutionError
 from jitscope.runtime.function import Function, script
 from jitscope.runtime.parallel import ParallelExecutor
-from jitscope.script.forks import fork, wait
+from jitscope.script.forks import fork, to, wait
 from jitscope.script.net import net
 from jitscope.script.trace import trace
 
@@ -61,6 +65,7 @@ __all__ = [
     "rule",
     "script",
     "show",
+    "to",
     "to_graphviz",
     "to_networkx",
     "trace",

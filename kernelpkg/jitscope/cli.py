@@ -18,6 +18,7 @@ import numpy as np
 
 import jitscope
 from jitscope.debug import reports
+from jitscope.doctor import doctor
 from jitscope.errors import ArgumentError, Error
 
 TUTORIALS = "jitscope-tutorials"
@@ -25,7 +26,7 @@ TROUBLE = 2
 PATIENCE = 2.0
 """Seconds before, and between, the lines of progress that go to a log."""
 _MODEL_HELP = "anything that jit.load reads, such as an .onnx file"
-_OUTPUT_HELP = "a file for the picture, in any format that jit.export writes, such as .svg"
+_OUTPUT_HELP = "a file for the picture, in any format that jit.export writes, such as .html or .svg"
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -74,6 +75,7 @@ def _parser() -> argparse.ArgumentParser:
     compare.add_argument("--atol", type=float, help="the absolute tolerance")
     compare.add_argument("--seed", type=int, default=0, help="for made-up inputs and random ops")
     compare.add_argument("--save", metavar="CASE", help="a folder or a .zip file for the smallest failing pair")
+    command("doctor", "report the devices, the extras and Graphviz", run=lambda options, progress: doctor())
     return parser
 
 
@@ -140,8 +142,7 @@ def _compare(options: argparse.Namespace, progress: _Progress) -> int:
     progress.clear()
     print(reports.as_json(finding) if options.json else reports.as_text(finding), flush=True)
     if options.output:
-        shown = finding if Path(options.output).suffix.lower() == ".html" else finding.diff
-        print(f"Wrote {_export(shown, options.output, progress)}.", file=sys.stderr)
+        print(f"Wrote {_export(finding, options.output, progress)}.", file=sys.stderr)
     if options.save and not finding.ok:
         print(f"Wrote {finding.save(options.save)}.", file=sys.stderr)
     return int(not finding.ok)

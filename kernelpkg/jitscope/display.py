@@ -2,20 +2,35 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import os
 import sys
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, ParamSpec
 
 from jitscope.debug.debugger import Debugger
+from jitscope.debug.findings import compare as comparing
+from jitscope.debug.findings import nonfinite, races, rewrites
+from jitscope.debug.findings.bench import Progress, silent
+from jitscope.debug.findings.finding import Finding
 from jitscope.draw import convert
 from jitscope.errors import ArgumentError
 
+_P = ParamSpec("_P")
 _SHOWN_TYPES = (
     ("jitscope.ir.graph", "Graph"),
     ("jitscope.runtime.function", "Function"),
+    ("jitscope.passes.history", "History"),
+    ("jitscope.ir.rewriter", "Rewrite"),
+    ("jitscope.runtime.decompositions", "Decompositions"),
+    ("jitscope.analysis.chains", "Chains"),
+    ("jitscope.runtime.memory", "MemoryPlan"),
     ("jitscope.debug.diff", "Diff"),
+    ("jitscope.debug.findings.finding", "Finding"),
     ("jitscope.debug.debugger", "Debugger"),
+    ("jitscope.debug.profile", "Profile"),
 )
 """What shows as a view when it is a cell's last value. `jitscope_widgets.view_of` picks the view."""
 
@@ -34,21 +49,26 @@ def show(obj: Any) -> Any:
 
 
 def export(obj: Any, path: str | os.PathLike[str]) -> Path:
-    """Write a picture to an `.svg`, `.png` or `.dot` file, and give its path.
+    """Write a view to an `.html` file, or a picture to an `.svg`, `.png` or `.dot` file, and give its path.
 
-    A `.dot` file of a graph or a diff holds all of it. In the other formats a large one is folded to its repeated
-    blocks. A view from `jit.show`, or a debugger, is written as it stands.
+    The HTML file is interactive, needs no kernel and no network, and holds no weights. A `.dot` file of a graph or a
+    diff holds all of it. In the other formats a large one is folded to its repeated blocks. A view from `jit.show`,
+    or a debugger, is written as it stands.
     """
     path = Path(path)
-    suffix = path.suffix.lower()
-    if suffix not in convert.FORMATS:
-        raise ArgumentError(f"Cannot export to {path.name!r}: the name must end in {', '.join(convert.FORMATS)}.")
-    if hasattr(type(obj), "__jit_picture__"):
+    suffix, suffixes = path.suffix.lower(), (".html", *convert.FORMATS)
+    if suffix not in suffixes:
+        raise ArgumentError(f"Cannot export to {path.name!r}: the name must end in {', '.join(suffixes)}.")
+    if not path.parent.is_dir():
+        raise ArgumentError(f"Cannot write {path}: there is no folder {path.parent}.")
+    is_view = hasattr(type(obj), "__jit_picture__")
+    if suffix == ".html":
+        content = _html(obj, is_view)
+    elif is_view:
         content = convert.FORMATS[suffix](*obj.__jit_picture__())
-    elif isinstance(obj, Debugger):
-        view = show(obj)
-        content = convert.FORMATS[suffix](*view.__jit_picture__())
-        view.close()
+    elif isinstance(obj, Debugger | Finding):
+        with contextlib.closing(show(obj)) as view:
+            content = convert.FORMATS[suffix](*view.__jit_picture__())
     elif suffix == ".dot":
         content = convert.to_graphviz(obj).source.encode()
     else:
@@ -60,14 +80,50 @@ def export(obj: Any, path: str | os.PathLike[str]) -> Path:
     return path
 
 
+def _html(obj: Any, is_view: bool) -> bytes:
+    from jitscope_widgets.offline import to_html
+
+    with _progress() as progress, contextlib.nullcontext(obj) if is_view else contextlib.closing(show(obj)) as view:
+        return to_html(view, progress, borrowed=is_view or isinstance(obj, Debugger))
+
+
+def _showing_progress(check: Callable[_P, Finding]) -> Callable[_P, Finding]:
+    """A check that shows a progress bar in a notebook, unless it is given a `progress` of its own."""
+
+    @functools.wraps(check)
+    def shown(*arguments: _P.args, **keywords: _P.kwargs) -> Finding:
+        with _progress() as progress:
+            keywords["progress"] = keywords.get("progress") or progress
+            return check(*arguments, **keywords)
+
+    return shown
+
+
+compare = _showing_progress(comparing.compare)
+check_rewrites = _showing_progress(rewrites.check_rewrites)
+first_nonfinite = _showing_progress(nonfinite.first_nonfinite)
+check_schedules = _showing_progress(races.check_schedules)
+
+
+def _progress() -> contextlib.AbstractContextManager[Progress]:
+    if _kernel_shell() is None:
+        return contextlib.nullcontext(silent)
+    from jitscope_widgets.waiting import progress_bar
+
+    return progress_bar()
+
+
+def _kernel_shell() -> Any:
+    """IPython's shell if this process is a Jupyter kernel, and else None."""
+    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    return shell if getattr(shell, "kernel", None) is not None else None
+
+
 def register_formatters() -> None:
     """If this process is a Jupyter kernel, make our objects show as views."""
-    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
-    if getattr(shell, "kernel", None) is None:
-        return
-    assert shell is not None
-    for module, name in _SHOWN_TYPES:
-        shell.display_formatter.ipython_display_formatter.for_type_by_name(module, name, _display)
+    if (shell := _kernel_shell()) is not None:
+        for module, name in _SHOWN_TYPES:
+            shell.display_formatter.ipython_display_formatter.for_type_by_name(module, name, _display)
 
 
 def _display(obj: Any) -> None:

@@ -37,7 +37,7 @@ def test_the_list_the_canvas_and_python_share_the_selection(notebook):
 def test_a_change_in_minilm_is_opened_to(notebook):
     source = f"model = jit.load({str(minilm_path())!r})\nview = jit.show(jit.diff(model, jit.optimize(model)))\nview"
     view = notebook.show(source)
-    expect(node(view, "encoder/layer.3")).to_contain_text("change")
+    expect(node(view, "encoder/layer.3")).to_contain_text("removed")
     button(view, "Next change").click()
     expect(view.locator(".js-right")).to_contain_text("Before and after")
     assert is_in_sight(view, notebook.value("view.selection")[0])

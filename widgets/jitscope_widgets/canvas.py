@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import traitlets
 
@@ -22,8 +22,20 @@ _LISTED_MATCHES = 30
 _REVEALED = 50  # of a longer selection, only this many are opened to
 
 
+class Tour(NamedTuple):
+    """Actions that only select: `do_<move>(by=...)` goes along the `stops`, and `do_<go>(<argument>=key)` to one."""
+
+    stops: Mapping[Any, Part]
+    move: str
+    go: str = ""
+    argument: str = ""
+
+
 class CanvasView(View):
     """A subclass gives its `outline(tidy)` and its `page()`, and may paint `marks()` on the boxes."""
+
+    double_click = ""
+    """The action for a double click on an op, which is given its `id`."""
 
     _picture = traitlets.Dict().tag(sync=True)
     _marks = traitlets.Dict().tag(sync=True)
@@ -38,7 +50,7 @@ class CanvasView(View):
         self._scene: Scene | None = None
         self._drawn: set[Part] | None = None  # the boxes that are open in `_scene`
         self._toggled = ""
-        self._in_sight: list[Part] = []
+        self.in_sight: list[Part] = []
         self._sightings = 0
         self._matches: list[Part] = []
         self._haystack: list[str] | None = None
@@ -51,6 +63,10 @@ class CanvasView(View):
     def marks(self, shown: Sequence[Part]) -> Mapping[Part, Mark]:
         """The states of the parts that show."""
         return {}
+
+    def tour(self) -> Tour | None:
+        """The view's own ways to select, for an exported file."""
+        return None
 
     def __jit_picture__(self) -> tuple[Scene, Mapping[Part, Mark]]:
         if self._scene is None or self._drawn != set(self.viewpoint.opened):
@@ -70,8 +86,9 @@ class CanvasView(View):
             "states": {str(box.part.id): marks[box.part] for box in scene.boxes if box.part in marks},
             "selected": self._ids(self.selected),
             "matches": self._ids(self._matches),
-            "inSight": self._ids(self._in_sight),
+            "inSight": self._ids(self.in_sight),
             "sighting": self._sightings,
+            "doubleClick": self.double_click,
         }
         super().publish()
 
@@ -86,17 +103,21 @@ class CanvasView(View):
         hint = "Draw shape arithmetic, and what is computed from constants alone"
         return [panels.button("All ops", action("untidy"), hint=hint, pressed=not self.tidy)]
 
-    def canvas_keys(self) -> list[Data]:
+    def canvas_keys(self, enter: str = "open the selected box, or close the one around the selection") -> list[Data]:
         return [
             panels.key("ArrowUp", action("follow", way=-1), "select a producer"),
             panels.key("ArrowDown", action("follow", way=1), "select a consumer"),
-            panels.key("Enter", action("toggle"), "open the selected box, or close the one around the selection"),
+            panels.key("Enter", action("toggle"), enter),
             panels.key("Escape", action("select"), "select nothing"),
         ]
 
     def fold_legend(self) -> list[Data]:
         folded = self._scene is not None and any(box.shape == "folded" for box in self._scene.boxes)
         return [panels.legend("▸", "folded: click to open")] if folded else []
+
+    def order_legend(self) -> list[Data]:
+        ordered = self._scene is not None and any(edge.style == "after" for edge in self._scene.edges)
+        return [panels.legend("┈", "order only, no data")] if ordered else []
 
     def family_legend(self) -> list[Data]:
         shown = {box.part.family for box in self._scene.boxes if box.shape == "op"} if self._scene else set()
@@ -109,20 +130,22 @@ class CanvasView(View):
 
     def bring_into_sight(self, parts: Sequence[Part]) -> None:
         """Open what hides these parts, and have the front end pan to them if they are out of sight."""
-        self._in_sight = list(parts[:_REVEALED])
+        self.in_sight = list(parts[:_REVEALED])
         self._sightings += 1
-        self.viewpoint.reveal(self._in_sight)
+        self.viewpoint.reveal(self.in_sight)
 
     def select(self, parts: Sequence[Part]) -> None:
         """Select parts. In `selection`, a box that folding made stands as the nodes in it."""
         self._set_selected(parts)
-        outline = self.viewpoint.outline
-        nodes = (each for part in parts for each in ([part] if part.node else outline.inside(part)) if each.node)
         self._selecting = True
         try:
-            self.selection = [part.name for part in nodes]
+            self.selection = self.names_of(parts)
         finally:
             self._selecting = False
+
+    def names_of(self, parts: Sequence[Part]) -> list[str]:
+        inside = self.viewpoint.outline.inside
+        return [each.name for part in parts for each in ([part] if part.node else inside(part)) if each.node]
 
     def _set_selected(self, parts: Sequence[Part]) -> None:
         self.selected, self.peek = list(parts), Peek()
@@ -191,7 +214,7 @@ class CanvasView(View):
             return []
         parts = self.viewpoint.outline.parts
         if self._haystack is None:
-            self._haystack = ["\n".join(_words(part)).lower() for part in parts]
+            self._haystack = ["\n".join(search_words(part)).lower() for part in parts]
         wanted = query.lower()
         found = [part for part, words in zip(parts, self._haystack, strict=True) if wanted in words]
         if not found:
@@ -204,23 +227,32 @@ class CanvasView(View):
 
     def do_untidy(self) -> None:
         """Switch between the tidy outline and the whole one, and keep the folding and the selection."""
-        old = self.viewpoint
         self.tidy = not self.tidy
+        self.refold()
+        named = self.viewpoint.outline.named
+        self.select([named[part.name] for part in self.selected if part.name in named])
+        self.bring_into_sight(self.selected)
+
+    def refold(self) -> None:
+        """Ask for the outline again, and keep the folding. The caller renews the selection."""
+        old = self.viewpoint
         self.viewpoint = Viewpoint(self.outline(self.tidy))
         named = self.viewpoint.outline.named
         boxes = (named.get(box.name) for box in old.opened)
         self.viewpoint.reveal(box.children[0] for box in boxes if box is not None and box.children)
         self._scene, self._haystack = None, None
         self.do_search("")
-        self.select([named[part.name] for part in self.selected if part.name in named])
-        self.bring_into_sight(self.selected)
+
+    def redress(self, outline: Outline) -> None:
+        """Show another outline of the same parts."""
+        self.viewpoint.outline, self._scene = outline, None
 
     def do_peek(self, **changes: Any) -> None:
         """Look at another slice, or other numbers, of the value in the inspector."""
         self.peek = self.peek._replace(**changes)
 
 
-def _words(part: Part) -> list[str]:
+def search_words(part: Part) -> list[str]:
     if part.node is not None:
         return [part.name, part.label, part.node.op, *(value.name for value in part.node.outputs)]
     return [part.name] if part.parent is not None and part.kind in ("input", "quiet", "scope") else []

@@ -1,10 +1,10 @@
-"""The view of a diff: both graphs on one canvas, beside the list of changes."""
+"""The view of a diff: both graphs on one canvas, in two linked panes or as text, beside the list of changes."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
-from jitscope.debug.changes import Change, Group
+from jitscope.debug.changes import Change
 from jitscope.debug.diff import Diff
 from jitscope.draw import style, text
 from jitscope.draw.flatten import is_large
@@ -12,44 +12,70 @@ from jitscope.draw.merge import ADDED, MODIFIED, REMOVED, Merged
 from jitscope.draw.parts import Outline, Part
 from jitscope.draw.scene import Mark
 from jitscope.ir.graph import SOURCE_OPS
-from jitscope.ir.printer import format_node
-from jitscope.runtime.memory import format_bytes
-from jitscope_widgets import panels
+from jitscope_widgets import changes, panels
 from jitscope_widgets.canvas import CanvasView
-from jitscope_widgets.panels import Data, action, muted, strong
-from jitscope_widgets.view import Page
+from jitscope_widgets.panels import Data, Span, action, strong
+from jitscope_widgets.view import Dial, Page
 
+MODES = ("Merged", "Side by side", "Text")
 _FEW_CHANGES = 3  # this many are opened to from the start
-_LISTED_GROUPS = 200
-_LISTED_CHANGES = 15  # of the current group, around the current change
-_LISTED_NODES = 20
 
 
 class DiffView(CanvasView):
-    def __init__(self, diff: Diff) -> None:
+    def __init__(self, diff: Diff, tags: Mapping[Change, Span] | None = None) -> None:
+        """`tags` are remarks on some changes. The view starts at the first of these."""
         self.diff = diff
-        self.changes = [change for group in diff.groups for change in group.changes]
-        self._numbers = {change: number for number, change in enumerate(self.changes)}
+        self.list = changes.ChangeList(diff, tags or {})
+        self.changes = self.list.changes
         self.current: Change | None = None
+        self.mode = MODES[0]
+        self._merged: dict[bool, Merged] = {}
+        self._overview = changes.overview(diff)
         super().__init__(is_large(diff.before) or is_large(diff.after))
-        loud = [change for change in self.changes if not change.quiet]
-        if len(loud) <= _FEW_CHANGES:
+        if tags:
+            self.do_change(self.list.numbers[next(iter(tags))])
+        elif self.list.loud <= _FEW_CHANGES:
+            loud = self.changes[: self.list.loud]
             self.bring_into_sight([part for change in loud for part in self.merged.parts[change]])
         self.publish()
 
+    @property
+    def merged(self) -> Merged:
+        return self._merged[self.tidy]
+
+    def merge(self, tidy: bool) -> Merged:
+        return Merged(self.diff, tidy)
+
     def outline(self, tidy: bool) -> Outline:
-        self.merged = Merged(self.diff, tidy)
-        return self.merged.outline
+        if tidy not in self._merged:
+            self._merged[tidy] = self.merge(tidy)
+        return self._merged[tidy].outline
 
     def marks(self, shown: Sequence[Part]) -> Mapping[Part, Mark]:
         return self.merged.marks
+
+    def dials(self) -> list[Dial]:
+        number = None if self.current is None else self.list.numbers[self.current]
+        numbers = [None, *range(len(self.changes))]
+        moves = {"move": self._neighbour}
+        return [
+            Dial("changes", "change", "number", numbers, number, moves, changes="page", turned_by="selection"),
+            Dial("modes", "mode", "mode", MODES, self.mode, changes="page"),
+        ]
+
+    def embeds(self) -> list[str]:
+        is_shown = any(" differs, at " in detail for change in self.changes for detail in change.details)
+        return ["where one element of a constant changed, that element"] if is_shown else []
 
     def _set_selected(self, parts: Sequence[Part]) -> None:
         super()._set_selected(parts)
         nodes = (each.node for part in parts[:1] for each in (part, *part.quiet) if each.node is not None)
         self.current = next(filter(None, map(self.diff.change_of, nodes)), None)
 
-    def do_change(self, number: int) -> None:
+    def do_change(self, number: int | None) -> None:
+        if number is None:
+            self.select([])
+            return
         change = self.changes[number]
         computing = [part for part in self.merged.parts[change] if part.node and part.node.op not in SOURCE_OPS]
         if self.tidy and not change.quiet and computing and all(part.kind == "quiet" for part in computing):
@@ -59,96 +85,66 @@ class DiffView(CanvasView):
         self.bring_into_sight(parts)
         self.current = change
 
+    def _neighbour(self, by: int) -> int | None:
+        numbers = self.list.round_of(self.current)
+        here = numbers.index(self.list.numbers[self.current]) if self.current is not None else -1 if by > 0 else 0
+        return numbers[(here + by) % len(numbers)] if numbers else None
+
     def do_move(self, by: int) -> None:
-        if self.changes:
-            here = self._numbers[self.current] if self.current is not None else -1 if by > 0 else 0
-            self.do_change((here + by) % len(self.changes))
+        self.do_change(self._neighbour(by))
+
+    def do_mode(self, mode: str) -> None:
+        self.mode = MODES[MODES.index(mode)]
 
     def page(self) -> Page:
         lead, separator, rest = self.diff.summary.partition(":")
-        count = len(self.changes)
-        place = f"change {self._numbers[self.current] + 1:,} of {count:,}" if self.current else "walk the changes"
         earlier, later = action("move", by=-1), action("move", by=1)
-        stepping = [
-            panels.button("Previous change", earlier, face="◀"),
-            panels.button("Next change", later, face="▶", primary=True),
-            panels.label(place),
+        controls = [
+            *(panels.button(mode, action("mode", mode=mode), pressed=mode == self.mode) for mode in MODES),
+            panels.button("Previous change", earlier, face="◀", hint="Previous change (←)"),
+            panels.button("Next change", later, face="▶", hint="Next change (→)", primary=True),
+            panels.label(self.list.place(self.current)),
         ]
-        states = [panels.legend(m.glyph, m.state, style.STATE_HUES[m.state]) for m in (REMOVED, ADDED, MODIFIED)]
+        following = MODES[(MODES.index(self.mode) + 1) % len(MODES)]
+        keys = [
+            panels.key("ArrowLeft", earlier, "previous change"),
+            panels.key("ArrowRight", later, "next change"),
+            panels.key("m", action("mode", mode=following), "merged, side by side or text"),
+        ]
+        names = (text.printable(graph.name) for graph in (self.diff.before, self.diff.after))
+        sides = zip(("Before", "After"), names, self.diff.node_counts, strict=True)
+        titles = [f"{side} · {name} · {text.plural(count, 'node')}" for side, name, count in sides]
         return Page(
             [strong(lead + separator), rest],
-            controls=[*(stepping if count else ()), *self.canvas_controls()],
-            keys=[
-                panels.key("ArrowLeft", earlier, "previous change"),
-                panels.key("ArrowRight", later, "next change"),
-                *self.canvas_keys(),
-            ],
-            legend=[*states, panels.legend("", "grey: unchanged"), *self.fold_legend()],
-            left=[panels.listing("Changes", self._entries())] if count else [],
-            right=self._inspector(),
+            controls=[*(controls if self.changes else ()), *self.canvas_controls()],
+            keys=[*(keys if self.changes else ()), *self.canvas_keys()],
+            legend=self.legend(),
+            left=[self.list.listing(self.current)] if self.changes else [],
+            right=self.inspector(),
+            center=list(self.list.hunks(self.current)) if self.mode == "Text" else [],
+            panes=titles if self.mode == "Side by side" else [],
         )
 
-    def _entries(self) -> Iterator[Data]:
-        groups = self.diff.groups
-        here = next((at for at, group in enumerate(groups) if self.current in group.changes), 0)
-        first = max(0, min(here - _LISTED_GROUPS // 2, len(groups) - _LISTED_GROUPS))
-        heading = None
-        for group in groups[first : first + _LISTED_GROUPS]:
-            go = action("change", number=self._numbers[group.changes[0]])
-            if heading != (heading := _heading(group)):
-                total = sum(len(each.changes) for each in groups if _heading(each) == heading)
-                yield panels.entry([strong(heading), muted(f" {total:,}")], go)
-            is_current, many = self.current in group.changes, len(group.changes) > 1
-            times = muted(f" × {len(group.changes):,}" if many else "")
-            name = muted(group.title) if group.quiet else group.title
-            yield panels.entry([name, times], go, depth=1, current=is_current and not many)
-            if is_current and many:
-                yield from self._members(group)
+    def legend(self) -> list[Data]:
+        if not self.changes:
+            return [*self.family_legend(), *self.fold_legend()]
+        states = [panels.legend(m.glyph, m.state, style.STATE_HUES[m.state]) for m in (REMOVED, ADDED, MODIFIED)]
+        if self.mode == "Text":
+            return [*states[:2], panels.legend("", "grey: unchanged")]
+        kinds = sorted({tie.label for tie in self.viewpoint.outline.ties}) if self.mode == "Merged" else []
+        brackets = [panels.legend("⊐", " or ".join(kinds), style.PURPLE)] if kinds else []
+        return [*states, *brackets, panels.legend("", "grey: unchanged"), *self.fold_legend()]
 
-    def _members(self, group: Group) -> Iterator[Data]:
-        assert self.current is not None
-        first = group.changes.index(self.current) // _LISTED_CHANGES * _LISTED_CHANGES
-        for change in group.changes[first : first + _LISTED_CHANGES]:
-            name = text.clip_start((change.before or change.after)[-1].name, 24)
-            go = action("change", number=self._numbers[change])
-            yield panels.entry([muted(name)], go, depth=2, current=change is self.current)
-        if (rest := len(group.changes) - first - _LISTED_CHANGES) > 0:
-            go = action("change", number=self._numbers[group.changes[first + _LISTED_CHANGES]])
-            yield panels.entry([muted(f"{rest:,} more…")], go, depth=2)
-
-    def _inspector(self) -> list[Data | None]:
+    def inspector(self) -> list[Data | None]:
+        selected = self.inspect(self.selected[0]) if self.selected else []
         if (change := self.current) is not None:
-            lines = [(f"− {format_node(node)}", "removed") for node in change.before[:_LISTED_NODES]]
-            lines += [(f"+ {format_node(node)}", "added") for node in change.after[:_LISTED_NODES]]
-            if (rest := len(change.before) + len(change.after) - len(lines)) > 0:
-                lines.append((f"and {text.plural(rest, 'more node')}", ""))
-            return [
-                panels.title(strong(change.title), " ", muted(change.kind)),
-                panels.line(muted("by "), ", ".join(change.rules)) if change.rules else None,
-                *(panels.line(detail) for detail in change.details[:_LISTED_NODES]),
-                {**panels.code("Before and after", lines), "wrap": True} if lines else None,
-                *(self.inspect(self.selected[0]) if self.selected else ()),
-            ]
-        if self.selected:
-            return self.inspect(self.selected[0])
-        nodes = " → ".join(f"{count:,}" for count in self.diff.node_counts)
-        weights = " → ".join(map(format_bytes, self.diff.parameter_bytes))
-        totals = [[muted("nodes"), nodes], *([[muted("weights"), weights]] if any(self.diff.parameter_bytes) else [])]
-        counts = (
-            [op.removeprefix("onnx::"), muted(f"{old:,} → {new:,}"), _difference(new - old)]
-            for op, (old, new) in self.diff.op_counts.items()
-            if old != new
-        )
-        return [
-            panels.title(strong(self.diff.before.name), " → ", strong(self.diff.after.name)),
-            panels.table("", totals),
-            panels.table("Op counts that changed", counts),
-        ]
+            return [*changes.introduce(change), *self.remarks(change), changes.before_and_after(change), *selected]
+        if selected:
+            return selected
+        before, after = self.diff.before.name, self.diff.after.name
+        title = panels.title(strong(before if before == after else f"{before} → {after}"))
+        return [title, *self.remarks(None), *self._overview]
 
-
-def _heading(group: Group) -> str:
-    return "constants" if group.quiet else group.kind
-
-
-def _difference(count: int) -> Data:
-    return panels.span(f"+{count:,}", "added") if count > 0 else panels.span(f"−{-count:,}", "removed")
+    def remarks(self, change: Change | None) -> list[Data | None]:
+        """What a subclass says under the title of a change, or with None, under that of the whole diff."""
+        return []

@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import Any
 
 from jitscope.draw import dot
+from jitscope.draw.gates import route_through_gates
 from jitscope.draw.labels import place_labels
 from jitscope.draw.scene import HEADER_HEIGHT, Box, Point, Scene
 from jitscope.errors import Error
@@ -123,6 +124,8 @@ def lay_out(scene: Scene) -> None:
         return float(x) - left + MARGIN, top - float(y) + MARGIN
 
     for item in result.get("objects", ()):
+        if item["name"].startswith(dot.HUDDLE):
+            continue
         box = scene.boxes[int(item["name"].removeprefix("cluster").removeprefix("n"))]
         if box.shape == "frame":
             x0, y0, x1, y1 = item["bb"].split(",")
@@ -138,7 +141,16 @@ def lay_out(scene: Scene) -> None:
             edge.points, edge.tip = _curve(edge.source, edge.target)
         else:
             edge.tip, *edge.points = map(point, pairs)
+    route_through_gates(scene)
     place_labels(scene)
+
+
+def lay_out_somehow(scene: Scene) -> None:
+    """Give a scene its positions, in a column if Graphviz fails."""
+    try:
+        lay_out(scene)
+    except LayoutFailure:
+        lay_out_in_column(scene)
 
 
 def _curve(source: Box, target: Box) -> tuple[list[Point], Point]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import defaultdict
 
 from jitscope.debug.changes import Change
@@ -9,12 +10,15 @@ from jitscope.debug.diff import Diff
 from jitscope.draw import text
 from jitscope.draw.flatten import flatten
 from jitscope.draw.fold import fold
-from jitscope.draw.parts import Link, Part
+from jitscope.draw.parts import TERMINALS, Link, Outline, Part, Tie
 from jitscope.draw.scene import Mark
 from jitscope.ir.graph import Names, Node
 
 ADDED, REMOVED, MODIFIED = Mark("added", "+"), Mark("removed", "−"), Mark("modified", "~")
 _SAME = Mark("same")
+_BRACKETED = ("fused", "decomposed")
+_SHOWN_WHOLE = 12  # ops, up to which nothing is folded for being unchanged
+_FOLDED_OPS, _FOLDED_BOXES = 3, 8  # how many unchanged neighbours it takes to be folded
 
 
 class Merged:
@@ -34,7 +38,54 @@ class Merged:
         for part in self.outline.parts:
             if part.node is not None and (change := diff.change_of(part.node)) is not None:
                 self.parts[change].append(part)
+        self._fold_unchanged()
+        self._show_old_rows()
+        self.outline.ties = [self._tie(change) for change in self.parts if change.kind in _BRACKETED]
         self.marks = self._marks()
+
+    def _tie(self, change: Change) -> Tie:
+        parts = [part for part in self.parts[change] if part.kind != "quiet"]
+        return Tie(change.kind, *([part for part in parts if self._own.get(part) is mark] for mark in (REMOVED, ADDED)))
+
+    def _fold_unchanged(self) -> None:
+        """Keep the boxes with no change closed, and box each long run of parts that are not next to a change."""
+        outline = self.outline
+        changed = {part for change, parts in self.parts.items() if not change.quiet for part in parts}
+        if not changed or outline.root.size <= _SHOWN_WHOLE:
+            return
+        changed |= {part.parent for part in changed if part.kind == "quiet" and part.parent is not None}
+        near = {link.source for part in changed for link in part.links}
+        near |= {part for part in outline.parts if any(link.source in changed for link in part.links)}
+        busy = changed.union(*(part.ancestors() for part in changed))
+        names = Names(outline.named)
+
+        def is_far(part: Part) -> bool:
+            return part not in busy and part not in near and part not in self._own and part.kind not in TERMINALS
+
+        for part in outline.parts:
+            part.dull = part not in busy and part not in self._own
+            if part in busy and part.children:
+                runs = [(far, list(run)) for far, run in itertools.groupby(part.children, is_far)]
+                part.children = []
+                for far, run in runs:
+                    if far and len(run) >= (_FOLDED_BOXES if any(each.children for each in run) else _FOLDED_OPS):
+                        label = f"{text.clip(run[0].label, 14)} … {text.clip(run[-1].label, 14)}"
+                        name = names.claim(f"{run[0].name} … {run[-1].name}")
+                        note = "" if any(each in self._own for top in run for each in top.walk()) else "unchanged"
+                        run = [Part(name, "slice", label, note=note, children=run, dull=True)]
+                    part.children += run
+        self.outline = Outline(outline.root)
+
+    def _show_old_rows(self) -> None:
+        """A modified node shows the rows that it lost above those that it gained."""
+        for old, new in self._twins.items():
+            changes = (self.diff.change_of(each.node) for each in (new, *new.quiet) if each.node is not None)
+            if old.rows != new.rows and not new.children and any(each and not each.quiet for each in changes):
+                rows = [(row, "removed") for row in old.rows if row not in new.rows]
+                rows += [(row, "" if row in old.rows else "added") for row in new.rows]
+                signs = {"removed": "− ", "added": "+ ", "": ""}
+                new.rows = tuple(signs[state] + row for row, state in rows)
+                new.row_states = tuple(state for _, state in rows)
 
     def _is_kept(self, call: Node) -> bool:
         change = self.diff.change_of(call)
@@ -105,7 +156,11 @@ class Merged:
                 home.children = sorted([*home.children, *gone], key=places.__getitem__)
         for part, mark in self._own.items():
             change = self.diff.change_of(part.node) if part.node is not None else None
-            if mark is ADDED and not part.scope and change is not None and change.before:
+            if (
+                change is not None
+                and change.before
+                and (change.kind in _BRACKETED or (mark is ADDED and not part.scope))
+            ):
                 part.scope = change.before[-1].scope
 
     def _marks(self) -> dict[Part, Mark]:
@@ -120,7 +175,9 @@ class Merged:
                     for box in part.ancestors():
                         within[box].add(change)
         for box, changes in within.items():
-            marks[box] = MODIFIED._replace(badge=text.plural(len(changes), "change"))
+            kind, *others = {change.kind for change in changes}
+            count = text.plural(len(changes), "change") if others else f"{len(changes):,} {kind}"
+            marks[box] = MODIFIED._replace(badge=f"{box.note} · {count}" if box.kind == "repeat" else count)
         for part, mark in self._own.items():
             marks[part] = mark._replace(badge=f"{mark.glyph} {mark.state}")
         return marks

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import copy
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -15,7 +16,7 @@ Kind = Literal["input", "output", "port", "op", "quiet", "control", "branch", "s
 """
 input, output  of the graph
 port           a value that enters or leaves an `if` or a `loop`
-op             a node
+op             a node; a composite that is opened has its decomposition inside
 quiet          a node that shows only as a row of its user, which is its parent
 control        an `if`, `loop`, `fork` or `call`, with its body inside
 branch         one side of an `if`
@@ -25,12 +26,20 @@ TERMINALS = ("input", "output", "port")
 
 
 class Link(NamedTuple):
-    """A value on its way into a part. `style` is "", "future", "added" or "removed"."""
+    """A value on its way into a part. `style` is "", "future", "after" (it only orders), "added" or "removed"."""
 
     source: Part
     name: str
     label: str = ""
     style: str = ""
+
+
+class Tie(NamedTuple):
+    """Parts that became other parts, as in a fusion."""
+
+    label: str
+    before: list[Part]
+    after: list[Part]
 
 
 @dataclass(eq=False, slots=True)
@@ -42,6 +51,7 @@ class Part:
     label: str
     family: str = ""
     rows: tuple[str, ...] = ()
+    row_states: tuple[str, ...] = ()  # none, or one for each row, such as "added"
     note: str = ""
     scope: str = ""
     node: Node | None = None
@@ -51,6 +61,7 @@ class Part:
     children: list[Part] = field(default_factory=list)
     quiet: list[Part] = field(default_factory=list)
     parent: Part | None = None
+    dull: bool = False  # a box that opens only when it is asked to
     id: int = 0  # its place in the walk of the tree; those inside it have the ids below `stop`
     stop: int = 0
     size: int = 0  # the ops that show when all of it is open
@@ -84,8 +95,11 @@ class Part:
 class Outline:
     """A finished tree, numbered, with its links in arrays so that a scene of it costs little at any size."""
 
-    def __init__(self, root: Part) -> None:
-        self.root = root
+    def __init__(self, root: Part, across: bool = False) -> None:
+        """If it runs `across`, its edges lead to the right."""
+        self.root, self.across = root, across
+        self.dress: Callable[[Any, Any], object] = lambda scene, viewpoint: None
+        self.ties: list[Tie] = []
         self.parts = list(root.walk())
         for number, part in enumerate(self.parts):
             part.id, part.stop = number, number + 1
@@ -106,6 +120,12 @@ class Outline:
     def of_node(self) -> dict[tuple[tuple[Node, ...], Node], Part]:
         """The part of each node, by the calls that lead to it and the node."""
         return {(part.calls, part.node): part for part in self.parts if part.node is not None}
+
+    def dressed(self, dress: Callable[[Any, Any], object]) -> Outline:
+        """The same parts in the same places, whose scenes `dress(scene, viewpoint)` alters once they are laid out."""
+        outline = copy.copy(self)
+        outline.dress = dress
+        return outline
 
     def inside(self, part: Part) -> list[Part]:
         """A part and all that it holds."""

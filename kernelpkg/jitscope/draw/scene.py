@@ -21,6 +21,9 @@ _FAN_OUT = 4  # a value with this many users gets stubs at the far ones
 _FAR = 2  # ranks beyond the nearest user
 _LABELLED_EDGES = 150
 _LONG_LABEL = 14
+_BADGE_WIDTH = 76
+_FANNING = 14  # room under a header, for edges on their way from the gate to several boxes
+_GATE = 28  # between a frame's title and its badge, for the edges that enter
 
 Point = tuple[float, float]
 
@@ -38,7 +41,7 @@ class Box:
     """One rectangle. A "frame" is an open box, and a "stub" stands for its `part` beside a far user of it."""
 
     part: Part
-    shape: str  # "op", "terminal", "stub", "folded" or "frame"
+    shape: str  # "op", "terminal", "stub", "folded", "frame", or "caption" for text alone
     label: str
     rows: tuple[str, ...] = ()
     note: str = ""
@@ -61,6 +64,31 @@ class Edge:
     points: list[Point] = field(default_factory=list)
     tip: Point = (0, 0)
     label_at: Point = (0, 0)
+    heavy: bool = False
+
+
+class Band(NamedTuple):
+    """A stripe under some boxes and edges, in the colour of a state."""
+
+    state: str
+    boxes: list[Box]
+    edges: list[Edge]
+
+
+class Bracket(NamedTuple):
+    """What shows of a tie."""
+
+    label: str
+    before: list[Box]
+    after: list[Box]
+
+    @property
+    def many(self) -> list[Box]:
+        return max(self.before, self.after, key=len)
+
+    @property
+    def few(self) -> list[Box]:
+        return min(self.after, self.before, key=len)
 
 
 @dataclass(slots=True)
@@ -73,6 +101,12 @@ class Scene:
     width: float = 0
     height: float = 0
     notice: str = ""
+    brackets: list[Bracket] = field(default_factory=list)
+    bands: list[Band] = field(default_factory=list)
+    subject: str = ""  # a view fits a picture anew if it has another subject than the one before
+    across: bool = False  # edges run to the right
+    tight: bool = False  # no room is left for the labels of edges
+    pinned: bool = False  # its maker gave it its positions
 
 
 def compose(outline: Outline, opened: Collection[Part], *, stubs: bool = True) -> Scene:
@@ -92,7 +126,16 @@ def compose(outline: Outline, opened: Collection[Part], *, stubs: bool = True) -
         _fill_frames(boxes, edges)
         edges = _with_stubs(boxes, edges)
         _thin_labels(edges)
-    return Scene(outline.root.label, boxes, edges)
+    return Scene(outline.root.label, boxes, edges, brackets=_brackets(outline, boxes), across=outline.across)
+
+
+def _brackets(outline: Outline, boxes: list[Box]) -> list[Bracket]:
+    shown = {box.part: box for box in boxes if box.shape != "stub"}
+    found = (
+        Bracket(label, *([shown[part] for part in side if part in shown] for side in sides))
+        for label, *sides in outline.ties
+    )
+    return [bracket for bracket in found if bracket.before and bracket.after]
 
 
 def _box(part: Part, is_open: bool, parent: Box | None) -> Box:
@@ -109,13 +152,19 @@ def _box(part: Part, is_open: bool, parent: Box | None) -> Box:
     return box
 
 
+def header_widths(frame: Box) -> tuple[float, float]:
+    """How far a frame's title reaches from its left side, and its note or badge from its right."""
+    title = 20 + 0.92 * text.width(frame.label, LABEL_SIZE, bold=True)
+    return title, max(text.width(frame.note, ROW_SIZE) + 9, _BADGE_WIDTH)
+
+
 def _measure(box: Box) -> None:
     """Set a box's size. That of a frame is the size of its header."""
     label = text.width(box.label, LABEL_SIZE, bold=True)
     rows = max((text.width(row, ROW_SIZE) for row in box.rows), default=0)
-    note = max(text.width(box.note, ROW_SIZE), 76)  # with room for a badge
+    note = max(text.width(box.note, ROW_SIZE), _BADGE_WIDTH)  # with room for a badge
     if box.shape == "frame":
-        box.width, box.height = 0.9 * label + note + 28, HEADER_HEIGHT
+        box.width, box.height = sum(header_widths(box)) + _GATE, HEADER_HEIGHT
     elif box.shape == "folded":
         box.width, box.height = max(label + 56, note + 24, 150), 40
     elif box.shape == "stub":
@@ -188,9 +237,11 @@ def _fill_frames(boxes: list[Box], edges: list[Edge]) -> None:
         members[box.parent].append(box)
     for frame, inner in members.items():
         is_column = len({ranks[box] for box in inner if box.shape in ("op", "folded")}) == len(inner)
+        if frame is not None and frame.part.kind == "control" and not is_column:
+            frame.height += _FANNING
         if frame is not None and is_column:
             for box in inner:
-                box.width = max(box.width, min(frame.width - 22, 210))
+                box.width = max(box.width, min(frame.width - 22, 330))
 
 
 def _ranks(boxes: list[Box], edges: list[Edge]) -> dict[Box, int]:

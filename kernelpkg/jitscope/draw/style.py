@@ -6,6 +6,7 @@ from jitscope.draw.scene import LABEL_SIZE, ROW_SIZE
 
 GREY = "#8a94a0"
 BLUE, GREEN, RED, AMBER, PURPLE = "#2f7ded", "#259b4b", "#e5484d", "#c98400", "#9a63e6"
+HEAT, HEAT_SHARES = "#f2622e", (0.03, 0.18, 0.34, 0.5, 0.66)  # the states "heat0" and up
 
 FAMILY_HUES = {
     "elementwise": "#f0962c",
@@ -19,7 +20,12 @@ FAMILY_HUES = {
     "python": "#a08b78",
     "control": PURPLE,
 }
+BAND_HUES = {
+    f"band{at}": hue
+    for at, hue in enumerate(("#3d8bf2", "#f0962c", "#1aa89a", "#dd5ba4", "#8fae2b", PURPLE, "#e2634a", "#d9b600"))
+}
 STATE_HUES = {
+    **BAND_HUES,
     "added": GREEN,
     "removed": RED,
     "modified": AMBER,
@@ -28,6 +34,7 @@ STATE_HUES = {
     "running": BLUE,
     "suspended": AMBER,
     "failed": RED,
+    "parted": "#d6409f",
 }
 
 
@@ -68,6 +75,10 @@ def stylesheet(themed: bool) -> str:
         ".stub .label": f"font-size: {ROW_SIZE}px; font-weight: 400",
         ".line": f"fill: none; stroke: {GREY}; stroke-width: 1.2px",
         ".arrow": f"fill: {GREY}",
+        ".after .line": "stroke-dasharray: 1 3; stroke-linecap: round; stroke-width: 1.6px",
+        ".heavy .line": f"stroke: {ink}; stroke-width: 2.2px",
+        ".heavy .arrow": f"fill: {ink}",
+        ".band": "fill: none; opacity: 0.3; stroke-linejoin: round",
         ".future .line, .removed .line": "stroke-dasharray: 4 3",
     }
     for family, hue in FAMILY_HUES.items():
@@ -79,8 +90,12 @@ def stylesheet(themed: bool) -> str:
             f"fill: {mix(hue, 0.07)}; stroke: {hue}"
         )
         if state != "done":
-            fill = f"; fill: {mix(hue, 0.16)}" if state in ("added", "removed", "modified", "failed") else ""
+            fill = f"; fill: {mix(hue, 0.16)}" if state in ("added", "removed", "modified", "failed", "parted") else ""
             rules[f"g.op[data-state={state}] rect"] = f"stroke: {hue}; stroke-width: 1.8px{fill}"
+    for state in ("added", "removed", "parted"):
+        rules[f".row.{state}"] = f"fill: {written(STATE_HUES[state])}"
+    rules[".bracket .line"] = f"stroke: {PURPLE}; stroke-width: 1.7px; stroke-linecap: square"
+    rules[".bracket .arrow, .bracket text"] = f"fill: {written(PURPLE)}"
     for state in ("added", "removed"):
         rules[f".edge.{state} .line"] = f"stroke: {STATE_HUES[state]}"
         rules[f".edge.{state} .arrow"] = f"fill: {STATE_HUES[state]}"
@@ -92,7 +107,24 @@ def stylesheet(themed: bool) -> str:
         f"fill: {paper}; stroke: {mix(GREY, 0.6)}"
     )
     rules["g.frame[data-state=current] rect"] = f"fill: {mix(GREY, 0.05)}; stroke: {mix(BLUE, 0.7)}"
+    rules["g.frame[data-state=modified] rect, g.frame[data-state=parted] rect"] = (
+        f"fill: {mix(GREY, 0.05)}; stroke: {GREY}"
+    )
     rules["g[data-state=later] .label"] = f"fill: {muted}; font-weight: 400"
+    rules["g[data-state=ghost] rect, g.op[data-state=ghost] rect"] = (
+        f"fill: none; stroke: {mix(GREY, 0.7)}; stroke-dasharray: 2 3"
+    )
+    rules["g[data-state=opaque] .glyph"] = f"fill: {written(RED)}; font-weight: 700"
+    rules["g[data-state=ghost] text"] = f"fill: {mix(GREY, 0.85)}; font-weight: 400"
+    rules["g.op[data-state=opaque] rect"] = f"stroke: {RED}; stroke-dasharray: 5 3"
+    rules["g.op[data-state=delegated] rect"] = f"stroke: {AMBER}; stroke-dasharray: 8 2"
+    for state, hue in BAND_HUES.items():
+        rules[f"g.op[data-state={state}] rect"] = f"fill: {mix(hue, 0.14)}; stroke: {hue}"
+        rules[f"g[data-state={state}] .glyph, g[data-state={state}] .badge"] = f"fill: {ink}"
+    for level, share in enumerate(HEAT_SHARES):
+        state, outline = f"[data-state=heat{level}]", HEAT if level else GREY
+        rules[f"g.op{state} rect, g.folded{state} rect"] = f"fill: {mix(HEAT, share)}; stroke: {outline}"
+        rules[f"g{state} .row, g{state} .badge"] = f"fill: {ink}"
     rules["g.op[data-state=same] rect"] = f"fill: {mix(GREY, 0.08)}; stroke: {GREY}"
     return "\n".join(
         f"{', '.join(f'.js-picture {one}' for one in selector.split(', '))} {{ {body} }}"

@@ -28,7 +28,8 @@ class Viewpoint:
             self._open_overview()
 
     def _open_whole(self, box: Part) -> None:
-        self.opened.update((part, None) for part in self.outline.inside(box) if part.children and part.parent)
+        inner = (part for part in self.outline.inside(box) if part.children and part.parent)
+        self.opened.update((part, None) for part in inner if box.dull or not part.dull)
 
     def _open_overview(self) -> None:
         shown = [part for part in self.outline.root.children if part.kind not in TERMINALS]
@@ -39,7 +40,7 @@ class Viewpoint:
             closed.remove(box)
             after = count - 1 + len(box.children)
             share = box.size / self.outline.root.size
-            if count > 2 and share < 0.75 and (after > _FIRST_BOXES or share < 0.33):
+            if box.dull or (count > 2 and share < 0.75 and (after > _FIRST_BOXES or share < 0.33)):
                 continue
             self.opened[box], count = None, after
             if box.kind != "repeat":
@@ -84,6 +85,11 @@ class Viewpoint:
 
     def scene(self) -> Scene:
         """The picture, laid out. If Graphviz fails or is slow, boxes are closed, and the scene says so."""
+        scene = self._laid_out()
+        self.outline.dress(scene, self)
+        return scene
+
+    def _laid_out(self) -> Scene:
         notice = ""
         for _ in range(2):
             scene = compose(self.outline, self.opened)

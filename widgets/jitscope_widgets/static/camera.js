@@ -14,6 +14,7 @@ export class Camera {
   height = 0;
   moved = false; // by the user
   dragged = false; // since the pointer last went down
+  partner = null; // a camera that makes each move of this one too
 
   /** `hasFocus` says whether the wheel is ours. If it is not, it scrolls the page. */
   constructor(viewport, sheet, hasFocus) {
@@ -26,6 +27,15 @@ export class Camera {
   }
 
   set(x, y, scale = this.scale, smooth = false) {
+    const { partner } = this;
+    if (partner) {
+      partner.moved ||= this.moved;
+      partner.place(x + ((partner.x - this.x) * scale) / this.scale, y, scale, smooth);
+    }
+    this.place(x, y, scale, smooth);
+  }
+
+  place(x, y, scale = this.scale, smooth = false) {
     Object.assign(this, { x, y, scale });
     this.sheet.classList.toggle("js-gliding", smooth);
     this.sheet.style.transform = `translate(${Math.round(x)}px, ${Math.round(y)}px) scale(${scale})`;

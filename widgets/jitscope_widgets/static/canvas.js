@@ -22,6 +22,7 @@ export class Canvas {
   start() {
     if (!this.element.clientWidth || !this.groups.length) return;
     this.camera.start();
+    this.onStart?.();
     const top = this.groups.reduce((a, b) => (boundsOf(b).y < boundsOf(a).y ? b : a));
     this.camera.show(unionOf(this.inSight) ?? boundsOf(top), false);
   }
@@ -41,7 +42,11 @@ export class Canvas {
     for (const badge of picture.querySelectorAll(".badge")) badge.dataset.note = badge.textContent;
     camera.width = picture.width.baseVal.value;
     camera.height = picture.height.baseVal.value;
-    if (isFirst) return this.start();
+    const subject = picture.dataset.subject;
+    const isAnother = subject !== this.subject;
+    this.subject = subject;
+    if (isAnother) [camera.moved, this.inSight] = [false, []];
+    if (isFirst || isAnother) return this.start();
 
     camera.moved = true;
     const byName = new Map(this.groups.map((group) => [group.dataset.node, group]));
@@ -55,7 +60,8 @@ export class Canvas {
     }
   }
 
-  paint({ states, selected, matches, inSight, sighting }) {
+  paint({ states, selected, matches, inSight, sighting, doubleClick }) {
+    this.doubleClick = doubleClick;
     for (const group of this.groups) {
       const [state, glyph, badge] = states[group.dataset.id] ?? [];
       setAttribute(group, "data-state", state);
@@ -67,7 +73,8 @@ export class Canvas {
     this.inSight = this.groups.filter((group) => group.dataset.node && inSight.includes(Number(group.dataset.id)));
     if (sighting !== this.sighting && this.inSight.length) {
       const all = unionOf(this.inSight);
-      const fits = all.height * this.camera.scale < this.element.clientHeight;
+      const { width, height } = this.camera.project(all);
+      const fits = height < this.element.clientHeight && (this.element.dataset.side || width < this.element.clientWidth);
       const first = this.inSight.find((group) => Number(group.dataset.id) === inSight[0]) ?? this.inSight[0];
       this.camera.show(fits ? all : boundsOf(first));
     }
@@ -92,14 +99,23 @@ export class Canvas {
   }
 
   click(event) {
+    const op = event.detail === 2 && this.doubleClick && event.target.closest(".op");
+    if (op) return this.send(named(this.doubleClick, { id: Number(op.dataset.id) }));
     if (this.camera.dragged || event.detail > 1) return; // a double click must not undo its own first click
     const group = event.target.closest("[data-id], [data-stub]");
     if (group?.dataset.stub) return this.send(named("go", { id: Number(group.dataset.stub) }));
     const id = group ? Number(group.dataset.id) : null;
     const folds = group?.matches(".folded") || (group?.matches(".header") && event.target.matches(".label"));
+    if (event.target.matches("[data-state=composite] .glyph")) return this.send(named("open", { id }));
     if (folds && !event.shiftKey) return this.send(named("toggle", { id }));
     this.highlight(group ? [id] : []); // at once, since the kernel may be busy
     this.send(named("select", { id }));
+  }
+
+  remove() {
+    this.element.remove();
+    this.sheet.replaceChildren();
+    Object.assign(this, { groups: [], edges: [], inSight: [], picture: null });
   }
 
   close() {
@@ -108,13 +124,13 @@ export class Canvas {
 }
 
 /** Read from the markup, so that it works while the view is not on the page. */
-function boundsOf(group) {
+export function boundsOf(group) {
   const { e: x, f: y } = group.transform.baseVal.getItem(0).matrix;
   const rectangle = group.querySelector("rect");
   return { x, y, width: rectangle?.width.baseVal.value ?? 0, height: rectangle?.height.baseVal.value ?? 0 };
 }
 
-function unionOf(groups) {
+export function unionOf(groups) {
   if (!groups.length) return null;
   const all = groups.map(boundsOf);
   const [x, y] = [Math.min(...all.map((each) => each.x)), Math.min(...all.map((each) => each.y))];

@@ -1,16 +1,20 @@
 // Panels, and the kinds of section that they hold. panels.py makes the data.
 
 import { arenaSection } from "./arena.js";
+import { Controls } from "./controls.js";
 import { element, spanElements } from "./dom.js";
+import { fieldSection, itemsSection } from "./forms.js";
 import { lanesSection } from "./lanes.js";
+import { chartSection, definitionSection, excerptSection } from "./structure.js";
 import { tensorSection } from "./tensor.js";
+import { timelineSection } from "./timeline.js";
 
 const SECTIONS = {
   line: ({ spans, large }, send) => element("p", { class: large ? "js-title" : null }, spanElements(spans, send)),
-  table: ({ rows, more, numeric }, send) =>
+  table: ({ rows, more, numeric, flowing, figures }, send) =>
     element(
       "div",
-      { class: numeric ? "js-numbers" : null },
+      { class: numeric ? "js-numbers" : flowing ? "js-flowing" : figures ? "js-figures" : null },
       element(
         "table",
         {},
@@ -26,9 +30,27 @@ const SECTIONS = {
     ),
   list: ({ name, entries }, send) =>
     element("div", { role: "listbox", "aria-label": name }, entries.map((entry) => entryElement(entry, send))),
+  hunk: (section, send) =>
+    element(
+      "div",
+      { class: "js-hunk", "aria-selected": String(section.current), onclick: () => getSelection().isCollapsed && send(section.action) },
+      element("p", {}, spanElements(section.spans, send)),
+      SECTIONS.code({ lines: section.lines, wrap: true }),
+    ),
+  buttons: ({ buttons }, send) => {
+    const controls = new Controls(send);
+    controls.show(buttons);
+    return controls.element;
+  },
   tensor: tensorSection,
   lanes: lanesSection,
+  timeline: timelineSection,
+  items: itemsSection,
+  field: fieldSection,
   arena: arenaSection,
+  chart: chartSection,
+  definition: definitionSection,
+  excerpt: ({ name, section }, send) => excerptSection(name, SECTIONS[section.type](section, send)),
 };
 
 export function entryElement({ spans, action, depth, current }, send) {
@@ -51,6 +73,7 @@ export class Panel {
   constructor(name, send) {
     this.send = send;
     this.element = element("div", { class: `js-panel js-${name}` });
+    new ResizeObserver(() => scrollToChosen(this.element)).observe(this.element); // it is first filled off the page
   }
 
   /** Replace the sections that changed, and leave the others with their scrolling and their focus. */
@@ -84,5 +107,5 @@ export function scrollToChosen(list) {
   const chosen = list.querySelector('[aria-selected="true"]');
   if (!chosen) return;
   const [inner, outer] = [chosen.getBoundingClientRect(), list.getBoundingClientRect()];
-  list.scrollTop += Math.min(0, inner.top - outer.top) + Math.max(0, inner.bottom - outer.bottom);
+  list.scrollTop += Math.min(inner.top - outer.top, Math.max(0, inner.bottom - outer.bottom));
 }

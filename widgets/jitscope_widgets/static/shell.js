@@ -4,13 +4,14 @@
 // `send(action, latestOnly)`, and calls `update` with the names of the state that changed.
 
 import { READABLE_SCALE } from "./camera.js";
-import { Canvas } from "./canvas.js";
 import { Controls } from "./controls.js";
 import { clamp, element, named, setAttribute, spanElements } from "./dom.js";
+import { Panes } from "./panes.js";
 import { Search } from "./search.js";
 import { Panel } from "./sections.js";
 
-export const STATE_NAMES = ["_header", "_picture", "_marks", "_found", "_left", "_right", "_bottom", "_error"];
+const PANEL_NAMES = ["_left", "_right", "_bottom", "_center"];
+export const STATE_NAMES = ["_header", "_picture", "_marks", "_found", "_error", ...PANEL_NAMES];
 
 const KEY_FACES = { ArrowLeft: "←", ArrowRight: "→", ArrowUp: "↑", ArrowDown: "↓", Escape: "Esc" };
 const GESTURES = [
@@ -24,15 +25,12 @@ const BODY_HEIGHT = { least: 320, folded: 540, usual: 600, most: 760 };
 export class Shell {
   constructor(host) {
     this.host = host;
-    const send = (this.send = (action, latestOnly = false) => host.send(action, latestOnly));
-    this.canvas = new Canvas(send, () => this.root.matches(":focus-within"));
+    const send = (this.send = (action, latestOnly = false) => action && host.send(action, latestOnly));
+    this.panes = new Panes(send, () => this.root.matches(":focus-within"));
+    this.canvas = this.panes.main;
     this.controls = new Controls(send);
     this.search = new Search(send, () => this.root.focus({ preventScroll: true }));
-    this.panels = {
-      _left: new Panel("left", send),
-      _right: new Panel("right", send),
-      _bottom: new Panel("bottom", send),
-    };
+    this.panels = Object.fromEntries(PANEL_NAMES.map((name) => [name, new Panel(name.slice(1), send)]));
     this.ownKeys = [
       { key: "/", help: "search, by text or by regular expression", run: () => this.search.input.select() },
       { key: "f", help: "fit the picture", run: () => this.canvas.camera.fit() },
@@ -46,17 +44,17 @@ export class Shell {
   }
 
   build() {
-    const { _left, _right, _bottom } = this.panels;
-    const button = (name, face, onclick) =>
-      element("button", { class: "js-button", "aria-label": name, title: name, onclick }, face);
+    const { _left, _right, _bottom, _center } = this.panels;
     this.headline = element("div", { class: "js-headline", role: "status" });
     this.error = element("div", { class: "js-error", role: "alert", hidden: true });
     this.notice = element("div", { class: "js-notice", hidden: true });
     this.help = element("div", { class: "js-help", hidden: true, onclick: () => this.toggleHelp() });
     this.legend = element("div", { class: "js-legend" });
     this.hider = element("style");
-    this.canvasTools = [this.canvas.element, this.search.element, button("Fit", "Fit", () => this.canvas.camera.fit())];
-    this.body = element("div", { class: "js-body" }, _left.element, this.canvas.element, _right.element, this.help);
+    this.fit = toolButton("Fit", "Fit", () => this.canvas.camera.fit());
+    this.keysButton = toolButton("Keys", "?", () => this.toggleHelp());
+    const middle = [this.canvas.element, _center.element];
+    this.body = element("div", { class: "js-body" }, _left.element, middle, _right.element, this.help);
     const toolbar = element(
       "div",
       { class: "js-toolbar", role: "toolbar" },
@@ -64,9 +62,10 @@ export class Shell {
       element(
         "div",
         { class: "js-tools" },
-        this.canvasTools.slice(1),
-        button("Keys", "?", () => this.toggleHelp()),
-        button("Full screen", element("span", { class: "js-corners" }), () => this.toggleFullScreen()),
+        this.search.element,
+        this.fit,
+        this.keysButton,
+        toolButton("Full screen", element("span", { class: "js-corners" }), () => this.toggleFullScreen()),
       ),
     );
     this.root = element(
@@ -76,13 +75,20 @@ export class Shell {
     );
   }
 
-  /** The height suits the first picture, and stays when later ones differ. */
+  /** Give the toolbar a button of the host's. The `rest` of its face shows only where there is room. */
+  addTool(name, face, onclick, rest) {
+    this.keysButton.before(toolButton(name, [face, element("span", { class: "js-roomy" }, rest)], onclick));
+  }
+
+  /** The height suits the first picture, and stays when later ones differ. A section below may take `room` from it. */
   chooseHeight() {
     const { least, folded, usual, most } = BODY_HEIGHT;
     const { height } = this.canvas.camera;
     const whole = Math.ceil(height * READABLE_SCALE);
     const floor = this.canvas.element.querySelector(".folded") ? folded : least;
-    this.body.style.height = `${clamp(height, floor, whole <= most ? Math.max(whole, usual) : usual)}px`;
+    const taken = this.host.get("_bottom").reduce((sum, { room }) => sum + (room ?? 0), 0);
+    const ceiling = (whole <= most ? Math.max(whole, usual) : usual) - taken;
+    this.body.style.height = `${clamp(height, Math.min(floor, ceiling), ceiling)}px`;
   }
 
   update(changed) {
@@ -94,14 +100,12 @@ export class Shell {
         if (changed.has(name)) panel.show(get(name));
       }
       const picture = get("_picture");
-      for (const tool of this.canvasTools) tool.hidden = !picture;
+      this.search.element.hidden = !picture;
+      this.fit.hidden = this.canvas.element.hidden = !picture || get("_center").length > 0;
       if (!picture) return;
-      if (changed.has("_picture")) {
-        this.canvas.draw(picture);
-        this.notice.textContent = picture.notice;
-        this.notice.hidden = !picture.notice;
-      }
-      if (changed.has("_picture") || changed.has("_marks")) this.canvas.paint(get("_marks"));
+      if (changed.has("_picture")) this.showNotice(picture.notice);
+      this.body.classList.toggle("js-split", get("_header").panes.length > 0);
+      this.panes.show(get("_header").panes, picture, get("_marks"));
       if (changed.has("_found")) this.search.show(get("_found"));
     } catch (error) {
       this.showError({ message: String(error), trace: error.stack });
@@ -136,9 +140,14 @@ export class Shell {
     );
   }
 
-  /** Say that an action has had no answer for a while. */
-  showWaiting(isWaiting) {
-    this.root.classList.toggle("js-waiting", isWaiting);
+  showNotice(words) {
+    this.notice.textContent = words;
+    this.notice.hidden = !words;
+  }
+
+  /** Say that an action has had no answer for a while, or with null, that it has had one. */
+  showWaiting(words) {
+    setAttribute(this.legend, "data-waiting", words);
   }
 
   keys() {
@@ -174,6 +183,10 @@ export class Shell {
   }
 
   close() {
-    this.canvas.close();
+    this.panes.close();
   }
+}
+
+function toolButton(name, face, onclick) {
+  return element("button", { class: "js-button", "aria-label": name, title: name, onclick }, face);
 }

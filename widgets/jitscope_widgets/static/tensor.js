@@ -4,6 +4,9 @@ import { element, named, svgElement } from "./dom.js";
 
 export function tensorSection(section, send) {
   const { histogram, range, sheet, leading, index, numbers } = section;
+  const caption = (...children) => element("figcaption", { class: "js-muted" }, ...children);
+  const spread = element("figure", {}, histogramOf(histogram), caption(range.map((end) => element("span", {}, end))));
+  if (!section.heat) return element("div", { class: "js-tensor js-alone" }, spread);
   const peek = (changes) => send(named("peek", changes));
   const pickers = leading.map((size, axis) =>
     element("input", {
@@ -16,7 +19,6 @@ export function tensorSection(section, send) {
       onchange: ({ target }) => peek({ along: index.with(axis, Math.trunc(target.valueAsNumber) || 0) }),
     }),
   );
-  const caption = (...children) => element("figcaption", { class: "js-muted" }, ...children);
   const toggle = element(
     "button",
     { class: "js-link", onclick: () => peek({ corner: numbers ? null : [0, 0] }) },
@@ -25,7 +27,7 @@ export function tensorSection(section, send) {
   return element(
     "div",
     { class: "js-tensor" },
-    element("figure", {}, histogramOf(histogram), caption(range.map((end) => element("span", {}, end)))),
+    spread,
     element("figure", {}, heatMapOf(section, peek), caption(element("span", {}, sheet.join(" × ")), toggle)),
     pickers.length ? element("div", { class: "js-slice js-muted" }, "slice [", pickers, ":, :]") : null,
   );

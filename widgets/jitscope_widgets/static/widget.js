@@ -1,5 +1,6 @@
 // The host that ties the shell to a widget's model, and so to the kernel.
 
+import { element } from "./dom.js";
 import { Shell, STATE_NAMES } from "./shell.js";
 
 const PATIENCE_MS = 600;
@@ -22,23 +23,43 @@ class Courier {
 
   dispatch(action) {
     this.ticket = Math.random();
-    this.timer = setTimeout(() => this.showWaiting(true), PATIENCE_MS);
+    this.timer = setTimeout(() => this.showWaiting("Waiting for the kernel…"), PATIENCE_MS);
     this.model.send({ action, ticket: this.ticket });
   }
 
-  receive({ done }) {
-    if (done !== this.ticket) return; // it is for another view of the same widget
+  receive({ done, progress, download }, buffers) {
+    if (this.ticket === null || (!progress && done !== this.ticket)) return; // it is for another view of the widget
     clearTimeout(this.timer);
-    this.showWaiting(false);
+    this.showWaiting(progress ?? null);
+    if (progress) return;
+    if (download) saveFile(download, buffers[0]);
     this.ticket = null;
     const next = this.queue.shift() ?? (this.model.get("_error").message ? null : this.model.get("_header").then);
     if (next) this.dispatch(next);
   }
 }
 
+function saveFile(name, content) {
+  const href = URL.createObjectURL(new Blob([content]));
+  element("a", { href, download: name }).click();
+  setTimeout(() => URL.revokeObjectURL(href), 60_000);
+}
+
 function render({ model, el }) {
-  const courier = new Courier(model, (isWaiting) => shell.showWaiting(isWaiting));
+  const courier = new Courier(model, (words) => shell.showWaiting(words));
   const shell = new Shell({ get: (name) => model.get(name), send: (...message) => courier.send(...message) });
+  shell.addTool("Save as HTML", "Save", () => courier.send({ name: "save", arguments: {} }, true), " as HTML");
+  const below = element("div", { class: "js-guest" });
+  let closeGuest = null;
+  const showGuest = async () => {
+    const id = model.get("_guest");
+    const guest = id && (await model.widget_manager.get_model(id));
+    if (id !== model.get("_guest")) return;
+    closeGuest?.();
+    below.replaceChildren();
+    closeGuest = guest ? render({ model: guest, el: below }) : null;
+    if (guest && shell.root.matches(":focus-within")) below.firstChild.focus();
+  };
   const changed = new Set();
   const flush = () => {
     shell.update(changed);
@@ -51,11 +72,13 @@ function render({ model, el }) {
       changed.add(name);
     },
   ]);
-  listeners.push(["msg:custom", (message) => courier.receive(message)]);
+  listeners.push(["msg:custom", (...message) => courier.receive(...message)], ["change:_guest", showGuest]);
   for (const [event, listener] of listeners) model.on(event, listener);
-  el.append(shell.root);
+  el.append(shell.root, below);
+  showGuest();
   return () => {
     for (const [event, listener] of listeners) model.off(event, listener);
+    closeGuest?.();
     shell.close();
   };
 }

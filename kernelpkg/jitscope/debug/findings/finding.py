@@ -19,6 +19,7 @@ from jitscope.debug.findings.summary import Summary
 from jitscope.errors import ArgumentError
 from jitscope.ir.graph import Graph, Node
 from jitscope.ir.rewriter import Rewrite
+from jitscope.passes.history import History
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,7 @@ class Finding:
     matched: tuple[int, int] = (0, 0)  # how many of the second graph's values were compared, and how many it has
     errors: dict[Node, float] = field(default_factory=dict)
 
+    history: History | None = None
     rewrite: Rewrite | None = None
     rewrite_index: int | None = None
 

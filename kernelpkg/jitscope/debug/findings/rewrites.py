@@ -58,7 +58,7 @@ def check_rewrites(
         verb = "keeps" if total == 1 else "keep"
         headline = f"The {wording.count(total, 'rewrite')} {verb} the results."
         finding = Finding("check_rewrites", True, headline, agreement(tally), final.b.graph, values, seed=seed)
-        finding.tried, finding.remarks = tally.tried, tally.remarks
+        finding.tried, finding.remarks, finding.history = tally.tried, tally.remarks, history
         finding.stops = {"after": Stop(final.b.graph, values), "before": Stop(original.graph, values)}
         return finding
 
@@ -87,6 +87,7 @@ def check_rewrites(
         raise ArgumentError(f"{graph.name} gives other results each time it runs, so no rewrite can be blamed.")
     finding = report(contest, Tally(verdict, tried=tally.tried), by_name=by_name)
     finding.kind, finding.rewrite, finding.rewrite_index = "check_rewrites", history.rewrites[count - 1], count - 1
+    finding.history = history
     finding.headline = (
         f"Rewrite {count:,} of {total:,}, by the rule {history.rewrites[count - 1].rule!r}, changes the results."
     )

@@ -1,0 +1,82 @@
+"""Findings, progress and "Save as HTML" in JupyterLab."""
+
+import zipfile
+from pathlib import Path
+
+from playwright.sync_api import expect
+
+from browser.lab import button, node
+
+SETUP = f"import sys\nsys.path.append({str(Path(__file__).parents[1])!r})\nimport shared_views as made"
+
+
+def download(view, name):
+    with view.page.expect_download() as waiting:
+        button(view, name).click()
+    return waiting.value
+
+
+def test_a_comparison_leads_to_a_debugger_and_to_a_case(notebook):
+    views = notebook.show(SETUP, "view = jit.show(made.comparison())\nview")
+    view = views.first
+    expect(view.get_by_role("status")).to_contain_text("Results differ.")
+    expect(view.get_by_role("option", selected=True)).to_contain_text("changes results")
+    expect(node(view, "l")).to_have_attribute("data-state", "parted")
+    with zipfile.ZipFile(download(view, "Save smallest case").path()) as case:
+        assert {"before", "after", "inputs"} <= {Path(name).stem for name in case.namelist()}
+
+    button(view, "Debug here").click()
+    expect(node(views.nth(1), "s")).to_have_attribute("data-state", "current")
+    button(views.nth(1), "Step").click()
+    expect(node(views.nth(1), "l")).to_have_attribute("data-state", "current")
+    assert notebook.value("view.debugger.node.name") == "l"
+    button(view, "Debug here").click()
+    expect(views).to_have_count(1)
+
+
+def test_a_wrong_rewrite_shows_in_its_history(notebook):
+    view = notebook.show(SETUP, "made.wrong_rewrite()")
+    expect(view.get_by_role("status")).to_contain_text("times_zero")
+    expect(button(view, "Debug here")).to_be_visible()
+    button(view, "Previous rewrite").click()
+    expect(view.get_by_role("status")).not_to_contain_text("times_zero")
+
+
+def test_a_view_is_saved_as_it_stands(notebook, chromium, tmp_path):
+    view = notebook.show(SETUP, "jit.diff(*(jit.parse(text) for text in (made.BEFORE, made.AFTER)))")
+    button(view, "Side by side").click()
+    button(view, "Previous change").click()
+    saved = download(view, "Save as HTML")
+    saved.save_as(tmp_path / saved.suggested_filename)
+    expect(view.get_by_role("toolbar")).to_contain_text("change 2 of 2")
+    with chromium.new_context(offline=True) as context:
+        page = context.new_page()
+        page.goto((tmp_path / "diff.html").as_uri())
+        expect(page.get_by_role("toolbar")).to_contain_text("change 2 of 2")
+        expect(page.locator("[data-side]")).to_have_count(2)
+
+
+SLOW = """
+import threading, jitscope_widgets.waiting
+jitscope_widgets.waiting.PATIENCE = 0
+from unittest import mock
+with mock.patch("jitscope.debug.findings.judging.Contest.judge", lambda *arguments: threading.Event().wait()):
+    made.comparison()
+"""
+
+
+def test_a_long_check_shows_progress_until_it_is_interrupted(notebook):
+    notebook.show(SETUP, "made.towers")
+    notebook.page.evaluate(
+        """source => {
+            const {model} = jupyterapp.shell.currentWidget.context;
+            model.sharedModel.getCell(1).setSource(source);
+            jupyterapp.commands.execute("notebook:run-all-cells");
+        }""",
+        SLOW,
+    )
+    bar = notebook.page.locator(".jitscope-progress")
+    expect(bar).to_contain_text("Trying")
+    notebook.command("notebook:interrupt-kernel")
+    expect(notebook.page.locator(".jp-OutputArea").last).to_contain_text("KeyboardInterrupt")
+    expect(bar).to_have_count(0)

@@ -1,0 +1,69 @@
+// One canvas, or two that show the picture of a diff as before and as after, and that move together.
+
+import { Canvas, boundsOf, unionOf } from "./canvas.js";
+import { setAttribute } from "./dom.js";
+
+const SIDES = ["before", "after"];
+const ABSENT = { before: "added", after: "removed" };
+
+export class Panes {
+  isSplit = false;
+
+  constructor(send, hasFocus) {
+    this.canvases = SIDES.map(() => new Canvas(send, hasFocus));
+    [this.main, this.second] = this.canvases;
+    for (const canvas of this.canvases) canvas.onStart = () => queueMicrotask(() => this.centre(false));
+  }
+
+  show(titles, picture, marks) {
+    const { main, second } = this;
+    const { sighting } = main;
+    const wasHidden = this.wasHidden;
+    this.wasHidden = main.element.hidden;
+    const isRearranged = this.split(titles) || wasHidden !== this.wasHidden;
+    for (const canvas of this.canvases) canvas.camera.partner = null; // each keeps its own picture still
+    for (const canvas of this.isSplit ? this.canvases : [main]) {
+      const isNew = canvas.picture !== picture;
+      if (isNew) canvas.draw(picture);
+      if (isNew || canvas.marks !== marks) canvas.paint(marks);
+      Object.assign(canvas, { picture, marks });
+      if (isRearranged) canvas.start();
+    }
+    if (!this.isSplit) return;
+    second.camera.place(second.camera.x, main.camera.y, main.camera.scale, true);
+    if (sighting !== main.sighting) this.centre(true);
+    [main.camera.partner, second.camera.partner] = [second.camera, main.camera];
+  }
+
+  /** Gives whether the number of panes changed. */
+  split(titles) {
+    const was = this.isSplit;
+    this.isSplit = titles.length > 0;
+    this.canvases.forEach(({ element: pane }, at) => {
+      setAttribute(pane, "data-side", this.isSplit && SIDES[at]);
+      setAttribute(pane, "data-title", titles[at]);
+    });
+    if (this.isSplit && !was) this.main.element.after(this.second.element);
+    if (was && !this.isSplit) this.second.remove();
+    return was !== this.isSplit;
+  }
+
+  /** The two sides of a change stand abreast in the picture, so each pane pans across to its own. */
+  centre(smooth) {
+    if (!this.isSplit) return;
+    for (const { camera, element: pane, inSight, groups } of this.canvases) {
+      const isThere = (group) => group.dataset.state !== ABSENT[pane.dataset.side];
+      const all = unionOf(groups.filter(isThere));
+      const own = inSight.filter(isThere);
+      if (!all) continue;
+      const fits = all.width * camera.scale <= pane.clientWidth;
+      const around = fits ? all : (unionOf(own) ?? (inSight.length ? boundsOf(inSight[0]) : all));
+      const x = pane.clientWidth / 2 - (around.x + around.width / 2) * camera.scale;
+      camera.place(x, camera.y, camera.scale, smooth);
+    }
+  }
+
+  close() {
+    for (const canvas of this.canvases) canvas.close();
+  }
+}

@@ -7,12 +7,16 @@ from collections import Counter
 from collections.abc import Collection
 
 from jitscope.draw import style, text
+from jitscope.draw.parts import Part
+from jitscope.draw.scene import LABEL_SIZE, ROW_SIZE, Box, Scene
 from jitscope.ir.graph import Node
 from jitscope.ir.types import Tensor
 from jitscope.ops.record import record
-from jitscope.runtime.memory import ArenaPlan, Placement, format_bytes
+from jitscope.runtime.memory import ArenaPlan, MemoryPlan, Placement, format_bytes
 
 _DRAWN_BLOCKS = 1000
+_DRAWN_ARENAS = 12
+_LEFT, _WIDTH, _HEIGHT = 72, 720, 240  # of a chart in a file
 
 
 class Plot:
@@ -70,3 +74,60 @@ def describe(block: Placement) -> str:
 
 def hue_of(block: Placement) -> str:
     return style.FAMILY_HUES.get(record(block.node).family, style.GREY)
+
+
+def task_name(arena: ArenaPlan) -> str:
+    return "main" if arena.fork is None else f"fork {arena.fork.name}"
+
+
+def totals(plan: ArenaPlan | MemoryPlan) -> str:
+    sizes = map(format_bytes, (plan.arena_bytes, plan.peak_bytes, plan.unplanned_bytes))
+    return "{}, peak {}, {} without reuse".format(*sizes)
+
+
+def poster(plan: MemoryPlan) -> Scene:
+    """The charts of a plan's largest arenas, one under another."""
+    arenas = sorted((arena for arena in plan.arenas if arena.blocks), key=lambda arena: -arena.arena_bytes)
+    scene = Scene(f"memory plan of {plan.graph.name}", [], [], width=_LEFT + _WIDTH + 16, height=12, pinned=True)
+
+    def add(shape: str, label: str, x: float, y: float, width: float, height: float, node: Node | None = None) -> None:
+        part = Part("" if node is None else node.name, "op", label, "" if node is None else record(node).family)
+        part.id = len(scene.boxes)
+        scene.boxes.append(Box(part, shape, label, x=x, y=y, width=width, height=height))
+
+    def write(words: str, x: float, y: float, align: float = 0) -> None:
+        """`align` is the share of the words that lies left of `x`."""
+        words = text.printable(text.clip(words, 110))
+        width = text.width(words, ROW_SIZE)
+        add("caption", words, x - align * width, y, width, 14)
+
+    height = _HEIGHT if len(arenas) == 1 else _HEIGHT / 2
+    for arena in arenas[:_DRAWN_ARENAS]:
+        plot, top = Plot(arena), scene.height + 36
+        write(f"{task_name(arena)}: {totals(arena)}", _LEFT + _WIDTH / 2, top - 36, 0.5)
+        add("op", "", _LEFT, top, _WIDTH, height)
+        for block in plot.blocks:
+            left, low, right, high = plot.bounds(block)
+            across, up = max(1.5, (right - left) * _WIDTH), max(1.5, (high - low) * height)
+            fits = up >= 24 and across >= text.width(block_label(block), LABEL_SIZE, bold=True)
+            add(
+                "op",
+                block_label(block) * fits,
+                _LEFT + left * _WIDTH,
+                top + (1 - high) * height,
+                across,
+                up,
+                block.node,
+            )
+        peak = plot.across(peak_position(arena) + 0.5)
+        add("op", "", _LEFT + peak * _WIDTH, top - 14, 0.8, 14)
+        write(peak_label(arena), _LEFT + peak * _WIDTH + (-4 if peak > 0.5 else 4), top - 17, float(peak > 0.5))
+        write(format_bytes(arena.arena_bytes), _LEFT - 4, top, 1)
+        write("0", _LEFT - 6, top + height - 14, 1)
+        write(plot.caption, _LEFT + _WIDTH / 2, top + height + 2, 0.5)
+        scene.height = top + height + 28
+    if not arenas or len(arenas) > _DRAWN_ARENAS:
+        rest = f"and {text.plural(len(arenas) - _DRAWN_ARENAS, 'smaller arena')}"
+        write(rest if arenas else "No value lies in an arena.", _LEFT + _WIDTH / 2, scene.height, 0.5)
+        scene.height += 26
+    return scene

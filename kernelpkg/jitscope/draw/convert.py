@@ -1,4 +1,4 @@
-"""Graphs and diffs as pictures, files, and objects of other libraries.
+"""Graphs and results as pictures, files, and objects of other libraries.
 
 `figure_of` and `to_networkx` dispatch on the type of their argument. A new kind of result registers with both, and
 then has `to_graphviz` and every file format too.
@@ -10,15 +10,22 @@ import functools
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from jitscope.analysis.chains import Chains
 from jitscope.debug.diff import Diff
-from jitscope.draw import dot, layout, svg
+from jitscope.draw import arena, dot, layout, registry, svg
+from jitscope.draw.chains import Bands, ordered_parts
 from jitscope.draw.flatten import flatten, is_large
 from jitscope.draw.fold import fold
 from jitscope.draw.merge import Merged
 from jitscope.draw.parts import Outline, Part
+from jitscope.draw.rewrites import sketch
 from jitscope.draw.scene import Mark, Scene, compose
 from jitscope.draw.viewpoint import Viewpoint
 from jitscope.ir.graph import Graph, Node, Value, as_graph
+from jitscope.ir.rewriter import Rewrite
+from jitscope.passes.history import History
+from jitscope.runtime.decompositions import Decompositions
+from jitscope.runtime.memory import MemoryPlan
 
 if TYPE_CHECKING:
     import graphviz
@@ -48,18 +55,50 @@ def _(diff: Diff, whole: bool = False) -> Figure:
     return Figure(merged.outline, merged.marks)
 
 
+@figure_of.register
+def _(history: History, whole: bool = False) -> Figure:
+    return figure_of(Diff(history.at(0), history.at(-1)), whole)
+
+
+@figure_of.register
+def _(rewrite: Rewrite, whole: bool = False) -> Figure:
+    return Figure(*sketch(rewrite))
+
+
+@figure_of.register
+def _(chains: Chains, whole: bool = False) -> Figure:
+    bands = Bands(chains)
+    if whole:
+        return Figure(*bands.boxed())
+    outline = fold(ordered_parts(chains, tidy=is_large(chains.graph)))
+    return Figure(bands.banded(outline), bands.marks(outline.parts))
+
+
+@figure_of.register
+def _(known: Decompositions, whole: bool = False) -> Figure:
+    if whole:
+        return Figure(Outline(registry.family_tree(known, known, whole=True), across=True), {})
+    return Figure(registry.poster(known), {})
+
+
 def to_graphviz(obj: Any) -> graphviz.Digraph:
-    """A graph or a diff, unfolded, as a `graphviz.Digraph`. Constants are rows in their users.
+    """A graph, a diff, chains or the decomposition registry, unfolded, as a `graphviz.Digraph`.
+
+    Constants are rows in their users, and each chain is a cluster.
 
     >>> "tanh" in jit.to_graphviz(jit.parse("graph f(%x) { %y = tanh(%x) return %y }")).source
     True
     """
+    if isinstance(obj, MemoryPlan):
+        return dot.drawing(*picture_of(obj))
     outline, marks = figure_of(obj, whole=True)
     return dot.drawing(compose(outline, set(outline.parts), stubs=False), marks)
 
 
 def picture_of(obj: Any) -> tuple[Scene, Mapping[Part, Mark]]:
     """An object's picture for a file: whole if it is small, and else folded to its repeated blocks."""
+    if isinstance(obj, MemoryPlan):
+        return arena.poster(obj), {}
     outline, marks = figure_of(obj)
     return Viewpoint(outline, whole=_FILE_OPS).scene(), marks
 
@@ -85,6 +124,9 @@ def to_networkx(obj: Any) -> networkx.DiGraph:
     A node has the attributes `op`, `scope` and `node`, and an edge has `values`, the names of what flows along it.
     The results of a block flow to the node that owns it. Of a diff, nodes and edges also have a `status`.
 
+    Chains give the graph of the chains, over their numbers, each with `nodes` (names), `device` and `critical`. The
+    decomposition registry gives an edge from each op to those that its decomposition uses, and says which are `core`.
+
     >>> graph = jit.parse("graph f(%x) { %y = tanh(%x) %z = exp(%y) return %z }")
     >>> list(jit.to_networkx(graph).edges)
     [('y', 'z')]
@@ -97,6 +139,34 @@ def to_networkx(obj: Any) -> networkx.DiGraph:
     result.add_nodes_from((node.name, _attributes(node)) for node in graph.nodes())
     for (source, target), values in _flows(graph).items():
         result.add_edge(source.name, target.name, values=values)
+    for node in (node for node in graph.nodes() if node.op == "net.op"):
+        for other, why in node.attrs.get("after", ()):
+            if other in result:
+                result.add_edge(other, node.name, values=[], after=why)
+    return result
+
+
+@to_networkx.register
+def _(chains: Chains) -> Any:
+    import networkx
+
+    result = networkx.DiGraph(name=chains.graph.name, strategy=chains.strategy)
+    path = set(chains.critical_path())
+    for chain in chains:
+        names = [node.name for node in chain]
+        result.add_node(chain.number, nodes=names, device=chain.place.device, critical=chain in path)
+        result.add_edges_from((parent, chain.number) for parent in chain.parents)
+    return result
+
+
+@to_networkx.register
+def _(known: Decompositions) -> Any:
+    import networkx
+
+    result = networkx.DiGraph(name="decompositions")
+    parts = registry.family_tree(known, known, whole=True).children
+    result.add_nodes_from((part.name, {"family": part.family, "core": part.name not in known}) for part in parts)
+    result.add_edges_from((link.source.name, part.name) for part in parts for link in part.links)
     return result
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
 from jitscope.draw import quiet, text
@@ -32,13 +32,19 @@ class _Origin:
 _Origins = dict[Value, _Origin]
 
 
-def flatten(graph: Graph, *, tidy: bool, opens: Callable[[Node], bool] = lambda call: True) -> Part:
+def flatten(
+    graph: Graph,
+    *,
+    tidy: bool,
+    opens: Callable[[Node], bool] = lambda call: True,
+    bodies: Mapping[str, Graph] | None = None,
+) -> Part:
     """The parts of a graph. A part is named as its node is, and one inside a callee `call name/node name`.
 
     `tidy` hides shape arithmetic and what is computed from constants alone. A call that `opens` is
-    a box that holds its callee's nodes.
+    a box that holds its callee's nodes, and so is an op that has one of the `bodies`, by its part's name.
     """
-    return _Flattener(graph, tidy, opens).root
+    return _Flattener(graph, tidy, opens, bodies or {}).root
 
 
 def is_large(graph: Graph) -> bool:
@@ -46,8 +52,8 @@ def is_large(graph: Graph) -> bool:
 
 
 class _Flattener:
-    def __init__(self, graph: Graph, tidy: bool, opens: Callable[[Node], bool]) -> None:
-        self.tidy, self.opens = tidy, opens
+    def __init__(self, graph: Graph, tidy: bool, opens: Callable[[Node], bool], bodies: Mapping[str, Graph]) -> None:
+        self.tidy, self.opens, self.bodies = tidy, opens, bodies
         self.room = _CALLEE_NODES
         self.calls: tuple[Node, ...] = ()
         self.names = Names(node.name for node in graph.nodes())
@@ -101,6 +107,7 @@ class _Flattener:
         part.rows = quiet.limited(shown if len(shown) >= quiet.MAX_ROWS else [*shown, *rows])
 
     def block(self, block: Block, box: Part, origins: _Origins, prefix: str) -> None:
+        net_ops: dict[str, Part] = {}
         for node in block:
             name = self.names.claim(prefix + node.name) if prefix else node.name
             part = Part(name, "op", text.op_label(node), record(node).family, scope=node.scope, node=node)
@@ -121,7 +128,14 @@ class _Flattener:
             elif node.op == "fork":
                 self.fork(part, node, origins, prefix)
             elif node.op == "call" and self.room > 0 and len(self.calls) < _CALL_DEPTH and self.opens(node):
-                self.call(part, node, origins)
+                self.call(part, node, origins, node.attrs["callee"])
+            elif name in self.bodies:
+                self.call(part, node, origins, self.bodies[name])
+            elif node.op == "net.op":
+                self.feed(part, ((origin, "") for origin in inputs), quiet.blob_rows(node))
+                waits = ((other, why) for other, why in node.attrs.get("after", ()) if other in net_ops)
+                part.links += [Link(net_ops[other], other, why, "after") for other, why in waits]
+                net_ops[node.name] = part
             else:
                 self.plain(part, node, inputs)
 
@@ -179,7 +193,7 @@ class _Flattener:
         (body,) = node.blocks
         device = node.attrs.get("device")
         title = node.name if stem(node.name) == "fork" else f"fork {node.name}"
-        box.kind, box.label = "control", title + (f" · {device}" if device else "")
+        box.kind, box.label = "control", title + (f" · {text.device_label(device)}" if device else "")
         arguments = [origins[value] for value in node.inputs]
         inner = dict(zip(body.inputs, arguments, strict=False))
         self.block(body, box, inner, prefix)
@@ -199,8 +213,7 @@ class _Flattener:
             fork.note = call.label
             call.kind, call.children, call.quiet = "quiet", [], []
 
-    def call(self, box: Part, node: Node, origins: _Origins) -> None:
-        callee: Graph = node.attrs["callee"]
+    def call(self, box: Part, node: Node, origins: _Origins, callee: Graph) -> None:
         arguments = [origins[value] for value in node.inputs]
         self.room -= sum(1 for _ in callee.nodes())
         if len(arguments) != len(callee.inputs) or len(node.outputs) != len(callee.outputs):
@@ -211,7 +224,8 @@ class _Flattener:
         self.block(callee.body, box, inner, f"{box.name}/")
         self.calls = self.calls[:-1]
         if box.children:
-            box.kind, box.family = "control", ""
+            if node.op == "call":
+                box.kind, box.family = "control", ""
             origins.update(zip(node.outputs, (inner[value] for value in callee.outputs), strict=True))
         else:
             self.plain(box, node, arguments)

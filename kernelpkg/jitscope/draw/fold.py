@@ -129,7 +129,7 @@ class _Folder:
     def signature(self, part: Part, sized: bool) -> int:
         """A number that is the same for parts that do the same, and if `sized`, to values of the same known sizes."""
         if (known := self.signatures.get((part, sized))) is None:
-            if part.children:
+            if part.children and part.kind != "op":
                 op = part.node.op if part.node is not None else ""
                 known = hash((op, *(self.signature(child, sized) for child in part.children)))
             elif part.node is not None:
@@ -219,7 +219,7 @@ def _readers(siblings: list[Part]) -> list[set[int]]:
 
 def _sink_sources(siblings: list[Part]) -> list[Part]:
     """Move each op that reads nothing down to its first reader. Files often make all their weights at the top."""
-    is_source = [part.kind == "op" and not part.links for part in siblings]
+    is_source = [part.kind == "op" and not part.links and not part.children for part in siblings]
     if not any(is_source):
         return siblings
     readers = _readers(siblings)

@@ -103,5 +103,13 @@ def attribute_rows(node: Node) -> list[str]:
     return [shown] if 0 < len(shown) <= ROW_LENGTH else []
 
 
+def blob_rows(node: Node) -> list[str]:
+    """What an op of a net reads and writes, and where and how it runs."""
+    reads, writes = (text.clip(", ".join(v.name for v in values), 18) for values in (node.inputs, node.outputs))
+    device = text.device_label(node.attrs.get("device") or "")
+    manner = " · ".join(filter(None, (device, node.attrs.get("asynchronous") and "async")))
+    return [f"{reads} → {writes}".strip(), *([manner] if manner else [])]
+
+
 def limited(rows: list[str]) -> tuple[str, ...]:
     return tuple(rows) if len(rows) <= MAX_ROWS else (*rows[: MAX_ROWS - 1], f"and {len(rows) - MAX_ROWS + 1} more")

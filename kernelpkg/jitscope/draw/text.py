@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from jitscope.devices import is_simulated
 from jitscope.ir.graph import Graph, Node, Value
 from jitscope.ir.literals import format_literal
 from jitscope.ir.types import ANY, ARRAY, AbsentArray, Tensor, type_of
@@ -50,10 +51,15 @@ def plural(count: int, noun: str) -> str:
 
 
 def op_label(node: Node) -> str:
-    """What a node is called in a picture: its op without the usual domains, or its callee."""
+    """What a node is called in a picture: its op without the usual domains, its callee, or in a net its name."""
     if isinstance(callee := node.attrs.get("callee"), Graph):
         return callee.name
-    return node.op.removeprefix("onnx::")
+    return node.name if node.op == "net.op" else node.op.removeprefix("onnx::")
+
+
+def device_label(name: str) -> str:
+    """The name of a device or of its stream, which says so if it is simulated."""
+    return f"{name} (simulated)" if is_simulated(name) else name
 
 
 def type_label(value: Value) -> str:

@@ -37,6 +37,6 @@ export function arenaSection({ blocks, height, top, peak, cursor, caption }, sen
       rule("js-peak", peak.at, element("span", { style: side }, peak.label)),
       cursor === null ? null : rule("js-now", cursor),
     ),
-    element("div", { class: "js-axis js-muted" }, caption),
+    element("div", { class: "js-arena-axis js-muted" }, caption),
   );
 }

@@ -1,6 +1,9 @@
 // A view's own controls. They are updated in place, so that a button keeps the focus and a slider its drag.
 
 import { element, setAttribute, withArguments } from "./dom.js";
+import { verdictSlider } from "./structure.js";
+import { menuControl, timerControl } from "./menus.js";
+import { timelineControl } from "./timeline.js";
 
 const CONTROLS = {
   button: {
@@ -29,6 +32,9 @@ const CONTROLS = {
       slider.value = value;
     },
   },
+  menu: menuControl,
+  timer: timerControl,
+  timeline: timelineControl,
   label: {
     make: () => element("span", { class: "js-muted js-label" }),
     update(label, { text }) {
@@ -36,6 +42,7 @@ const CONTROLS = {
     },
   },
 };
+CONTROLS.verdict = verdictSlider(CONTROLS.slider);
 
 export class Controls {
   controls = [];

@@ -195,6 +195,7 @@ def test_a_number_that_does_not_fit_fails_at_its_own_node(device):
 @pytest.fixture
 def tiled(monkeypatch):
     """Makes small arrays count as large, and gives the groups that are tiled."""
+    monkeypatch.setattr(cpu, "SMALL_ELEMENTS", 0)
     monkeypatch.setattr(cpu, "LARGE_BYTES", 64)
     monkeypatch.setattr(cpu, "TILE_BYTES", 200)
     return spy(monkeypatch, cpu.CPU, "fuse")

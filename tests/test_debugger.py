@@ -172,6 +172,12 @@ def test_breakpoints_hold_in_both_directions():
         debugger.break_on("substract")
 
 
+def test_a_node_that_is_named_like_its_op_has_a_breakpoint_of_its_own():
+    debugger = debug(lambda x: -np.exp(np.exp(x)), A)
+    debugger.break_on(debugger.graph.node("exp"))
+    assert [(debugger.resume(), debugger.node.name)[1] for _ in range(2)] == ["exp", "negative"]
+
+
 def test_a_breakpoint_on_a_forks_start_and_end():
     debugger = debug(lambda x: -jit.wait(jit.fork(programs.sigmoid, x)), A)
     debugger.break_on("fork_start"), debugger.break_on("fork_end")

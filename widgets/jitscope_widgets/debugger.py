@@ -9,7 +9,7 @@ import weakref
 from collections.abc import Callable, Mapping, Sequence
 
 from jitscope.analysis.inference import with_input_types
-from jitscope.debug.debugger import Debugger
+from jitscope.debug.debugger import Debugger, breakpoint_at
 from jitscope.draw import style, text
 from jitscope.draw.flatten import flatten, is_large
 from jitscope.draw.fold import fold
@@ -203,17 +203,17 @@ class DebuggerView(CanvasView):
 
     def _selected_op(self) -> str | None:
         nodes = (part.node for part in self.selected if part.node is not None)
-        return next((node.name for node in nodes if node.op not in SOURCE_OPS), None)
+        return next((breakpoint_at(node) for node in nodes if node.op not in SOURCE_OPS), None)
 
     def do_break(self, on: str | None = None) -> None:
         """Set or clear a breakpoint, by default at the selected node, or else at the one that ran last."""
-        if on := on or self._selected_op() or (self.debugger.node.name if self.debugger.node else None):
+        if on := on or self._selected_op() or (breakpoint_at(self.debugger.node) if self.debugger.node else None):
             (self.debugger.clear_breakpoints if on in self.debugger.breakpoints else self.debugger.break_on)(on)
 
     def do_break_at(self, id: int) -> None:
         node = self.viewpoint.outline.parts[id].node
         if node is not None and node.op not in SOURCE_OPS:
-            self.do_break(node.name)
+            self.do_break(breakpoint_at(node))
 
     def do_add_break(self, typed: str) -> None:
         """An op may be typed as the picture writes it."""

@@ -23,7 +23,7 @@ from jitscope.devices.transfers import finish, transfer
 from jitscope.errors import ArgumentError, Error, suggest
 from jitscope.ir.graph import Graph, Node, Value, split_inputs
 from jitscope.ir.types import type_of
-from jitscope.ops.record import find
+from jitscope.ops.record import OPS, find
 from jitscope.runtime.arena import ArenaStorage
 from jitscope.runtime.executors import executor_class
 from jitscope.runtime.failure import ExecutionError
@@ -385,7 +385,9 @@ class Debugger:
         if node is None or self.error is not None:
             return True
         named = [each for each in self.breakpoints if isinstance(each, str)]
-        if node.op in named or node.name in named or ("nonfinite" in named and has_nonfinite(self.outputs)):
+        if any(word in named for word in (node.op, node.name, breakpoint_at(node))):
+            return True
+        if "nonfinite" in named and has_nonfinite(self.outputs):
             return True
         task = self._frame(self._position)
         if task.fork and any(
@@ -400,13 +402,13 @@ class Debugger:
 
         "nonfinite" stops at a NaN or inf, "fork_start" after a fork's first op, and "fork_end" after its last.
         """
-        what = what.name if isinstance(what, Node) else what
+        what = breakpoint_at(what) if isinstance(what, Node) else what
         if not callable(what):
             known = {
                 "nonfinite",
                 "fork_start",
                 "fork_end",
-                *(word for node in self.graph.nodes() for word in (node.op, node.name)),
+                *(word for node in self.graph.nodes() for word in (node.op, node.name, breakpoint_at(node))),
             }
             if not isinstance(what, str) or (what not in known and find(what) is None):
                 raise ArgumentError(
@@ -454,6 +456,11 @@ def _order(schedule: int | Sequence[str] | None) -> Order:
     if isinstance(schedule, tuple | list) and all(isinstance(pick, str) for pick in schedule):
         return Order(tuple(schedule))
     raise ArgumentError(f"A schedule is a seed or an earlier debugger's .schedule, not {schedule!r}.")
+
+
+def breakpoint_at(node: Node) -> str:
+    """The breakpoint for just this node. The first `exp` is named like its op, so it is told apart as `%exp`."""
+    return f"%{node.name}" if node.name in OPS else node.name
 
 
 def _is_predicate(function: Callable[..., Any]) -> bool:

@@ -223,11 +223,11 @@ def profile(
     runner = _Runner(made, made.bind(*split_inputs(inputs)))
     pool, serial = Pool(workers or core_count(), "profile"), None
     held: list[Holdable] = [pool, *([BlasShare(pool.workers)] if made.name == "parallel" else [])]
-    if runner.repeatable and len(runner.run(run_inline, rehearsal=True).tasks) > 1:
-        serial = _duration(runner.run(run_inline, rehearsal=True))
     for each in held:
         each.hold()
     try:
+        if runner.repeatable and len(runner.run(run_inline, rehearsal=True).tasks) > 1:
+            serial = _duration(runner.run(run_inline, rehearsal=True))
         if runner.repeatable and launcher is None and (serial or made.name == "static"):
             runner.run(pool, rehearsal=True)  # starts the threads, and gives each task an arena
         run = runner.run(pool if launcher is None else as_launcher(launcher), rehearsal=False)

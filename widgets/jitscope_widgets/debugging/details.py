@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from jitscope.debug.debugger import breakpoint_at
 from jitscope.devices import device_of
 from jitscope.draw import text
 from jitscope.draw.parts import Outline, Part
@@ -52,9 +53,8 @@ class Details:
         def switch(on: str, words: str, undo: str) -> Span:
             return panels.span(undo if on in debugger.breakpoints else words, on_click=action("break", on=on))
 
-        commands = [switch(node.name, "Break here", "Clear breakpoint")]
-        if node.op != node.name:
-            commands.append(switch(node.op, f"Break on each {label}", f"Clear on each {label}"))
+        commands = [switch(breakpoint_at(node), "Break here", "Clear breakpoint")]
+        commands.append(switch(node.op, f"Break on each {label}", f"Clear on each {label}"))
         if node is not debugger.node and not debugger.done:
             commands.append(panels.span("Run to here", on_click=action("run_to", node=node.name)))
         return [

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from jitscope.debug.debugger import Debugger, FutureState
+from jitscope.debug.debugger import Debugger, FutureState, breakpoint_at
 from jitscope.debug.stepping import Step
 from jitscope.draw.parts import Outline, Part
 from jitscope.draw.scene import Mark
@@ -72,7 +72,9 @@ class Progress:
                 marks[part] = self._box_mark(part)
             elif part.node is not None and part.node.op not in SOURCE_OPS:
                 mark = Mark("suspended", GLYPHS["suspended"]) if part.node in suspended else self._op_mark(part)
-                breaks = part.name in debugger.breakpoints or part.node.op in debugger.breakpoints
+                breaks = any(
+                    word in debugger.breakpoints for word in (part.name, part.node.op, breakpoint_at(part.node))
+                )
                 marks[part] = mark._replace(glyph=BREAKPOINT) if breaks else mark
         return marks
 

@@ -89,8 +89,8 @@ def causes(profile: Profile) -> list[str]:
     queued = sum(task.started - task.created for task in tasks if task.started is not None)
     small = statistics.median(task.busy for task in tasks)
     if independent and profile.workers is not None and lanes >= profile.workers:
-        longest = max(task.busy for task in tasks)
-        if profile.workers == 1 or (len(tasks) > profile.workers and queued > longest):
+        all_busy = covered(work, profile.workers) > profile.duration / 2
+        if profile.workers == 1 or (len(tasks) > profile.workers and all_busy):
             workers = "the only worker was" if profile.workers == 1 else f"all {profile.workers} workers were"
             found["worker"] = f"No free worker: tasks stood ready for {format_seconds(queued)} while {workers} busy."
     elif independent and profile.workers is None and lanes == 1 and small >= WORTH_A_TASK:

@@ -30,7 +30,8 @@ class OpSupport:
         return f"<OpSupport: {', '.join(f'{sum(ops.values())} {group}' for group, ops in vars(self).items())}>"
 
 
-def _group(node: Node, graph: Graph) -> str:
+def support_of(node: Node, graph: Graph) -> str:
+    """How one node would run: "own", "decomposed", "delegated" or "opaque"."""
     op = record(node)
     if node.op in SOURCE_OPS or "::" not in node.op or kernel_of(node) is not None:
         return "own"
@@ -49,5 +50,5 @@ def op_support(graph: Any) -> OpSupport:
     counts: dict[str, Counter[str]] = {group: Counter() for group in OpSupport.__dataclass_fields__}
     for each in (top, *callees(top)):
         for node in each.nodes():
-            counts[_group(node, each)][node.op] += 1
+            counts[support_of(node, each)][node.op] += 1
     return OpSupport(**{group: dict(ops.most_common()) for group, ops in counts.items()})

@@ -54,6 +54,9 @@ def export(obj: Any, path: str | os.PathLike[str]) -> Path:
     The HTML file is interactive, needs no kernel and no network, and holds no weights. A `.dot` file of a graph or a
     diff holds all of it. In the other formats a large one is folded to its repeated blocks. A view from `jit.show`,
     or a debugger, is written as it stands.
+
+    >>> jit.export(jit.script(lambda x: np.tanh(x) + x), "graph.html").name
+    'graph.html'
     """
     path = Path(path)
     suffix, suffixes = path.suffix.lower(), (".html", *convert.FORMATS)

@@ -12,7 +12,7 @@ from jitscope.draw.fold import fold
 from jitscope.draw.parts import Outline, Part
 from jitscope.draw.scene import Mark, Scene
 from jitscope.draw.viewpoint import Viewpoint
-from jitscope.importers.support import support_of as support_of
+from jitscope.importers.support import support_of
 from jitscope.ir.graph import Graph, Node
 from jitscope.passes.registry import decomposition_for
 from jitscope_widgets import definitions, inspector, panels

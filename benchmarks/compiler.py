@@ -4,11 +4,11 @@ import subprocess
 import sys
 import tracemalloc
 
-import numpy as np
 import onnx
 import onnxscript.optimizer
 import onnxslim
 import torch
+from graphs import attention_stack
 from measure import Row, module, once, ratio, show
 
 import jitscope as jit
@@ -49,23 +49,6 @@ def nested_calls():
         seconds=0,
         warm_up=0,
     )
-
-
-def attention_stack(size):
-    """An ONNX model of small attention blocks with no scopes, each with something for the passes to remove."""
-    nodes, weights, x = [], [], "x"
-
-    def op(kind, *inputs, **attributes):
-        nodes.append(onnx.helper.make_node(kind, inputs, [f"v{len(nodes)}"], **attributes))
-        return nodes[-1].output[0]
-
-    for block in range(size // 10):
-        weights.append(onnx.numpy_helper.from_array(np.full((4, 4), block, np.float32), f"w{block}"))
-        h = op("Identity", op("MatMul", x, f"w{block}"))
-        y = op("Add", op("MatMul", op("Softmax", op("MatMul", h, op("Transpose", h))), h), x)
-        x = op("Mul", op("Relu", y), op("Relu", y))
-    ends = [[onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, ["N", 4])] for name in ("x", x)]
-    return onnx.helper.make_model(onnx.helper.make_graph(nodes, "stack", *ends, weights))
 
 
 def _peak_bytes(function):

@@ -125,8 +125,7 @@ class Notebook:
         errors = [out for cell in cells for out in cell.get("outputs", ()) if out["output_type"] == "error"]
         assert not errors, "\n".join(errors[0]["traceback"])
 
-    def show(self, *sources):
-        """Replace the cells, run them, and give the last view."""
+    def set_cells(self, *sources):
         self.page.evaluate(
             """sources => {
                 const model = jupyterapp.shell.currentWidget.context.model.sharedModel;
@@ -135,6 +134,10 @@ class Notebook:
             }""",
             list(sources),
         )
+
+    def show(self, *sources):
+        """Replace the cells, run them, and give the last view."""
+        self.set_cells(*sources)
         self.run_all()
         view = self.page.locator(".jp-CodeCell").last.locator(".jitscope")
         view.wait_for()

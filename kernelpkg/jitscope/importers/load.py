@@ -64,7 +64,9 @@ def _read_object(source: Any, inputs: Any) -> Graph:
 
         return read_object(source, inputs)
     hint = " Use jit.script for a Python function." if callable(source) else ""
-    raise ArgumentError(f"jit.load takes a path, an onnx.ModelProto or a torch model, and got {type(source).__name__}.{hint}")
+    raise ArgumentError(
+        f"jit.load takes a path, an onnx.ModelProto or a torch model, and got {type(source).__name__}.{hint}"
+    )
 
 
 def _read_path(given: str | os.PathLike[str], inputs: Any) -> Graph:

@@ -63,6 +63,11 @@ def effect(node: Node) -> Effect:
     return record(node).effect
 
 
+def runs_unknown_code(node: Node) -> bool:
+    """Whether a node has effects that could not be held back if a run were repeated unseen."""
+    return record(node).effect is Effect.VISIBLE and node.op not in ("print", "raise", "wait", "expect")
+
+
 def alias_of(node: Node) -> Alias:
     """How a node's results relate to its inputs, given its options."""
     alias = record(node).alias

@@ -12,13 +12,14 @@ from typing import Any
 
 import numpy as np
 
+from jitscope.analysis.aliases import runs_unknown_code
 from jitscope.analysis.chains import Chains
 from jitscope.debug.copies import joint_copy
 from jitscope.debug.profiling.explain import causes, covered
 from jitscope.debug.profiling.timing import Span, TaskTimes, TimedRun, Wait, format_seconds
 from jitscope.errors import ArgumentError, Error
 from jitscope.ir.graph import Graph, Node, split_inputs
-from jitscope.ops.record import Effect, Kernel, record
+from jitscope.ops.record import Kernel
 from jitscope.runtime.executors import Executor, Holdable, executor_class
 from jitscope.runtime.launchers import Launcher, Pool, as_launcher, core_count, run_inline
 from jitscope.runtime.pools import BlasShare
@@ -176,10 +177,7 @@ class _Runner:
         self.storage = executor.storage_class(self._quiet_in_rehearsal)
         self.seed = executor.run_seed()
         self.rehearsing = False
-        own = ("print", "raise", "wait", "expect")
-        self.repeatable = all(
-            record(node).effect is not Effect.VISIBLE or node.op in own for node in executor.graph.nodes()
-        )
+        self.repeatable = not any(map(runs_unknown_code, executor.graph.nodes()))
 
     def _quiet_in_rehearsal(self, instruction: Instruction, kernel: Kernel) -> Kernel:
         if instruction.lowered.op != "print":

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from jitscope.analysis.aliases import Aliases
+from jitscope.analysis.aliases import Aliases, runs_unknown_code
 from jitscope.debug.copies import joint_copy, size_of, snapshot, write_back
 from jitscope.debug.stepping import Order, SteppedRun
 from jitscope.devices import device_of, is_device_array
@@ -154,9 +154,7 @@ class Recording:
         """
         for node in self.graph.nodes():
             endless = node.op == "loop" and node.inputs[0].is_constant and node.inputs[0].constant is None
-            if endless or (
-                record(node).effect is Effect.VISIBLE and node.op not in ("print", "raise", "wait", "expect")
-            ):
+            if endless or runs_unknown_code(node):
                 return
         self._rehearsing = True
         with np.errstate(all="ignore"):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -13,6 +14,7 @@ from jitscope.draw.parts import Outline, Part
 from jitscope.draw.scene import Mark, Scene
 from jitscope.draw.viewpoint import Viewpoint
 from jitscope.errors import ArgumentError, suggest
+from jitscope.ir.bulk import bulk
 from jitscope_widgets import inspector, panels
 from jitscope_widgets.panels import Data, action
 from jitscope_widgets.values import Peek
@@ -20,6 +22,7 @@ from jitscope_widgets.view import View
 
 _LISTED_MATCHES = 30
 _REVEALED = 50  # of a longer selection, only this many are opened to
+_MANY_PARTS = 20_000
 
 
 class Tour(NamedTuple):
@@ -44,7 +47,10 @@ class CanvasView(View):
     def __init__(self, large: bool) -> None:
         """A `large` graph starts tidy: without its shape arithmetic, and what it computes from constants alone."""
         self.large = self.tidy = large
-        self.viewpoint = Viewpoint(self.outline(self.tidy))
+        with bulk():
+            self.viewpoint = Viewpoint(self.outline(self.tidy))
+            if len(self.viewpoint.outline.parts) > _MANY_PARTS:
+                gc.collect()  # one pass now, or the collector makes three, and the longest stalls an action
         self.selected: list[Part] = []
         self.peek = Peek()
         self._scene: Scene | None = None

@@ -9,6 +9,7 @@ from jitscope.draw import quiet, text
 from jitscope.draw.parts import Kind, Link, Part
 from jitscope.draw.quiet import Quiet
 from jitscope.ir.build import stem
+from jitscope.ir.bulk import bulk
 from jitscope.ir.graph import SOURCE_OPS, Block, Graph, Names, Node, Value
 from jitscope.ir.types import Future
 from jitscope.ops.record import record
@@ -20,7 +21,7 @@ _CALLEE_NODES = 20_000  # calls share their callees, so opening them all can tak
 _CALL_DEPTH = 12
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class _Origin:
     """Where a value comes from in the picture."""
 
@@ -32,6 +33,7 @@ class _Origin:
 _Origins = dict[Value, _Origin]
 
 
+@bulk()
 def flatten(
     graph: Graph,
     *,
@@ -141,7 +143,9 @@ class _Flattener:
 
     def plain(self, part: Part, node: Node, inputs: list[_Origin]) -> None:
         rows = [text.clip(text.literal(node.attrs["value"]), quiet.ROW_LENGTH)] if node.op in SOURCE_OPS else None
-        self.feed(part, zip(inputs, quiet.row_roles(node), strict=True), rows or quiet.attribute_rows(node))
+        has_rows = any(origin.quiet for origin in inputs)  # an op's roles show in its rows alone
+        roles = quiet.row_roles(node) if has_rows else [""] * len(inputs)
+        self.feed(part, zip(inputs, roles, strict=True), rows or quiet.attribute_rows(node))
 
     def branches(self, box: Part, node: Node, origins: _Origins, prefix: str) -> None:
         box.kind = "control"

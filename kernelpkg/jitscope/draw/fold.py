@@ -7,13 +7,15 @@ stacked. What is still too long is sliced in program order, which is topological
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections import Counter
 
 from jitscope.draw import text
 from jitscope.draw.flatten import SMALL_GRAPH
-from jitscope.draw.parts import TERMINALS, Kind, Outline, Part
+from jitscope.draw.parts import TERMINALS, Kind, Outline, Part, walk
+from jitscope.ir.bulk import bulk
 from jitscope.ir.graph import Names, Value
 from jitscope.ir.types import Tensor
 
@@ -24,6 +26,7 @@ _SCOPE_DEPTH = 10
 _LONGEST_PERIOD = 32
 
 
+@bulk()
 def fold(root: Part) -> Outline:
     """Fold a flattened tree in place, and finish it."""
     folder = _Folder(root)
@@ -51,6 +54,7 @@ class _Folder:
         self.names = Names(part.name for part in root.walk())
         self.signatures: dict[tuple[Part, bool], int] = {}
         self.blocks = itertools.count(1)
+        self.block_label = functools.cache(_block_label)
 
     def box(self, kind: Kind, name: str, label: str, children: list[Part], note: str = "") -> Part:
         return Part(self.names.claim(name), kind, label, note=note, children=children)
@@ -118,13 +122,10 @@ class _Folder:
     def block(self, children: list[Part]) -> Part:
         if len(children) == 1:
             return children[0]
-        ops = [part for child in children for part in child.walk() if part.kind == "op"]
-        weighty = Counter(part.label for part in ops if part.family in ("linear", "nn"))
-        counts = (weighty or Counter(part.label for part in ops)).most_common(2)
-        label = ", ".join(f"{count} {name}" if count > 1 else name for name, count in counts)
-        return self.box(
-            "block", f"block {next(self.blocks)}", label if len(counts) > 1 else f"{label} block".strip(), children
-        )
+        ops = [part for part in walk(children) if part.kind == "op"]
+        weighty = [part.label for part in ops if part.family in ("linear", "nn")]
+        label = self.block_label(tuple(weighty or [part.label for part in ops]))
+        return self.box("block", f"block {next(self.blocks)}", label, children)
 
     def signature(self, part: Part, sized: bool) -> int:
         """A number that is the same for parts that do the same, and if `sized`, to values of the same known sizes."""
@@ -141,9 +142,9 @@ class _Folder:
 
     def by_repeats(self, siblings: list[Part], crowded: bool) -> list[Part]:
         """Stack runs of like boxes. In a crowd, runs of like ops and of like sequences are stacked too."""
-        if len(siblings) < 3:
-            return siblings
         crowded = crowded or len(siblings) > _MAX_SIBLINGS
+        if len(siblings) < 3 or not (crowded or any(part.children for part in siblings)):
+            return siblings
         marks = [self.signature(part, sized=part.kind != "scope") for part in siblings]
         found, at = [], 0
         while at < len(siblings):
@@ -196,6 +197,12 @@ class _Folder:
         return self.box("slice", f"{first.name} … {last.name}", label, children)
 
 
+def _block_label(ops: tuple[str, ...]) -> str:
+    counts = Counter(ops).most_common(2)
+    label = ", ".join(f"{count} {name}" if count > 1 else name for name, count in counts)
+    return label if len(counts) > 1 else f"{label} block".strip()
+
+
 def _numbered(run: list[Part]) -> bool:
     """Whether boxes differ only by a number. Query, key and value are alike, and yet their names matter."""
     return len({part.label.rstrip("0123456789") for part in run}) == 1
@@ -203,7 +210,7 @@ def _numbered(run: list[Part]) -> bool:
 
 def _known_sizes(value: Value) -> tuple[int, ...]:
     shape = value.type.shape if isinstance(value.type, Tensor) else None
-    return tuple(dim for dim in shape or () if isinstance(dim, int))
+    return tuple([dim for dim in shape or () if isinstance(dim, int)])
 
 
 def _readers(siblings: list[Part]) -> list[set[int]]:

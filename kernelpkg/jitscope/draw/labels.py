@@ -26,14 +26,16 @@ def place_labels(scene: Scene) -> None:
         for box in scene.boxes
     ]
     taken += [(b.x, b.y + b.height - 1, b.x + b.width, b.y + b.height + 1) for b in scene.boxes if b.shape == "frame"]
-    obstacles = np.vstack([taken, np.hstack([points, points])])
+    lefts, tops, rights, bottoms = np.vstack([taken, np.hstack([points, points])]).T.copy()
+    placed: list[tuple[float, float, float, float]] = []
     for edge in scene.edges:
         if not edge.label:
             continue
         for left, top, right, bottom in _places(tracks[edge], text.width(edge.label, ROW_SIZE)):
-            apart = (obstacles[:, :2] >= (right, bottom)) | (obstacles[:, 2:] <= (left, top))
-            if left >= 0 and apart.any(axis=1).all():
-                obstacles = np.vstack([obstacles, (left, top, right, bottom)])
+            if left < 0 or ((tops < bottom) & (bottoms > top) & (lefts < right) & (rights > left)).any():
+                continue
+            if not any(y0 < bottom and y1 > top and x0 < right and x1 > left for x0, y0, x1, y1 in placed):
+                placed.append((left, top, right, bottom))
                 edge.label_at = left, bottom - 2.5
                 scene.width = max(scene.width, right + _GAP)
                 break

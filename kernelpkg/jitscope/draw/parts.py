@@ -69,14 +69,7 @@ class Part:
 
     def walk(self) -> Iterator[Part]:
         """This part and all inside it, each box ahead of its contents."""
-        stack = [self]
-        while stack:
-            part = stack.pop()
-            yield part
-            if part.children:
-                stack.extend(reversed(part.children))
-            if part.quiet:
-                stack.extend(reversed(part.quiet))
+        return walk([self])
 
     def ancestors(self) -> Iterator[Part]:
         """The parts around this one, innermost first."""
@@ -90,6 +83,18 @@ class Part:
 
     def __repr__(self) -> str:
         return f"<Part {self.kind} {self.name!r}>"
+
+
+def walk(parts: list[Part]) -> Iterator[Part]:
+    """Some parts and all inside them, each box ahead of its contents."""
+    stack = parts[::-1]
+    while stack:
+        part = stack.pop()
+        yield part
+        if part.children:
+            stack.extend(reversed(part.children))
+        if part.quiet:
+            stack.extend(reversed(part.quiet))
 
 
 class Outline:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from jitscope.devices import is_simulated
 from jitscope.ir.graph import Graph, Node, Value
 from jitscope.ir.literals import format_literal
-from jitscope.ir.types import ANY, ARRAY, AbsentArray, Tensor, type_of
+from jitscope.ir.types import ANY, ARRAY, AbsentArray, Shape, Tensor, type_of
 
 _NARROW = frozenset("fijlrtI .,:;'|!/\\[]()-·")
 _WIDE = frozenset("mwMW%@…×→↻▸▾–")
@@ -65,9 +66,15 @@ def device_label(name: str) -> str:
 def type_label(value: Value) -> str:
     """A value's type for an edge, with long names of sizes cut, or nothing if nothing is known."""
     kind = value.type
-    if isinstance(kind, Tensor) and kind.shape and any(isinstance(dim, str) for dim in kind.shape):
-        kind = Tensor(kind.dtype, tuple(_short_dim(dim) if isinstance(dim, str) else dim for dim in kind.shape))
-    return "" if kind in (ANY, ARRAY) else str(kind)
+    if isinstance(kind, Tensor):
+        return _tensor_label(kind.dtype, kind.shape)
+    return "" if kind == ANY else str(kind)
+
+
+@functools.lru_cache(maxsize=4096, typed=True)  # typed, since NumPy holds None equal to float64
+def _tensor_label(dtype: np.dtype | None, shape: Shape | None) -> str:
+    kind = Tensor(dtype, shape and tuple(_short_dim(dim) if isinstance(dim, str) else dim for dim in shape))
+    return "" if kind == ARRAY else str(kind)
 
 
 def _short_dim(name: str) -> str | None:

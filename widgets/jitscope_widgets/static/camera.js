@@ -5,6 +5,7 @@ import { clamp } from "./dom.js";
 export const READABLE_SCALE = 0.85; // labels of 13 px show at 11 px
 const SIGHT_MARGIN = 24;
 const DRAG_THRESHOLD = 4;
+const WHEEL_REST_MS = 150;
 
 export class Camera {
   x = 0;
@@ -89,6 +90,9 @@ export class Camera {
 
   wheel(event) {
     event.preventDefault();
+    this.sheet.classList.add("js-wheeling"); // the picture moves as a bitmap, and is drawn sharp when the wheel rests
+    clearTimeout(this.resting);
+    this.resting = setTimeout(() => this.sheet.classList.remove("js-wheeling"), WHEEL_REST_MS);
     const unit = event.deltaMode === WheelEvent.DOM_DELTA_PIXEL ? 1 : 16;
     if (event.ctrlKey || event.metaKey) {
       const { left, top } = this.viewport.getBoundingClientRect();

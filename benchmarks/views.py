@@ -3,12 +3,15 @@
 import contextlib
 import importlib.util
 import json
+import logging
+import os
 import random
 import socket
 import statistics
 import tempfile
 import time
 from pathlib import Path
+from unittest import mock
 
 import graphs
 import onnx
@@ -19,6 +22,7 @@ import models
 from browser import lab
 
 NETRON_SECONDS = 20
+_bytecode = tempfile.TemporaryDirectory()
 
 WATCH = """([event, selector]) => {
     window.watched = new Promise(resolve => addEventListener(event, ({timeStamp}) => {
@@ -30,6 +34,7 @@ WATCH = """([event, selector]) => {
 WATCHED = """patience => Promise.race([
     watched, new Promise((_, reject) => setTimeout(reject, patience, new Error("the view did not answer")))
 ])"""
+NETRON_DRAWN = """setInterval(() => document.querySelector("body.default .graph-node") && console.log("drawn"), 50)"""
 WHEEL = """async (canvas, ctrlKey) => {
     const {x, y, width, height} = canvas.getBoundingClientRect();
     const start = await new Promise(requestAnimationFrame);
@@ -45,12 +50,15 @@ WHEEL = """async (canvas, ctrlKey) => {
 
 @contextlib.contextmanager
 def _notebook():
+    """A notebook that has shown a view before, so that its kernels find bytecode as those of a user do."""
     with (
+        mock.patch.dict(os.environ, PYTHONDONTWRITEBYTECODE="", PYTHONPYCACHEPREFIX=_bytecode.name),
         tempfile.TemporaryDirectory() as folder,
         lab.chromium() as browser,
         contextlib.closing(lab.Server(Path(folder))) as server,
         contextlib.closing(lab.Notebook(browser, server, server.new_notebook())) as notebook,
     ):
+        notebook.show("import jitscope as jit\njit.parse('graph f(%x) { %y = tanh(%x) return %y }')")
         yield notebook, Path(folder)
         assert not notebook.problems, notebook.problems
 
@@ -103,6 +111,7 @@ def _netron(browser, path):
         return "Netron is not installed"
     import netron
 
+    logging.getLogger("netron").setLevel(logging.WARNING)
     with socket.create_server(("127.0.0.1", 0)) as free:
         address = free.getsockname()
     url, name = "http://{}:{}/".format(*address), f"Netron {netron.__version__}"
@@ -111,10 +120,11 @@ def _netron(browser, path):
         with contextlib.closing(browser.new_context()) as context:
             context.route(lambda asked: not asked.startswith(url), lambda route: route.abort())
             context.add_cookies([{"name": "consent", "value": "1", "url": url}])  # or it waits for a click
+            context.add_init_script(NETRON_DRAWN)
             page, start = context.new_page(), time.perf_counter()
-            page.goto(url, wait_until="commit")
-            try:
-                page.wait_for_selector("body.default .graph-node", state="attached", timeout=1000 * NETRON_SECONDS)
+            try:  # the page speaks up itself, since a busy one answers no question
+                with page.expect_console_message(lambda said: said.text == "drawn", timeout=1000 * NETRON_SECONDS):
+                    page.goto(url, wait_until="commit")
             except PageTimeout:
                 return f"{name}: no picture in {NETRON_SECONDS} s"
             return f"{name} {show(time.perf_counter() - start)}"

@@ -351,3 +351,18 @@ def test_control_flow_goes_back_to_onnx():
         assert_same(tuple(run_onnxruntime(written, inputs)), jit.SimpleExecutor(graph)(**inputs))
     with pytest.raises(NotOnnx, match="tanh"):
         to_onnx(jit.parse("graph f(%x: f32[2]) { %y = tanh(%x) return %y }"))
+
+
+def test_models_whose_inputs_cannot_be_the_same_are_refused():
+    a, b = (jit.parse(f"graph g(%x: f32[{shape}]) {{ %y = exp(%x) return %y }}") for shape in ("N,3", "1,3,4"))
+    with pytest.raises(jit.Error, match="must be f32"):
+        jit.compare(a, b)
+
+
+def test_a_mask_in_which_one_means_ignore_is_made_up_that_way():
+    def attend(x, padding_mask):
+        return jit.nn.softmax(np.where(padding_mask, -np.inf, x))
+
+    graph = jit.load(jit.script(attend), ("f32[2,8]", "bool[2,8]"))
+    finding = jit.compare(graph, graph)
+    assert finding.ok and np.isfinite(jit.SimpleExecutor(graph)(*finding.inputs)).all()

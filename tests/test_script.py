@@ -213,3 +213,15 @@ def test_the_graphs_are_built_once_whatever_the_threads():
         thread.join()
     assert len(seen) == 8 and all(graph is scripted.optimized_graph for graph in seen)
     assert "call" in {node.op for node in scripted.graph.nodes()} - {node.op for node in seen[0].nodes()}
+
+
+def test_a_loaded_model_can_be_called_and_forked():
+    model = jit.load("""<ir_version: 10, opset_import: ["" : 11]>
+        m (float[N,2,2] x) => (float[N,2,2] y, float[N,2,2] z) { y = Softmax(x) z = Neg(x) }""")
+    text, x = str(model), np.arange(8, dtype=np.float32).reshape(2, 2, 2)
+    both = jit.script(lambda x: (jit.fork(model, x, device="sim:0").wait()[0], model(x=x[:1])[1]))
+    for runner in (both, jit.StaticExecutor(jit.optimize(both))):
+        assert_same(runner(x), (jit.SimpleExecutor(model)(x)[0], -x[:1]))
+    assert str(model) == text
+    with pytest.raises(jit.Error, match="does not fit the graph m"):
+        jit.script(lambda x: model(x, x))(x)

@@ -141,10 +141,10 @@ def _compare(options: argparse.Namespace, progress: _Progress) -> int:
     )
     progress.clear()
     print(reports.as_json(finding) if options.json else reports.as_text(finding), flush=True)
-    if options.output:
-        print(f"Wrote {_export(finding, options.output, progress)}.", file=sys.stderr)
     if options.save and not finding.ok:
         print(f"Wrote {finding.save(options.save)}.", file=sys.stderr)
+    if options.output:
+        print(f"Wrote {_export(finding, options.output, progress)}.", file=sys.stderr)
     return int(not finding.ok)
 
 

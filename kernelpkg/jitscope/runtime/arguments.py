@@ -60,7 +60,8 @@ def _match(graph: Graph, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list
         if name in given and name in kwargs:
             refuse(f"was given {name!r} twice.")
         if given.setdefault(name, kwargs.get(name, graph.defaults.get(name, _MISSING))) is _MISSING:
-            refuse(f"is missing its input {name!r}.")
+            by_name = len(args) == 1 and isinstance(args[0], Mapping) and name in args[0]
+            refuse(f"is missing its input {name!r}.{' Pass a dict as **inputs.' * by_name}")
     return [given[name] for name in names]
 
 

@@ -235,6 +235,8 @@ class Calls(Emitter):
             return self.call_op(OPS["convert"], {}, [target, *args], keywords)
         if not isinstance(target, Static) or not callable(target.value):
             self.fail(f"{describe(target)} cannot be called.", "Only functions can be called or forked.")
+        if isinstance(target.value, Graph):
+            return self.call_graph(target.value, args, keywords)
         function, leading, fixed = unwrap(target.value)
         args = [*map(Static, leading), *args]
         keywords = {**{name: Static(value) for name, value in fixed.items()}, **keywords}
@@ -318,6 +320,17 @@ class Calls(Emitter):
                 fixed[name] = entry.value
         inputs = [self.value(entry) for name, entry in entries.items() if name not in fixed]
         return self.builder.node("call", inputs, {"callee": self.callee(function, fixed)}, outputs=[text.name]).output
+
+    def call_graph(self, graph: Graph, args: Args, keywords: Keywords) -> Entry:
+        """A call of a finished graph, such as a loaded model."""
+        names = [value.name for value in graph.inputs]
+        given = dict(zip(names, self.flatten(args, len(names) - len(keywords)), strict=False))
+        entries = {name: Static(value) for name, value in graph.defaults.items()} | given | keywords
+        if len(args) > len(names) or entries.keys() != set(names) or given.keys() & keywords.keys():
+            self.fail(f"This call does not fit the graph {graph.name}.", f"It takes ({', '.join(names)}).")
+        inputs, results = [self.value(entries[name]) for name in names], [graph.name] * len(graph.outputs)
+        outputs = self.builder.node("call", inputs, {"callee": graph}, outputs=results).outputs
+        return outputs[0] if len(outputs) == 1 else self.op("tuple", *outputs)
 
     def call_prelude(self, function: Any, args: Args, keywords: Keywords) -> Entry:
         """Expand one of our own stand-ins. Its nodes belong to the user's line."""

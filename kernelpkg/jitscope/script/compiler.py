@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from types import FunctionType
 from typing import Any
 
@@ -112,8 +112,15 @@ class _Compilation:
         """Tidy each graph, callees first."""
         drawing: set[Graph] = set()
         finished: set[Graph] = set()
-        for graph in (*callees(top), top):
+        graphs = (*callees(top), top)
+        opsets = _common_opsets(graphs)
+        for graph in graphs:
+            if graph not in self.compilers:  # a graph that was called, and is not ours to change
+                finished.add(graph)
+                drawing.update([graph] if any("draw" in node.attrs for node in graph.nodes()) else ())
+                continue
             compiler = self.compilers[graph]
+            graph.meta |= {"opsets": opsets} if opsets else {}
             for node in graph.nodes():
                 if node.op == "call" and node.attrs["callee"] not in finished:
                     raise _recursion_error(graph, node)
@@ -125,6 +132,19 @@ class _Compilation:
             finished.add(graph)
             if compiler.draws:
                 drawing.add(graph)
+
+
+def _common_opsets(graphs: Sequence[Graph]) -> dict[str, int]:
+    """The versions of the ONNX domains that the called models use. One graph can have only one of each."""
+    opsets: dict[str, int] = {}
+    for graph in graphs:
+        for domain, version in graph.meta.get("opsets", {}).items():
+            if opsets.setdefault(domain, version) != version:
+                raise CompileError(
+                    f"{graph.name} uses version {version} of the {domain} ops, and another model {opsets[domain]}.\n"
+                    "Hint: Convert one with onnx.version_converter."
+                )
+    return opsets
 
 
 def _identity(value: Any) -> Any:

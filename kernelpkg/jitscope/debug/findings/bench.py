@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from jitscope.debug.copies import has_nonfinite
 from jitscope.debug.findings import trials
 from jitscope.debug.findings.closeness import is_float
 from jitscope.debug.findings.judging import Contest, Verdict, step_limit
@@ -67,7 +68,13 @@ class Bench:
         for trial in made:
             outcome = self.subject.run(trial.values, _LONGEST)
             if not outcome.failed:
-                return [trial, *itertools.islice(made, 0 if failures else 1)], outcome
+                chosen = [trial, *itertools.islice(made, 0 if failures else 1)]
+                if any(slot.role.kind == "mask" for slot in slots) and has_nonfinite(outcome.outputs):
+                    inverted = [trials.with_masks_inverted(each, slots) for each in chosen]
+                    other = self.subject.run(inverted[0].values, _LONGEST)
+                    if not other.failed and not has_nonfinite(other.outputs):
+                        return inverted, other
+                return chosen, outcome
             failures.append(([trial], outcome))
         return failures[0]
 
@@ -95,6 +102,8 @@ class Bench:
             tally.tried.append(str(trial))
             if not verdict.ok:
                 tally.fault = verdict
+                if tally.sample is not None and tally.sample.trial.label == trials.GIVEN:
+                    tally.remarks.append("On the given inputs the results agree.")
                 return tally
             remark = "Both graphs fail on the given inputs." if before.failed else verdict.excuse
             tally.remarks += [remark] if remark and remark not in tally.remarks else []

@@ -64,6 +64,8 @@ class Ports:
         for at, value in enumerate(graph.inputs):
             other = self.b.inputs[self.inputs[at]].type if at in self.inputs else value.type
             other = other if values is None else type_of(values[at])
+            if value.shape is not None and isinstance(other, Tensor) and len(other.shape or ()) != len(value.shape):
+                other = value.type  # it says nothing of these sizes; if it cannot take them, binding says so
             if isinstance(value.type, Tensor) and isinstance(other, Tensor):
                 for name, size in zip(value.shape or (), other.shape or (), strict=False):
                     if isinstance(name, str) and isinstance(size, int):

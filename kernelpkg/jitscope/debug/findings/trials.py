@@ -104,6 +104,17 @@ def random_trials(slots: Sequence[Slot], known: dict[str, int], seed: int) -> It
             )
 
 
+def with_masks_inverted(trial: Trial, slots: Sequence[Slot]) -> Trial:
+    """The same inputs for a model in whose masks a one says "ignore", as in torch's `key_padding_mask`."""
+    pairs = zip(trial.values, slots, strict=True)
+    return trial._replace(
+        values=[
+            (data == 0).astype(data.dtype) if slot.role.kind == "mask" and isinstance(data, np.ndarray) else data
+            for data, slot in pairs
+        ]
+    )
+
+
 def _closed(kind: Type, sizes: Sizes) -> Type:
     if isinstance(kind, types.Tuple):
         return types.Tuple(tuple(_closed(item, sizes) for item in kind.items))
@@ -227,7 +238,7 @@ def _edged(
     if not base.size or base.dtype.kind in "OUSTmM":
         return value
     if role.kind == "mask":
-        numbers = 1 if label == "ones" and np.isin(base, (0, 1)).all() else None
+        numbers = base.flat[0] if label == "ones" and np.isin(base, (0, 1)).all() else None
     elif is_float(base.dtype):
         numbers = for_floats and for_floats(source)
     elif base.dtype.kind == "b":

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import copy
 import functools
+import io
 import logging
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
@@ -91,12 +92,12 @@ def read_object(source: Any, inputs: Any) -> Graph:
 
 @contextlib.contextmanager
 def _quietly() -> Iterator[None]:
-    """torch warns that its own TorchScript is deprecated, and logs each error before it raises it."""
+    """torch warns that its own TorchScript is deprecated, and prints each error, with a graph, before it raises it."""
     logger = logging.getLogger("torch.export")
     level = logger.level
     logger.setLevel(logging.ERROR)
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with warnings.catch_warnings(action="ignore"), contextlib.redirect_stderr(io.StringIO()):
             yield
     finally:
         logger.setLevel(level)
@@ -119,6 +120,10 @@ def _tensors_in(result: Any) -> list[Any]:
     return [result] if isinstance(result, torch.Tensor) else []
 
 
+def _flat_results(module: Any, args: Any, result: Any) -> tuple[Any, ...]:
+    return tuple(_tensors_in(result))
+
+
 def _from_run(module: Any, inputs: Any) -> Graph:
     """Export a module. If its results hold objects, such as a cache, keep their tensors; as a last resort, trace it."""
     import torch
@@ -136,14 +141,16 @@ def _from_run(module: Any, inputs: Any) -> Graph:
         except Exception as error:
             program, failure = None, error
         if program is None:
-            hook = module.register_forward_hook(lambda module, args, result: tuple(_tensors_in(result)))
+            hook = module.register_forward_hook(_flat_results)
             with hook, contextlib.suppress(Exception):
                 program = torch.export.export(module, args, kwargs, strict=False)
         if program is not None:
             return from_program(program, name, live=True)
         try:
             examples: dict[str, Any] = {"example_kwarg_inputs": kwargs} if kwargs else {"example_inputs": args}
-            traced = torch.jit.trace(copy.deepcopy(module), **examples, check_trace=False, strict=False)
+            twin = copy.deepcopy(module)
+            twin.register_forward_hook(_flat_results)
+            traced = torch.jit.trace(twin, **examples, check_trace=False, strict=False)
         except Exception:
             raise LoadError(
                 f"torch can neither export nor trace {name} with these inputs. {_gist(failure)}"

@@ -243,7 +243,7 @@ def test_export_writes_each_format(tmp_path):
 
 
 def test_export_says_what_is_wrong(tmp_path):
-    with pytest.raises(jit.Error, match=r"must end in \.svg"):
+    with pytest.raises(jit.Error, match=r"must end in \.html, \.svg"):
         jit.export(hostile_chain(), tmp_path / "a.gif")
     with pytest.raises(jit.Error, match="Cannot write"):
         jit.export(hostile_chain(), tmp_path / "absent/a.svg")

@@ -32,6 +32,8 @@ class Sheet:
         """Each box opened and closed, outer ones first. With few boxes, all that further clicks lead to as well."""
         viewpoint = copy.copy(start)
         boxes = sorted(self.boxes, key=lambda box: sum(1 for _ in box.ancestors()))
+        if len(self.outline.parts) > WHOLE_PARTS:  # not all will fit, so some of the room goes to reaching ops
+            boxes = list(dict.fromkeys(box for pair in zip(boxes, self.boxes, strict=True) for box in pair))
         starts, seen = [dict(start.opened)], set(self.pictures)
         for opened in starts:
             for box in boxes:

@@ -187,7 +187,7 @@ class Recorder:
             frame["tour"], self._toured = {"$": self.pool.add({**tour._asdict(), "stops": stops})}, [tour.move, tour.go]
         frame["page"] = self._page()
         if any(dial.changes == "marks" for dial in self.dials):
-            marks = canvas.marks([part for part in sheet.known if part.kind != "quiet"])
+            marks = canvas.marks(list(sheet.known))
             numbered = {number: marks[part] for part, number in sheet.known.items() if part in marks}
             frame["marks"], self._marks = changes(self._marks, numbered), numbered
         self._inspect_all(sheet, frame, count)

@@ -1,7 +1,7 @@
 // One canvas, or two that show the picture of a diff as before and as after, and that move together.
 
 import { Canvas, boundsOf, unionOf } from "./canvas.js";
-import { setAttribute } from "./dom.js";
+import { element, setAttribute } from "./dom.js";
 
 const SIDES = ["before", "after"];
 const ABSENT = { before: "added", after: "removed" };
@@ -12,6 +12,7 @@ export class Panes {
   constructor(send, hasFocus) {
     this.canvases = SIDES.map(() => new Canvas(send, hasFocus));
     [this.main, this.second] = this.canvases;
+    this.titles = SIDES.map((side) => element("div", { class: `js-pane-title js-${side}` }));
     for (const canvas of this.canvases) canvas.onStart = () => queueMicrotask(() => this.centre(false));
   }
 
@@ -41,10 +42,10 @@ export class Panes {
     this.isSplit = titles.length > 0;
     this.canvases.forEach(({ element: pane }, at) => {
       setAttribute(pane, "data-side", this.isSplit && SIDES[at]);
-      setAttribute(pane, "data-title", titles[at]);
+      this.titles[at].textContent = titles[at] ?? "";
     });
-    if (this.isSplit && !was) this.main.element.after(this.second.element);
-    if (was && !this.isSplit) this.second.remove();
+    if (this.isSplit && !was) this.main.element.after(this.second.element, ...this.titles);
+    if (was && !this.isSplit) for (const each of [this.second, ...this.titles]) each.remove();
     return was !== this.isSplit;
   }
 

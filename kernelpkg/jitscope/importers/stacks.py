@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 
 from jitscope.ir.graph import Source
+from jitscope.script.source import file_label
 
 _FRAME = re.compile(r'File "([^"\n]+)", line (\d{1,9}), in (\S+)\n(?!\s*File ")[ \t]*([^\n]*)')
 
@@ -22,4 +23,4 @@ def source_of_stack(stack_trace: str) -> Source | None:
     if not own:
         return None
     file, line, function, code = own[-1]
-    return Source(file, int(line), code, function)
+    return Source(file_label(file), int(line), code, function)

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from jitscope.debug.changes import Change, Group
 from jitscope.debug.diff import Diff
+from jitscope.debug.diffing.details import telling_elements
 from jitscope.draw import text
 from jitscope.ir.graph import SOURCE_OPS, Node, Value
 from jitscope.runtime.memory import format_bytes
@@ -18,6 +20,8 @@ _LISTED_CHANGES = 15  # of the current group, around the current change
 _LISTED_NODES = 20
 _HUNKS = 40
 _CONTEXT_NODES = 2
+
+_Notes = Mapping[Node, str]  # what follows the lines of some constants
 
 
 class ChangeList:
@@ -86,12 +90,12 @@ class ChangeList:
         for number in numbers[first : first + _HUNKS]:
             change = self.changes[number]
             title = [strong(change.title), muted(f" {change.kind} · {where(change)} "), self.tags.get(change, "")]
-            body = panels.code("", self._hunk_lines(change))
-            yield {**body, **panels.entry(title, self._go(change), current=change is current), "type": "hunk"}
+            head = {**panels.entry(title, self._go(change), current=change is current), "type": "hunk"}
+            yield _listing(change, "", head, functools.partial(self._hunk_lines, change))
         if later := numbers[first + _HUNKS :]:
             yield panels.line(panels.span(f"{len(later):,} more…", on_click=action("change", number=later[0])))
 
-    def _hunk_lines(self, change: Change) -> Iterator[tuple[str, str]]:
+    def _hunk_lines(self, change: Change, notes: _Notes) -> Iterator[tuple[str, str]]:
         nodes = change.after or change.before
         producers = (value.node for node in nodes for value in node.inputs if not value.is_constant)
         users = (user for node in nodes for value in node.outputs for user in value.users())
@@ -101,7 +105,7 @@ class ChangeList:
             return [(f"  {line}", "context") for line in _write(list(dict.fromkeys(kept))[:_CONTEXT_NODES], True)]
 
         yield from context(producers)
-        yield from _signed(_write(change.before, typed=True), _write(change.after, typed=True))
+        yield from _signed(change, True, notes)
         yield from context(users)
         yield from ((f"# {detail}", "context") for detail in change.details[:_LISTED_NODES])
 
@@ -124,18 +128,31 @@ def introduce(change: Change) -> list[Data | None]:
 
 
 def before_and_after(change: Change) -> Data | None:
-    lines = list(_signed(_write(change.before, typed=False), _write(change.after, typed=False)))
-    return {**panels.code("Before and after", lines), "wrap": True} if lines else None
+    section = _listing(change, "Before and after", {"wrap": True}, functools.partial(_signed, change, False))
+    return section if section["lines"] else None
 
 
-def _signed(before: Sequence[str], after: Sequence[str]) -> Iterator[tuple[str, str]]:
-    for sign, style, lines in (("−", "removed", before), ("+", "added", after)):
+def _listing(change: Change, heading: str, more: Data, lines: Callable[[_Notes], Iterator[tuple[str, str]]]) -> Data:
+    """The lines of a change. A changed weight shows an element that differs, but not in an exported file."""
+    notes = telling_elements(change.before, change.after)
+    if notes and _write(change.before, False) != _write(change.after, False):
+        notes = {}
+    section = {**panels.code(heading, lines(notes)), **more}
+    if notes:
+        vague = dict.fromkeys(change.after, " with other numbers")
+        section["exported"] = {**panels.code(heading, lines(vague)), **more}
+    return section
+
+
+def _signed(change: Change, typed: bool, notes: _Notes) -> Iterator[tuple[str, str]]:
+    for sign, style, nodes in (("−", "removed", change.before), ("+", "added", change.after)):
+        lines = _write(nodes, typed, notes)
         yield from ((f"{sign} {line}", style) for line in lines[:_LISTED_NODES])
         if len(lines) > _LISTED_NODES:
             yield f"{sign} and {text.plural(len(lines) - _LISTED_NODES, 'more node')}", style
 
 
-def _write(nodes: Sequence[Node], typed: bool) -> list[str]:
+def _write(nodes: Sequence[Node], typed: bool, notes: _Notes | None = None) -> list[str]:
     """Nodes for a narrow panel: with short names, and with constants written where they are used."""
 
     def name(value: Value) -> str:
@@ -146,7 +163,7 @@ def _write(nodes: Sequence[Node], typed: bool) -> list[str]:
         declared = (name(value) + f": {kind}" * bool(kind) for value, kind in zip(node.outputs, kinds, strict=True))
         results = ", ".join(declared) + " = " * bool(node.outputs)
         if node.op in SOURCE_OPS:
-            return results + text.clip(text.literal(node.attrs["value"]), 60)
+            return results + text.clip(text.literal(node.attrs["value"]), 60) + (notes or {}).get(node, "")
         named = [(key, item) for key, item in node.attrs.items() if key not in ("via", "draw", "callee")]
         operands = [text.literal(value.constant) if value.is_constant else name(value) for value in node.inputs]
         operands += [f"{key}={text.clip(text.literal(item), 40)}" for key, item in named]
@@ -168,8 +185,7 @@ def overview(diff: Diff) -> list[Data | None]:
         for op, (old, new) in diff.op_counts.items()
         if old != new
     )
-    tables = panels.table("Totals", totals), panels.table("Op counts that changed", counts)
-    return [table and {**table, "figures": True} for table in tables]
+    return [panels.flowing("Totals", totals), panels.tally("Op counts that changed", counts)]
 
 
 def _heading(group: Group) -> str:

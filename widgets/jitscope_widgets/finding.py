@@ -55,9 +55,9 @@ class ComparisonView(Evidence, DiffView):
             if not part.children:
                 part.row_states = (*(part.row_states or [""] * len(part.rows)), _PARTED.state)
                 part.rows = (*part.rows, words)
-            badge = " · ".join(filter(None, (mark.badge, words)))
+            part.badge = " · ".join(filter(None, (mark.badge, words)))
             is_own = mark.state in (ADDED.state, REMOVED.state) or (mark.state == MODIFIED.state and not part.children)
-            merged.marks[part] = (mark if is_own else _PARTED)._replace(badge=badge)
+            merged.marks[part] = (mark if is_own else _PARTED)._replace(badge=part.badge)
         return merged
 
     def _size(self, error: float) -> str:
@@ -122,8 +122,9 @@ class FaultView(Evidence, GraphView):
         return [parts[(), node] for node in self._guilty if ((), node) in parts]
 
     def marks(self, shown: Sequence[Part]) -> Mapping[Part, Mark]:
+        """Only a guilty node is marked, or else the folded box that hides it."""
         mark = Mark("failed", "✕", f"✕ {self._meaning}")
-        return {each: mark for part in self._guilty_parts() for each in (part, *part.ancestors())}
+        return {self.viewpoint.shown_as(part): mark for part in self._guilty_parts()}
 
     def page(self) -> Page:
         page, guilty = super().page(), self._guilty_parts()

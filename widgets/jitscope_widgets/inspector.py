@@ -138,7 +138,7 @@ def overview(graph: Graph) -> list[Data | None]:
 def op_counts(nodes: Iterable[Node]) -> Data | None:
     counts = Counter(node.op.removeprefix("onnx::") for node in nodes).most_common()
     rows = ([panels.span(op, on_click=action("search", query=op)), muted(f"{count:,}")] for op, count in counts)
-    return panels.table("Ops", rows)
+    return panels.tally("Ops", rows)
 
 
 def sizes(nodes: Sequence[Node]) -> str:

@@ -178,7 +178,7 @@ class MemoryView(CanvasView):
         return [
             panels.title(strong(self.plan.graph.name), " ", muted("memory plan")),
             panels.line(muted("A block is a result: as wide as its life, and as high as its size. Click one.")),
-            panels.table(f"Live at the peak of {chart.task_name(arena)}", rows, _LISTED),
+            panels.flowing(f"Live at the peak of {chart.task_name(arena)}", rows, _LISTED),
         ]
 
 

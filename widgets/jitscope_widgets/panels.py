@@ -88,6 +88,18 @@ def table(heading: str, rows: Iterable[Sequence[Any]], limit: int = 40) -> Data 
     return {"type": "table", "heading": heading, "rows": cells, "more": len(listed) - len(cells)} if cells else None
 
 
+def tally(heading: str, rows: Iterable[Sequence[Any]]) -> Data | None:
+    """A table of names and their figures. Where room is short, a name wraps and its figures stay whole."""
+    made = table(heading, rows)
+    return made and {**made, "tally": True}
+
+
+def flowing(heading: str, rows: Iterable[Sequence[Any]], limit: int = 40) -> Data | None:
+    """A table without columns. Where room is short, a cell moves whole to the next line."""
+    made = table(heading, rows, limit)
+    return made and {**made, "flowing": True}
+
+
 def code(heading: str, lines: Iterable[tuple[str, str]]) -> Data:
     """Lines of code, each with a style: "", "current", "added" or "removed"."""
     return {"type": "code", "heading": heading, "lines": [[printable(text), style] for text, style in lines]}

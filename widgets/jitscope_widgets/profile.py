@@ -134,7 +134,7 @@ class ProfileView(CanvasView):
         rows = (
             [
                 panels.span(written(self._costs[part.node][column]), "figure"),
-                inspector.link_to(part, text.clip_start(_named(part), 36)),
+                inspector.link_to(part, _named(part)),
             ]
             for part in self._ranked[self.paint][:_RANKED]
             if part.node is not None
@@ -185,7 +185,8 @@ def _costs(profile: Profile) -> dict[Node, np.ndarray]:
 
 
 def _named(part: Part) -> str:
-    return part.name if part.label in part.name else f"{part.name} · {part.label}"
+    name = text.clip_start(part.name, 80)
+    return name if part.label in name else f"{name} · {part.label}"
 
 
 def _summary(cost: np.ndarray) -> str:

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jitscope.debug.findings.summary import summarize
-from jitscope.debug.statistics import as_real, statistics
+from jitscope.debug.statistics import Statistics, as_real, statistics
 from jitscope.devices import device_of
 from jitscope.devices.base import Array
 from jitscope.devices.cpu import CPU
@@ -33,7 +33,7 @@ class Peek(NamedTuple):
     """Which part of a value shows."""
 
     item: int = 0  # of a tuple or a list
-    along: Sequence[int] = ()  # the index on all axes but the last two
+    along: Sequence[int] = ()  # the index on all axes but the last two; with none, a slice with a NaN shows
     corner: Sequence[int] | None = None  # the row and column at which exact numbers start, if they show
     editing: bool = False  # whether the debugger offers a line for a new value
 
@@ -103,7 +103,8 @@ def _numeric(array: Array, peek: Peek) -> list[Data | None]:
         counts += [muted(f"{name} "), panels.span(f"{count:,}  ", "failed" if count else "")]
 
     leading = array.shape[:-2]
-    index = tuple(min(max(at, 0), size - 1) for at, size in zip((*peek.along, *[0] * 64), leading, strict=False))
+    along = peek.along or _telling_slice(array, found)
+    index = tuple(min(max(at, 0), size - 1) for at, size in zip((*along, *[0] * 64), leading, strict=False))
     sheet = np.atleast_2d(array[index])
     figure = {
         "type": "tensor",
@@ -117,6 +118,14 @@ def _numeric(array: Array, peek: Peek) -> list[Data | None]:
     }
     exact = None if peek.corner is None else _numbers(sheet, peek.corner)
     return [figure, panels.line(*facts), panels.line(*counts), exact]
+
+
+def _telling_slice(array: Array, found: Statistics) -> Sequence[int]:
+    """The index of the first slice that holds a NaN, or else an inf, if there is one."""
+    if array.ndim < 3 or not (found.nans or found.infinities):
+        return ()
+    is_odd = (np.isnan if found.nans else np.isinf)(as_real(array).reshape(-1))
+    return [int(at) for at in np.unravel_index(int(np.argmax(is_odd)), array.shape)[:-2]]
 
 
 def _number(number: Any) -> str:

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from jitscope.debug.changes import Change, Group, find_changes, group_changes
+from jitscope.debug.diffing.details import telling_elements
 from jitscope.debug.diffing.matching import match
 from jitscope.debug.diffing.pairing import Pairing
 from jitscope.debug.diffing.provenance import Provenance
@@ -158,6 +159,8 @@ def _change_lines(change: Change) -> Iterator[str]:
         where.append(f"by {', '.join(change.rules)}")
     if where:
         yield f"@ {' '.join(where)}"
-    yield from (f"- {format_node(node)}" for node in change.before)
-    yield from (f"+ {format_node(node)}" for node in change.after)
+    old, new = ([format_node(node) for node in side] for side in (change.before, change.after))
+    notes = telling_elements(change.before, change.after) if old == new else {}
+    for sign, side, lines in (("-", change.before, old), ("+", change.after, new)):
+        yield from (f"{sign} {line}{notes.get(node, '')}" for node, line in zip(side, lines, strict=True))
     yield from (f"  {text}" for text in change.details)

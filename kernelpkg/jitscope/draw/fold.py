@@ -8,6 +8,7 @@ stacked. What is still too long is sliced in program order, which is topological
 from __future__ import annotations
 
 import functools
+import heapq
 import itertools
 import math
 from collections import Counter
@@ -222,6 +223,23 @@ def _readers(siblings: list[Part]) -> list[set[int]]:
             if (source := places.get(link.source, place)) != place:
                 readers[source].add(place)
     return readers
+
+
+def in_flow_order(siblings: list[Part]) -> list[Part]:
+    """Each sibling behind those that it reads, if that can be, so that a box around neighbours makes no cycle.
+
+    A scope stands where its first node does, which may be ahead of what its later nodes read.
+    """
+    readers = _readers(siblings)
+    waits = Counter(place for places in readers for place in places)
+    ready, order = [place for place in range(len(siblings)) if not waits[place]], []
+    while ready:
+        order.append(place := heapq.heappop(ready))
+        for reader in readers[place]:
+            waits[reader] -= 1
+            if not waits[reader]:
+                heapq.heappush(ready, reader)
+    return [siblings[place] for place in order] if len(order) == len(siblings) else siblings
 
 
 def _sink_sources(siblings: list[Part]) -> list[Part]:

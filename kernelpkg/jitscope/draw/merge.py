@@ -7,9 +7,9 @@ from collections import defaultdict
 
 from jitscope.debug.changes import Change
 from jitscope.debug.diff import Diff
-from jitscope.draw import text
+from jitscope.draw import quiet, text
 from jitscope.draw.flatten import flatten
-from jitscope.draw.fold import fold
+from jitscope.draw.fold import fold, in_flow_order
 from jitscope.draw.parts import TERMINALS, Link, Outline, Part, Tie
 from jitscope.draw.scene import Mark
 from jitscope.ir.graph import Names, Node
@@ -65,7 +65,7 @@ class Merged:
         for part in outline.parts:
             part.dull = part not in busy and part not in self._own
             if part in busy and part.children:
-                runs = [(far, list(run)) for far, run in itertools.groupby(part.children, is_far)]
+                runs = [(far, list(run)) for far, run in itertools.groupby(in_flow_order(part.children), is_far)]
                 part.children = []
                 for far, run in runs:
                     if far and len(run) >= (_FOLDED_BOXES if any(each.children for each in run) else _FOLDED_OPS):
@@ -80,6 +80,8 @@ class Merged:
         """A modified node shows the rows that it lost above those that it gained."""
         for old, new in self._twins.items():
             changes = (self.diff.change_of(each.node) for each in (new, *new.quiet) if each.node is not None)
+            if old.node is not None and new.node is not None and old.kind == "op" and self.diff.change_of(new.node):
+                _show_changed_attributes(old, new)
             if old.rows != new.rows and not new.children and any(each and not each.quiet for each in changes):
                 rows = [(row, "removed") for row in old.rows if row not in new.rows]
                 rows += [(row, "" if row in old.rows else "added") for row in new.rows]
@@ -181,6 +183,16 @@ class Merged:
         for part, mark in self._own.items():
             marks[part] = mark._replace(badge=f"{mark.glyph} {mark.state}")
         return marks
+
+
+def _show_changed_attributes(*parts: Part) -> None:
+    """Attributes show only where they all fit on one row, so those that differ take that row's place."""
+    nodes = [part.node for part in parts if part.node is not None]
+    rows = [[f"{name}={text.literal(value)}" for name, value in node.attrs.items()] for node in nodes]
+    for part, node, own, other in zip(parts, nodes, rows, rows[::-1], strict=True):
+        if own != other:
+            kept = [row for row in part.rows if row not in quiet.attribute_rows(node)]
+            part.rows = quiet.limited([text.clip(row, quiet.ROW_LENGTH) for row in own if row not in other] + kept)
 
 
 def _role(part: Part) -> tuple[str, str]:

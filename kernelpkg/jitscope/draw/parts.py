@@ -53,6 +53,7 @@ class Part:
     rows: tuple[str, ...] = ()
     row_states: tuple[str, ...] = ()  # none, or one for each row, such as "added"
     note: str = ""
+    badge: str = ""  # one that a view will paint on it, for which its box keeps room
     scope: str = ""
     node: Node | None = None
     calls: tuple[Node, ...] = ()  # the calls that lead to the node, outermost first

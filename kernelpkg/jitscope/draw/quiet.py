@@ -15,7 +15,7 @@ ROW_LENGTH = 30
 _PREPARATION_DEPTH = 4  # a longer computation on constants is the user's program, not the making of a weight
 _SHAPE_READERS = ("onnx::Shape", "onnx::Size")
 _PAIR = ("({}, ·)", "(·, {})")
-_UNSHOWN_ATTRS = ("via", "draw", "callee", "device")
+_UNSHOWN_ATTRS = ("via", "draw", "callee", "device", "overload")
 
 
 class Quiet(enum.Enum):
@@ -97,6 +97,8 @@ def row_roles(node: Node) -> list[str]:
 
 def attribute_rows(node: Node) -> list[str]:
     """A node's attributes, if they fit on one row. The inspector has them all."""
+    if node.op == "to" and (device := node.attrs.get("device")):
+        return [text.device_label(device)]
     if not node.attrs or len(node.attrs) > 4:
         return []
     shown = ", ".join(f"{k}={text.literal(v)}" for k, v in node.attrs.items() if k not in _UNSHOWN_ATTRS)

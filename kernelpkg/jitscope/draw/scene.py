@@ -155,14 +155,18 @@ def _box(part: Part, is_open: bool, parent: Box | None) -> Box:
 def header_widths(frame: Box) -> tuple[float, float]:
     """How far a frame's title reaches from its left side, and its note or badge from its right."""
     title = 20 + 0.92 * text.width(frame.label, LABEL_SIZE, bold=True)
-    return title, max(text.width(frame.note, ROW_SIZE) + 9, _BADGE_WIDTH)
+    return title, max(_note_width(frame) + 9, _BADGE_WIDTH)
+
+
+def _note_width(box: Box) -> float:
+    return max(text.width(box.note, ROW_SIZE), text.width(box.part.badge, ROW_SIZE))
 
 
 def _measure(box: Box) -> None:
     """Set a box's size. That of a frame is the size of its header."""
     label = text.width(box.label, LABEL_SIZE, bold=True)
     rows = max((text.width(row, ROW_SIZE) for row in box.rows), default=0)
-    note = max(text.width(box.note, ROW_SIZE), _BADGE_WIDTH)  # with room for a badge
+    note = max(_note_width(box), _BADGE_WIDTH)  # with room for a badge
     if box.shape == "frame":
         box.width, box.height = sum(header_widths(box)) + _GATE, HEADER_HEIGHT
     elif box.shape == "folded":

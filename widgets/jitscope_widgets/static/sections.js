@@ -11,10 +11,10 @@ import { timelineSection } from "./timeline.js";
 
 const SECTIONS = {
   line: ({ spans, large }, send) => element("p", { class: large ? "js-title" : null }, spanElements(spans, send)),
-  table: ({ rows, more, numeric, flowing, figures }, send) =>
+  table: ({ rows, more, numeric, flowing, figures, tally }, send) =>
     element(
       "div",
-      { class: numeric ? "js-numbers" : flowing ? "js-flowing" : figures ? "js-figures" : null },
+      { class: numeric ? "js-numbers" : flowing ? "js-flowing" : figures ? "js-figures" : tally ? "js-tally" : null },
       element(
         "table",
         {},

@@ -3,6 +3,7 @@
 import { element, withArguments } from "./dom.js";
 
 const SMALLEST_CHART = 0.85;
+const NARROW_CHART = 320; // pixels; one up to this width shrinks as far as its panel needs, and a wider one scrolls
 
 /** A slider over a strip that is green while the results hold, and red from the rewrite that changes them. */
 export function verdictSlider(slider) {
@@ -41,7 +42,8 @@ export function excerptSection(name, content) {
 export function chartSection({ svg, chosen, start, actions }, send) {
   const picture = new DOMParser().parseFromString(svg, "image/svg+xml").documentElement;
   const width = picture.width.baseVal.value;
-  picture.style.cssText = `width: clamp(${width * SMALLEST_CHART}px, 100%, ${width}px); height: auto`;
+  const least = width > NARROW_CHART ? width * SMALLEST_CHART : 0;
+  picture.style.cssText = `width: clamp(${least}px, 100%, ${width}px); height: auto`;
   const onclick = ({ target }) => {
     const id = target.closest("[data-id]")?.dataset.id;
     if (actions[id]) send(actions[id]);

@@ -65,7 +65,8 @@ class SpanChart {
     );
     const rows = [element("div", { class: "js-time-head" }, zooms, this.axis), this.names, this.tracks];
     this.element = element("div", { class: "js-timeline", style: `--js-lane: ${TRACK.height}px` }, rows);
-    new ResizeObserver(() => this.redraw()).observe(this.tracks);
+    this.resizing = new ResizeObserver(() => this.draw());
+    this.resizing.observe(this.tracks);
   }
 
   load(section) {
@@ -182,13 +183,17 @@ class SpanChart {
   redraw() {
     this.frame ??= requestAnimationFrame(() => {
       this.frame = null;
-      this.width = this.tracks.clientWidth;
-      if (!this.width || !this.data) return;
-      this.element.dataset.window = `${this.start} ${this.length}`;
-      const [grid, labels] = this.ticks();
-      this.axis.replaceChildren(...labels);
-      this.plot.replaceChildren(grid, ...this.waits(), ...this.bars(), ...this.arrows());
+      this.draw();
     });
+  }
+
+  draw() {
+    this.width = this.tracks.clientWidth;
+    if (!this.width || !this.data) return;
+    this.element.dataset.window = `${this.start} ${this.length}`;
+    const [grid, labels] = this.ticks();
+    this.axis.replaceChildren(...labels);
+    this.plot.replaceChildren(grid, ...this.waits(), ...this.bars(), ...this.arrows());
   }
 
   /** The pixel of a time, which is kept near the window. */

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -130,8 +130,28 @@ def value_difference(old: Any, new: Any) -> str:
     return f"{texts[0]} → {texts[1]}" if texts[0] != texts[1] else f"another {kinds[0]}"
 
 
+def telling_elements(before: Sequence[Node], after: Sequence[Node]) -> dict[Node, str]:
+    """Words that tell apart the two sides of a changed array, whose types are alike: the first element that differs."""
+    olds, news = ([node for node in nodes if node.op in SOURCE_OPS] for nodes in (before, after))
+    if len(olds) != 1 or len(news) != 1:
+        return {}
+    old, new = olds[0].attrs["value"], news[0].attrs["value"]
+    if not (isinstance(old, np.ndarray) and isinstance(new, np.ndarray) and old.ndim and type_of(old) == type_of(new)):
+        return {}
+    differs = _differs(old, new)
+    if old.size < 2 or not differs.any():
+        return {}
+    at = tuple(map(int, np.unravel_index(differs.argmax(), old.shape)))
+    more = ", …" if np.count_nonzero(differs) > 1 else ""
+    return {node: f" with {list(at)} = {node.attrs['value'][at]!s}{more}" for node in (*olds, *news)}
+
+
+def _differs(old: np.ndarray, new: np.ndarray) -> np.ndarray:
+    return np.asarray(old != new if old.dtype.hasobject or old.dtype.kind == "T" else bits(old) != bits(new))
+
+
 def _array_difference(old: np.ndarray, new: np.ndarray) -> str:
-    differs = old != new if old.dtype.hasobject or old.dtype.kind == "T" else bits(old) != bits(new)
+    differs = _differs(old, new)
     count = int(np.count_nonzero(differs))
     text = f"{count:,} of {old.size:,} elements differ{'s' if count == 1 else ''}"
     if count == 1:

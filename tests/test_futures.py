@@ -3,6 +3,7 @@
 import _thread
 import asyncio
 import concurrent.futures
+import signal
 import threading
 
 import numpy as np
@@ -150,7 +151,15 @@ def spin(flag):
     return flag[1]
 
 
-def test_an_interrupt_stops_every_task_and_the_executor_works_again(make):
+@pytest.fixture
+def interruptible():
+    """A shell starts background jobs with SIGINT ignored, and then nothing could interrupt the test."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+def test_an_interrupt_stops_every_task_and_the_executor_works_again(make, interruptible):
     executor, flag = make(lambda flag: jit.wait(jit.fork(spin, flag))), [True, 0]
 
     def interrupt():

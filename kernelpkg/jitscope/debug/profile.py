@@ -208,7 +208,7 @@ def profile(
 ) -> Profile:
     """The timeline of a real run, on `workers` threads (by default one for each core) or through a `launcher`.
 
-    The graph is first run unseen to warm up, and once more on one thread if it has several tasks; one that holds a
+    The graph is first run unseen to warm up, and twice more on one thread if it has several tasks; one that holds a
     user's own callables is run only once. The caller's arrays are not changed.
 
     >>> found = jit.profile(jit.script(lambda x: np.tanh(x @ x)), (np.eye(8),))
@@ -225,7 +225,7 @@ def profile(
         each.hold()
     try:
         if runner.repeatable and len(runner.run(run_inline, rehearsal=True).tasks) > 1:
-            serial = _duration(runner.run(run_inline, rehearsal=True))
+            serial = min(_duration(runner.run(run_inline, rehearsal=True)) for _ in range(2))
         if runner.repeatable and launcher is None and (serial or made.name == "static"):
             runner.run(pool, rehearsal=True)  # starts the threads, and gives each task an arena
         run = runner.run(pool if launcher is None else as_launcher(launcher), rehearsal=False)

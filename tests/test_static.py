@@ -97,6 +97,16 @@ def test_a_long_run_of_small_ops_keeps_its_bits_and_names_its_failing_node():
         static(x, X[:10], 2)
 
 
+@pytest.mark.parametrize("transposed", [False, True])
+def test_a_skinny_product_agrees_with_numpy(transposed):
+    rng = np.random.default_rng(0)
+    x, weight = rng.standard_normal((4, 512), np.float32), rng.standard_normal((512, 1024), np.float32)
+    weight = weight.T.copy().T if transposed else weight
+    static = jit.StaticExecutor(jit.script(lambda x, weight: x @ weight + 1))
+    for scale in (1, 2, 3):
+        assert_close(static(x * scale, weight), x * scale @ weight + 1, 1e-5)
+
+
 def test_many_threads_may_call_one_executor():
     static, inputs = jit.StaticExecutor(jit.script(six)), [np.full(50_000, at / 64) for at in range(64)]
     with concurrent.futures.ThreadPoolExecutor(8) as pool:

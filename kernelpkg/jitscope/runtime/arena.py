@@ -28,6 +28,7 @@ from jitscope.runtime.launchers import core_count
 from jitscope.runtime.memory import ALIGNMENT, ArenaPlan, Layout, Placement, layout_in, signature
 from jitscope.runtime.program import Instruction, Kind, Program
 from jitscope.runtime.replay import with_replay
+from jitscope.runtime.tuned import out_kernel_for
 
 MAX_PLANS = 8
 """Plans that are kept for one program. The one that was used longest ago goes first."""
@@ -109,8 +110,8 @@ class _Plan:
                 return self._fused(instruction, places)
             if instruction not in places:
                 return self.runtime.plain(instruction)
-            assert instruction.out_kernel is not None
-            writer = _writing(instruction.out_kernel, places[instruction], len(instruction.args))
+            kernel = out_kernel_for(instruction, self.measured[instruction])
+            writer = _writing(kernel, places[instruction], len(instruction.args))
             if instruction in self.certain:
                 return writer
             return self._checked(instruction, writer, self.measured[instruction].operands)

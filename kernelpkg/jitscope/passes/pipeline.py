@@ -90,7 +90,7 @@ def preoptimize(graph: Any) -> Graph:
     >>> [node.op for node in jit.preoptimize(jit.script(lambda x: x * (2 + 3))).nodes()]
     ['constant', 'multiply']
     """
-    return _run(graph, [("inline", functools.partial(_inline, pool=True)), *_CLEAN_UP], repeat=False)
+    return _run(graph, [("inline", functools.partial(_inline, pool=True)), *_CLEAN_UP], repeat=False, checked=False)
 
 
 def decompose(graph: Any, ops: Iterable[str] | None = None, depth: int | None = None) -> Graph:
@@ -117,7 +117,8 @@ def _stage(item: str | Rule) -> Stage:
 
 
 @bulk()
-def _run(source: Any, stages: Sequence[Stage], *, repeat: bool) -> Graph:
+def _run(source: Any, stages: Sequence[Stage], *, repeat: bool, checked: bool = True) -> Graph:
+    """Only a `checked` result is verified. Pre-optimization has no users' rules, and comes before every first call."""
     context = Context(clone(as_graph(source)))
     settled = [-1] * len(stages)  # the length of the log when each stage last found nothing to do
     budget = None
@@ -128,7 +129,7 @@ def _run(source: Any, stages: Sequence[Stage], *, repeat: bool) -> Graph:
                 _run_stage(context, *stage)
                 settled[at] = before
         if not repeat or len(context.log) == start:
-            return _finish(context)
+            return _finish(context, checked)
         budget = budget or len(context.log) + 1000 + REWRITES_PER_NODE * sum(1 for _ in context.graph.nodes())
         if len(context.log) > budget:
             break
@@ -149,10 +150,11 @@ def _run_stage(context: Context, name: str, stage: Pass) -> None:
         raise RewriteError(f"The pass {name!r} raised {error!r}. The graph that was given is unchanged.") from error
 
 
-def _finish(context: Context) -> Graph:
+def _finish(context: Context, checked: bool) -> Graph:
     history = History(context.graph, context.close())
     try:
-        verify(context.graph)
+        if checked:
+            verify(context.graph)
     except InvalidGraph:
         _blame(history)
         raise

@@ -17,7 +17,6 @@ from jitscope.ops.samples import Sample
 from jitscope.ops.shapes import Site
 
 F = TypeVar("F", bound=Kernel)
-Covers = Callable[[Node, Mapping[str, Any]], bool]
 
 
 def core(signature: str, infer: shapes.Rule, *samples: Sample, **more: Any) -> Callable[[F], F]:

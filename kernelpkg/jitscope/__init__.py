@@ -1,5 +1,7 @@
 """jitscope: a debugger for computation graphs that lives in Jupyter."""
 
+import typing as _typing
+
 from jitscope import nn
 from jitscope.analysis.chains import chains
 from jitscope.analysis.check import parse
@@ -15,7 +17,6 @@ from jitscope.display import (
     register_formatters,
     show,
 )
-from jitscope.draw.convert import to_graphviz, to_networkx
 from jitscope.errors import Error
 from jitscope.importers.load import load
 from jitscope.importers.support import op_support
@@ -31,6 +32,9 @@ from jitscope.runtime.parallel import ParallelExecutor
 from jitscope.script.forks import fork, to, wait
 from jitscope.script.net import net
 from jitscope.script.trace import trace
+
+if _typing.TYPE_CHECKING:
+    from jitscope.draw.convert import to_graphviz, to_networkx
 
 __all__ = [
     "Error",
@@ -76,3 +80,16 @@ _add_provider("jitscope.importers.torch.ops")
 _add_provider("jitscope.importers.onnx.ops")
 register_formatters()
 del register_formatters
+
+
+def __getattr__(name: str) -> _typing.Any:
+    """The drawing layer loads on first use."""
+    if name not in ("to_graphviz", "to_networkx"):
+        raise AttributeError(f"module 'jitscope' has no attribute {name!r}")
+    from jitscope.draw import convert
+
+    return getattr(convert, name)
+
+
+def __dir__() -> list[str]:
+    return __all__

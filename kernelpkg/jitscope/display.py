@@ -15,7 +15,6 @@ from jitscope.debug.findings import compare as comparing
 from jitscope.debug.findings import nonfinite, races, rewrites
 from jitscope.debug.findings.bench import Progress, silent
 from jitscope.debug.findings.finding import Finding
-from jitscope.draw import convert
 from jitscope.errors import ArgumentError
 
 _P = ParamSpec("_P")
@@ -58,6 +57,8 @@ def export(obj: Any, path: str | os.PathLike[str]) -> Path:
     >>> jit.export(jit.script(lambda x: np.tanh(x) + x), "graph.html").name
     'graph.html'
     """
+    from jitscope.draw import convert
+
     path = Path(path)
     suffix, suffixes = path.suffix.lower(), (".html", *convert.FORMATS)
     if suffix not in suffixes:

@@ -14,6 +14,9 @@ import models
 import programs
 from checks import assert_close
 
+torch.set_num_threads(1)
+torch.set_grad_enabled(False)
+
 STEPS = ["x = x * y", "x = x + y", "x = {}.tanh(x)", "x = x - y"]
 LSTM = """
 def f(x, h, c, w_ih, w_hh):
@@ -118,7 +121,5 @@ def forks():
 
 
 def rows():
-    torch.set_num_threads(1)
-    with torch.no_grad():
-        for group in (elementwise, lstm, minilm, resnet, forks):
-            yield from group()
+    for group in (elementwise, lstm, minilm, resnet, forks):
+        yield from group()

@@ -19,6 +19,7 @@ class Context(Rewriter):
     def __init__(self, graph: Graph, *, embedded: bool = False) -> None:
         super().__init__(graph)
         self.embedded = embedded
+        self.has_named_outputs = "format" in graph.meta
         self._typed_at = -1
         self._inferred: Memo = {}
         self._aliases: Aliases | None = None
@@ -55,7 +56,7 @@ class Context(Rewriter):
 
     def _is_named_output(self, value: Value) -> bool:
         """Whether this is an output of an imported model, which its users know by name."""
-        return "format" in self.graph.meta and any(user is self.graph.body.end for user, _ in value.uses)
+        return self.has_named_outputs and any(user is self.graph.body.end for user, _ in value.uses)
 
     def can_substitute(self, node: Node, values: Sequence[Value]) -> bool:
         """Whether each of these values is free to take the name of the output that it would stand for."""

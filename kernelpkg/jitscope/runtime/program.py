@@ -137,7 +137,6 @@ def lower(graph: Graph, *, observed: bool = False, on_devices: bool = False) -> 
 @bulk()
 def _lower(graph: Graph, observed: bool, on_devices: bool) -> Program:
     lowered = clone(graph)
-    lowered.meta.pop("format", None)  # nobody sees its outputs' names
     visible = dict(zip(lowered.nodes(), graph.nodes(), strict=True))
     builder = Builder(lowered)
     draws = itertools.count()  # not the nodes, whose number depends on the devices
@@ -149,6 +148,7 @@ def _lower(graph: Graph, observed: bool, on_devices: bool) -> Program:
             builder.node("mark", node.outputs, {"node": visible[node]}, outputs=0)
 
     context = Context(lowered)
+    context.has_named_outputs = False  # nobody sees them
     owners = {node.id: original for node, original in visible.items()}
     if any(map(_needs_expanding, visible)):
         context.analyse()

@@ -120,8 +120,9 @@ def _tensors_in(result: Any) -> list[Any]:
     return [result] if isinstance(result, torch.Tensor) else []
 
 
-def _flat_results(module: Any, args: Any, result: Any) -> tuple[Any, ...]:
-    return tuple(_tensors_in(result))
+def _flat_results(module: Any, args: Any, result: Any) -> Any:
+    tensors = _tensors_in(result)
+    return result if len(tensors) == 1 and tensors[0] is result else tuple(tensors)
 
 
 def _from_run(module: Any, inputs: Any) -> Graph:

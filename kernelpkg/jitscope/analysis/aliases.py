@@ -63,6 +63,12 @@ def effect(node: Node) -> Effect:
     return record(node).effect
 
 
+def acts_on_the_world(node: Node) -> bool:
+    """Whether a node, or any inside it, prints, raises or runs unknown code. Forking and waiting alone do not count."""
+    ops = (inner for inner in node.subtree() if not inner.blocks and inner.op not in ("wait", "return"))
+    return any(effect(inner) is Effect.VISIBLE for inner in ops)
+
+
 def runs_unknown_code(node: Node) -> bool:
     """Whether a node has effects that could not be held back if a run were repeated unseen."""
     return record(node).effect is Effect.VISIBLE and node.op not in ("print", "raise", "wait", "expect")

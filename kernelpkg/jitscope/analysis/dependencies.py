@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 
-from jitscope.analysis.aliases import OUTSIDE, Aliases, effect
+from jitscope.analysis.aliases import OUTSIDE, Aliases, acts_on_the_world
 from jitscope.ir.graph import SOURCE_OPS, Graph, Node, free_values
-from jitscope.ops.record import Effect, record
+from jitscope.ops.record import record
 
 _WORLD = "the world"
 """What prints and errors write to, so that they keep their order."""
@@ -71,8 +71,7 @@ class Dependencies:
         aliases = self._aliases
         writes: set[Hashable] = {*aliases.writes(node)} if aliases.written else set()
         reads: set[Hashable] = {*(aliases.reads(node) & aliases.written)} if aliases.written else set()
-        leaves = (inner for inner in node.subtree() if not inner.blocks and inner.op not in ("wait", "return"))
-        if any(effect(inner) is Effect.VISIBLE for inner in leaves):
+        if acts_on_the_world(node):
             writes.add(_WORLD)
         elif OUTSIDE in writes or node.op == "loop":  # neither may start if an assertion before it fails
             reads.add(_WORLD)

@@ -11,12 +11,12 @@ from dataclasses import dataclass
 
 import networkx
 
-from jitscope.analysis.aliases import OUTSIDE, Aliases, effect
+from jitscope.analysis.aliases import OUTSIDE, Aliases, acts_on_the_world
 from jitscope.analysis.chains import Chain, Chains
 from jitscope.ir.build import clone, copy_node
 from jitscope.ir.graph import Graph, Node, Value, free_values
 from jitscope.ir.literals import is_literal
-from jitscope.ops.record import Effect, record
+from jitscope.ops.record import record
 from jitscope.passes.context import Context
 from jitscope.passes.decompose import expand
 from jitscope.passes.registry import lookup
@@ -33,11 +33,10 @@ class Unit:
 
 
 def _is_local(node: Node, aliases: Aliases) -> bool:
-    leaves = [inner for inner in node.subtree() if not inner.blocks and inner.op not in ("wait", "return")]
     if not record(node).ordered:
         return False
     touches_caller = OUTSIDE in aliases.written and OUTSIDE in aliases.reads(node) | aliases.writes(node)
-    return touches_caller or any(effect(inner) is Effect.VISIBLE for inner in leaves)
+    return touches_caller or acts_on_the_world(node)
 
 
 def cut(chains: Chains) -> list[Unit]:

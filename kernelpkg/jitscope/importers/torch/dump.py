@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import ast
 import re
-import warnings
 from typing import Any, NoReturn
 
 from jitscope.errors import LoadError
@@ -16,6 +15,7 @@ from jitscope.importers.limits import MAX_NESTING
 from jitscope.importers.torch.syntax import Body, Step, Variable, split_commas
 from jitscope.ir.graph import Source
 from jitscope.ir.literals import is_literal
+from jitscope.warned import caught_warnings
 
 _NAME = r"%[^\s,()]+"
 _START = re.compile(
@@ -51,7 +51,7 @@ def _attribute(text: str) -> Any:
     try:
         if bare.lstrip("-") in ("inf", "nan"):
             return float(bare)
-        with warnings.catch_warnings(action="ignore"):
+        with caught_warnings():
             value = _tupled(ast.literal_eval(bare))
         return value if is_literal(value) else text
     except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):

@@ -20,7 +20,7 @@ from playwright.sync_api import expect
 ROOT = Path(__file__).resolve().parent.parent
 sys.path.insert(0, str(ROOT / "tests"))
 
-from browser import lab  # noqa: E402
+from support import lab  # noqa: E402
 
 SCRIPT = """
 import shutil

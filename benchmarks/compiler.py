@@ -12,8 +12,8 @@ from graphs import attention_stack
 from measure import Row, module, once, ratio, show
 
 import jitscope as jit
-import models
 from jitscope.draw.convert import picture_of
+from support import models
 
 
 def optimizers():

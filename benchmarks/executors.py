@@ -10,9 +10,8 @@ import transformers
 from measure import module, ratio
 
 import jitscope as jit
-import models
-import programs
-from checks import assert_close
+from support import models, programs
+from support.asserts import assert_close
 
 torch.set_num_threads(1)
 torch.set_grad_enabled(False)

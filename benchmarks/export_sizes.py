@@ -7,9 +7,9 @@ import time
 from pathlib import Path
 
 import jitscope as jit
-import shared_views
-from models import minilm_inputs, minilm_path
-from test_diff_models import by_onnxruntime
+from support import shared_views
+from support.models import minilm_inputs, minilm_path
+from support.optimizers import by_onnxruntime
 
 
 def main(chosen):

@@ -18,8 +18,7 @@ import onnx
 from measure import Row, show
 from playwright.sync_api import TimeoutError as PageTimeout
 
-import models
-from browser import lab
+from support import lab, models
 
 NETRON_SECONDS = 20
 _bytecode = tempfile.TemporaryDirectory()

@@ -10,7 +10,7 @@ from playwright.sync_api import expect
 DOCS = Path(__file__).resolve().parent
 sys.path.insert(0, str(DOCS.parent / "tests"))
 
-from browser import lab  # noqa: E402
+from support import lab  # noqa: E402
 
 SETUP = """
 import numpy as np

@@ -14,7 +14,9 @@ def pytest_addoption(parser, pluginmanager):
 
 def pytest_ignore_collect(collection_path, config):
     """`-m gpu` is for machines that have a card but none of the packages that the other tests import."""
-    if config.getoption("markexpr") == "gpu" and not collection_path.name.startswith(("test_devices", "tests")):
+    if config.getoption("markexpr") == "gpu" and not collection_path.name.startswith(
+        ("test_devices", "devices", "tests")
+    ):
         return True
 
 

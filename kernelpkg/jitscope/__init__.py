@@ -5,9 +5,10 @@ import typing as _typing
 from jitscope import nn
 from jitscope.analysis.chains import chains
 from jitscope.analysis.check import parse
-from jitscope.debug.debugger import debug
-from jitscope.debug.diff import diff
-from jitscope.debug.profile import profile
+from jitscope.compiler.forks import fork, to, wait
+from jitscope.compiler.net import net
+from jitscope.compiler.trace import trace
+from jitscope.diffing.diff import diff
 from jitscope.display import (
     check_rewrites,
     check_schedules,
@@ -24,14 +25,13 @@ from jitscope.ir.graph import Graph
 from jitscope.ops.record import add_provider as _add_provider
 from jitscope.passes.pipeline import decompose, optimize, preoptimize
 from jitscope.passes.rules import rule
+from jitscope.profiling.profile import profile
 from jitscope.runtime.decompositions import decompositions, get_decomposition, has_decomposition, register_decomposition
 from jitscope.runtime.executors import SimpleExecutor, StaticExecutor
 from jitscope.runtime.failure import ExecutionError
 from jitscope.runtime.function import Function, script
-from jitscope.runtime.parallel import ParallelExecutor
-from jitscope.script.forks import fork, to, wait
-from jitscope.script.net import net
-from jitscope.script.trace import trace
+from jitscope.runtime.parallel.executor import ParallelExecutor
+from jitscope.stepping.debugger import debug
 
 if _typing.TYPE_CHECKING:
     from jitscope.draw.convert import to_graphviz, to_networkx
@@ -76,8 +76,8 @@ __all__ = [
     "wait",
 ]
 
-_add_provider("jitscope.importers.torch.ops")
-_add_provider("jitscope.importers.onnx.ops")
+_add_provider("jitscope.dialects.aten.ops")
+_add_provider("jitscope.dialects.onnx.ops")
 register_formatters()
 del register_formatters
 

@@ -17,7 +17,7 @@ from urllib.parse import quote
 import numpy as np
 
 import jitscope
-from jitscope.debug import reports
+from jitscope.checks import reports
 from jitscope.doctor import doctor
 from jitscope.errors import ArgumentError, Error
 

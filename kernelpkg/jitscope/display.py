@@ -10,12 +10,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, ParamSpec
 
-from jitscope.debug.debugger import Debugger
-from jitscope.debug.findings import compare as comparing
-from jitscope.debug.findings import nonfinite, races, rewrites
-from jitscope.debug.findings.bench import Progress, silent
-from jitscope.debug.findings.finding import Finding
+from jitscope.checks import compare as comparing
+from jitscope.checks import nonfinite, races, rewrites
+from jitscope.checks.finding import Finding
+from jitscope.checks.suite import Progress, silent
 from jitscope.errors import ArgumentError
+from jitscope.stepping.debugger import Debugger
 
 _P = ParamSpec("_P")
 _SHOWN_TYPES = (
@@ -25,11 +25,11 @@ _SHOWN_TYPES = (
     ("jitscope.ir.rewriter", "Rewrite"),
     ("jitscope.runtime.decompositions", "Decompositions"),
     ("jitscope.analysis.chains", "Chains"),
-    ("jitscope.runtime.memory", "MemoryPlan"),
-    ("jitscope.debug.diff", "Diff"),
-    ("jitscope.debug.findings.finding", "Finding"),
-    ("jitscope.debug.debugger", "Debugger"),
-    ("jitscope.debug.profile", "Profile"),
+    ("jitscope.runtime.static.memory", "MemoryPlan"),
+    ("jitscope.diffing.diff", "Diff"),
+    ("jitscope.checks.finding", "Finding"),
+    ("jitscope.stepping.debugger", "Debugger"),
+    ("jitscope.profiling.profile", "Profile"),
 )
 """What shows as a view when it is a cell's last value. `jitscope_widgets.view_of` picks the view."""
 
@@ -112,7 +112,7 @@ check_schedules = _showing_progress(races.check_schedules)
 def _progress() -> contextlib.AbstractContextManager[Progress]:
     if _kernel_shell() is None:
         return contextlib.nullcontext(silent)
-    from jitscope_widgets.waiting import progress_bar
+    from jitscope_widgets.frame.waiting import progress_bar
 
     return progress_bar()
 

@@ -12,7 +12,7 @@ import numpy as np
 from jitscope.devices import get_device
 from jitscope.devices.cuda import Cuda, card_count
 from jitscope.errors import Error
-from jitscope.runtime.launchers import core_count
+from jitscope.runtime.tasks.launchers import core_count
 
 _PACKAGES = ("jitscope", "numpy", "scipy", "onnx", "jupyterlab", "anywidget")
 _EXTRAS = {
@@ -52,7 +52,7 @@ def _devices() -> dict[str, str]:
 
 def _graphviz() -> str:
     try:
-        from jitscope.draw.layout import render
+        from jitscope.draw.layout.positions import render
 
         found = re.search(rb"graphviz version (\S+)", render("digraph { a -> b }", "svg"))
     except (Error, ImportError) as error:

@@ -8,7 +8,7 @@ pytest.importorskip("playwright", reason="the browser tests need playwright")
 
 from playwright.sync_api import expect
 
-from browser import lab
+from support import lab
 
 expect.set_options(timeout=lab.PATIENCE_MS / 3)
 

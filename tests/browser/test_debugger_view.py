@@ -4,8 +4,8 @@ import re
 
 from playwright.sync_api import expect
 
-from browser.lab import Notebook, button, is_in_sight, node
-from models import minilm_inputs, minilm_path
+from support.lab import Notebook, button, is_in_sight, node
+from support.models import minilm_inputs, minilm_path
 
 CHAIN = """
 @jit.script

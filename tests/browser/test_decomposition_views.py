@@ -1,6 +1,6 @@
 from playwright.sync_api import expect
 
-from browser.lab import button, is_in_sight, node, settle
+from support.lab import button, is_in_sight, node, settle
 
 GRAPH = """jit.parse('''graph g[opsets={"onnx": 17}, notices=("<b>Mind the gap.</b>",)](%x: f32[3,3]) {
     %a = onnx::Softmax[axis=1](%x) %b = onnx::Det(%a) %c = acme::Blend(%b) return %c }''')"""

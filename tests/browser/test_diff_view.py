@@ -2,8 +2,8 @@ import re
 
 from playwright.sync_api import expect
 
-from browser.lab import button, is_in_sight, node
-from models import minilm_path
+from support.lab import button, is_in_sight, node
+from support.models import minilm_path
 
 PAIR = """
 a = jit.parse("graph f(%x) { %a = tanh(%x) %b = negative(%a) %c = sum[axis=0](%b) return %c }")

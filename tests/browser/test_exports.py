@@ -7,11 +7,11 @@ import pytest
 from playwright.sync_api import expect
 
 import jitscope as jit
-import shared_views as made
-from browser.lab import button, is_in_sight, node, settle
-from jitscope.draw.text import printable
-from models import minilm_path
-from test_diff_models import by_onnxruntime
+from jitscope.draw.render.text import printable
+from support import shared_views as made
+from support.lab import button, is_in_sight, node, settle
+from support.models import minilm_path
+from support.optimizers import by_onnxruntime
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 SELECTED = re.compile("js-selected")

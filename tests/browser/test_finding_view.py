@@ -5,9 +5,9 @@ from pathlib import Path
 
 from playwright.sync_api import expect
 
-from browser.lab import button, node
+from support.lab import button, node
 
-SETUP = f"import sys\nsys.path.append({str(Path(__file__).parents[1])!r})\nimport shared_views as made"
+SETUP = f"import sys\nsys.path.append({str(Path(__file__).parents[1])!r})\nfrom support import shared_views as made"
 
 
 def download(view, name):
@@ -60,7 +60,7 @@ SLOW = """
 import threading, jitscope_widgets.waiting
 jitscope_widgets.waiting.PATIENCE = 0
 from unittest import mock
-with mock.patch("jitscope.debug.findings.judging.Contest.judge", lambda *arguments: threading.Event().wait()):
+with mock.patch("jitscope.checks.comparison.Contest.judge", lambda *arguments: threading.Event().wait()):
     made.comparison()
 """
 

@@ -3,7 +3,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from browser.lab import button, is_in_sight, node, settle
+from support.lab import button, is_in_sight, node, settle
 
 SMALL = """
 weights = np.arange(24, dtype=np.int64).reshape(2, 3, 4) + 2**62

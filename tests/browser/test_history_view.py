@@ -1,7 +1,7 @@
 from playwright.sync_api import expect
 
-from browser.lab import button, is_in_sight, node, settle
-from models import minilm_path
+from support.lab import button, is_in_sight, node, settle
+from support.models import minilm_path
 
 PROGRAM = """
 graph = jit.parse('''graph f(%x: f32[4]) {

@@ -2,7 +2,7 @@ import json
 
 from playwright.sync_api import expect
 
-from browser.lab import button, node
+from support.lab import button, node
 
 MEETING = """
 import threading, time

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect
 
-from browser.lab import PATIENCE_MS, Notebook, button, node
+from support.lab import PATIENCE_MS, Notebook, button, node
 
 TUTORIALS = sorted((Path(__file__).parents[2] / "notebooks").glob("*.ipynb"))
 

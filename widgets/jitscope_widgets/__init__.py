@@ -1,7 +1,8 @@
 """The views of jitscope. `jitscope.show` is the way to them.
 
-All views share one front end, in static/. A view is a Python class that says what the front end shows (panels.py
-has the vocabulary) and answers its actions, so a new view needs JavaScript only for a new kind of section.
+All views share one front end, in static/. A view is a Python class that says what the front end shows (frame/
+has the vocabulary) and answers its actions, so a new view needs JavaScript only for a new kind of section. The views
+are in views/, the panels that they share in inspector/, and the export to one HTML file in offline/.
 """
 
 from __future__ import annotations
@@ -10,25 +11,26 @@ import functools
 from typing import Any
 
 from jitscope.analysis.chains import Chains
-from jitscope.debug.debugger import Debugger
-from jitscope.debug.diff import Diff
-from jitscope.debug.findings.finding import Finding
-from jitscope.debug.profile import Profile
+from jitscope.checks.finding import Finding
+from jitscope.diffing.diff import Diff
 from jitscope.ir.graph import as_graph
 from jitscope.ir.rewriter import Rewrite
 from jitscope.passes.history import History
+from jitscope.profiling.profile import Profile
 from jitscope.runtime.decompositions import Decompositions
-from jitscope.runtime.memory import MemoryPlan
-from jitscope_widgets.chains import ChainsView
-from jitscope_widgets.debugger import DebuggerView
-from jitscope_widgets.diff import DiffView
-from jitscope_widgets.finding import view_of_finding
-from jitscope_widgets.graph import GraphView
-from jitscope_widgets.history import HistoryView, RewriteView
-from jitscope_widgets.memory import MemoryView
-from jitscope_widgets.profile import ProfileView
-from jitscope_widgets.registry import RegistryView
-from jitscope_widgets.view import View
+from jitscope.runtime.static.memory import MemoryPlan
+from jitscope.stepping.debugger import Debugger
+from jitscope_widgets.frame.view import View
+from jitscope_widgets.offline import to_html
+from jitscope_widgets.views.chains import ChainsView
+from jitscope_widgets.views.debugger.view import DebuggerView
+from jitscope_widgets.views.diff import DiffView
+from jitscope_widgets.views.finding import view_of_finding
+from jitscope_widgets.views.graph import GraphView
+from jitscope_widgets.views.history import HistoryView, RewriteView
+from jitscope_widgets.views.memory import MemoryView
+from jitscope_widgets.views.profile import ProfileView
+from jitscope_widgets.views.registry import RegistryView
 
 
 @functools.singledispatch
@@ -37,6 +39,7 @@ def view_of(obj: Any) -> View:
     return obj if isinstance(obj, View) else GraphView(as_graph(obj))
 
 
+View.to_html = to_html
 view_of.register(Diff, DiffView)
 view_of.register(History, HistoryView)
 view_of.register(Rewrite, RewriteView)

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple, overload
 
 from jitscope.analysis.dependencies import Dependencies
 from jitscope.analysis.places import Places
+from jitscope.base.process import paused_gc
 from jitscope.errors import ArgumentError, suggest
-from jitscope.ir.bulk import bulk
 from jitscope.ir.graph import Graph, Node, as_graph
 from jitscope.ops.record import find
 
@@ -225,7 +225,7 @@ def _predicate(asynchronous: Asynchronous, nodes: Sequence[Node]) -> Callable[[N
     return lambda node: node.op in words or node.name in words
 
 
-@bulk()
+@paused_gc()
 def chains(graph: Any, strategy: str = "maximal", *, asynchronous: Asynchronous = ()) -> Chains:
     """The chains of a graph, each a sequence of nodes. Constants are in none; a branch, loop, call or fork is one node.
 

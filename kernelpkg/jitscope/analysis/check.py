@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+from jitscope.base.process import paused_gc
 from jitscope.errors import suggest
-from jitscope.ir.bulk import bulk
 from jitscope.ir.graph import Graph, callees
-from jitscope.ir.parser import read_text
+from jitscope.ir.text.parser import read_text
 from jitscope.ir.verify import reject, verify_structure
 from jitscope.ops.record import OPS
 
@@ -28,7 +28,7 @@ def verify(graph: Graph) -> None:
                 reject(node, f"has the option {name!r}, which {op.name} does not take")
 
 
-@bulk()
+@paused_gc()
 def parse(text: str) -> Graph:
     """The graph that a text describes: the inverse of `str(graph)`.
 

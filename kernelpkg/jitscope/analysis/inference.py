@@ -8,10 +8,10 @@ from typing import Any
 
 from jitscope.errors import ArgumentError
 from jitscope.ir import types
-from jitscope.ir.build import clone
+from jitscope.ir.builder import clone
 from jitscope.ir.graph import Block, Graph, Node, Value, split_inputs
 from jitscope.ir.literals import UNDEFINED
-from jitscope.ir.parser import read_type
+from jitscope.ir.text.parser import read_type
 from jitscope.ir.types import ANY, Tensor, Type, join, refine
 from jitscope.ops.record import record
 from jitscope.ops.shapes import Site, Undecided, arithmetic, elementwise, matmul

@@ -10,12 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from jitscope.devices.groups import Group, Step
-
 Array = Any
 """A NumPy array, or an array on a device, which NumPy's functions dispatch to."""
-Launch = Callable[[Sequence[Any], Sequence[Array]], None]
-"""A fused kernel: it takes a group's operands, and the arrays to write its results into."""
 
 MAX_STREAMS = 16
 """Streams that one device lends out. Further tasks share them."""
@@ -60,18 +56,6 @@ class Device(ABC):
     @abstractmethod
     def download(self, array: Array) -> np.ndarray:
         """An array on the host, as it is after all that the current stream holds."""
-
-    @abstractmethod
-    def can_fuse(self, step: Step, shape: tuple[int, ...], strides: tuple[int, ...]) -> bool:
-        """Whether an elementwise op with a result of this layout should be a part of a fused kernel."""
-
-    def run_lengths(self, shape: tuple[int, ...]) -> range:
-        """How many ops one kernel should have. Its parameters must fit 4 KiB, and a long one is slow to compile."""
-        return range(2, 65)
-
-    @abstractmethod
-    def fuse(self, group: Group) -> Launch:
-        """One kernel for a group. It serves one task at a time."""
 
 
 class Event(ABC):

@@ -4,19 +4,15 @@ from __future__ import annotations
 
 import contextlib
 import importlib
-import math
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from jitscope.devices import cuda_source
-from jitscope.devices.base import Accelerator, Array, Event, Launch, Stream
-from jitscope.devices.groups import Group, Step
+from jitscope.devices.base import Accelerator, Array, Event, Stream
 from jitscope.errors import DeviceError
 
-_THREADS, _MOST_BLOCKS = 256, 1 << 16
 _WITHOUT = 'Without a GPU, use "cpu", or "sim:0" for a simulated device.'
 
 
@@ -148,20 +144,6 @@ class Cuda(Accelerator):
 
     def current_stream(self) -> Stream:
         return CudaStream(self, f"{self.name} current stream", self.cupy.cuda.get_current_stream(self.index))
-
-    def can_fuse(self, step: Step, shape: tuple[int, ...], strides: tuple[int, ...]) -> bool:
-        return cuda_source.supports(step)
-
-    def fuse(self, group: Group) -> Launch:
-        source = cuda_source.generate(group)
-        kernel = self.cupy.RawKernel(source.text, cuda_source.NAME, cuda_source.OPTIONS)
-        grid = (min(-(-math.prod(group.shape) // _THREADS), _MOST_BLOCKS),)
-
-        def launch(operands: Sequence[Any], results: Sequence[Array]) -> None:
-            self.select()
-            kernel(grid, (_THREADS,), source.arguments(operands, results))
-
-        return launch
 
     def capture(self, work: Callable[[], Any]) -> tuple[Callable[[], None], Any]:
         # The graph uses its kernels' temporary arrays on every launch, so they come from a pool that lives as long.

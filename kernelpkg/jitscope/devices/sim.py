@@ -7,124 +7,21 @@ allocated it could hand it out anew, which is the rule of CuPy's memory pool.
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import random
 import threading
-import time
-import weakref
-from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from jitscope.devices import cuda_source
-from jitscope.devices.base import Accelerator, Array, Event, Launch, Stream
-from jitscope.devices.cpu import CPU, Tiled
-from jitscope.devices.groups import Group, Step
-from jitscope.devices.sim_array import SimArray, poison
+from jitscope.devices.base import Accelerator, Array
+from jitscope.devices.cpu import CPU
+from jitscope.devices.sim_array import SimArray
+from jitscope.devices.sim_stream import Job, SimStream, poison
 from jitscope.errors import DeviceError
 
-Job = Callable[[], Any]
-_LINGER = 0.05
-"""Seconds after which an idle stream's thread ends."""
 _jitter = random.Random()
-
-
-class SimEvent(Event):
-    def __init__(self) -> None:
-        self.reached = threading.Event()
-        self.time = 0.0
-        self.error: Exception | None = None
-
-    @property
-    def done(self) -> bool:
-        return self.reached.is_set()
-
-    def synchronize(self) -> None:
-        while not self.reached.wait(0.1):  # in slices, so that an interrupt gets through
-            pass
-        if self.error is not None:
-            raise self.error
-
-    def since(self, earlier: SimEvent) -> float:
-        return self.time - earlier.time
-
-
-class SimStream(Stream):
-    def __init__(self, device: Sim, name: str) -> None:
-        super().__init__(name)
-        self.device = device
-        self.captured: list[Job] | None = None
-        self.freed: deque[weakref.ref[np.ndarray]] = deque()
-        self._jobs: deque[Job] = deque()  # the first is running
-        self._changed = threading.Condition()
-        self._worker: threading.Thread | None = None
-        self._error: Exception | None = None  # of a kernel, until an event reports it
-
-    def launch(self, kernel: Job) -> None:
-        """Queue a kernel, which starts after the device's delay."""
-        if self.captured is not None:
-            self.captured.append(kernel)
-            return
-        with self._changed:
-            freed = [self.freed.popleft() for _ in range(len(self.freed))]
-            self._queue(functools.partial(self._run, kernel, freed, self.device.next_delay()))
-
-    def _run(self, kernel: Job, freed: list[weakref.ref[np.ndarray]], delay: float) -> None:
-        for reference in freed:
-            if (memory := reference()) is not None:
-                poison(memory)
-        if delay:
-            time.sleep(delay)
-        try:
-            with np.errstate(all="ignore"):
-                kernel()
-        except Exception as error:
-            self._error = self._error or error
-
-    def _queue(self, job: Job) -> None:
-        with self._changed:
-            self._jobs.append(job)
-            if self._worker is None or not self._worker.is_alive():
-                self._worker = threading.Thread(target=self._work, name=f"jitscope-{self.name}", daemon=True)
-                self._worker.start()
-            self._changed.notify()
-
-    def _work(self) -> None:
-        while True:
-            with self._changed:
-                if not self._changed.wait_for(lambda: self._jobs, _LINGER):
-                    self._worker = None
-                    return
-            self._jobs[0]()
-            self._jobs.popleft()
-
-    def record(self, *, timed: bool = False) -> Event:
-        if self.captured is not None:
-            raise DeviceError("A captured graph cannot synchronize with the host.")
-        event = SimEvent()
-
-        def reach() -> None:
-            event.time, event.error, self._error = time.perf_counter(), self._error, None
-            event.reached.set()
-
-        with self._changed:
-            self._queue(reach) if self._jobs else reach()
-        return event
-
-    def wait(self, event: SimEvent) -> None:
-        if not event.done:
-            self._queue(event.reached.wait)
-
-    @contextlib.contextmanager
-    def current(self) -> Iterator[None]:
-        outer, self.device.thread.stream = self.device.current_stream(), self
-        try:
-            yield
-        finally:
-            self.device.thread.stream = outer
 
 
 class Sim(Accelerator):
@@ -175,23 +72,10 @@ class Sim(Accelerator):
         return array.buffer.copy(order="K")
 
     def new_stream(self, name: str) -> SimStream:
-        return SimStream(self, name)
+        return SimStream(name, self.thread, self.next_delay)
 
     def current_stream(self) -> SimStream:
-        return getattr(self.thread, "stream", self._default)
-
-    def can_fuse(self, step: Step, shape: tuple[int, ...], strides: tuple[int, ...]) -> bool:
-        return cuda_source.supports(step)
-
-    def fuse(self, group: Group) -> Launch:
-        tiled, source = Tiled(group), cuda_source.generate(group)
-
-        def launch(operands: Sequence[Any], results: Sequence[Array]) -> None:
-            source.arguments(operands, results)  # a number that does not fit fails at the launch, as on a card
-            buffers = [[each.buffer if self.owns(each) else each for each in side] for side in (operands, results)]
-            self.current_stream().launch(functools.partial(tiled, *buffers))
-
-        return launch
+        return getattr(self.thread, "stream", None) or self._default
 
     def capture(self, work: Callable[[], Any]) -> tuple[Callable[[], None], Any]:
         private = self.new_stream(f"{self.name} capture")

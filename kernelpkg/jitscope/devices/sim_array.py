@@ -11,16 +11,15 @@ import contextlib
 import operator
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn, cast
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from jitscope.devices.nested import leaves, map_leaves
+from jitscope.base.trees import leaves, map_leaves
+from jitscope.devices.base import Accelerator
+from jitscope.devices.sim_stream import SimStream, poison
 from jitscope.errors import DeviceError
-
-if TYPE_CHECKING:
-    from jitscope.devices.sim import Sim, SimStream
 
 _SIZED_BY_DATA = {"nonzero", "argwhere", "flatnonzero", "unique", "bincount", "compress", "histogram", "delete"}
 _WRITES_FIRST = {
@@ -45,14 +44,6 @@ class WrongDevice(DeviceError, TypeError):
     """Arrays of different devices meet in one call."""
 
 
-def poison(buffer: np.ndarray) -> np.ndarray:
-    """Fill an array with what no correct run gives: NaN, or a large whole number."""
-    if buffer.flags.writeable:
-        kind = buffer.dtype.kind
-        buffer[...] = np.iinfo(buffer.dtype).max // 3 if kind in "iu" else np.nan if kind in "fc" else 1
-    return buffer
-
-
 class Allocation:
     """Lives as long as some array uses its memory. Queued kernels do not count, just as on a card."""
 
@@ -70,12 +61,12 @@ class SimArray(NDArrayOperatorsMixin):
 
     __slots__ = ("allocation", "buffer", "device")
 
-    def __init__(self, device: Sim, buffer: np.ndarray, allocation: Allocation) -> None:
+    def __init__(self, device: Accelerator, buffer: np.ndarray, allocation: Allocation) -> None:
         self.device, self.buffer, self.allocation = device, buffer, allocation
 
     @classmethod
-    def allocate(cls, device: Sim, buffer: np.ndarray) -> SimArray:
-        return cls(device, buffer, Allocation(buffer, device.current_stream()))
+    def allocate(cls, device: Accelerator, buffer: np.ndarray) -> SimArray:
+        return cls(device, buffer, Allocation(buffer, cast(SimStream, device.current_stream())))
 
     shape = property(operator.attrgetter("buffer.shape"))
     dtype = property(operator.attrgetter("buffer.dtype"))
@@ -183,7 +174,9 @@ def _synchronizes(name: str, function: Any, args: Sequence[Any]) -> bool:
     return name in _SIZED_BY_DATA or factorizes or counted
 
 
-def _call(device: Sim, name: str, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+def _call(
+    device: Accelerator, name: str, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> Any:
     """Launch a NumPy function on the current stream."""
     arrays: list[Any] = [each for each in leaves((args, kwargs)) if isinstance(each, SimArray | np.ndarray)]
     for array in arrays:
@@ -193,7 +186,7 @@ def _call(device: Sim, name: str, function: Callable[..., Any], args: Sequence[A
                 f"{name} was given an array on {device.name} and one on {there}. "
                 f"Bring them together with jit.to(x, {device.name!r})."
             )
-    stream = device.current_stream()
+    stream = cast(SimStream, device.current_stream())
     written = [
         each for each in leaves((args[:1] if name in _WRITES_FIRST else (), kwargs.get("out"))) if each is not None
     ]

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from jitscope.base.trees import leaves, map_leaves
 from jitscope.devices.base import Accelerator, Array, Device
 from jitscope.devices.cpu import CPU
 from jitscope.devices.cuda import load_cupy
-from jitscope.devices.nested import leaves, map_leaves
 from jitscope.devices.registry import device_of
 from jitscope.errors import DeviceError
 

@@ -11,21 +11,23 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from jitscope.analysis.chains import Chains
-from jitscope.debug.diff import Diff
-from jitscope.draw import arena, dot, layout, registry, svg
-from jitscope.draw.chains import Bands, ordered_parts
-from jitscope.draw.flatten import flatten, is_large
-from jitscope.draw.fold import fold
-from jitscope.draw.merge import Merged
-from jitscope.draw.parts import Outline, Part
-from jitscope.draw.rewrites import sketch
-from jitscope.draw.scene import Mark, Scene, compose
-from jitscope.draw.viewpoint import Viewpoint
+from jitscope.diffing.diff import Diff
+from jitscope.draw.figures import arena, registry
+from jitscope.draw.figures.chains import Bands, ordered_parts
+from jitscope.draw.figures.rewrites import sketch
+from jitscope.draw.layout import positions as layout
+from jitscope.draw.layout.scene import Mark, Scene, compose
+from jitscope.draw.layout.viewpoint import Viewpoint
+from jitscope.draw.outline.flatten import flatten, is_large
+from jitscope.draw.outline.fold import fold
+from jitscope.draw.outline.merge import Merged
+from jitscope.draw.outline.parts import Outline, Part
+from jitscope.draw.render import dot, svg
 from jitscope.ir.graph import Graph, Node, Value, as_graph
 from jitscope.ir.rewriter import Rewrite
 from jitscope.passes.history import History
 from jitscope.runtime.decompositions import Decompositions
-from jitscope.runtime.memory import MemoryPlan
+from jitscope.runtime.static.memory import MemoryPlan
 
 if TYPE_CHECKING:
     import graphviz

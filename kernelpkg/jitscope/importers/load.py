@@ -11,11 +11,11 @@ from typing import Any, BinaryIO
 
 from jitscope.analysis.check import parse, verify
 from jitscope.analysis.inference import with_input_types
+from jitscope.base.process import paused_gc
 from jitscope.errors import ArgumentError, InvalidGraph, LoadError, ParseError, suggest
 from jitscope.importers import formats
 from jitscope.importers.formats import Format
 from jitscope.importers.limits import MAX_PROTOBUF_BYTES, MAX_TEXT_BYTES
-from jitscope.ir.bulk import bulk
 from jitscope.ir.graph import Graph, as_graph
 from jitscope.ir.saving import archive
 
@@ -23,7 +23,7 @@ _ONNX_FORMATS = (Format.ONNX, Format.ONNX_TEXT, Format.ONNX_TEXTPROTO, Format.ON
 _MODEL_SUFFIXES = (".onnx", ".onnxtxt", ".pt", ".pt2", ".jitscope")
 
 
-@bulk()
+@paused_gc()
 def load(source: Any, inputs: Any = None) -> Graph:
     """The graph of a model: a path, an `onnx.ModelProto`, a torch model, or a file's content as bytes or text.
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 
+from jitscope.compiler.source import file_label
 from jitscope.ir.graph import Source
-from jitscope.script.source import file_label
 
 _FRAME = re.compile(r'File "([^"\n]+)", line (\d{1,9}), in (\S+)\n(?!\s*File ")[ \t]*([^\n]*)')
 

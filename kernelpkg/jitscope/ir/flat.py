@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from jitscope.ir.build import frozen
+from jitscope.ir.builder import frozen
 from jitscope.ir.graph import CONSTANT_OPS, Block, Graph, Node, Value
 
 

@@ -184,7 +184,7 @@ class Node:
         self.add_uses()
 
     def __repr__(self) -> str:
-        from jitscope.ir.printer import format_node
+        from jitscope.ir.text.printer import format_node
 
         return format_node(self)
 
@@ -300,7 +300,7 @@ class Graph:
         raise ArgumentError("A graph is run by an executor, as in jit.SimpleExecutor(graph)(x).")
 
     def __str__(self) -> str:
-        from jitscope.ir.printer import format_graph
+        from jitscope.ir.text.printer import format_graph
 
         return format_graph(self)
 
@@ -314,7 +314,7 @@ class Graph:
         return unflatten, (flatten(self),)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Graph:
-        from jitscope.ir.build import clone
+        from jitscope.ir.builder import clone
 
         return clone(self)
 

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from jitscope.ir.build import Builder
+from jitscope.ir.builder import Builder
 from jitscope.ir.graph import Block, Graph, Node, Value
 from jitscope.ir.types import Type, refine
 

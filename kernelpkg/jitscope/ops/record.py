@@ -8,14 +8,11 @@ import importlib
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from jitscope.ir.graph import Node
 from jitscope.ir.types import Type
-
-if TYPE_CHECKING:
-    from jitscope.ops.samples import Sample
-    from jitscope.ops.shapes import Site
+from jitscope.ops.samples import Sample
 
 Kernel = Callable[..., Any]
 
@@ -63,7 +60,7 @@ class Op:
     help: str
     signature: str = "*inputs"
     kernel: Kernel | None = None
-    infer: Callable[[Site], Type | Sequence[Type]] | None = None
+    infer: Callable[[Any], Type | Sequence[Type]] | None = None  # the output types, given a `shapes.Site`
     alias: Alias = Alias.FRESH
     effect: Effect = Effect.NONE
     takes_out: bool = False  # into `out=` goes its one result, whose shape and dtype follow from its operands'

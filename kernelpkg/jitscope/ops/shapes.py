@@ -13,11 +13,11 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
+from jitscope.base.process import caught_warnings
 from jitscope.ir import types
 from jitscope.ir.graph import Node
 from jitscope.ir.types import ANY, ARRAY, NUMBER, AbsentArray, Dim, Scalar, Shape, Tensor, Tuple, Type
 from jitscope.ops.record import bind, kernel_of
-from jitscope.warned import caught_warnings
 
 _PYTHON_STAND_INS = {"int": 1, "float": 1.0, "bool": True, "complex": 1j}
 _EXAMPLE_ELEMENTS = 1 << 18

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from jitscope.base.trees import map_leaves
 from jitscope.devices import get_device
-from jitscope.devices.nested import map_leaves
 from jitscope.devices.transfers import Loan, adopt, transfer
 from jitscope.ir.types import ANY
 from jitscope.ops.record import Alias, Op, register

@@ -10,7 +10,8 @@ import numpy as np
 
 from jitscope.analysis.aliases import alias_of, effect
 from jitscope.analysis.inference import rule_types
-from jitscope.ir.build import frozen
+from jitscope.base.process import caught_warnings
+from jitscope.ir.builder import frozen
 from jitscope.ir.graph import SOURCE_OPS, Node, Value
 from jitscope.ir.literals import UNDEFINED, ForeignObject, is_literal, literal_key
 from jitscope.ir.types import AbsentArray, refine
@@ -18,7 +19,6 @@ from jitscope.ops.record import Alias, Effect, record
 from jitscope.passes.context import Context, nodes_in_place
 from jitscope.passes.peephole import SHAPE_RULES, is_fixed, try_rules
 from jitscope.passes.registry import plain_kernel
-from jitscope.warned import caught_warnings
 
 FOLD_LIMIT = 1 << 20
 """A folded result may have this many bytes, or as many as its inputs together."""

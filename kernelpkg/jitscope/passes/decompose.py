@@ -10,8 +10,9 @@ import numpy as np
 
 from jitscope.analysis.aliases import OUTSIDE, Aliases, alias_of
 from jitscope.analysis.inference import infer_types
+from jitscope.compiler.functions import compile_function
 from jitscope.errors import RewriteError
-from jitscope.ir.build import Builder, clone
+from jitscope.ir.builder import Builder, clone
 from jitscope.ir.graph import Graph, Node, Value
 from jitscope.ir.literals import INLINE_ELEMENTS, attrs_key, is_literal, literal_key
 from jitscope.ir.types import Tensor, Tuple, Type
@@ -23,7 +24,6 @@ from jitscope.passes.dce import dead_code
 from jitscope.passes.inline import inline_calls
 from jitscope.passes.peephole import peephole
 from jitscope.passes.registry import Decomposition, Meta, decomposition_for
-from jitscope.script.compiler import compile_function
 
 MAX_DEPTH = 64
 _MAX_SPECIALIZATIONS = 2048

@@ -7,7 +7,7 @@ import threading
 from collections import Counter
 
 from jitscope.errors import ArgumentError
-from jitscope.ir.build import clone
+from jitscope.ir.builder import clone
 from jitscope.ir.graph import Graph, Node
 from jitscope.ir.rewriter import Rewrite
 

@@ -9,11 +9,11 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from jitscope.analysis.check import verify
+from jitscope.base.process import paused_gc
 from jitscope.errors import ArgumentError, Error, InvalidGraph, RewriteError, suggest
-from jitscope.ir.build import clone
-from jitscope.ir.bulk import bulk
+from jitscope.ir.builder import clone
 from jitscope.ir.graph import Graph, as_graph
-from jitscope.passes import aten_rules, onnx_rules, registry  # noqa: F401  (importing rules registers them)
+from jitscope.passes import registry
 from jitscope.passes.constants import pool_constants, propagate_constants
 from jitscope.passes.context import Context
 from jitscope.passes.cse import common_subexpression
@@ -116,7 +116,7 @@ def _stage(item: str | Rule) -> Stage:
     return item, PASSES[item]
 
 
-@bulk()
+@paused_gc()
 def _run(source: Any, stages: Sequence[Stage], *, repeat: bool, checked: bool = True) -> Graph:
     """Only a `checked` result is verified. Pre-optimization has no users' rules, and comes before every first call."""
     context = Context(clone(as_graph(source)))

@@ -11,7 +11,7 @@ import numpy as np
 from jitscope.analysis.aliases import effect
 from jitscope.analysis.inference import infer_types, rule_types
 from jitscope.errors import ArgumentError, RewriteError
-from jitscope.ir.build import Builder, clone
+from jitscope.ir.builder import Builder, clone
 from jitscope.ir.graph import Graph, Node, Value, as_graph
 from jitscope.ir.literals import format_literal, is_literal, literal_key
 from jitscope.ir.types import refine

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from jitscope.errors import ArgumentError, suggest
-from jitscope.ir.build import clone
+from jitscope.ir.builder import clone
 from jitscope.ir.graph import Graph
 from jitscope.ops.record import OPS, Alias, Op, find, record
 from jitscope.passes import registry

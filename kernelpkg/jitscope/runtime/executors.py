@@ -8,21 +8,22 @@ from typing import Any, ClassVar, Protocol
 import numpy as np
 
 from jitscope.analysis.aliases import OUTSIDE
+from jitscope.base.trees import map_leaves
 from jitscope.devices import check_device, get_device, is_device_array
 from jitscope.devices.cpu import CPU
-from jitscope.devices.nested import map_leaves
 from jitscope.devices.transfers import Loan, accelerators_in, duplicate, finish, transfer
 from jitscope.errors import ArgumentError
 from jitscope.ir.graph import Graph, as_graph
 from jitscope.ops.futures import Future
-from jitscope.runtime.arena import ArenaStorage
 from jitscope.runtime.arguments import bind_inputs
-from jitscope.runtime.core import Routine, Storage, Task, call, on_streams
-from jitscope.runtime.launchers import DEFAULT_POOL, Launcher, as_launcher, current_pool, run_inline
-from jitscope.runtime.memory import MemoryPlan
-from jitscope.runtime.program import Program, lower, visible_graph
-from jitscope.runtime.streams import Streams
-from jitscope.runtime.threads import ThreadedRun
+from jitscope.runtime.program.instructions import Program
+from jitscope.runtime.program.lowering import lower, visible_graph
+from jitscope.runtime.static.arena import ArenaStorage
+from jitscope.runtime.static.memory import MemoryPlan
+from jitscope.runtime.tasks.interpreter import Routine, Storage, Task, call, on_streams
+from jitscope.runtime.tasks.launchers import DEFAULT_POOL, Launcher, as_launcher, current_pool, run_inline
+from jitscope.runtime.tasks.streams import Streams
+from jitscope.runtime.tasks.threads import ThreadedRun
 
 EXECUTORS: dict[str, type[Executor]] = {}
 

@@ -13,6 +13,8 @@ from typing import Any
 
 import numpy as np
 
+from jitscope.compiler.forks import tracing
+from jitscope.compiler.functions import compile_function
 from jitscope.devices.transfers import accelerators_in
 from jitscope.errors import ArgumentError, CompileError
 from jitscope.ir.graph import Graph
@@ -22,8 +24,6 @@ from jitscope.ops.futures import Future
 from jitscope.passes.pipeline import preoptimize
 from jitscope.runtime.arguments import bind_inputs
 from jitscope.runtime.executors import SimpleExecutor, failed_future
-from jitscope.script.compiler import compile_function
-from jitscope.script.forks import tracing
 
 _NO_DEFAULT = inspect.Parameter.empty
 

@@ -7,11 +7,11 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from jitscope.draw import text
-from jitscope.draw.parts import Part
-from jitscope.draw.viewpoint import Viewpoint
-from jitscope_widgets.canvas import CanvasView, search_words
-from jitscope_widgets.panels import Data
+from jitscope.draw.layout.viewpoint import Viewpoint
+from jitscope.draw.outline.parts import Part
+from jitscope.draw.render import text
+from jitscope_widgets.frame.canvas import CanvasView, search_words
+from jitscope_widgets.frame.panels import Data
 
 WHOLE_PARTS = 4_000  # of a larger outline, only the parts in the recorded pictures are known
 _ALL_FOLDINGS = 5  # with this few boxes, every way to fold them is recorded

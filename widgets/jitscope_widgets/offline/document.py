@@ -7,10 +7,10 @@ import contextlib
 import gzip
 import html
 
-from jitscope.debug.findings.bench import Progress, silent
-from jitscope_widgets import bundle
+from jitscope.checks.suite import Progress, silent
+from jitscope_widgets.frame import bundle
+from jitscope_widgets.frame.view import View
 from jitscope_widgets.offline.recorder import Recorder
-from jitscope_widgets.view import View
 
 _WITHHELD = (
     "It holds no weights: of an array with more than four elements or more than one axis, it has only the type, the "

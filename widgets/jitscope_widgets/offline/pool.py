@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from jitscope_widgets.panels import Data
+from jitscope_widgets.frame.panels import Data
 
 _NUMBER = r"[-−]?(?:\d+(?:\.\d*)?(?:e[-+]?\d+)?|nan|inf)"
 _ARRAY = re.compile(r"(array\(\w+\[(?:[^\]]*,[^\]]*|[5-9]|\d\d+)\], )\[.*?(?:\]\)|$)")

@@ -13,15 +13,15 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
-from jitscope.debug.findings.bench import Progress
-from jitscope.draw.parts import Part
+from jitscope.checks.suite import Progress
+from jitscope.draw.outline.parts import Part
 from jitscope.errors import Error
 from jitscope.ir.graph import SOURCE_OPS
-from jitscope_widgets.canvas import CanvasView
+from jitscope_widgets.frame.canvas import CanvasView
+from jitscope_widgets.frame.panels import Data, action
+from jitscope_widgets.frame.view import EXPORTED_VALUES, View
 from jitscope_widgets.offline.atlas import WHOLE_PARTS, Atlas, Sheet, changes
 from jitscope_widgets.offline.pool import Pool, encode
-from jitscope_widgets.panels import Data, action
-from jitscope_widgets.view import EXPORTED_VALUES, View
 
 MAX_INSPECTIONS = 5_000
 MAX_BOXES = 6_000  # drawn for the sake of folding: on the sheet that a file opens with, and as many on all the others

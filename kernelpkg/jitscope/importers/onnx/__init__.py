@@ -1,1 +1,1 @@
-"""ONNX: `convert` reads a model into a graph, and `ops` gives its nodes their meaning."""
+"""Reads ONNX models. Start with `convert`, which turns a `ModelProto` into a graph."""

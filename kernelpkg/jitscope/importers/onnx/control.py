@@ -12,13 +12,12 @@ from typing import Any
 import numpy as np
 from onnx import GraphProto
 
+from jitscope.dialects.onnx.protos import STACK, read_type
 from jitscope.errors import LoadError
-from jitscope.importers.onnx.protos import read_type
-from jitscope.ir.build import Builder
+from jitscope.ir.builder import Builder
 from jitscope.ir.graph import Block, Node, Value
 from jitscope.ir.types import Tensor
 
-STACK = "jitscope::StackSteps"
 Step = Callable[[Value, list[Value]], tuple[Value | None, list[Value], list[Value]]]
 """From the step's number and the carried values, to whether to go on, the next ones, and those to gather."""
 

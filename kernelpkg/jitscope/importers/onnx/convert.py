@@ -20,14 +20,15 @@ import onnx
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, ValueInfoProto
 
 from jitscope.analysis.inference import infer_types
+from jitscope.dialects.onnx import ops
+from jitscope.dialects.onnx.protos import prefix_of, read_type, subgraphs, text
 from jitscope.errors import LoadError, suggest
-from jitscope.importers.onnx import control, ops
+from jitscope.importers.onnx import control
 from jitscope.importers.onnx.functions import Attributes, Functions, attributes_of, check_limits
 from jitscope.importers.onnx.order import defined_names, in_order, label
 from jitscope.importers.onnx.origins import origin_of
-from jitscope.importers.onnx.protos import prefix_of, read_type, subgraphs, text
 from jitscope.importers.onnx.tensors import Tensors
-from jitscope.ir.build import Builder, frozen
+from jitscope.ir.builder import Builder, frozen
 from jitscope.ir.graph import Block, Graph, Names, Node, Value
 from jitscope.ir.types import ANY, Tensor, Type, refine, type_of
 from jitscope.ops.record import OPS, Effect

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Mapping
 
 from onnx import AttributeProto, FunctionProto, ModelProto, NodeProto
 
+from jitscope.dialects.onnx.protos import prefix_of, subgraphs, text
 from jitscope.errors import LoadError
 from jitscope.importers.limits import MAX_NESTING, MAX_NODES
-from jitscope.importers.onnx.protos import prefix_of, subgraphs, text
 
 Key = tuple[str, str, str]
 Attributes = Mapping[str, AttributeProto]

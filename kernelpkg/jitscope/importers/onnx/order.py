@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 
 from onnx import GraphProto, NodeProto
 
+from jitscope.dialects.onnx.protos import subgraphs
 from jitscope.errors import LoadError
-from jitscope.importers.onnx.protos import subgraphs
 
 
 def label(node: NodeProto) -> str:

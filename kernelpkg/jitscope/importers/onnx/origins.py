@@ -6,7 +6,7 @@ import re
 
 from onnx import NodeProto
 
-from jitscope.importers.onnx.protos import text
+from jitscope.dialects.onnx.protos import text
 from jitscope.importers.stacks import scope_of_modules, source_of_stack
 from jitscope.ir.graph import Source
 

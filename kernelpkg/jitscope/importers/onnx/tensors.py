@@ -12,10 +12,10 @@ import numpy as np
 import onnx
 from onnx import AttributeProto, TensorProto, numpy_helper
 
+from jitscope.dialects.onnx.protos import dtype_of, read_type, text
 from jitscope.errors import LoadError
 from jitscope.importers.limits import MAX_DENSE_BYTES
-from jitscope.importers.onnx.protos import dtype_of, read_type, text
-from jitscope.ir.build import frozen
+from jitscope.ir.builder import frozen
 from jitscope.ir.types import AbsentArray
 
 _PACKED_BITS = {

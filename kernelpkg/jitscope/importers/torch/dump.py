@@ -10,12 +10,12 @@ import ast
 import re
 from typing import Any, NoReturn
 
+from jitscope.base.process import caught_warnings
 from jitscope.errors import LoadError
 from jitscope.importers.limits import MAX_NESTING
 from jitscope.importers.torch.syntax import Body, Step, Variable, split_commas
 from jitscope.ir.graph import Source
 from jitscope.ir.literals import is_literal
-from jitscope.warned import caught_warnings
 
 _NAME = r"%[^\s,()]+"
 _START = re.compile(

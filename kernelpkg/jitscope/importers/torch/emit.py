@@ -18,11 +18,11 @@ import numpy as np
 
 from jitscope.analysis.aliases import Aliases
 from jitscope.analysis.inference import infer_types
-from jitscope.importers.torch import ops, schemas
-from jitscope.importers.torch.dtypes import BY_CODE
-from jitscope.importers.torch.ops.layout import IN_PLACE_VIEWS
-from jitscope.importers.torch.ops.norms import TRACK, TRACKING
-from jitscope.ir.build import Builder
+from jitscope.dialects.aten import ops, schemas
+from jitscope.dialects.aten.dtypes import BY_CODE
+from jitscope.dialects.aten.ops.layout import IN_PLACE_VIEWS
+from jitscope.dialects.aten.ops.norms import TRACK, TRACKING
+from jitscope.ir.builder import Builder
 from jitscope.ir.graph import Block, Graph, Node, Value
 from jitscope.ir.literals import is_literal
 from jitscope.ir.types import type_of
@@ -58,7 +58,7 @@ class Store:
 
     def hold(self, name: str, value: Any, key: Any = None) -> Entry:
         """The entry for an object of the model's. Tied weights are one entry. `key` is for a name that may recur."""
-        from jitscope.importers.torch import tensors
+        from jitscope.dialects.aten import tensors
 
         if is_literal(value):
             return value

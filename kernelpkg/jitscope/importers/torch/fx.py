@@ -13,15 +13,15 @@ from typing import Any
 import torch
 from torch import fx
 
-from jitscope.importers.torch import tensors
-from jitscope.importers.torch.dtypes import BY_NAME
+from jitscope.dialects.aten import tensors
+from jitscope.dialects.aten.dtypes import BY_NAME
 from jitscope.importers.torch.emit import Emitter, Entry, Store, settle
 from jitscope.importers.torch.origins import scope_of, source_in_traceback
 from jitscope.ir import types
 from jitscope.ir.graph import Block, Graph, Node, Value
 from jitscope.ir.literals import is_literal
 from jitscope.ir.types import ANY, Dim, Tensor, Type
-from jitscope.ops.elementwise import DUNDERS
+from jitscope.ops.numpy.elementwise import DUNDERS
 from jitscope.ops.record import SPELLINGS
 
 _ON_SIZES: dict[Any, str] = {

@@ -7,11 +7,11 @@ from typing import Any
 
 import torch
 
-from jitscope.importers.torch import schemas
-from jitscope.importers.torch.dtypes import BY_NAME
+from jitscope.dialects.aten import schemas
+from jitscope.dialects.aten.dtypes import BY_NAME
+from jitscope.dialects.aten.tensors import name_of
 from jitscope.importers.torch.origins import source_in_range
 from jitscope.importers.torch.syntax import Body, Step, Variable
-from jitscope.importers.torch.tensors import name_of
 from jitscope.ir.types import ANY, Tensor, Type
 
 _CALLS = ("prim::CallFunction", "prim::CallMethod")

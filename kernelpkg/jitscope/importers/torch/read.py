@@ -13,9 +13,9 @@ from typing import Any, BinaryIO
 
 from jitscope.analysis.check import verify
 from jitscope.analysis.inference import with_input_types
+from jitscope.dialects.aten.delegate import DUMP
 from jitscope.errors import ArgumentError, InvalidGraph, LoadError
 from jitscope.importers.formats import Format
-from jitscope.importers.torch.delegate import DUMP
 from jitscope.importers.torch.dump import read_dump
 from jitscope.importers.torch.emit import Store, settle
 from jitscope.importers.torch.script import Converter, Module
@@ -130,8 +130,8 @@ def _from_run(module: Any, inputs: Any) -> Graph:
     import torch
     from torch.utils._pytree import tree_map_only
 
+    from jitscope.dialects.aten.tensors import to_torch
     from jitscope.importers.torch.fx import from_program
-    from jitscope.importers.torch.tensors import to_torch
 
     name = type(module).__name__
     # Copies, since a trace may write to them, and export takes one tensor that is given twice for one input.
@@ -163,8 +163,8 @@ def _from_run(module: Any, inputs: Any) -> Graph:
 def _from_script(source: Any, inputs: Any, *, live: bool) -> Graph:
     import torch
 
+    from jitscope.dialects.aten.tensors import to_numpy
     from jitscope.importers.torch.live import input_types, read_graph
-    from jitscope.importers.torch.tensors import to_numpy
 
     if isinstance(source, torch.jit.ScriptModule):
         name, methods = source._c.qualified_name.rpartition(".")[2], source._c._method_names()

@@ -13,19 +13,19 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from jitscope.compiler.calls import close_fork
+from jitscope.dialects.aten import schemas
+from jitscope.dialects.aten.delegate import DUMP
+from jitscope.dialects.aten.ops.layout import IN_PLACE_VIEWS
 from jitscope.errors import LoadError
 from jitscope.importers.limits import MAX_NESTING, MAX_NODES
-from jitscope.importers.torch import schemas
-from jitscope.importers.torch.delegate import DUMP
 from jitscope.importers.torch.emit import Emitter, Entry, Held, Store, content
-from jitscope.importers.torch.ops.layout import IN_PLACE_VIEWS
 from jitscope.importers.torch.origins import is_torchs_own, scope_of
 from jitscope.importers.torch.syntax import Body, Step, Variable, read_type
 from jitscope.ir import types
 from jitscope.ir.graph import Block, Node, Source, Value
 from jitscope.ir.literals import NAMED_TYPES, UNDEFINED, ForeignObject, is_literal
 from jitscope.ops.record import OPS, Alias
-from jitscope.script.calls import close_fork
 
 _FOR_EVER = 2**63 - 1
 _SAME = {

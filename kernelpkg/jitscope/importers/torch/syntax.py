@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from jitscope.importers.torch.dtypes import BY_NAME
+from jitscope.dialects.aten.dtypes import BY_NAME
 from jitscope.ir import types
 from jitscope.ir.graph import Source
 from jitscope.ir.types import ANY, Dim, Tensor, Type

@@ -19,10 +19,10 @@ import numpy as np
 
 from jitscope.errors import ArgumentError, InvalidGraph, LoadError, ParseError
 from jitscope.ir.graph import Graph, Source, callees
-from jitscope.ir.parser import read_text
-from jitscope.ir.printer import format_graph, text_names
 from jitscope.ir.saving.memory import ALIGNMENT, Layout
 from jitscope.ir.saving.objects import Reader, SaveError, Writer
+from jitscope.ir.text.parser import read_text
+from jitscope.ir.text.printer import format_graph, text_names
 from jitscope.ir.verify import verify_structure
 
 VERSION = 1

@@ -13,8 +13,8 @@ import numpy as np
 from jitscope.errors import Error
 from jitscope.ir.graph import Graph
 from jitscope.ir.literals import ForeignObject, Table, format_literal
-from jitscope.ir.parser import read_dtype, read_literal
 from jitscope.ir.saving.memory import Layout, view
+from jitscope.ir.text.parser import read_dtype, read_literal
 from jitscope.ir.types import AbsentArray, dtype_name
 
 Entry = dict[str, Any]

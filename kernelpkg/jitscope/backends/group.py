@@ -1,0 +1,58 @@
+"""A run of elementwise ops, described so that a back end can make one kernel of it."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jitscope.devices.base import Array
+
+
+class Operand(NamedTuple):
+    """An array that a group reads or writes. With no `shape` it is a number, which is given at each launch."""
+
+    dtype: np.dtype | None = None
+    shape: tuple[int, ...] | None = None
+    strides: tuple[int, ...] = ()
+
+
+class Step(NamedTuple):
+    """One op. `sources` count through the group's operands, and then on through the results of its steps."""
+
+    op: str
+    function: Callable[..., Any]  # of host arrays, into `out=`
+    sources: tuple[int, ...]
+    reads_as: tuple[np.dtype, ...]  # the dtype in which it takes each source
+    dtype: np.dtype
+
+
+class Group(NamedTuple):
+    """Steps whose results all have one shape. `results` holds those that are stored, by the number of the step."""
+
+    shape: tuple[int, ...]
+    operands: tuple[Operand, ...]
+    steps: tuple[Step, ...]
+    results: dict[int, Operand]
+
+
+Launch = Callable[[Sequence[Any], Sequence[Array]], None]
+"""A fused kernel: it takes a group's operands, and the arrays to write its results into."""
+
+
+class Backend(ABC):
+    """Makes kernels for one device."""
+
+    @abstractmethod
+    def can_fuse(self, step: Step, shape: tuple[int, ...], strides: tuple[int, ...]) -> bool:
+        """Whether an elementwise op with a result of this layout should be a part of a fused kernel."""
+
+    def run_lengths(self, shape: tuple[int, ...]) -> range:
+        """How many ops one kernel should have. Its parameters must fit 4 KiB, and a long one is slow to compile."""
+        return range(2, 65)
+
+    @abstractmethod
+    def fuse(self, group: Group) -> Launch:
+        """One kernel for a group. It serves one task at a time."""

@@ -1,0 +1,49 @@
+"""Guards two settings that all threads of a process share: the cycle collector and the filters of warnings."""
+
+from __future__ import annotations
+
+import gc
+import threading
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+_lock = threading.Lock()
+_depth = 0
+_was_enabled = False
+
+
+@contextmanager
+def paused_gc() -> Iterator[None]:
+    """A `with` block, or a decorator, inside which the collector is paused. It may nest and span threads.
+
+    Use it around work that makes many nodes. A graph is all cycles and no garbage, so each collection walks it for
+    nothing, and the cost of the collections grows faster than the graph does.
+    """
+    global _depth, _was_enabled
+    with _lock:
+        if not _depth:
+            _was_enabled = gc.isenabled()
+            gc.disable()
+        _depth += 1
+    try:
+        yield
+    finally:
+        with _lock:
+            _depth -= 1
+            if not _depth and _was_enabled:
+                gc.enable()
+
+
+_warnings_lock = threading.RLock()
+
+
+@contextmanager
+def caught_warnings() -> Iterator[list[warnings.WarningMessage]]:
+    """Collect warnings instead of showing them.
+
+    Python's filters belong to the whole process, and two `catch_warnings` blocks that overlap can leave one's filters
+    in place for good. So only one thread at a time is in here.
+    """
+    with _warnings_lock, warnings.catch_warnings(record=True, action="always") as caught:
+        yield caught

@@ -1,0 +1,110 @@
+"""The answer of a check."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+
+from jitscope.checks.reproducer import Case, write_case
+from jitscope.checks.summary import Summary
+from jitscope.checks.tolerance import Difference
+from jitscope.diffing.changes import Change
+from jitscope.diffing.diff import Diff
+from jitscope.errors import ArgumentError
+from jitscope.ir.graph import Graph, Node
+from jitscope.ir.rewriter import Rewrite
+from jitscope.passes.history import History
+from jitscope.stepping.debugger import Debugger, debug
+
+
+@dataclass(frozen=True)
+class Stop:
+    """A place in a run."""
+
+    graph: Graph
+    inputs: Any
+    position: int = 0
+
+
+@dataclass(eq=False, repr=False)
+class Finding:
+    """What `compare`, `check_rewrites`, `first_nonfinite` or `check_schedules` found. Its `str` says it in words.
+
+    `inputs` are those that show the fault, or else the first that were tried. Members that do not apply to a check,
+    or to a finding that is `ok`, are None or empty. docs/findings.md lists them.
+
+    >>> finding = jit.first_nonfinite(jit.script(lambda x: np.log(x) + 1), (np.array([1.0, -1.0]),))
+    >>> finding.ok, finding.node.op
+    (False, 'log')
+    >>> finding.debug().inputs
+    (array([ 1., -1.]),)
+    """
+
+    kind: Literal["compare", "check_rewrites", "first_nonfinite", "check_schedules"]
+    ok: bool
+    headline: str
+    explanation: str
+    graph: Graph  # which holds `node`; of two graphs, the second
+    inputs: Any
+    node: Node | None = None
+    remarks: list[str] = field(default_factory=list)
+    tried: list[str] = field(default_factory=list)  # the kinds of inputs, or the schedules
+    differences: list[Difference] = field(default_factory=list)  # where values first part, and then in the result
+    seed: int = 0
+
+    diff: Diff | None = None
+    change: Change | None = None
+    matched: tuple[int, int] = (0, 0)  # how many of the second graph's values were compared, and how many it has
+    errors: dict[Node, float] = field(default_factory=dict)
+
+    history: History | None = None
+    rewrite: Rewrite | None = None
+    rewrite_index: int | None = None
+
+    operands: list[Summary] = field(default_factory=list)
+
+    race: tuple[Node, Node] | None = None
+    schedule: tuple[str, ...] | None = None
+
+    stops: Mapping[str, Stop] = field(default_factory=dict)  # by side, the default one first
+    make_case: Callable[[], Case] | None = None
+
+    @property
+    def before(self) -> list[Node]:
+        """The first graph's nodes of the change at which results first part."""
+        return self.change.before if self.change else []
+
+    @property
+    def after(self) -> list[Node]:
+        """The second graph's nodes of that change."""
+        return self.change.after if self.change else []
+
+    def debug(self, side: Literal["before", "after"] | None = None) -> Debugger:
+        """A debugger on `inputs` that has just run `node`. Of two graphs, `side` chooses the one that runs."""
+        if side is not None and side not in self.stops:
+            sides = "'before' or 'after'" if len(self.stops) > 1 else "left out, since there is one graph"
+            raise ArgumentError(f"The side is {sides}, not {side!r}.")
+        stop = self.stops[side] if side else next(iter(self.stops.values()))
+        with np.errstate(all="ignore"):  # the run keeps this state, and the finding has said what NumPy would
+            debugger = debug(stop.graph, stop.inputs, schedule=self.schedule, seed=self.seed)
+        debugger.seek(stop.position)
+        return debugger
+
+    def save(self, path: str | os.PathLike[str]) -> Path:
+        """Write the smallest graphs that show the fault, with their inputs, to a folder or a `.zip` file."""
+        if self.make_case is None:
+            raise ArgumentError(f"There is no failing case to save. {self}")
+        return write_case(self.make_case(), str(self), Path(path))
+
+    def __str__(self) -> str:
+        return f"{self.headline} {self.explanation}"
+
+    def __repr__(self) -> str:
+        where = f" at {self.node.op} {self.node.name!r}" if self.node else ""
+        where = f" with the rule {self.rewrite.rule!r}" if self.rewrite else where
+        return f"<Finding of {self.kind}: {'ok' if self.ok else 'not ok'}{where}>"

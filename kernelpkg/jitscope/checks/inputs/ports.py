@@ -1,0 +1,161 @@
+"""Which input and output of one graph is which of the other, whatever their names and order."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from jitscope.analysis.inference import infer_types
+from jitscope.checks.inputs.generate import Sizes, Slot, can_generate, no_type, ordinary
+from jitscope.checks.inputs.roles import role_of
+from jitscope.checks.tolerance import is_float
+from jitscope.diffing.diff import Diff
+from jitscope.diffing.pairing import bucket_pairs
+from jitscope.ir.builder import clone
+from jitscope.ir.graph import Graph, Value
+from jitscope.ir.types import Tensor, refine, type_of
+from jitscope.runtime.arguments import bind_inputs
+
+
+class Ports:
+    """`inputs` and `outputs` map positions in the first graph to positions in the second.
+
+    With no diff, the graphs are stages of one history, whose ports correspond in order.
+    """
+
+    def __init__(self, a: Graph, b: Graph, diff: Diff | None = None) -> None:
+        self.a, self.b = a, b
+        self.by_name = "format" in a.meta and "format" in b.meta  # users know an imported model's outputs by name
+        self.inputs = _pair_inputs(diff, self.by_name) if diff else _in_order(a.inputs, b.inputs, {})
+        named = _pair_outputs(diff) if diff and self.by_name else {}
+        self.outputs = _in_order(a.outputs, b.outputs, named)
+
+    @property
+    def lost(self) -> str | None:
+        """Why the second graph cannot stand for the first, if its outputs alone say so."""
+        missing = [value.name for at, value in enumerate(self.a.outputs) if at not in self.outputs]
+        if missing:
+            return f"The second graph lacks the output {missing[0]!r}."
+        if len(self.b.outputs) > len(self.a.outputs) and not self.by_name:
+            return f"The first graph gives {len(self.a.outputs)} outputs, and the second {len(self.b.outputs)}."
+        return None
+
+    def remarks(self) -> list[str]:
+        found = []
+        for noun, pairs, left, right in (
+            ("inputs", self.inputs, self.a.inputs, self.b.inputs),
+            ("outputs", self.outputs, self.a.outputs, self.b.outputs),
+        ):
+            if (order := [pairs[at] for at in sorted(pairs)]) != sorted(order):
+                pairing = ", ".join(f"{left[i].name} as {right[j].name}" for i, j in sorted(pairs.items())[:6])
+                found.append(f"The {noun} come in another order, and were taken so: {pairing}.")
+            if extra := [value.name for at, value in enumerate(right) if at not in pairs.values()]:
+                more = f" and {len(extra) - 1} more" if len(extra) > 1 else ""
+                found.append(f"The second graph has further {noun}: {extra[0]}{more}.")
+        return found
+
+    def slots(self, values: Sequence[Any] | None = None) -> tuple[list[Slot], dict[str, int]]:
+        """The inputs of the first graph, with all that is known of them, and the sizes that are already settled."""
+        graph, known = self.a, {}
+        kinds = [value.type for value in graph.inputs]
+        for at, value in enumerate(graph.inputs):
+            other = self.b.inputs[self.inputs[at]].type if at in self.inputs else value.type
+            other = other if values is None else type_of(values[at])
+            if value.shape is not None and isinstance(other, Tensor) and len(other.shape or ()) != len(value.shape):
+                other = value.type  # it says nothing of these sizes; if it cannot take them, binding says so
+            if isinstance(value.type, Tensor) and isinstance(other, Tensor):
+                for name, size in zip(value.shape or (), other.shape or (), strict=False):
+                    if isinstance(name, str) and isinstance(size, int):
+                        known[name] = size
+            kinds[at] = refine(other, value.type)
+        if values is not None and not all(can_generate(value.type) for value in graph.inputs):
+            graph = clone(graph)
+            for value, kind in zip(graph.inputs, kinds, strict=True):
+                value.type = kind
+            infer_types(graph)
+        return [Slot(value.name, kind, role_of(value)) for value, kind in zip(graph.inputs, kinds, strict=True)], known
+
+    def second_inputs(self, values: Sequence[Any]) -> list[Any]:
+        """The inputs of the second graph, given those of the first."""
+        b = self.b
+        given = {b.inputs[j]: _converted(values[i], b.inputs[j]) for i, j in self.inputs.items()}
+        known = {
+            name: size
+            for value, data in given.items()
+            for name, size in zip(value.shape or (), getattr(data, "shape", ()), strict=False)
+            if isinstance(name, str)
+        }
+        sizes, rng = Sizes(known=known), np.random.default_rng(0)
+        for value in b.inputs:
+            if value not in given:
+                if value.uses and value.name not in b.defaults and not can_generate(value.type):
+                    raise no_type(b, value)
+                given[value] = b.defaults.get(value.name, ordinary(value.type, role_of(value), sizes, rng))
+        ordered = [given[value] for value in b.inputs]
+        return ordered if b.stars else bind_inputs(b, ordered, {})
+
+
+def _converted(data: Any, target: Value) -> Any:
+    """An input for a graph that takes it in another precision."""
+    if not isinstance(data, np.ndarray | np.generic) or target.dtype is None or data.dtype == target.dtype:
+        return data
+    if (is_float(data.dtype) and is_float(target.dtype)) or {data.dtype.kind, target.dtype.kind} <= set("iu"):
+        with np.errstate(all="ignore"):
+            return data.astype(target.dtype)
+    return data
+
+
+def _in_order(left: Sequence[Value], right: Sequence[Value], found: dict[int, int]) -> dict[int, int]:
+    """Some pairs, and then the rest in order."""
+    rest = (j for j in range(len(right)) if j not in found.values())
+    return found | dict(zip((i for i in range(len(left)) if i not in found), rest, strict=False))
+
+
+def _pair_outputs(diff: Diff) -> dict[int, int]:
+    left, right = diff.before.outputs, diff.after.outputs
+    mine, theirs = range(len(left)), range(len(right))
+    found = dict(bucket_pairs(mine, theirs, lambda i: left[i].name, lambda j: right[j].name))
+    rest = [i for i in mine if i not in found], [j for j in theirs if j not in found.values()]
+    return found | dict(bucket_pairs(*rest, lambda i: diff.values.get(left[i]), right.__getitem__))
+
+
+def _pair_inputs(diff: Diff, imported: bool) -> dict[int, int]:
+    """The diff pairs inputs by name and then by position. Where names do not help, their types and uses have a say."""
+    left, right = diff.before.inputs, diff.after.inputs
+    place = {value: at for at, value in enumerate(right)}
+    paired = {i: place[diff.values[old]] for i, old in enumerate(left) if diff.values.get(old) in place}
+    found = {i: j for i, j in paired.items() if left[i].name == right[j].name}
+
+    def rest() -> tuple[list[int], list[int]]:
+        taken = set(found.values())
+        return [i for i in range(len(left)) if i not in found], [j for j in range(len(right)) if j not in taken]
+
+    if imported:
+        for (i, j), _ in _shared_uses(diff).most_common():
+            if i not in found and j not in found.values():
+                found[i] = j
+    if any(_form(left[i]) != _form(right[j]) for i, j in paired.items()):
+        found.update(bucket_pairs(*rest(), lambda i: _form(left[i]), lambda j: _form(right[j]), unique=True))
+    for i, j in paired.items():
+        if i not in found and j not in found.values():
+            found[i] = j
+    return _in_order(left, right, found)
+
+
+def _form(value: Value) -> Any:
+    return str(value.dtype), value.shape and tuple(size if isinstance(size, int) else None for size in value.shape)
+
+
+def _shared_uses(diff: Diff) -> collections.Counter[tuple[int, int]]:
+    """How often two inputs are each the only input that one of two paired nodes reads."""
+    left, right = ({value: at for at, value in enumerate(graph.inputs)} for graph in (diff.before, diff.after))
+    votes: collections.Counter[tuple[int, int]] = collections.Counter()
+    for old, new in diff.nodes.items():
+        mine = {left[value] for value in old.inputs if value in left}
+        theirs = {right[value] for value in new.inputs if value in right}
+        if len(mine) == len(theirs) == 1:
+            votes[mine.pop(), theirs.pop()] += 1
+    return votes

@@ -1,0 +1,263 @@
+"""`jit.first_nonfinite`: the node at which the NaN or inf in an output began.
+
+Each element that is not finite carries the number of its origin through the run. So one that is absorbed or dropped
+on the way, as a mask's -inf is by a softmax, is never blamed.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import weakref
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jitscope.checks import wording
+from jitscope.checks.finding import Finding, Stop
+from jitscope.checks.reproducer import Case, excerpt
+from jitscope.checks.running import Session, Subject, as_arguments
+from jitscope.checks.suite import Progress, silent
+from jitscope.checks.summary import summarize
+from jitscope.checks.tolerance import is_float, widened
+from jitscope.devices.copies import arrays_in, has_nonfinite, snapshot
+from jitscope.ir.graph import Node, Value
+from jitscope.ir.types import type_of
+from jitscope.ops.record import Kernel, record
+from jitscope.runtime.program.instructions import Instruction
+
+_NAN, _PLUS, _MINUS = 1, 2, 3
+_WORDS = {_NAN: "NaN", _PLUS: "inf", _MINUS: "-inf"}
+_OPERANDS = 4  # whose ranges the sentence gives
+
+
+def first_nonfinite(graph: Any, inputs: Any, *, seed: int = 0, progress: Progress | None = None) -> Finding:
+    """Whether the outputs are finite for these inputs. If not, `.node` is where their NaN or inf began.
+
+    >>> finding = jit.first_nonfinite(jit.script(lambda x: 1 / np.sqrt(x)), (np.array([4.0, -1.0]),))
+    >>> finding.node.op, str(finding.operands[0])
+    ('sqrt', 'x lies in [-1, 4]')
+    """
+    subject = Subject(graph, seed)
+    values = subject.bind(inputs)
+    tracker = _Tracker(subject, values, progress or silent)
+    outcome = tracker.session.finish()
+    if outcome.error is not None:
+        raise outcome.error
+    arguments = as_arguments(subject.graph, values, by_name=isinstance(inputs, Mapping))
+    finding = Finding("first_nonfinite", True, "All outputs are finite.", "", subject.graph, arguments, seed=seed)
+    finding.stops = {"": Stop(subject.graph, arguments)}
+    traced = [
+        (origin, value)
+        for value, result in zip(subject.graph.outputs, outcome.outputs, strict=True)
+        for origin in tracker.origins_in(result, value)
+    ]
+    if not traced:
+        made = [origin.node for origin in tracker.origins if origin.node is not None and not origin.was_given]
+        finding.remarks = [
+            f"The NaN or inf from {wording.named(node)} reaches no output." for node in dict.fromkeys(made)
+        ]
+        finding.explanation = next(
+            iter(finding.remarks), f"No NaN or inf arose in {wording.count(outcome.steps, 'op')}."
+        )
+        return finding
+    origin, output = min(traced, key=lambda item: (item[0].is_meant, item[0].position))
+    node, word = origin.node, _WORDS[origin.kind]
+    finding.ok, finding.node, finding.headline = False, node, f"The output {output.name!r} is not finite."
+    finding.stops = {"": Stop(subject.graph, arguments, origin.position)}
+    finding.make_case = functools.partial(Case.of_graph, subject.graph, values)
+    if node is None:
+        finding.explanation = f"Its {word} comes straight from {origin.holder}."
+        return finding
+    operands = list(dict.fromkeys(node.inputs))
+    data = subject.values_at(values, operands, origin.position)
+    finding.operands = [summarize(value.name, item) for value, item in zip(operands, data, strict=True)]
+    ranges = [str(each) for each in finding.operands if each.low is not None or each.nans or each.infs][:_OPERANDS]
+    where = f"{wording.named(node)}{wording.place(node)}{', where ' * bool(ranges)}{' and '.join(ranges)}"
+    finding.explanation = (
+        f"The {word} comes from {origin.holder} and enters at {where}."
+        if origin.holder
+        else f"The {word} began at {where}."
+    )
+    if (
+        node.outputs
+        and not node.blocks
+        and all(value.is_constant or _is_plain(x) for value, x in zip(operands, data, strict=True))
+    ):
+        finding.make_case = functools.partial(_one_node, subject, node, dict(zip(operands, data, strict=True)))
+    return finding
+
+
+def _is_plain(value: Any) -> bool:
+    return isinstance(value, np.ndarray | np.generic | int | float)
+
+
+def _one_node(subject: Subject, node: Node, operands: dict[Value, Any]) -> Case:
+    ports = {value: Value(value.name, type_of(data)) for value, data in operands.items() if not value.is_constant}
+    nodes = {node, *(value.node for value in operands if value.node and value.is_constant)}
+    graph = excerpt(subject.graph, nodes, ports.values(), ports, node.outputs)
+    return Case.of_graph(graph, [operands[value] for value in ports])
+
+
+class _Origin(NamedTuple):
+    """A node that made elements of one kind, or the first to read them from their `holder`: an input or a constant."""
+
+    node: Node | None
+    position: int
+    kind: int
+    holder: str = ""
+    was_given: bool = False
+
+    @property
+    def is_meant(self) -> bool:
+        """Whether this is an infinity that somebody wrote down, as in a mask."""
+        return self.was_given and self.kind != _NAN
+
+
+class _Taint(NamedTuple):
+    """For each element of an array, its kind and the number of its origin, or zeros where it is finite."""
+
+    kinds: np.ndarray
+    labels: np.ndarray
+
+
+def _kinds(item: Any) -> np.ndarray | None:
+    if isinstance(item, int) or not is_float((array := np.asarray(item)).dtype):
+        return None
+    array = widened(array)
+    finite = np.isfinite(array)
+    if finite.all():
+        return None
+    return np.select([finite, np.isnan(array), array.real < 0], [0, _NAN, _MINUS], _PLUS).astype(np.int8)
+
+
+class _Tracker:
+    """Labels follow the arrays themselves, so they pass through containers, loops and futures at no cost."""
+
+    def __init__(self, subject: Subject, inputs: Sequence[Any], progress: Progress) -> None:
+        self.origins: list[_Origin] = []
+        self.session = Session(subject, inputs, wrap=lambda *what: functools.partial(self._run, *what))
+        self._progress, self._total = progress, sum(1 for node in subject.graph.nodes() if node.inputs)
+        self._labels: dict[int, tuple[Any, np.ndarray]] = {}  # by id, with what keeps the id from being reused
+        self._written: list[tuple[np.ndarray, np.ndarray]] = []
+        self._known: dict[tuple[Any, ...], int] = {}
+
+    def origins_in(self, result: Any, value: Value) -> list[_Origin]:
+        taints = filter(None, (self._taint(item, value, None) for item in arrays_in(result)))
+        return [self.origins[label - 1] for taint in taints for label in np.unique(taint.labels) if label]
+
+    def _origin(self, node: Node | None, kind: int, holder: str = "", was_given: bool = False) -> int:
+        position = self.session.run.position if node else 0
+        key = (holder, kind) if holder else (node, position, kind)
+        if key not in self._known:
+            self.origins.append(_Origin(node, position, kind, holder, was_given))
+            self._known[key] = len(self.origins)
+        return self._known[key]
+
+    def _remember(self, item: Any, labels: np.ndarray) -> None:
+        key = id(item)
+        keeper = weakref.ref(item, lambda _: self._labels.pop(key, None)) if isinstance(item, np.ndarray) else item
+        self._labels[key] = keeper, labels
+
+    def _taint(self, item: Any, value: Value, reader: Node | None) -> _Taint | None:
+        """Elements with no label were written through another view, or else did not come from an op."""
+        if (kinds := _kinds(item)) is None:
+            return None
+        labels = np.where(kinds > 0, self._labels[id(item)][1] if id(item) in self._labels else 0, 0).astype(np.int32)
+        for kind in np.unique(kinds[(labels == 0) & (kinds > 0)]).tolist():
+            writes = (marks for target, marks in reversed(self._written) if np.may_share_memory(target, item))
+            label = next((int(marks.max()) for marks in writes), 0)
+            labels[(labels == 0) & (kinds == kind)] = label or self._origin(
+                reader, kind, self._holder(item, value), True
+            )
+        return _Taint(kinds, labels)
+
+    def _holder(self, item: Any, value: Value) -> str:
+        for port, given in zip(self.session.subject.graph.inputs, self.session.outcome.inputs, strict=True):
+            if any(item is each for each in arrays_in(given)):
+                return f"the input {port.name!r}"
+        return f"the {'constant' if value.is_constant else 'value'} {value.name!r}"
+
+    def _run(self, instruction: Instruction, kernel: Kernel, *args: Any) -> Any:
+        node, lowered = instruction.node, instruction.lowered
+        if self.session.run.position % 64 == 1:
+            self._progress("Running", min(self.session.run.position, self._total), self._total)
+        targets = self.session.subject.program.aliases.writes(lowered) and [
+            x for x in args if isinstance(x, np.ndarray)
+        ]
+
+        def read() -> dict[int, _Taint]:
+            items = ((item, value) for arg, value in zip(args, lowered.inputs, strict=True) for item in arrays_in(arg))
+            return {id(item): taint for item, value in items if (taint := self._taint(item, value, node))}
+
+        taints = read() if targets else None  # what it overwrites cannot be read afterwards
+        result = kernel(*args)
+        for target in targets or ():
+            if (kinds := _kinds(target)) is not None and taints is not None:
+                was = taints.get(id(target))
+                if was is None or not np.array_equal(was.kinds, kinds):
+                    others = {key: taint for key, taint in taints.items() if taint is not was}
+                    elementwise = record(lowered).family == "elementwise"
+                    labels = self._derive(instruction, kinds, list((taints if elementwise else others).values()))
+                    labels = labels if was is None else np.where(was.kinds == kinds, was.labels, labels)
+                    self._remember(target, labels)
+                    self._written = [*(each for each in self._written if each[0] is not target), (target, labels)]
+        given = {id(item) for item in arrays_in(args)}
+        for at, item in enumerate(arrays_in(result)):
+            if id(item) not in given and (kinds := _kinds(item)) is not None:
+                taints = read() if taints is None else taints
+                moved = self._moved(instruction, kernel, args, taints, kinds, at)
+                self._remember(
+                    item, self._derive(instruction, kinds, list(taints.values())) if moved is None else moved
+                )
+        return result
+
+    def _moved(
+        self, instruction: Instruction, kernel: Kernel, args: Any, taints: dict[int, _Taint], kinds: np.ndarray, at: int
+    ) -> np.ndarray | None:
+        """For an op that only moves or picks elements, what it does to their labels."""
+        lowered = instruction.lowered
+        picks = record(lowered).family == "shape" or wording.short(lowered).lower() == "where"
+        if not picks or "out" in lowered.keywords or len(self.origins) < 2:
+            return None
+
+        def as_labels(array: np.ndarray) -> np.ndarray:
+            if not is_float(array.dtype):
+                return array
+            return (
+                taints[id(array)].labels.astype(np.float32)
+                if id(array) in taints
+                else np.zeros(array.shape, np.float32)
+            )
+
+        with contextlib.suppress(Exception):  # an op that cannot take labels is treated as any other
+            labels = np.asarray(list(arrays_in(kernel(*snapshot(args, as_labels))))[at])
+            if labels.shape == kinds.shape and np.isin(labels[kinds > 0], range(1, len(self.origins) + 1)).all():
+                return np.where(kinds > 0, labels, 0).astype(np.int32)
+        return None
+
+    def _derive(self, instruction: Instruction, kinds: np.ndarray, taints: list[_Taint]) -> np.ndarray:
+        """An element takes the origin of an operand of its kind, or else of an infinite one, or else begins here.
+
+        A NaN does not take that of an infinity that was meant: the op that could not absorb it is to blame.
+        """
+        elementwise = record(instruction.lowered).family == "elementwise"
+        meant = np.array([False, *(origin.is_meant for origin in self.origins)])
+        labels = np.zeros(kinds.shape, np.int32)
+        for kind in np.unique(kinds[kinds > 0]).tolist():
+            for source in dict.fromkeys((kind, _PLUS, _MINUS)):
+                for taint in sorted(taints, key=lambda taint: (meant[taint.labels.max()], taint.labels.max())):
+                    usable = (taint.kinds == source) & ~(meant[taint.labels] & (kind == _NAN))
+                    offered = np.where(usable, taint.labels, 0)
+                    if not (elementwise and _fits(offered.shape, kinds.shape)):
+                        offered = offered[usable].min() if usable.any() else offered.max()
+                    labels = np.where((kinds == kind) & (labels == 0), offered, labels)
+            if (fresh := (kinds == kind) & (labels == 0)).any():
+                spelt_out = has_nonfinite(list(instruction.lowered.attrs.values()))
+                labels = np.where(fresh, self._origin(instruction.node, kind, was_given=spelt_out), labels)
+        return labels.astype(np.int32)
+
+
+def _fits(shape: tuple[int, ...], target: tuple[int, ...]) -> bool:
+    return len(shape) <= len(target) and all(x in (1, y) for x, y in zip(shape[::-1], target[::-1], strict=False))

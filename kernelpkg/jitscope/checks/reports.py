@@ -1,0 +1,98 @@
+"""A diff or a comparison for a terminal, and as JSON. docs/command-line.md describes both."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from jitscope.checks.finding import Finding
+from jitscope.checks.tolerance import Difference
+from jitscope.checks.wording import count, number
+from jitscope.diffing.changes import Change
+from jitscope.diffing.diff import Diff
+from jitscope.ir.graph import Node
+from jitscope.ir.text.printer import format_node
+
+_LINES = 20  # of groups or of nodes
+
+
+def as_text(result: Diff | Finding) -> str:
+    return "\n".join(_diff_lines(result) if isinstance(result, Diff) else _finding_lines(result))
+
+
+def _some(lines: list[str], noun: str) -> list[str]:
+    return lines if len(lines) <= _LINES else [*lines[:_LINES], f"  and {count(len(lines) - _LINES, f'more {noun}')}"]
+
+
+def _diff_lines(diff: Diff) -> Iterator[str]:
+    yield diff.summary
+    lines = []
+    for group in diff.groups:
+        first, *others = group.changes
+        more = f" × {len(group.changes):,}" if others else f" ({first.details[0]})" if first.details else ""
+        lines.append(f"  {'' if group.quiet else f'{group.kind}: '}{group.title}{more}")
+    yield from _some(lines, "group")
+
+
+def _finding_lines(finding: Finding) -> Iterator[str]:
+    yield str(finding)
+    signed = [*(("-", node) for node in finding.before), *(("+", node) for node in finding.after)]
+    yield from _some([f"  {sign} {format_node(node)}" for sign, node in signed], "node")
+    for each in finding.differences:
+        yield f"{each.name}: {each.count:,} of {count(each.size, 'element')} differ"
+        yield from (f"  {list(at or ())}  {number(old, 7)} → {number(new, 7)}" for at, old, new in each.rows[:3])
+    yield from finding.remarks[finding.ok :]  # the sentence of one that is ok has the first
+
+
+def as_json(result: Diff | Finding) -> str:
+    return json.dumps(
+        _diff_data(result) if isinstance(result, Diff) else _finding_data(result), indent=2, allow_nan=False
+    )
+
+
+def _plain(value: Any) -> Any:
+    """A number as it is, and as text what JSON has no form for, such as "-inf"."""
+    value = value.item() if isinstance(value, np.generic) else value
+    return value if isinstance(value, int | str) or (isinstance(value, float) and math.isfinite(value)) else str(value)
+
+
+def _node_data(node: Node) -> dict[str, Any]:
+    return {"name": node.name, "op": node.op, "scope": node.scope}
+
+
+def _change_data(change: Change) -> dict[str, Any]:
+    words = {"kind": change.kind, "title": change.title, "details": change.details, "quiet": change.quiet}
+    return words | {"before": list(map(_node_data, change.before)), "after": list(map(_node_data, change.after))}
+
+
+def _diff_data(diff: Diff) -> dict[str, Any]:
+    return {
+        "same": not diff.changes,
+        "summary": diff.summary,
+        "node_counts": diff.node_counts,
+        "parameter_bytes": diff.parameter_bytes,
+        "op_counts": diff.op_counts,
+        "changes": list(map(_change_data, diff.changes)),
+    }
+
+
+def _difference_data(found: Difference) -> dict[str, Any]:
+    rows = [{"at": row.at, "before": _plain(row.before), "after": _plain(row.after)} for row in found.rows]
+    return {"name": found.name, "error": _plain(found.error), "count": found.count, "size": found.size, "rows": rows}
+
+
+def _finding_data(finding: Finding) -> dict[str, Any]:
+    return {
+        "ok": finding.ok,
+        "summary": str(finding),
+        "remarks": finding.remarks,
+        "tried": finding.tried,
+        "matched": finding.matched,
+        "node": finding.node and _node_data(finding.node),
+        "change": finding.change and _change_data(finding.change),
+        "differences": list(map(_difference_data, finding.differences)),
+    }

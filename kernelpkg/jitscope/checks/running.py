@@ -1,0 +1,169 @@
+"""Runs a graph as it is, on copies, in a fixed order and under one seed, and gives all that a caller could see."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from jitscope.analysis.aliases import OUTSIDE, Aliases
+from jitscope.devices.copies import joint_copy, snapshot
+from jitscope.errors import Error
+from jitscope.ir.graph import SOURCE_OPS, Graph, Node, Value, as_graph, split_inputs
+from jitscope.ops.record import Kernel
+from jitscope.passes.registry import CannotRun
+from jitscope.runtime.arguments import bind_inputs
+from jitscope.runtime.failure import ExecutionError
+from jitscope.runtime.program.instructions import Instruction
+from jitscope.runtime.program.lowering import lower, visible_graph
+from jitscope.runtime.tasks.interpreter import Entered, Ran, Storage, call
+from jitscope.stepping.run import Order, SteppedRun
+
+Wrap = Callable[[Instruction, Kernel], Kernel]
+Watch = Callable[[Node | None, Sequence[Value], Sequence[Any]], None]
+"""Hears of each node that has run, or with None of each block that is entered, with the values that this defines."""
+
+
+@dataclass
+class Outcome:
+    """How a run ended."""
+
+    outputs: list[Any] = field(default_factory=list)
+    inputs: list[Any] = field(default_factory=list)  # as they are afterwards
+    captures: dict[int, Any] = field(default_factory=dict)  # the same, by the id of the user's object
+    printed: list[Any] = field(default_factory=list)
+    error: ExecutionError | None = None
+    cut_off: bool = False  # it had not ended at the limit on its ops
+    steps: int = 0
+    flags: set[str] = field(default_factory=set)  # "overflow" and "underflow", if NumPy met them
+
+    @property
+    def failed(self) -> bool:
+        return self.error is not None or self.cut_off
+
+
+class Subject:
+    """A graph that is ready to run many times. `graph` has its calls inlined, as in the debugger."""
+
+    def __init__(self, source: Any, seed: int = 0) -> None:
+        self.graph: Graph = visible_graph(as_graph(source))
+        self.seed = seed
+        self.program = lower(self.graph, observed=True)
+        self.aliases = Aliases(self.graph)
+        self.captures = {id(node.attrs["value"]): node for node in self.graph.nodes() if node.op == "capture"}
+        self.has_forks = any(node.op == "fork" for node in self.graph.nodes())
+
+    @property
+    def writes_inputs(self) -> bool:
+        return OUTSIDE in self.aliases.written
+
+    def bind(self, inputs: Any) -> list[Any]:
+        return bind_inputs(self.graph, *split_inputs(inputs))
+
+    def run(self, inputs: Sequence[Any], limit: int | None = None, **options: Any) -> Outcome:
+        return Session(self, inputs, **options).finish(limit)
+
+    def values_at(self, inputs: Sequence[Any], wanted: Collection[Value], position: int | None = None) -> list[Any]:
+        """Some values as the op that leads to `position` finds them, or else as the run leaves them."""
+        seen: dict[tuple[str, Value], Any] = {}
+        latest = {value: value.constant for value in wanted if value.node and value.node.op in SOURCE_OPS}
+
+        def watch(node: Node | None, values: Sequence[Value], items: Sequence[Any]) -> None:
+            if position is None or node is None or session.run.position < position:
+                for value, item in zip(values, items, strict=True):
+                    if value in wanted:
+                        is_last = session.run.position == position
+                        seen[session.task, value] = latest[value] = snapshot(item) if is_last else item
+
+        session = Session(self, inputs, watch=watch)
+        if position is None:
+            session.finish()
+            return [latest.get(value) for value in wanted]
+        session.advance(position - 1)
+        before = {id(item): snapshot(item) for item in seen.values()}  # the op itself may write to them
+        session.advance(position)
+        items = (seen.get((session.run.steps[-1].task, value), latest.get(value)) for value in wanted)
+        return [before.get(id(item), item) for item in items]
+
+
+class Session:
+    """One run, which can be taken an op at a time. It prints nothing and warns of nothing."""
+
+    def __init__(
+        self,
+        subject: Subject,
+        inputs: Sequence[Any],
+        *,
+        order: Order | None = None,
+        watch: Watch | None = None,
+        wrap: Wrap | None = None,
+    ) -> None:
+        self.subject, self._watch, self._wrap = subject, watch, wrap
+        owned = [*inputs, *(node.attrs["value"] for node in subject.captures.values())]
+        owned = joint_copy(owned) if subject.writes_inputs else owned
+        captures = dict(zip(subject.captures, owned[len(inputs) :], strict=True))
+        self.outcome = outcome = Outcome(inputs=owned[: len(inputs)], captures=captures)
+        with np.errstate(all="ignore", over="call", under="call", call=lambda kind, _: outcome.flags.add(kind)):
+            self.run = SteppedRun(Storage(self._kernel), subject.seed, order or Order(), self._hear)
+        self.run.stand_ins = captures
+        self.run.main.routine = call(subject.program, outcome.inputs, self.run.main)
+
+    @property
+    def task(self) -> str:
+        """The path of the task that is running."""
+        return self.run.current.path
+
+    def _kernel(self, instruction: Instruction, kernel: Kernel) -> Kernel:
+        if instruction.lowered.op == "print":
+            return lambda *items: self.outcome.printed.append(snapshot(items))
+        return kernel if self._wrap is None else self._wrap(instruction, kernel)
+
+    def _hear(self, run: SteppedRun, event: Entered | Ran) -> None:
+        if self._watch is None:
+            return
+        if isinstance(event, Entered):
+            self._watch(None, event.block.inputs, event.inputs)
+        else:
+            self._watch(event.instruction.node, event.instruction.node.outputs, event.outputs)
+
+    def step(self) -> bool:
+        """Run one more op. Gives False at the end."""
+        self._begin()
+        return self.run.step()
+
+    def _begin(self) -> None:
+        if not self.run.logs:
+            self.run.begin()
+
+    def advance(self, position: int | None) -> None:
+        self._begin()
+        while (position is None or len(self.run.steps) < position) and self.step():
+            pass
+
+    def finish(self, limit: int | None = None) -> Outcome:
+        """Run to the end, or to `limit` ops. Raises if the fault is ours: an op or a weight that is not at hand."""
+        self.advance(limit)
+        outcome, count = self.outcome, len(self.subject.graph.outputs)
+        outcome.steps, outcome.cut_off = len(self.run.steps), not self.run.finished
+        if not outcome.cut_off:
+            try:
+                result = self.run.outcome()
+            except ExecutionError as error:
+                if isinstance(error.__cause__, CannotRun) or type(error.__cause__) is Error:
+                    raise
+                outcome.error = error
+            else:
+                outcome.outputs = [result] if count == 1 else list(result)
+        return outcome
+
+
+def as_arguments(graph: Graph, values: Iterable[Any], *, by_name: bool) -> tuple[Any, ...] | dict[str, Any]:
+    """A value for each input of a graph, in the form in which users pass inputs."""
+    named = dict(zip((value.name for value in graph.inputs), values, strict=True))
+    gathered = {star: named.pop(name) for name, star in graph.stars.items()}
+    if gathered.get("*"):
+        count = next(at for at, value in enumerate(graph.inputs) if graph.stars.get(value.name) == "*")
+        return (*list(named.values())[:count], *gathered["*"])
+    return named | gathered.get("**", {}) if by_name or gathered else tuple(named.values())

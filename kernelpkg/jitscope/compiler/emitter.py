@@ -1,0 +1,251 @@
+"""The base of the compiler: adding nodes, reading variables, and turning two paths into an `if`."""
+
+from __future__ import annotations
+
+import ast
+import builtins
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NoReturn
+
+from jitscope.compiler.entries import (
+    NOTHING,
+    Closure,
+    Conflict,
+    Entry,
+    Frame,
+    Maybe,
+    Pack,
+    Static,
+    has_value,
+    is_data,
+    literal,
+)
+from jitscope.errors import suggest
+from jitscope.ir.builder import Builder
+from jitscope.ir.graph import Block, Graph, Node, Value
+from jitscope.ir.literals import UNDEFINED, is_literal
+from jitscope.ops.record import OPS, Effect, Op
+
+Place = ast.stmt | ast.expr
+
+# The compiler's own variables. The first three say how control is leaving the code at hand.
+RETURNED = "$returned"
+STOPPED = "$stopped"  # by a break or a return
+SKIPPING = "$skipping"  # by those or by a continue
+RAISED = "$raised"  # present once this path has raised, so that nothing after it matters
+RESULT = "$result"
+_CHOICE = "$value"
+
+
+class Emitter:
+    """Builds one graph. `frame` is the function at hand, and `place` the syntax that errors point at."""
+
+    frame: Frame
+    place: Place
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.builder = Builder(graph)
+        self.variables: dict[Value, str] = {}  # values that take a variable's name when the graph is finished
+        self.draws = 0
+
+    def expression(self, node: ast.expr) -> Entry:
+        raise NotImplementedError
+
+    def statements(self, body: Sequence[ast.stmt]) -> None:
+        raise NotImplementedError
+
+    def fail(self, problem: str, hint: str, at: Place | None = None) -> NoReturn:
+        raise self.frame.text.error(at or self.place, problem, hint)
+
+    def move_to(self, place: Place) -> None:
+        self.place = place
+        self.builder.source = self.frame.shown_as or self.frame.text.source(place.lineno)
+
+    # Nodes
+
+    def value(self, entry: Entry, name: str = "") -> Value:
+        """An entry as a run-time value."""
+        if isinstance(entry, Value):
+            return entry
+        if isinstance(entry, Maybe):
+            return entry.value
+        if isinstance(entry, Pack):
+            if entry.keys is None:
+                return self.op("tuple", *entry.items)
+            return self.op(
+                "dict",
+                *(part for key, item in zip(entry.keys, entry.items, strict=True) for part in (Static(key), item)),
+            )
+        if isinstance(entry, Static) and (entry.value is UNDEFINED or is_literal(entry.value)):
+            return self.builder.constant(entry.value)
+        if isinstance(entry, Static) and is_data(entry.value):
+            name = name or self.captured_name(entry.value)
+            return self.builder.node("capture", (), {"value": entry.value}, outputs=[name]).output
+        self.fail(
+            f"{describe(entry)} cannot be a value in a graph.",
+            "A graph holds arrays, numbers, strings, None, and tuples, lists and dicts of them. Functions and other "
+            "objects can be called, read from and passed on, as long as it is clear at compile time which they are.",
+        )
+
+    def captured_name(self, target: Any) -> str:
+        """The name by which the code at hand knows an object."""
+        for node in ast.walk(self.place):
+            if isinstance(node, ast.Name) and node.id not in self.frame.locals and self.outer(node.id) is target:
+                return node.id
+        attributes = [node.attr for node in ast.walk(self.place) if isinstance(node, ast.Attribute)]
+        owners = [entry.value for entry in self.frame.env.values() if isinstance(entry, Static)]
+        found = (name for name in attributes for owner in owners if getattr(owner, "__dict__", {}).get(name) is target)
+        return next(found, "captured")
+
+    def node(
+        self, op: Op, operands: Sequence[Entry], options: Mapping[str, Entry], outputs: int = 1, **attrs: Any
+    ) -> Node:
+        """Add a node. Options that are literals become attributes, and the others named inputs."""
+        inputs, keywords = [self.value(operand) for operand in operands], []
+        for name, option in options.items():
+            if (known := literal(option)) is not None:
+                attrs[name] = known.value
+            else:
+                inputs.append(self.value(option))
+                keywords.append(name)
+        if op.effect is Effect.RANDOM:
+            attrs["draw"], self.draws = (self.draws,), self.draws + 1
+        names = [op.name.rpartition(".")[2]] * outputs
+        return self.builder.node(op.name, inputs, attrs, outputs=names, keywords=keywords)
+
+    def op(self, name: str, /, *operands: Entry, **attrs: Any) -> Value:
+        return self.node(OPS[name], operands, {}, **attrs).output
+
+    # Variables
+
+    def outer(self, name: str) -> Any:
+        """What a name is in the closure, the globals or the built-ins, or UNDEFINED."""
+        function = self.frame.function
+        cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
+        if name not in cells:
+            return function.__globals__.get(name, getattr(builtins, name, UNDEFINED))
+        try:
+            return cells[name].cell_contents
+        except ValueError:
+            return UNDEFINED
+
+    def lookup(self, name: str) -> Entry:
+        frame: Frame | None = self.frame
+        while frame is not None:
+            entry = frame.env.get(name)
+            if isinstance(entry, Conflict):
+                self.fail(
+                    f"Which function or object {name!r} stands for depends on the path that a run takes.",
+                    "Call it inside each branch instead.",
+                )
+            if isinstance(entry, Maybe):
+                return self.op("defined", entry.value, name=name)
+            if entry is not None:
+                return entry
+            if name in frame.locals:
+                self.fail(f"The variable {name!r} is read before it is assigned.", "Give it a value above this line.")
+            frame = frame.parent
+        found = self.outer(name)
+        if found is UNDEFINED:
+            near = suggest(name, [*self.frame.env, *self.frame.function.__globals__])
+            self.fail(f"The name {name!r} is not defined.{near}", "Define it before the function is first used.")
+        return Static(found)
+
+    def bind(self, name: str, entry: Entry) -> None:
+        if isinstance(entry, Static) and is_literal(entry.value) and not isinstance(entry.value, type):
+            entry = self.value(entry)
+        if isinstance(entry, Value) and entry.node is not None and not name.startswith("$"):
+            self.variables.setdefault(entry, name)
+        self.frame.env[name] = entry
+
+    # Branches
+
+    def branch(self, condition: Entry, then: Callable[[], None], otherwise: Callable[[], None]) -> None:
+        """Compile two paths into an `if`, whose outputs are the variables on which they differ."""
+        frame, before, place = self.frame, self.frame.env, self.place
+        test, blocks, envs = self.value(condition), (Block(), Block()), []
+        for block, path in zip(blocks, (then, otherwise), strict=True):
+            frame.env = dict(before)
+            with self.builder.inside(block):
+                path()
+            envs.append(frame.env)
+        self.move_to(place)
+        frame.env, differing = _merge(before, envs)
+        for side, block in enumerate(blocks):
+            with self.builder.inside(block):
+                block.end.set_inputs([self.value(pair[side] or NOTHING) for pair in differing.values()])
+        node = self.builder.node("if", [test], outputs=len(differing), blocks=blocks)
+        for (name, pair), output in zip(differing.items(), node.outputs, strict=True):
+            self.bind_merged(name, output, any(entry is None or isinstance(entry, Maybe) for entry in pair))
+
+    def bind_merged(self, name: str, value: Value, unsure: bool) -> None:
+        """Bind a variable to a value that comes out of, or goes round, control flow."""
+        if name != _CHOICE:
+            self.variables[value] = name.lstrip("$")
+        self.frame.env[name] = Maybe(value) if unsure and not name.startswith("$") else value
+
+    def choose(self, condition: Entry, then: Callable[[], Entry], otherwise: Callable[[], Entry]) -> Entry:
+        """The value of one of two expressions, of which only one is evaluated."""
+
+        def path(evaluate: Callable[[], Entry]) -> Callable[[], None]:
+            def run() -> None:
+                chosen = evaluate()
+                self.frame.env[_CHOICE] = chosen
+
+            return run
+
+        self.branch(condition, path(then), path(otherwise))
+        chosen = self.frame.env.pop(_CHOICE)
+        if isinstance(chosen, Conflict):
+            self.fail("A graph cannot choose between functions or objects at run time.", "Call it inside each branch.")
+        return chosen
+
+
+Env = dict[str, Entry]
+
+
+def _merge(before: Env, envs: list[Env]) -> tuple[Env, dict[str, list[Entry | None]]]:
+    """The variables that two paths agree on, and each path's entry for those that they do not."""
+    merged: Env = {}
+    differing: dict[str, list[Entry | None]] = {}
+    for name in {**envs[0], **envs[1]}:
+        pair = [env.get(name) for env in envs]
+        moot = [RAISED in env or (_is(env.get(RETURNED), True) and not name.startswith("$")) for env in envs]
+        if name == RAISED:
+            if all(moot):
+                merged[name] = NOTHING
+            continue
+        if moot[0] != moot[1]:
+            other = pair[moot[0]]
+            if other is None:
+                continue
+            if other is before.get(name) or isinstance(other, Static | Closure | Conflict):
+                merged[name] = other
+                continue
+            pair[moot[1]] = NOTHING
+        first, second = pair
+        if first is not None and (first is second or (isinstance(first, Static) and _is(second, first.value))):
+            merged[name] = first
+        elif all(entry is None or has_value(entry) for entry in pair):
+            differing[name] = pair
+        else:
+            merged[name] = Conflict()
+    return merged, differing
+
+
+def _is(entry: Entry | None, value: Any) -> bool:
+    return isinstance(entry, Static) and entry.value is value
+
+
+def describe(entry: Entry) -> str:
+    """An entry as the subject of a sentence."""
+    if not isinstance(entry, Static):
+        return "A function defined here" if isinstance(entry, Closure) else "This"
+    name, module = (
+        getattr(entry.value, "__qualname__", getattr(entry.value, "__name__", None)),
+        getattr(entry.value, "__module__", None),
+    )
+    if not isinstance(name, str):
+        return f"An object of type {type(entry.value).__name__}"
+    return f"`np.{name}`" if module == "numpy" else f"`{name}`"

@@ -1,1 +1,0 @@
-"""Looking into runs and into the differences between graphs."""

@@ -1,1 +1,0 @@
-"""The parts of `jitscope.debug.diff`: pairing two graphs, and cutting what is left over into regions."""

@@ -1,1 +1,0 @@
-"""The checks that answer a question with a `Finding`. docs/findings.md describes them."""

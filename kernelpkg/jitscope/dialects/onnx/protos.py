@@ -1,0 +1,117 @@
+"""ONNX's dtypes, types and op names, to and from ours."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import AttributeProto, helper, numpy_helper
+
+from jitscope.ir.types import ANY, Dim, List, Tensor, Type
+from jitscope.ops.shapes import Undecided
+
+_CODES = {np.dtype(helper.tensor_dtype_to_np_dtype(code)): code for code in helper.get_all_tensor_dtypes()}
+DTYPES: tuple[Any, ...] = tuple(
+    next((dtype for dtype, each in _CODES.items() if each == code), None) for code in range(max(_CODES.values()) + 1)
+)
+"""The dtype of each of ONNX's type codes. Strings are arrays of objects."""
+
+_NO_NAMES = {"", "?", "*", "-1", "none", "null", "unk", "unknown", "dynamic"}
+"""What exporters write for any size at all, so that two sizes of this name need not be equal."""
+
+
+def dtype_of(code: int) -> np.dtype | None:
+    return DTYPES[code] if 0 < code < len(DTYPES) else None
+
+
+def code_of(dtype: np.dtype) -> int:
+    return onnx.TensorProto.STRING if dtype.kind in "US" else _CODES.get(dtype, 0)
+
+
+def text(name: str | bytes) -> str:
+    """protobuf gives bytes for a name that is not UTF-8."""
+    return name if isinstance(name, str) else name.decode(errors="backslashreplace")
+
+
+def prefix_of(domain: str) -> str:
+    return "onnx" if domain in ("", "ai.onnx") else text(domain)
+
+
+def split_op(op: str) -> tuple[str, str]:
+    """The ONNX domain and op type in one of our op names."""
+    prefix, _, op_type = op.partition("::")
+    return "" if prefix == "onnx" else prefix, op_type
+
+
+def opset_of(op: str, meta: Mapping[str, Any]) -> int:
+    prefix = op.partition("::")[0]
+    return meta.get("opsets", {}).get(prefix, onnx.defs.onnx_opset_version() if prefix == "onnx" else 1)
+
+
+def find_schema(op: str, opset: int | None = None) -> onnx.defs.OpSchema | None:
+    """The standard's definition of an op at an opset, by default the newest."""
+    domain, op_type = split_op(op)
+    try:
+        return onnx.defs.get_schema(op_type, min(opset or 1 << 30, 1 << 30), domain)
+    except onnx.defs.SchemaError:
+        return None
+
+
+def _dim(dim: onnx.TensorShapeProto.Dimension) -> Dim:
+    if dim.HasField("dim_value"):
+        return dim.dim_value if dim.dim_value >= 0 else None
+    return None if dim.dim_param.lower() in _NO_NAMES else text(dim.dim_param)
+
+
+def read_type(proto: onnx.TypeProto) -> Type:
+    if proto.HasField("sequence_type"):
+        return List()
+    if not proto.HasField("tensor_type"):
+        return ANY
+    tensor = proto.tensor_type
+    return Tensor(dtype_of(tensor.elem_type), tuple(map(_dim, tensor.shape.dim)) if tensor.HasField("shape") else None)
+
+
+def write_type(kind: Type) -> onnx.TypeProto:
+    if not isinstance(kind, Tensor) or kind.dtype is None or not code_of(kind.dtype):
+        raise Undecided
+    return helper.make_tensor_type_proto(code_of(kind.dtype), kind.shape)
+
+
+def subgraphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
+    for attribute in node.attribute:
+        if attribute.type == AttributeProto.GRAPH and attribute.HasField("g"):
+            yield attribute.g
+        elif attribute.type == AttributeProto.GRAPHS:
+            yield from attribute.graphs
+
+
+def write_node(
+    op: str, attrs: Mapping[str, Any], given: Sequence[bool], outputs: int, schema: onnx.defs.OpSchema | None
+) -> onnx.NodeProto:
+    """A node with the inputs `in0`, `in1`, ... where they are `given`, and the outputs `out0`, `out1`, ...."""
+    domain, op_type = split_op(op)
+    inputs = [f"in{at}" if present else "" for at, present in enumerate(given)]
+    node = helper.make_node(op_type, inputs, [f"out{at}" for at in range(outputs)], domain=domain)
+    declared = schema.attributes if schema else {}
+    for name, value in attrs.items():
+        if name == "draw":
+            continue
+        kind: Any = declared[name].type if name in declared else AttributeProto.INTS if _empty(value) else None
+        if kind == AttributeProto.FLOAT:
+            value = float(value)
+        elif isinstance(value, np.ndarray):
+            value = numpy_helper.from_array(value)
+        elif isinstance(value, tuple):
+            value = [numpy_helper.from_array(item) if isinstance(item, np.ndarray) else item for item in value]
+        node.attribute.append(helper.make_attribute(name, value, attr_type=kind and int(kind)))
+    return node
+
+
+def _empty(value: Any) -> bool:
+    return isinstance(value, tuple) and not value
+
+
+STACK = "jitscope::StackSteps"

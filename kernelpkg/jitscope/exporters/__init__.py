@@ -1,0 +1,1 @@
+"""Writes graphs in other frameworks' formats. `onnx` writes a graph of ONNX ops as an ONNX model."""

@@ -1,0 +1,148 @@
+"""From a graph of `onnx::` nodes back to a `ModelProto`.
+
+`if` and `loop` become `If` and `Loop`, so a `Scan` comes back as a `Loop`. Local functions stay inlined.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from jitscope.dialects.onnx.protos import STACK, find_schema, opset_of, split_op, write_node, write_type
+from jitscope.errors import Error
+from jitscope.ir.graph import CONSTANT_OPS, Block, Graph, Names, Node, Value
+from jitscope.ir.types import Tensor, Type
+from jitscope.ops.shapes import Undecided
+
+_STEP, _FLAG = Tensor(np.dtype(np.int64), ()), Tensor(np.dtype(bool), ())
+
+
+class NotOnnx(Error):
+    """A graph has a node or a value for which ONNX has no form."""
+
+
+def to_onnx(graph: Graph) -> onnx.ModelProto:
+    """The model of a graph that came from ONNX, with its names. Raises `NotOnnx` if a node has no ONNX form."""
+    writer = _Writer(graph)
+    inputs = [_info(value.name, value.type) for value in graph.inputs]
+    if untyped := [info.name for info in inputs if not info.HasField("type")]:
+        raise NotOnnx(f"The input {untyped[0]!r} of {graph.name} is not an array of a known dtype.")
+    body = writer.graph_of(graph.name, graph.body, inputs, graph.outputs)
+    opsets = [helper.make_opsetid(split_op(op)[0], opset_of(op, graph.meta)) for op in writer.domains.values()]
+    version = max(4, helper.find_min_ir_version_for(opsets, ignore_unknown=True))  # from 4, weights are not inputs
+    return helper.make_model(body, opset_imports=opsets, ir_version=version, producer_name="jitscope")
+
+
+def _info(name: str, kind: Type) -> onnx.ValueInfoProto:
+    try:
+        return helper.make_value_info(name, write_type(kind))
+    except Undecided:
+        return onnx.ValueInfoProto(name=name)
+
+
+def _is_absent(value: Value) -> bool:
+    return value.is_constant and value.constant is None
+
+
+class _Writer:
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.names = Names(value.name for value in graph.values())
+        self.domains = {"": "onnx::Identity"}  # each with one of its ops
+        self.proto = onnx.GraphProto()
+
+    def graph_of(
+        self, name: str, block: Block, inputs: Sequence[onnx.ValueInfoProto], results: Sequence[Value]
+    ) -> onnx.GraphProto:
+        outer, self.proto = self.proto, onnx.GraphProto(name=name, input=inputs)
+        for node in block:
+            self.node(node)
+        made = {name for node in self.proto.node for name in node.output}
+        for value in results:
+            name = value.name
+            if name not in made:  # an input, a weight, a value from outside, or a result that is given twice
+                name = self.add("Identity", [name], self.names.claim(name))
+            made.discard(name)
+            self.proto.output.append(_info(name, _FLAG if value.is_constant and value.constant is True else value.type))
+        proto, self.proto = self.proto, outer
+        return proto
+
+    def add(self, op_type: str, inputs: Sequence[str], output: str, **attrs: Any) -> str:
+        self.proto.node.append(helper.make_node(op_type, inputs, [output], **attrs))
+        return output
+
+    def weight(self, name: str, array: Any) -> str:
+        self.proto.initializer.append(numpy_helper.from_array(np.asarray(array), name))
+        return name
+
+    def node(self, node: Node) -> None:
+        inputs = ["" if _is_absent(value) else value.name for value in node.inputs]
+        outputs = [value.name for value in node.outputs]
+        if node.op in CONSTANT_OPS:
+            self.constant(node)
+        elif node.op == "if":
+            then, other = (self.graph_of(node.name, block, [], block.outputs) for block in node.blocks)
+            self.proto.node.append(
+                helper.make_node("If", inputs, outputs, node.name, then_branch=then, else_branch=other)
+            )
+        elif node.op == "loop":
+            self.loop(node, inputs, outputs)
+        elif "::" in node.op and not node.op.startswith(("jitscope::", "aten::")) and not node.blocks:
+            self.domains.setdefault(split_op(node.op)[0], node.op)
+            schema = find_schema(node.op, opset_of(node.op, self.graph.meta))
+            proto = write_node(node.op, node.attrs, [], 0, schema)
+            proto.name = node.name
+            proto.input.extend(inputs)
+            proto.output.extend(outputs)
+            self.proto.node.append(proto)
+        elif not self.scaffolding(node, inputs, outputs):
+            raise NotOnnx(f"The {node.op} node {node.name!r} has no form in ONNX.")
+
+    def constant(self, node: Node) -> None:
+        value = node.attrs["value"]
+        if node.op == "onnx::Constant" and isinstance(value, np.ndarray):
+            self.add("Constant", [], node.output.name, name=node.name, value=numpy_helper.from_array(value))
+        elif isinstance(value, np.ndarray | np.generic | int):
+            self.weight(node.output.name, value)
+        elif value is not None and any(user.op != "full" for user in node.output.users()):
+            raise NotOnnx(f"The constant {node.name!r} is not an array that is at hand.")
+
+    def loop(self, node: Node, inputs: list[str], outputs: list[str]) -> None:
+        (block,) = node.blocks
+        appends = [inner for inner in block if inner.op == "method.append"]
+        stacks = [[user for user in each.inputs[0].users() if user.op == STACK] for each in appends]
+        if any(len(found) != 1 for found in stacks):
+            raise NotOnnx(f"The loop {node.name!r} fills a list that is not stacked.")
+        step, *carried = block.inputs
+        ports = [
+            _info(step.name, _STEP),
+            _info(self.names.claim("go"), _FLAG),
+            *(_info(x.name, x.type) for x in carried),
+        ]
+        body = self.graph_of(node.name, block, ports, [*block.outputs, *(each.inputs[1] for each in appends)])
+        gathered = [found[0].output.name for found in stacks]
+        self.proto.node.append(helper.make_node("Loop", inputs, [*outputs, *gathered], node.name, body=body))
+
+    def scaffolding(self, node: Node, inputs: list[str], outputs: list[str]) -> bool:
+        """Write one of the core ops that the importer and the passes put among ONNX's. Gives whether it is one."""
+        if node.op in ("copy", "method.item", "range") and len(inputs) == 1:
+            self.add("Identity", inputs, outputs[0])
+        elif node.op == "full" and node.inputs[0].is_constant and node.inputs[0].constant in ((), (1,)):
+            shape = self.weight(self.names.claim("shape"), np.array(node.inputs[0].constant, np.int64))
+            self.add("Reshape", [inputs[1], shape], outputs[0])
+        elif node.op == "size" and "axis" in node.attrs:
+            shape = self.add("Shape", inputs, self.names.claim("shape"))
+            self.add("Gather", [shape, self.weight(self.names.claim("axis"), np.int64(node.attrs["axis"]))], outputs[0])
+        elif node.op == "getitem" and node.parent is not None and node.inputs[1] is node.parent.blocks[0].inputs[0]:
+            self.add("Gather", inputs, outputs[0])
+        elif node.op == STACK:  # the loop itself gives this
+            return not node.attrs.get("axis") and not node.attrs.get("reverse")
+        elif node.op == "method.append":
+            return node.parent is not None and node.parent.op == "loop"
+        else:
+            return node.op == "list" and all(user.op in ("method.append", STACK) for user in node.output.users())
+        return True

@@ -1,0 +1,236 @@
+"""`jit.profile`: a timeline of one real run."""
+
+from __future__ import annotations
+
+import functools
+import json
+import os
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jitscope.analysis.aliases import runs_unknown_code
+from jitscope.analysis.chains import Chains
+from jitscope.devices.copies import joint_copy
+from jitscope.errors import ArgumentError, Error
+from jitscope.ir.graph import Graph, Node, split_inputs
+from jitscope.ops.record import Kernel
+from jitscope.profiling.explain import causes, covered
+from jitscope.profiling.spans import Span, TaskTimes, Wait, format_seconds
+from jitscope.profiling.timing import TimedRun
+from jitscope.runtime.executors import Executor, Holdable, executor_class
+from jitscope.runtime.parallel.pools import BlasShare
+from jitscope.runtime.program.instructions import Instruction
+from jitscope.runtime.tasks.launchers import Launcher, Pool, as_launcher, core_count, run_inline
+
+
+class Profile:
+    """The times of one real run, in seconds from its start. `jit.profile` makes one.
+
+    `spans` has an entry for each run of each node, `waits` for each suspension, and `tasks` for the main task, each
+    fork and each chain. `serial` is how long the same run takes on one thread, or None if it could not be repeated.
+    """
+
+    def __init__(self, executor: Executor, run: TimedRun, workers: int | None, serial: float | None) -> None:
+        self.graph: Graph = executor.graph
+        self.executor: str = executor.name
+        self.device: str = executor.device
+        self.chains: Chains | None = getattr(executor, "chains", None)
+        self.workers = workers
+        self.serial = serial
+        self.tasks: list[TaskTimes] = list(run.tasks.values())
+        self.waits: list[Wait] = run.waits
+        self.spans: list[Span] = sorted(
+            (span for task in self.tasks for span in task.spans), key=lambda span: span.start
+        )
+        self.duration = _duration(run)
+
+    @property
+    def lanes(self) -> list[str]:
+        return sorted(
+            {each.lane for each in self.spans} | {each.lane for each in self.waits},
+            key=lambda lane: (lane != "caller", lane[:3], len(lane), lane),
+        )
+
+    @property
+    def overlap(self) -> float:
+        """The share of the run during which two or more ops were running."""
+        return covered(self.spans, 2) / self.duration
+
+    @property
+    def speedup(self) -> float:
+        """How many times faster the run was than on one thread. It is below 1 if ops slow each other."""
+        return (self.serial or sum(span.duration for span in self.spans)) / self.duration
+
+    @property
+    def has_independent_chains(self) -> bool:
+        return self.chains is not None and any(chain.number - 1 not in chain.parents for chain in self.chains[1:])
+
+    @functools.cached_property
+    def arrows(self) -> list[tuple[Span, Span]]:
+        """What links the tasks: a fork to its task's first op, that task's last op to a wait, a chain to the next."""
+        spans = {task.path: task.spans for task in self.tasks}
+        found = [(span, spans[span.started][0]) for span in self.spans if span.started and spans[span.started]]
+        found += [(spans[span.awaited][-1], span) for span in self.spans if span.awaited and spans[span.awaited]]
+        for chain in self.chains or ():
+            for parent in chain.parents:
+                before, after = (spans.get(f"main/chain{number}") for number in (parent, chain.number))
+                found += [(before[-1], after[0])] if before and after else []
+        return found
+
+    @functools.cached_property
+    def critical_path(self) -> list[Span]:
+        """The longest run of ops of which each had to follow the one before."""
+        before: dict[Span, list[Span]] = {span: [] for span in self.spans}
+        for task in self.tasks:
+            for earlier, later in zip(task.spans, task.spans[1:], strict=False):
+                before[later].append(earlier)
+        for earlier, later in self.arrows:
+            before[later].append(earlier)
+        totals: dict[Span, float] = {}
+        for span in self.spans:  # whatever an op follows began before it
+            totals[span] = span.duration + max((totals.get(each, 0) for each in before[span]), default=0)
+        path: list[Span] = []
+        candidates = self.spans
+        while candidates:
+            path.append(max(candidates, key=totals.__getitem__))
+            candidates = before[path[-1]]
+        return path[::-1]
+
+    def seconds_by_node(self) -> dict[Node, float]:
+        """The total time of each node, longest first."""
+        totals: dict[Node, float] = {}
+        for span in self.spans:
+            totals[span.node] = totals.get(span.node, 0) + span.duration
+        return dict(sorted(totals.items(), key=lambda pair: -pair[1]))
+
+    def explain(self) -> str:
+        """How long the run took, how much of it overlapped, what that gained, and what held it back."""
+        lines = [f"The run took {format_seconds(self.duration)} on the {self.executor} executor."]
+        if len(self.tasks) > 1:
+            basis = (
+                f"the {format_seconds(self.serial)} that one thread takes" if self.serial else "its ops' times added up"
+            )
+            lines.append(f"Overlap: two or more ops were running for {self.overlap:.0%} of it.")
+            lines.append(f"Speed-up: {self.speedup:.2f}× over {basis}.")
+        found = causes(self)
+        if not found and self.overlap > 0.2 and self.speedup < 1.1:
+            found = ["The tasks did overlap, but slowed each other: they share the cores, BLAS's threads or memory."]
+        elif not found and self.overlap > 0.2:
+            found = ["The tasks ran side by side."]
+        by_op: Counter[str] = Counter()
+        for node, seconds in self.seconds_by_node().items():
+            by_op[node.op] += seconds  # type: ignore[assignment]
+        top = ", ".join(f"{op} {seconds / by_op.total():.0%}" for op, seconds in by_op.most_common(3))
+        return "\n".join([*lines, *found, *([f"Most time goes to: {top}."] if top else [])])
+
+    def trace(self) -> dict[str, Any]:
+        """The run in Chrome's trace format."""
+        lanes = {lane: at for at, lane in enumerate(self.lanes, 1)}
+
+        def event(phase: str, name: str, lane: str, at: float, **more: Any) -> dict[str, Any]:
+            return {"ph": phase, "name": name, "pid": 1, "tid": lanes[lane], "ts": at * 1e6, **more}
+
+        events = [event("M", "thread_name", lane, 0, args={"name": lane}) for lane in lanes]
+        for span in self.spans:
+            about = {"op": span.node.op, "task": span.task, "scope": span.node.scope, "bytes": span.nbytes}
+            events.append(
+                event("X", span.node.name, span.lane, span.start, dur=span.duration * 1e6, cat=span.node.op, args=about)
+            )
+        for number, wait in enumerate(self.waits):
+            name = f"{wait.task} waits" + (f" at {wait.node.name}" if wait.node else "")
+            events += [
+                event(phase, name, wait.lane, at, cat="wait", id=number)
+                for phase, at in (("b", wait.start), ("e", wait.end))
+            ]
+        for number, pair in enumerate(self.arrows, len(self.waits)):
+            ends = zip("sf", pair, strict=True)
+            events += [
+                event(phase, "flow", span.lane, span.start, cat="flow", id=number, bp="e") for phase, span in ends
+            ]
+        return {"traceEvents": events, "displayTimeUnit": "ms"}
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the run as Chrome trace JSON, which Perfetto opens."""
+        try:
+            Path(path).write_text(json.dumps(self.trace()), encoding="utf-8")
+        except OSError as error:
+            raise Error(f"{os.fspath(path)} cannot be written: {error.strerror}.") from error
+
+    def __repr__(self) -> str:
+        return f"<Profile of {self.graph.name}: {len(self.spans)} ops in {format_seconds(self.duration)}>"
+
+
+def _duration(run: TimedRun) -> float:
+    return max(1e-9, *(task.ended for task in run.tasks.values()))
+
+
+class _Runner:
+    """Runs an executor's observed program, each time on its own copies of whatever the graph writes to."""
+
+    def __init__(self, executor: Executor, inputs: Sequence[Any]) -> None:
+        self.executor = executor
+        self.inputs = inputs
+        self.program = executor.observed_program()
+        self.storage = executor.storage_class(self._quiet_in_rehearsal)
+        self.seed = executor.run_seed()
+        self.rehearsing = False
+        self.repeatable = not any(map(runs_unknown_code, executor.graph.nodes()))
+
+    def _quiet_in_rehearsal(self, instruction: Instruction, kernel: Kernel) -> Kernel:
+        if instruction.lowered.op != "print":
+            return kernel
+        return lambda *args: None if self.rehearsing else kernel(*args)
+
+    def run(self, launcher: Launcher, *, rehearsal: bool) -> TimedRun:
+        captured = [node.attrs["value"] for node in self.executor.graph.nodes() if node.op == "capture"]
+        values = [*self.inputs, *captured]
+        values = joint_copy(values) if self.program.aliases.written else values
+        self.rehearsing = rehearsal
+        with np.errstate(**({"all": "ignore"} if rehearsal else {})):  # type: ignore[arg-type]
+            run = TimedRun(self.storage, self.seed, launcher)
+        run.stand_ins = dict(zip(map(id, captured), values[len(self.inputs) :], strict=True))
+        self.executor.start(self.program, values[: len(self.inputs)], run.main)
+        run.run_here()
+        return run
+
+
+def profile(
+    graph: Any,
+    inputs: Any = (),
+    executor: str = "simple",
+    device: str = "cpu",
+    *,
+    workers: int | None = None,
+    launcher: Any = None,
+) -> Profile:
+    """The timeline of a real run, on `workers` threads (by default one for each core) or through a `launcher`.
+
+    The graph is first run unseen to warm up, and twice more on one thread if it has several tasks; one that holds a
+    user's own callables is run only once. The caller's arrays are not changed.
+
+    >>> found = jit.profile(jit.script(lambda x: np.tanh(x @ x)), (np.eye(8),))
+    >>> [(span.node.op, span.lane) for span in found.spans]
+    [('matmul', 'caller'), ('tanh', 'caller')]
+    """
+    if workers is not None and (not isinstance(workers, int) or workers < 1 or launcher is not None):
+        raise ArgumentError(f"Give either a launcher, or a whole number of workers from 1 up (not {workers!r}).")
+    made = executor_class(executor)(graph, device=device)
+    runner = _Runner(made, made.bind(*split_inputs(inputs)))
+    pool, serial = Pool(workers or core_count(), "profile"), None
+    held: list[Holdable] = [pool, *([BlasShare(pool.workers)] if made.name == "parallel" else [])]
+    for each in held:
+        each.hold()
+    try:
+        if runner.repeatable and len(runner.run(run_inline, rehearsal=True).tasks) > 1:
+            serial = min(_duration(runner.run(run_inline, rehearsal=True)) for _ in range(2))
+        if runner.repeatable and launcher is None and (serial or made.name == "static"):
+            runner.run(pool, rehearsal=True)  # starts the threads, and gives each task an arena
+        run = runner.run(pool if launcher is None else as_launcher(launcher), rehearsal=False)
+    finally:
+        for each in held:
+            each.release(retire=True)
+    return Profile(made, run, pool.workers if launcher is None else getattr(launcher, "_max_workers", None), serial)

@@ -1,1 +1,0 @@
-"""From Python source, or from one traced run, to a graph."""

@@ -1,0 +1,498 @@
+"""The debugger: a position in a recorded, stepped run of a real executor."""
+
+from __future__ import annotations
+
+import inspect
+import math
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from jitscope.analysis.chains import Chains
+from jitscope.devices import device_of
+from jitscope.devices.copies import has_nonfinite, snapshot
+from jitscope.devices.cpu import CPU
+from jitscope.devices.registry import full_name
+from jitscope.devices.transfers import finish, transfer
+from jitscope.errors import ArgumentError, Error, suggest
+from jitscope.ir.graph import Graph, Node, Value, split_inputs
+from jitscope.ir.types import type_of
+from jitscope.ops.record import OPS, find
+from jitscope.runtime.executors import executor_class
+from jitscope.runtime.failure import ExecutionError
+from jitscope.runtime.static.arena import ArenaStorage
+from jitscope.runtime.static.memory import MemoryPlan
+from jitscope.stepping.recording import DEFAULT_BUDGET, Recording
+from jitscope.stepping.run import Order, Step, TaskLog
+from jitscope.stepping.stack import Frame, stack_of
+
+Breakpoint = str | Callable[[Node, tuple[Any, ...]], Any]
+_Move = Iterator[None]
+"""A move of many ops. It yields between two of them, where it can be paused."""
+
+
+@dataclass(frozen=True)
+class FutureState:
+    """A future at one position. `state` is pending, running, suspended, done or failed."""
+
+    name: str
+    node: Node  # its fork
+    task: str
+    device: str
+    state: str
+    waiters: tuple[str, ...]  # the tasks that are suspended on it
+
+    def __repr__(self) -> str:
+        return f"<Future {self.name} on {self.device}: {self.state}>"
+
+
+class Debugger:
+    """Steps forward and back through a run. `jit.debug` makes one.
+
+    `graph` is the graph that runs, with calls inlined and transfers added. `position` counts the ops that have run.
+    A move that is given `seconds` pauses after that long, and after one op at the least; `go_on` takes it up again.
+    """
+
+    def __init__(self, recording: Recording) -> None:
+        self.breakpoints: list[Breakpoint] = []
+        self._listeners: list[Callable[[], None]] = []
+        self._begin(recording)
+
+    def _begin(self, recording: Recording) -> None:
+        self.graph: Graph = recording.graph
+        self.executor: str = recording.executor.name
+        self.device: str = recording.executor.device
+        self._open: Recording | None = recording
+        self._position = 0
+        self._paused: _Move | None = None
+        self._values = {value.name: value for value in self.graph.values()}
+
+    # Where it stands
+
+    @property
+    def position(self) -> int:
+        return self._position
+
+    @property
+    def steps(self) -> Sequence[Step]:
+        """The ops that have been run so far, which may go beyond the position. Op `k` leads to position `k + 1`."""
+        return self._recording.run.steps
+
+    @property
+    def tasks(self) -> list[TaskLog]:
+        """The tasks that have been started so far, the main one first."""
+        return list(self._recording.run.logs.values())
+
+    @property
+    def schedule(self) -> tuple[str, ...]:
+        """The order in which tasks have been chosen so far. `jit.debug` takes it, to run the same way again."""
+        return tuple(self._recording.run.picks)
+
+    @property
+    def _step(self) -> Step | None:
+        return self.steps[self._position - 1] if self._position else None
+
+    @property
+    def node(self) -> Node | None:
+        """The op that ran last, or that has just failed."""
+        return self._step.node if self._step else None
+
+    @property
+    def error(self) -> ExecutionError | None:
+        """The error of `node`, if it failed."""
+        return self._step.error if self._step else None
+
+    @property
+    def outputs(self) -> tuple[Any, ...]:
+        """The results of `node`."""
+        step = self._step
+        return (
+            tuple(self._read(value, self._position) for value in step.node.outputs) if step and not step.error else ()
+        )
+
+    @property
+    def inputs(self) -> tuple[Any, ...]:
+        """The inputs of `node`, as they were before it ran."""
+        return tuple(self._read(value, self._position, before=True) for value in self.node.inputs) if self.node else ()
+
+    def value(self, name: str) -> Any:
+        """A copy of a value as it was at this position. A name assigned twice in the source is `x`, then `x.1`."""
+        return self._read(self._value_named(name), self._position)
+
+    def _value_named(self, name: str) -> Value:
+        value = self._values.get(name, self._values.get(name.removeprefix("%"))) if isinstance(name, str) else None
+        if value is None:
+            raise ArgumentError(f"{self.graph.name} has no value named {name!r}.{suggest(str(name), self._values)}")
+        return value
+
+    def has_value(self, name: str) -> bool:
+        """Whether a value has been computed by this position."""
+        value = self._values.get(name)
+        return value is not None and (
+            value.is_constant or self._recording.version(value, self._position, "") is not None
+        )
+
+    def _read(self, value: Value, position: int, *, before: bool = False) -> Any:
+        if value.is_constant:
+            return value.constant
+        recording = self._recording
+        frame = self._frame(position).path
+        version = recording.version(value, position, frame)
+        if before and version is not None and version.position == position:
+            earlier = recording.version(value, position - 1, frame)
+            entered_now = value.node is None and not (self.node and recording.aliases.writes(self.node))
+            version = version if entered_now or earlier is None or earlier.frame != version.frame else earlier
+        if version is None:
+            raise ArgumentError(f"%{value.name} has not been computed at position {position}. Step further.")
+        return snapshot(recording.fetch(version))
+
+    def _frame(self, position: int) -> TaskLog:
+        """The main task or the fork that a position is in."""
+        return self._recording.run.logs[self.steps[position - 1].task if position else "main"].frame
+
+    @property
+    def stack(self) -> list[Frame]:
+        """The forks, calls or modules, branches and loops around `node`, outermost first."""
+        return stack_of(self._step.node, self._step.turns) if self._step else []
+
+    @property
+    def ready(self) -> list[str]:
+        """The paths of the tasks that could run the next op."""
+        return [] if self.done else [log.path for log in self.tasks if log.is_ready(self._position)]
+
+    @property
+    def chains(self) -> Chains | None:
+        """The parallel executor's chains. Chain `k` is the task "main/chain{k}"."""
+        return getattr(self._recording.executor, "chains", None)
+
+    @property
+    def futures(self) -> list[FutureState]:
+        """The futures that have been forked by this position."""
+        at = self._position + self.done  # the end of a run may come after its last op
+        waiters: dict[TaskLog | None, list[str]] = {}
+        for log in self.tasks:
+            if log.state(at) == "suspended" and (wait := log.suspension(at)) is not None:
+                waiters.setdefault(wait.target, []).append(log.path)
+        return [
+            FutureState(
+                log.fork.name, log.fork, log.path, self._device_of(log), log.state(at), tuple(waiters.get(log, ()))
+            )
+            for log in self.tasks
+            if log.fork is not None and log.created <= at
+        ]
+
+    def _device_of(self, log: TaskLog | None) -> str:
+        while log is not None and not (log.fork and log.fork.attrs.get("device")):
+            log = log.parent
+        return full_name(log.fork.attrs["device"]) if log and log.fork else self.device
+
+    @property
+    def memory_plan(self) -> MemoryPlan | None:
+        """The plan of the static executor's arena."""
+        storage = self._recording.storage
+        return MemoryPlan(self.graph, storage.layouts()) if isinstance(storage, ArenaStorage) else None
+
+    @property
+    def done(self) -> bool:
+        return self._recording.run.finished and self._position == len(self.steps)
+
+    @property
+    def result(self) -> Any:
+        """What a call would give, or the error that it would raise."""
+        if not self.done and self.error is not None:
+            raise self.error
+        if not self.done:
+            raise Error(f"The run has no result yet: it stands at position {self._position}. Call resume() first.")
+        return snapshot(self._recording.run.outcome())
+
+    # Moving
+
+    def step(self) -> None:
+        """Run one op."""
+        self.seek(self._position + 1)
+
+    def back(self) -> None:
+        """Go back by one op."""
+        self.seek(max(0, self._position - 1))
+
+    def seek(self, position: int) -> None:
+        """Go to a position, or to the end if the run has fewer ops."""
+        if not isinstance(position, int | np.integer) or position < 0:
+            raise ArgumentError(f"A position is a whole number from 0 up, not {position!r}.")
+        self._position = min(int(position), len(self.steps))
+        self._go(self._until(lambda: self._position >= position, at_least_one=False))
+
+    def resume(self, *, seconds: float | None = None) -> None:
+        """Go on to a breakpoint, an error or the end."""
+        self._go(self._until(self._should_stop), seconds)
+
+    def resume_back(self, *, seconds: float | None = None) -> None:
+        """Go back to a breakpoint, an error or the start."""
+
+        def move() -> _Move:
+            while self._position:
+                self._position -= 1
+                if self._should_stop():
+                    return
+                yield
+
+        self._go(move(), seconds)
+
+    def play(self, speed: float = 4, *, seconds: float | None = None) -> None:
+        """Resume at `speed` ops a second, and let the views show each of them."""
+        if not isinstance(speed, int | float) or not speed > 0:
+            raise ArgumentError(f"A speed is a number of ops a second above 0, not {speed!r}.")
+
+        def move() -> _Move:
+            for _ in self._until(self._should_stop):
+                due = time.monotonic() + 1 / speed
+                self._changed()
+                yield
+                time.sleep(max(0, due - time.monotonic()))
+
+        self._go(move(), seconds)
+
+    def run_to(self, node: Node | str, *, seconds: float | None = None) -> None:
+        """Go on until a node has run, or to an error or the end. Breakpoints do not count."""
+        target = self.graph.node(node.name if isinstance(node, Node) else node)
+        self._go(self._until(lambda: self.node is target or self.error is not None), seconds)
+
+    def over(self, *, seconds: float | None = None) -> None:
+        """Run the next op of the task at hand, and if that begins a call, module, branch or loop, all of it."""
+        before, task = self.stack, self._frame(self._position)
+
+        def move() -> _Move:
+            yield from self._until(lambda: self._frame(self._position) is task or self._has_left(task))
+            entered = [frame for frame in self.stack if frame not in before and frame.kind != "fork"]
+            if entered and self._frame(self._position) is task and not self._should_stop():
+                yield from self._finish(entered[0], task)
+
+        self._go(move(), seconds)
+
+    def out(self, *, seconds: float | None = None) -> None:
+        """Run to the end of the innermost call, module, branch, loop or fork that has ops left."""
+        task = self._frame(self._position)
+        unfinished = [frame for frame in self.stack if frame.last is not self.node]
+        self._go(self._finish(unfinished[-1], task) if unfinished else self._until(self._should_stop), seconds)
+
+    @property
+    def paused(self) -> bool:
+        """Whether the latest move ran out of its `seconds`."""
+        return self._paused is not None
+
+    def go_on(self, *, seconds: float | None = None) -> None:
+        """Take up the move that is paused, if there is one."""
+        self._go(self._paused or iter(()), seconds)
+
+    def _finish(self, frame: Frame, task: TaskLog) -> _Move:
+        def there() -> bool:
+            own = self.node is frame.last and task.path.startswith(self._frame(self._position).path)
+            return own or self._should_stop()
+
+        return self._until(there, at_least_one=self.node is not frame.last)
+
+    def _has_left(self, task: TaskLog) -> bool:
+        return task.state(self._position) in ("done", "failed") or self._should_stop()
+
+    # Changing the run
+
+    def restart(self, executor: str | None = None, schedule: int | Sequence[str] | None = None) -> None:
+        """Begin again with the same inputs, random draws and breakpoints, on any executor and by any schedule."""
+        old = self._recording
+        runner = executor_class(executor or self.executor)(self.graph, device=self.device, seed=old.seed)
+        self._begin(Recording(runner, old.inputs, _order(schedule), old.budget))
+        self._changed()
+
+    def run_next(self, task: str | FutureState) -> None:
+        """Let one of the `ready` tasks go next: give its path or its future. What was recorded beyond is dropped."""
+        path = task.task if isinstance(task, FutureState) else task
+        path = next((future.task for future in self.futures if future.name == path and future.task in self.ready), path)
+        if path not in self.ready:
+            raise ArgumentError(
+                f"The task {path!r} cannot go next. Those that are ready: {', '.join(self.ready) or 'none'}."
+            )
+        self._recording.branch(self._position, path)
+        self.step()
+
+    def edit(self, name: str, value: Any, *, at: Any = ()) -> None:
+        """Replace a value here, or its elements `at` an index, and let the run go on. Its shape and dtype stay."""
+        old, target = self.value(name), self._value_named(name)
+        device, old, value = device_of(old), transfer(old, CPU), transfer(value, CPU)
+        if isinstance(old, np.ndarray | np.generic):
+            new, index = np.array(old), at if isinstance(at, tuple) else (at,)
+            try:
+                chosen = np.empty_like(new[index])
+                np.copyto(chosen, value, casting="same_kind")
+                new[index] = chosen
+            except (TypeError, ValueError, OverflowError, IndexError) as error:
+                raise ArgumentError(
+                    f"%{target.name} is {type_of(old)}, and the new value does not fit: {error}"
+                ) from None
+            value = new[()] if device is None else finish(device.upload(new))
+        elif not (isinstance(at, tuple) and not at):
+            raise ArgumentError(f"%{target.name} is {type_of(old)}, and only an array takes an index.")
+        elif type(old) is float and type(value) is int:
+            value = float(value)
+        elif type_of(value) != type_of(old):
+            raise ArgumentError(f"%{target.name} is {type_of(old)}, and the new value is {type_of(value)}.")
+        recording, self._paused = self._recording, None
+        version = recording.version(target, self._position, self._frame(self._position).path)
+        edited = version is not None and recording.edit(version._replace(position=self._position), snapshot(value))
+        self._changed()
+        if not edited:
+            raise ArgumentError(
+                f"%{target.name} cannot be edited here: it is a constant, or nothing reads it from now on."
+            )
+
+    def close(self) -> None:
+        """Free the recording. The debugger cannot be used afterwards."""
+        self._open = self._paused = None
+        self._changed()
+        self._listeners.clear()
+
+    @property
+    def closed(self) -> bool:
+        return self._open is None
+
+    @property
+    def _recording(self) -> Recording:
+        if self._open is None:
+            raise Error("This debugger is closed. Call jit.debug for a new one.")
+        return self._open
+
+    def _until(self, stop: Callable[[], bool], *, at_least_one: bool = True) -> _Move:
+        if at_least_one or not stop():
+            while self._position < len(self.steps) or self._recording.step():
+                self._position += 1
+                if stop() or self.done:
+                    return
+                yield
+
+    def _go(self, move: _Move, seconds: float | None = None) -> None:
+        if not isinstance(seconds, int | float | None):
+            raise ArgumentError(f"`seconds` is a number, not {seconds!r}.")
+        deadline, self._paused = time.monotonic() + (math.inf if seconds is None else seconds), None
+        try:
+            self._paused = next((move for _ in move if time.monotonic() >= deadline), None)
+        finally:
+            self._changed()
+
+    def _should_stop(self) -> bool:
+        node = self.node
+        if node is None or self.error is not None:
+            return True
+        named = [each for each in self.breakpoints if isinstance(each, str)]
+        if any(word in named for word in (node.op, node.name, breakpoint_at(node))):
+            return True
+        if "nonfinite" in named and has_nonfinite(self.outputs):
+            return True
+        task = self._frame(self._position)
+        if task.fork and any(
+            word in named and at == self._position
+            for word, at in (("fork_start", task.started), ("fork_end", task.ended))
+        ):
+            return True
+        return any(each(node, self.outputs) for each in self.breakpoints if callable(each))
+
+    def break_on(self, what: Breakpoint | Node) -> None:
+        """Make `resume` stop after an op, after the node of a name, or where `what(node, outputs)` holds.
+
+        "nonfinite" stops at a NaN or inf, "fork_start" after a fork's first op, and "fork_end" after its last.
+        """
+        what = breakpoint_at(what) if isinstance(what, Node) else what
+        if not callable(what):
+            known = {
+                "nonfinite",
+                "fork_start",
+                "fork_end",
+                *(word for node in self.graph.nodes() for word in (node.op, node.name, breakpoint_at(node))),
+            }
+            if not isinstance(what, str) or (what not in known and find(what) is None):
+                raise ArgumentError(
+                    f"{what!r} is neither an op nor a node of {self.graph.name}.{suggest(str(what), known)}"
+                )
+        elif not _is_predicate(what):
+            raise ArgumentError('A breakpoint is a name such as "add", or a function of two arguments: node, outputs.')
+        if what not in self.breakpoints:
+            self.breakpoints.append(what)
+        self._changed()
+
+    def clear_breakpoints(self, what: Breakpoint | None = None) -> None:
+        """Remove one breakpoint, or all."""
+        self.breakpoints[:] = [each for each in self.breakpoints if what is not None and each != what]
+        self._changed()
+
+    # For views
+
+    def __copy__(self) -> Debugger:
+        """A second position in the same recording, with no breakpoints and no listeners."""
+        twin = Debugger(self._recording)
+        twin._position = self._position
+        return twin
+
+    def subscribe(self, listener: Callable[[], None]) -> Callable[[], None]:
+        """Have `listener` called after each move. Gives a function that ends the subscription."""
+        self._listeners.append(listener)
+        return lambda: self._listeners.remove(listener) if listener in self._listeners else None
+
+    def _changed(self) -> None:
+        for listener in list(self._listeners):
+            listener()
+
+    def __repr__(self) -> str:
+        if self.closed:
+            return f"<Debugger of {self.graph.name}: closed>"
+        where = "before the first op" if self.node is None else f"after {self.node.op} {self.node.name!r}"
+        state = ", failed" if self.error else ", done" if self.done else ""
+        return f"<Debugger of {self.graph.name} ({self.executor}): position {self._position}, {where}{state}>"
+
+
+def _order(schedule: int | Sequence[str] | None) -> Order:
+    if schedule is None or isinstance(schedule, int | np.integer):
+        return Order(seed=None if schedule is None else int(schedule))
+    if isinstance(schedule, tuple | list) and all(isinstance(pick, str) for pick in schedule):
+        return Order(tuple(schedule))
+    raise ArgumentError(f"A schedule is a seed or an earlier debugger's .schedule, not {schedule!r}.")
+
+
+def breakpoint_at(node: Node) -> str:
+    """The breakpoint for just this node. The first `exp` is named like its op, so it is told apart as `%exp`."""
+    return f"%{node.name}" if node.name in OPS else node.name
+
+
+def _is_predicate(function: Callable[..., Any]) -> bool:
+    try:
+        inspect.signature(function).bind(None, None)
+    except (TypeError, ValueError):
+        return False
+    return not isinstance(function, np.ufunc)
+
+
+def debug(
+    graph: Any,
+    inputs: Any = (),
+    executor: str = "simple",
+    device: str = "cpu",
+    schedule: int | Sequence[str] | None = None,
+    *,
+    seed: int | None = None,
+    budget: int = DEFAULT_BUDGET,
+) -> Debugger:
+    """A debugger on copies of `inputs`, stopped before the first op.
+
+    `schedule` decides which ready task goes next: a seed, or an earlier debugger's `.schedule`. `seed` is for
+    random ops. Values are kept up to `budget` bytes, and older ones are computed again when they are asked for.
+
+    >>> debugger = jit.debug(jit.script(lambda x: np.sqrt(x + 1)), (np.array([3.0]),))
+    >>> debugger.step()
+    >>> debugger.node.op, debugger.outputs
+    ('add', (array([4.]),))
+    """
+    order = _order(schedule)
+    if not isinstance(budget, int | float) or budget < 0:
+        raise ArgumentError(f"The budget is a number of bytes, not {budget!r}.")
+    runner = executor_class(executor)(graph, device=device, seed=seed)
+    return Debugger(Recording(runner, runner.bind(*split_inputs(inputs)), order, budget))

@@ -1,0 +1,94 @@
+import json
+import threading
+
+import numpy as np
+import pytest
+
+import jitscope as jit
+from jitscope.profiling import explain
+from support import programs
+
+A = np.random.default_rng(0).random((300, 300))
+
+
+def one_by_one(a):
+    left = jit.wait(jit.fork(np.matmul, a, a))
+    right = jit.wait(jit.fork(np.matmul, a, a.T))
+    return left + right
+
+
+def dependent(a):
+    for _ in range(2):
+        a = jit.wait(jit.fork(np.matmul, a, a))
+    return a
+
+
+def profile(function, *inputs, **options):
+    return jit.profile(jit.script(function), inputs, **options)
+
+
+@pytest.mark.parametrize("executor", ["simple", "static", "parallel"])
+def test_spans_keep_to_their_lanes_and_arrows_go_forward(executor):
+    found = profile(programs.two_products, A, A, executor=executor)
+    assert sorted(span.node.op for span in found.spans) == ["add", "fork", "fork", "matmul", "matmul", "wait", "wait"]
+    for lane in found.lanes:
+        edges = [edge for span in found.spans if span.lane == lane for edge in (span.start, span.end)]
+        assert edges == sorted(edges) and all(0 <= edge <= found.duration for edge in edges)
+    links = {(earlier.node.op, later.node.op) for earlier, later in found.arrows}
+    assert {("fork", "matmul"), ("matmul", "wait")} <= links
+    assert all(earlier.start < later.start for earlier, later in found.arrows)
+    assert (found.critical_path[0].node.op, found.critical_path[-1].node.op) == ("fork", "add")
+
+
+def test_each_cause_of_serial_running_is_told_from_the_others():
+    causes = ["A wait before the next fork", "No free worker", "A data dependency"]
+    runs = [profile(one_by_one, A, workers=1), profile(programs.two_products, A, A, workers=1), profile(dependent, A)]
+    for found, cause in zip(runs, causes, strict=True):
+        text = found.explain()
+        assert [each for each in causes if each in text] == [cause]
+        assert "Overlap: " in text and "Speed-up: " in text
+    assert "Nothing forks" in profile(programs.sigmoid, A).explain()
+
+
+def test_a_run_that_overlapped_gets_no_blame_and_user_code_runs_once():
+    both, calls = threading.Barrier(2, timeout=30), []
+
+    def meet():
+        calls.append(both.wait())
+        np.linalg.eigvals(A)
+        both.wait()
+
+    net = jit.net([{"outputs": [name], "fn": meet} for name in "ab"])
+    found = jit.profile(net, executor="parallel", workers=2)
+    first, second = found.spans
+    assert second.start < first.end and first.lane != second.lane and len(calls) == 2
+    assert found.overlap > 0 and not any(
+        words in found.explain() for words in ("No free worker", "wait before", "too small")
+    )
+
+
+def test_tasks_too_small_to_pay(monkeypatch):
+    monkeypatch.setattr(explain, "WORTH_A_TASK", 3600)
+    assert "too small to pay" in profile(programs.two_products, A, A).explain()
+
+
+def test_it_prints_once_and_leaves_the_callers_arrays(capsys):
+    def f(x):
+        x += 1
+        print(jit.wait(jit.fork(np.sum, x)))
+
+    x = np.zeros(2)
+    profile(f, x, executor="static")
+    assert capsys.readouterr().out == "2.0\n" and not x.any()
+
+
+def test_it_saves_a_chrome_trace(tmp_path):
+    found = profile(programs.two_products, A, A)
+    found.save(tmp_path / "trace.json")
+    events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
+    by_phase = {phase: [event for event in events if event["ph"] == phase] for phase in "MXsf"}
+    assert [event["args"]["name"] for event in by_phase["M"]] == found.lanes
+    assert [event["dur"] for event in by_phase["X"]] == pytest.approx([span.duration * 1e6 for span in found.spans])
+    assert len(by_phase["s"]) == len(by_phase["f"]) == 4
+    with pytest.raises(jit.Error, match="cannot be written"):
+        found.save(tmp_path / "no" / "trace.json")

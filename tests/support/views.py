@@ -1,0 +1,48 @@
+"""Drives a view without a browser, and a program with every kind of node to show in one."""
+
+import json
+
+import numpy as np
+
+import jitscope as jit
+from jitscope_widgets.frame.panels import action
+
+
+def helper(x, scale):
+    return np.tanh(x) * scale
+
+
+def identity(x):
+    return x
+
+
+def everything(x, n):
+    futures = [jit.fork(helper, x, i) for i in range(n)]
+    same = jit.fork(identity, x)
+    parts = np.split(x, 2)
+    total = np.zeros_like(x)
+    for future in futures:
+        total += jit.wait(future)
+        if total.max() > 100:
+            break
+    while n > 0:
+        n = n - 1
+    print("done")
+    return helper(total, 2.0), parts, jit.wait(same), 3
+
+
+def act(view, name, **arguments):
+    """Carry out an action, and check that it gives a page that can be sent."""
+    view.perform(action(name, **arguments))
+    assert not view._error, view._error["trace"]
+    json.dumps(view.get_state(), allow_nan=False)
+
+
+def visit_every_part(view):
+    for part in view.viewpoint.outline.parts[1:]:
+        act(view, "go", id=part.id)
+        assert view._right
+
+
+def words(sections):
+    return json.dumps(sections, ensure_ascii=False)

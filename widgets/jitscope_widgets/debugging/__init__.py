@@ -1,1 +1,0 @@
-"""The pieces of the debugger's page. jitscope_widgets/debugger.py puts them together."""

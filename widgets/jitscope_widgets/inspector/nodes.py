@@ -1,0 +1,155 @@
+"""What the inspector says of a node, a box or a whole graph."""
+
+from __future__ import annotations
+
+import math
+import os
+import textwrap
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from jitscope.draw.outline import attached
+from jitscope.draw.outline.parts import Outline, Part
+from jitscope.draw.render import text
+from jitscope.ir.graph import SOURCE_OPS, Graph, Node, Source, Value
+from jitscope.ir.literals import format_literal
+from jitscope.ir.types import ANY, Tensor, type_of
+from jitscope.ops.record import record
+from jitscope.runtime.static.memory import format_bytes
+from jitscope_widgets.frame import panels
+from jitscope_widgets.frame.panels import Data, Span, action, muted, strong
+from jitscope_widgets.inspector import values
+from jitscope_widgets.inspector.values import Peek
+
+_CONTEXT_LINES = 3
+_KINDS = {
+    "input": "input",
+    "quiet": "input",
+    "output": "output",
+    "port": "value",
+    "branch": "branch",
+    "scope": "scope",
+    "block": "block, found by structure",
+    "repeat": "repeated block",
+    "slice": "stretch of nodes",
+}
+
+
+def describe(part: Part, outline: Outline, peek: Peek) -> list[Data | None]:
+    if part.node is not None:
+        return [*introduce(part, peek), *wiring(part, outline), source(part.node.source)]
+    heading = panels.title(strong(part.label), " ", muted(_KINDS[part.kind]))
+    if part.value is not None:
+        sources = ([link_to(link.source, f"%{link.name}"), muted(link.label)] for link in part.links)
+        return [heading, panels.line(_type(part.value)), panels.table("From", sources), _users(part, outline)]
+    nodes = [each.node for each in outline.inside(part) if each.node is not None]
+    return [heading, panels.line(muted(part.name)), panels.line(sizes(nodes)), op_counts(nodes)]
+
+
+def introduce(part: Part, peek: Peek) -> list[Data | None]:
+    """What a node is, and what it holds if it is a constant."""
+    node = part.node
+    assert node is not None
+    op = record(node)
+    facts = [("name", part.name), ("scope", node.scope), ("op", node.op if node.op != part.label else "")]
+    shown = values.sections(node.attrs["value"], peek) if node.op in SOURCE_OPS else []
+    attributes = {} if shown else {name: value for name, value in node.attrs.items() if name not in ("via", "draw")}
+    return [
+        panels.title(strong(text.op_label(node)), " ", muted(op.family)),
+        panels.line(op.help),
+        *shown,
+        panels.table("", ([muted(name), value] for name, value in facts if value)),
+        panels.table("Attributes", ([muted(name), _attribute(value)] for name, value in attributes.items())),
+    ]
+
+
+def _attribute(value: object) -> str:
+    return value.name if isinstance(value, Graph) else text.clip(format_literal(value, None), 200)
+
+
+def wiring(part: Part, outline: Outline) -> list[Data | None]:
+    """A node's inputs, outputs and users, each a link to its part."""
+    node = part.node
+    assert node is not None
+    inputs = (
+        [muted(role), value_link(value, part, outline), _type(value, short=True)]
+        for role, value in zip(attached.roles(node), node.inputs, strict=True)
+    )
+    outputs = ([_name(value), _type(value, short=True)] for value in node.outputs)
+    return [panels.table("Inputs", inputs), panels.table("Outputs", outputs), _users(part, outline)]
+
+
+def value_link(value: Value, user: Part, outline: Outline) -> Span:
+    """The name of a value, as a link to the part that makes it."""
+    name = _name(value)
+    if value.node is not None:
+        producer = outline.of_node.get((user.calls, value.node))
+    else:
+        producer = next((link.source for link in user.links if link.name == value.name), None)
+    return name if producer is None else link_to(producer, name)
+
+
+def link_to(part: Part, label: str) -> Data:
+    return panels.span(label, on_click=action("go", id=part.id))
+
+
+def _users(part: Part, outline: Outline) -> Data | None:
+    made = part.node.outputs if part.node is not None else [part.value] if part.kind == "input" and part.value else []
+    nodes = dict.fromkeys(user for value in made for user, _ in value.uses)
+    users = filter(None, (outline.of_node.get((part.calls, node)) for node in nodes))
+    return panels.table(
+        "Used by", ([link_to(user, user.label), muted(text.clip_start(user.name, 30))] for user in users)
+    )
+
+
+def _name(value: Value) -> str:
+    return f"%{text.short_name(value.name)}"
+
+
+def _type(value: Value, short: bool = False) -> Data:
+    if value.is_constant:
+        return muted(text.clip(text.literal(value.constant), 40))
+    written = text.type_label(value) if short or value.type == ANY else str(value.type)
+    return muted(written.replace(",", ", ") if len(written) > 20 else written)  # so that it can wrap
+
+
+def source(place: Source | None) -> Data | None:
+    """The user's line, among its neighbours."""
+    if place is None:
+        return None
+    lines, at = list(place.context) or [place.text], place.line - place.context_line if place.context else 0
+    first = max(0, at - _CONTEXT_LINES)
+    shown = textwrap.dedent("\n".join(lines[first : at + _CONTEXT_LINES + 1]).expandtabs(4)).split("\n")
+    heading = f"Source · {os.path.basename(place.file)}, line {place.line}"
+    return panels.code(heading, ((line, "current" if first + n == at else "") for n, line in enumerate(shown)))
+
+
+def overview(graph: Graph) -> list[Data | None]:
+    def listed(heading: str, ends: Sequence[Value]) -> Data | None:
+        return panels.table(heading, ([value.name, _type(value)] for value in ends), limit=12)
+
+    return [
+        panels.title(strong(graph.name), " ", muted("graph")),
+        panels.line(muted("Click a node to inspect it.")),
+        listed("Inputs", graph.inputs),
+        listed("Outputs", graph.outputs),
+        op_counts(graph.nodes()),
+    ]
+
+
+def op_counts(nodes: Iterable[Node]) -> Data | None:
+    counts = Counter(node.op.removeprefix("onnx::") for node in nodes).most_common()
+    rows = ([panels.span(op, on_click=action("search", query=op)), muted(f"{count:,}")] for op, count in counts)
+    return panels.tally("Ops", rows)
+
+
+def sizes(nodes: Sequence[Node]) -> str:
+    """How many nodes there are, and how much their constant arrays weigh."""
+    kinds = (type_of(node.attrs["value"]) for node in nodes if node.op in SOURCE_OPS)
+    weight = sum(_bytes(kind) for kind in kinds if isinstance(kind, Tensor))
+    return text.plural(len(nodes), "node") + (f" and {format_bytes(weight)} of weights" if weight >= 1024 else "")
+
+
+def _bytes(kind: Tensor) -> int:
+    assert kind.dtype is not None and kind.shape is not None
+    return kind.dtype.itemsize * math.prod(dim for dim in kind.shape if isinstance(dim, int))

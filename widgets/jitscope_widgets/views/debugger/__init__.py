@@ -1,0 +1,1 @@
+"""The debugger's view. `view` puts the page together from the other modules here."""

@@ -1,0 +1,155 @@
+"""The inspector of a stepped run: a node's values at this position, and what can be done with it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from jitscope.devices import device_of
+from jitscope.draw.outline.parts import Outline, Part
+from jitscope.draw.render import text
+from jitscope.ir.graph import Node, Value
+from jitscope.runtime.static.memory import MemoryPlan, format_bytes
+from jitscope.stepping.debugger import breakpoint_at
+from jitscope_widgets.frame import menus, panels
+from jitscope_widgets.frame.panels import Data, Span, action, muted, strong
+from jitscope_widgets.inspector import nodes as inspector
+from jitscope_widgets.inspector import values
+from jitscope_widgets.inspector.arena import arena_section
+from jitscope_widgets.inspector.values import Peek
+from jitscope_widgets.views.debugger import tasks
+from jitscope_widgets.views.debugger.moment import Moment
+
+
+def device_around(node: Node | None, default: str) -> str:
+    """The device of a fork, or of the innermost fork around another node."""
+    while node is not None and not (node.op == "fork" and node.attrs.get("device")):
+        node = node.parent
+    return default if node is None else node.attrs["device"]
+
+
+class Details:
+    def __init__(self, moment: Moment, outline: Outline, peek: Peek, plan: MemoryPlan | None) -> None:
+        self.moment, self.debugger = moment, moment.debugger
+        self.outline, self.peek, self.plan = outline, peek, plan
+
+    def of_start(self) -> list[Data | None]:
+        graph = self.debugger.graph
+        hint = muted("Press Step, or →, to run one op. Click a node to see its value, or twice for a breakpoint.")
+        parts = ((value, self.outline.named.get(f"%{value.name}")) for value in graph.inputs)
+        rows = (
+            [inspector.link_to(part, value.name) if part else value.name, muted(self._brief(value))]
+            for value, part in parts
+        )
+        return [panels.title(strong(graph.name)), panels.line(hint), panels.table("Inputs", rows), *self.of_tasks()]
+
+    def of_value(self, part: Part, value: Value) -> list[Data | None]:
+        commands = self._edit_link([value])
+        return [*self._results(part.label, [value], part), *self._commands(commands, [value]), *self.of_tasks()]
+
+    def of_op(self, part: Part, node: Node) -> list[Data | None]:
+        debugger, label = self.debugger, text.op_label(node)
+        failed = node is debugger.node and debugger.error is not None
+        editable = [] if failed or node.op == "fork" else node.outputs
+
+        def switch(on: str, words: str, undo: str) -> Span:
+            return panels.span(undo if on in debugger.breakpoints else words, on_click=action("break", on=on))
+
+        commands = [switch(breakpoint_at(node), "Break here", "Clear breakpoint")]
+        commands.append(switch(node.op, f"Break on each {label}", f"Clear on each {label}"))
+        if node is not debugger.node and not debugger.done:
+            commands.append(panels.span("Run to here", on_click=action("run_to", node=node.name)))
+        return [
+            *(self._failure(label, part, node) if failed else self._results(label, node.outputs, part)),
+            *self._commands([*commands, *self._edit_link(editable)], editable),
+            inspector.source(node.source),
+            *self.of_tasks(),
+            *self._arena(node),
+            None if failed else panels.table("Inputs", self._input_rows(part, node)),
+            *inspector.introduce(part, self.peek),
+        ]
+
+    def of_tasks(self) -> list[Data | None]:
+        moment, outline = self.moment, self.outline
+        return [
+            tasks.futures(moment, outline, self._brief),
+            tasks.chains(moment, outline),
+            tasks.stack(moment, outline),
+        ]
+
+    def _brief(self, value: Value) -> str:
+        return values.brief(self.debugger.value(value.name)) if self.debugger.has_value(value.name) else "not computed"
+
+    def _results(self, label: str, outputs: Sequence[Value], part: Part) -> list[Data | None]:
+        debugger = self.debugger
+        if not outputs:
+            return [panels.title(strong(label))]
+        name = text.clip(", ".join(f"%{text.short_name(value.name)}" for value in outputs), 30)
+        head: list[Span] = [strong(label), muted(f" → {name}" if part.node else "")]
+        if not all(debugger.has_value(value.name) for value in outputs):
+            return [panels.title(*head), panels.line(muted("Not computed at this position."))]
+        if part.node is not None and part.node.op == "fork":
+            return [panels.title(*head, muted(" · future"))]
+        results = tuple(debugger.value(value.name) for value in outputs)
+        held = results[0] if len(results) == 1 else results
+        device = device_of(held)
+        place = device_around(part.node, debugger.device) if device is None else device.name
+        facts = muted(f" · {values.kind(held)} · {text.device_label(place)}")
+        return [panels.title(*head, facts), *values.sections(held, self.peek)]
+
+    def _failure(self, label: str, part: Part, node: Node) -> list[Data | None]:
+        """The error, and one of the inputs that led to it."""
+        inputs = self.debugger.inputs
+        lines = ((line, "removed") for line in str(self.debugger.error).partition("\n  ")[0].split("\n"))
+        chosen = min(self.peek.item, len(inputs) - 1)
+        rows = (
+            [*row, muted("shown") if at == chosen else panels.span("show", on_click=action("peek", item=at, along=[]))]
+            for at, row in enumerate(self._input_rows(part, node))
+        )
+        return [
+            panels.title(strong(label), muted(" failed")),
+            {**panels.code("", lines), "wrap": True},
+            panels.table("Inputs", rows),
+            *(values.sections(inputs[chosen], self.peek._replace(item=0)) if inputs else []),
+        ]
+
+    def _input_rows(self, part: Part, node: Node) -> list[list[Any]]:
+        if node is self.debugger.node:
+            briefs = [values.brief(held) for held in self.debugger.inputs]  # as they were before a write in place
+        else:
+            briefs = [self._brief(value) for value in node.inputs]
+        links = (inspector.value_link(value, part, self.outline) for value in node.inputs)
+        return [[link, muted(brief)] for link, brief in zip(links, briefs, strict=True)]
+
+    def _edited(self, outputs: Sequence[Value]) -> Value | None:
+        """The value that shows, if it has been computed."""
+        value = outputs[min(self.peek.item, len(outputs) - 1)] if outputs else None
+        return value if value is not None and self.debugger.has_value(value.name) else None
+
+    def _edit_link(self, outputs: Sequence[Value]) -> list[Span]:
+        on_click = action("peek", editing=not self.peek.editing)
+        return [panels.span("Edit", "strong" * self.peek.editing, on_click)] if self._edited(outputs) else []
+
+    def _commands(self, links: list[Span], outputs: Sequence[Value]) -> list[Data | None]:
+        line = panels.line(*[each for link in links for each in (muted(" · "), link)][1:]) if links else None
+        if not self.peek.editing or (value := self._edited(outputs)) is None:
+            return [line]
+        return [line, menus.field("New value", action("edit", value=value.name), "0, nan, [1, 2] or [0, 3:] = 1")]
+
+    def _arena(self, node: Node) -> list[Data | None]:
+        """The arena of the task that a node runs in, at that node's place in it."""
+        fork = node.parent
+        while fork is not None and fork.op != "fork":
+            fork = fork.parent
+        arena = next((each for each in self.plan.arenas if each.fork is fork), None) if self.plan else None
+        if arena is None or not arena.blocks:
+            return []
+        sizes = f"{format_bytes(arena.arena_bytes)}, {format_bytes(arena.unplanned_bytes)} without reuse"
+        chart = arena_section(
+            arena,
+            lambda block: action("go", id=self.outline.of_node[(), block.node].id),
+            chosen={node},
+            now=next((block.start for block in arena.blocks if block.node is node), None),
+            height=64,
+        )
+        return [{**panels.line(muted(sizes)), "heading": f"Arena of {fork.name}" if fork else "Arena"}, chart]

@@ -1,0 +1,43 @@
+"""The tasks of a run at one position, gathered once for all the pieces of a page."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from jitscope.draw.render.text import device_label
+from jitscope.stepping.debugger import Debugger
+from jitscope.stepping.run import TaskLog
+
+
+class Moment:
+    def __init__(self, debugger: Debugger) -> None:
+        self.debugger = debugger
+        self.position = debugger.position
+        self.step = debugger.steps[self.position - 1] if self.position else None
+        self.tasks = {task.path: task for task in debugger.tasks}
+        self.futures = {future.task: future for future in debugger.futures}
+        self.ready = dict.fromkeys(debugger.ready)
+        self.names = _names(list(self.tasks.values()))
+        self.failure = next(filter(None, (task.error for task in self.tasks.values())), None)
+        self._at = self.position + debugger.done  # the end of a run may come after its last op
+
+    def state(self, task: TaskLog) -> str:
+        return task.state(self._at) if task.created <= self._at else ""
+
+    def device(self, path: str) -> str:
+        return device_label(self.futures[path].device if path in self.futures else self.debugger.device)
+
+    def can_choose(self, path: str) -> bool:
+        """Whether "run next" is on offer for a task: it is ready, and so is another."""
+        return path in self.ready and len(self.ready) > 1
+
+
+def _names(tasks: list[TaskLog]) -> dict[str, str]:
+    """A name for each task's path. A fork's is that of its node, numbered if the node ran more than once."""
+    totals, seen = Counter(task.fork for task in tasks), Counter[object]()
+    names = {}
+    for task in tasks:
+        seen[task.fork] += 1
+        number = f" #{seen[task.fork]}" if totals[task.fork] > 1 else ""
+        names[task.path] = task.fork.name + number if task.fork else task.path.replace("main/chain", "chain ")
+    return names

@@ -1,0 +1,135 @@
+"""How far a stepped run has got in each part of its picture."""
+
+from __future__ import annotations
+
+import bisect
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+
+from jitscope.draw.layout.scene import Mark
+from jitscope.draw.outline.parts import Outline, Part
+from jitscope.ir.graph import SOURCE_OPS, Node
+from jitscope.stepping.debugger import Debugger, FutureState, breakpoint_at
+from jitscope.stepping.run import Step
+
+GLYPHS = {"pending": "○", "running": "▶", "suspended": "‖", "done": "✓", "failed": "✕"}
+"""Of each state of a future."""
+BREAKPOINT = "●"
+_NEVER = np.iinfo(np.int64).max
+
+
+class Progress:
+    """Indexes the steps as they come, so that the marks cost the same at any position of any run."""
+
+    def __init__(self, debugger: Debugger, outline: Outline) -> None:
+        self.debugger, self.outline = debugger, outline
+        self._runs: dict[Node, list[int]] = defaultdict(list)  # the positions that each node led to
+        self._indexed = 0
+        self._latest: Step | None = None  # of those indexed; a run that has branched since holds another
+        self._first_run = np.full(len(outline.parts), _NEVER)
+        self._is_op = np.array([bool(part.node and part.node.op not in SOURCE_OPS) for part in outline.parts])
+
+    @property
+    def op_count(self) -> int:
+        return int(self._is_op.sum())
+
+    def part(self, node: Node) -> Part:
+        return self.outline.of_node[(), node]
+
+    def _catch_up(self) -> None:
+        steps = self.debugger.steps
+        if self._indexed and (len(steps) < self._indexed or steps[self._indexed - 1] is not self._latest):
+            self._runs.clear()
+            self._first_run[:], self._indexed = _NEVER, 0
+        for position, step in enumerate(steps[self._indexed :], self._indexed + 1):
+            if not self._runs[step.node]:
+                self._first_run[self.part(step.node).id] = position
+            self._runs[step.node].append(position)
+        self._indexed, self._latest = len(steps), steps[-1] if steps else None
+
+    def last_run(self, node: Node) -> int:
+        """The latest position, up to the debugger's, that a node led to, or 0."""
+        self._catch_up()
+        runs = self._runs.get(node, [])
+        count = bisect.bisect_right(runs, self.debugger.position)
+        return runs[count - 1] if count else 0
+
+    def marks(self, shown: Sequence[Part]) -> dict[Part, Mark]:
+        self._catch_up()
+        debugger = self.debugger
+        futures: dict[Node, list[FutureState]] = defaultdict(list)
+        for future in debugger.futures:
+            futures[future.node].append(future)
+        waits = (task.suspension(debugger.position) for task in debugger.tasks)
+        suspended = {wait.node for wait in waits if wait is not None and not debugger.done}
+        marks = {}
+        for part in shown:
+            if part.node is not None and part.node.op == "fork":
+                marks[part] = _fork_mark(futures[part.node])
+            elif part.children:
+                marks[part] = self._box_mark(part)
+            elif part.node is not None and part.node.op not in SOURCE_OPS:
+                mark = Mark("suspended", GLYPHS["suspended"]) if part.node in suspended else self._op_mark(part)
+                breaks = any(
+                    word in debugger.breakpoints for word in (part.name, part.node.op, breakpoint_at(part.node))
+                )
+                marks[part] = mark._replace(glyph=BREAKPOINT) if breaks else mark
+        return marks
+
+    def _current(self) -> Step | None:
+        return self.debugger.steps[self.debugger.position - 1] if self.debugger.position else None
+
+    def _op_mark(self, part: Part) -> Mark:
+        assert part.node is not None
+        current, position = self._current(), self.last_run(part.node)
+        step = self.debugger.steps[position - 1] if position else None
+        if step is not None and step.error is not None:
+            return Mark("failed", GLYPHS["failed"])
+        if current is not None and part.holds(self.part(current.node)):
+            if current.error is not None:
+                return Mark("failed", GLYPHS["failed"])
+            return Mark("current", "▶" if current.node is part.node else "▷")
+        if step is None or current is None:
+            return Mark("later")
+        shared = len(set(_loops(part.node)) & set(_loops(current.node)))
+        return Mark("done", GLYPHS["done"]) if step.turns[:shared] == current.turns[:shared] else Mark("later")
+
+    def _box_mark(self, box: Part) -> Mark:
+        current = self._current()
+        inside = slice(box.id, box.stop)
+        ran, total = int((self._first_run[inside] <= self.debugger.position).sum()), int(self._is_op[inside].sum())
+        if current is not None and box.holds(self.part(current.node)):
+            if current.error is not None:
+                return Mark("failed", badge=f"{GLYPHS['failed']} failed")
+            if current.node is box.node:
+                return Mark("current", badge="▶ just ended")
+            if box.node is not None and box.node in _loops(current.node):  # a quiet op may only be drawn in the loop
+                return Mark("current", badge=f"▶ turn {current.turns[len(_loops(box.node))] + 1:,}")
+            return Mark("current", badge=f"▶ {ran:,} of {total:,}")
+        if not ran:
+            return Mark("later")
+        owner = next((part.node for part in (box, *box.ancestors()) if part.node is not None), None)
+        ended = owner is not None and owner.op != "fork" and self.last_run(owner) > 0
+        if ran == total or ended:
+            return Mark("done", badge=f"{GLYPHS['done']} done")
+        return Mark("partly", badge=f"{ran:,} of {total:,} ran")
+
+
+def _loops(node: Node) -> list[Node]:
+    """The loops around a node."""
+    found, outer = [], node.parent
+    while outer is not None:
+        found += [outer] if outer.op == "loop" else []
+        outer = outer.parent
+    return found
+
+
+def _fork_mark(futures: list[FutureState]) -> Mark:
+    if not futures:
+        return Mark("later", badge="not forked")
+    counts = Counter(future.state for future in futures)
+    state = next(state for state in ("failed", "running", "suspended", "pending", "done") if counts[state])
+    words = state if len(futures) == 1 else f"{counts['done']:,} of {len(futures):,}"
+    return Mark(state, GLYPHS[state], f"{GLYPHS[state]} {words}")

@@ -1,0 +1,120 @@
+"""The debugger's controls and keys. The usual moves are buttons, and the rest is in three menus."""
+
+from __future__ import annotations
+
+import itertools
+
+from jitscope.draw.render import text
+from jitscope.runtime.executors import EXECUTORS
+from jitscope.stepping.debugger import Debugger
+from jitscope_widgets.frame import menus, panels
+from jitscope_widgets.frame.panels import Data, action, muted
+from jitscope_widgets.views.debugger.moment import Moment
+from jitscope_widgets.views.debugger.progress import BREAKPOINT
+
+SPEEDS = (1, 3, 10, 30)
+_EVENTS = {"nonfinite": "NaN or inf", "fork_start": "A fork's start", "fork_end": "A fork's end"}
+_RECENT_PICKS, _RECENT_RUNS = 500, 8
+_BACK, _STEP = action("move", by=-1), action("move", by=1)
+
+
+def _run(move: str) -> Data:
+    return action("run", move=move)
+
+
+def controls(moment: Moment, *, length: int, moving: bool, has_forks: bool, selected: str | None) -> list[Data]:
+    debugger = moment.debugger
+    ahead, behind = not debugger.done, debugger.position > 0
+    return [
+        panels.button("Back", _BACK, face="◀ Back", hint="One op back (←)", enabled=behind),
+        panels.button("Step", _STEP, face="Step ▶", hint="One op on (→)", primary=True, enabled=ahead),
+        panels.button("Over", _run("over"), hint="Through all of the next call, branch or loop (n)", enabled=ahead),
+        panels.button("Out", _run("out"), hint="To the end of this call, branch, loop or fork (o)", enabled=ahead),
+        panels.button("Pause", action("pause"), pressed=True)
+        if moving
+        else panels.button("Continue", _run("resume"), hint="To a breakpoint, an error or the end (c)", enabled=ahead),
+        _more_moves(ahead, behind, selected),
+        panels.slider("Position", "seek", debugger.position, length),
+        _breakpoints(debugger, has_forks),
+        _setup(moment),
+    ]
+
+
+def keys(*, moving: bool) -> list[Data]:
+    pause = action("pause") if moving else None
+    return [
+        panels.key("ArrowRight", _STEP, "step"),
+        panels.key("ArrowLeft", _BACK, "step back"),
+        panels.key("n", _run("over"), "step over a call, a branch or a loop"),
+        panels.key("o", _run("out"), "step out of a call, a branch, a loop or a fork"),
+        panels.key("c", pause or _run("resume"), "continue to a breakpoint, an error or the end; or pause"),
+        panels.key("C", pause or _run("resume_back"), "continue back to a breakpoint, an error or the start"),
+        panels.key("p", pause or action("play"), "play, or pause"),
+        panels.key("r", action("run_to"), "run to the selected node"),
+        panels.key("Home", action("seek", value=0), "go to the start"),
+        panels.key("b", action("break"), "set or clear a breakpoint at the selected node; so does a double click"),
+    ]
+
+
+def _more_moves(ahead: bool, behind: bool, selected: str | None) -> Data:
+    moves = [
+        menus.item("Continue back", _run("resume_back") if behind else None, note="C"),
+        menus.item("Run to the selected node", action("run_to") if ahead and selected else None, note="r"),
+        menus.item("Go to the start", action("seek", value=0) if behind else None, note="Home"),
+    ]
+    speeds = (
+        menus.item(f"{text.plural(speed, 'op')} a second", action("play", speed=speed) if ahead else None)
+        for speed in SPEEDS
+    )
+    return menus.menu("More moves", "", [menus.items("", moves), menus.items("Play", speeds)])
+
+
+def _breakpoints(debugger: Debugger, has_forks: bool) -> Data:
+    held = debugger.breakpoints
+    events = (
+        menus.item(words, action("break", on=event), chosen=event in held, stays=True)
+        for event, words in _EVENTS.items()
+        if has_forks or event == "nonfinite" or event in held
+    )
+    others = (
+        menus.item(
+            text.clip_start(each, 34)
+            if isinstance(each, str)
+            else f"where {getattr(each, '__name__', 'a test')} holds",
+            action("unbreak", number=number),
+            chosen=True,
+            stays=True,
+        )
+        for number, each in enumerate(held)
+        if not (isinstance(each, str) and each in _EVENTS)
+    )
+    sections = [
+        menus.items("Stop at", [*events, *others]),
+        menus.field("Add a breakpoint", action("add_break"), "an op, or a node's name"),
+        menus.items("", [menus.item("Remove all", action("unbreak"))] if held else []),
+    ]
+    return menus.menu("Breakpoints", f"{BREAKPOINT} {len(held) or ''}".strip(), sections, marked=bool(held))
+
+
+def _setup(moment: Moment) -> Data:
+    debugger = moment.debugger
+    executors = (
+        menus.item(name, action("restart", executor=name), chosen=name == debugger.executor) for name in EXECUTORS
+    )
+    sections = [
+        menus.items("Start again on an executor", executors),
+        {**panels.line(muted(_recent_order(moment))), "heading": "Schedule"},
+        menus.field("Start again by a schedule", action("schedule"), "a seed, or a saved order"),
+        menus.items("", [menus.item("Save this order", action("save_schedule"))]),
+        menus.items("", [menus.item("Close the debugger", action("close"), note="frees its recording")]),
+    ]
+    return menus.menu("Executor and schedule", debugger.executor, sections)
+
+
+def _recent_order(moment: Moment) -> str:
+    """Which tasks ran the latest ops."""
+    first = max(0, moment.position - _RECENT_PICKS)
+    steps = moment.debugger.steps[first : moment.position]
+    runs = [(task, len(list(run))) for task, run in itertools.groupby(step.task for step in steps)]
+    words = [moment.names[task] + (f" × {count}" if count > 1 else "") for task, count in runs[-_RECENT_RUNS:]]
+    return " → ".join(["…"] * bool(first or len(runs) > _RECENT_RUNS) + words) or "No op has run yet."

@@ -1,0 +1,311 @@
+"""The view of a debugger. It has no position of its own: it moves the debugger, and shows where that stands."""
+
+from __future__ import annotations
+
+import copy
+import gc
+import json
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+
+from jitscope.analysis.inference import with_input_types
+from jitscope.draw.layout.scene import Mark
+from jitscope.draw.outline.flatten import flatten, is_large
+from jitscope.draw.outline.fold import fold
+from jitscope.draw.outline.parts import Outline, Part
+from jitscope.draw.render import style, text
+from jitscope.errors import ArgumentError
+from jitscope.ir.graph import SOURCE_OPS
+from jitscope.runtime.static.memory import MemoryPlan
+from jitscope.stepping.debugger import Debugger, breakpoint_at
+from jitscope_widgets.frame import menus, panels
+from jitscope_widgets.frame.canvas import CanvasView
+from jitscope_widgets.frame.panels import Data, action, strong
+from jitscope_widgets.frame.view import EXPORTED_VALUES, Dial, Page
+from jitscope_widgets.inspector.values import Peek, type_on_any_device
+from jitscope_widgets.views.debugger import toolbar
+from jitscope_widgets.views.debugger.details import Details, device_around
+from jitscope_widgets.views.debugger.headline import headline
+from jitscope_widgets.views.debugger.lanes import lanes
+from jitscope_widgets.views.debugger.moment import Moment
+from jitscope_widgets.views.debugger.progress import BREAKPOINT, GLYPHS, Progress
+from jitscope_widgets.views.debugger.typed import parse_schedule, parse_value
+
+_BURST_SECONDS = 0.4  # a long move runs in bursts, between which it shows its progress and can be paused
+_MOVES = {"resume": Debugger.resume, "resume_back": Debugger.resume_back, "over": Debugger.over, "out": Debugger.out}
+
+
+class DebuggerView(CanvasView):
+    double_click = "break_at"
+
+    def __init__(self, debugger: Debugger) -> None:
+        self.debugger = debugger
+        self._gait = ""  # "run" or "play" while this view keeps a move going
+        self._speed = toolbar.SPEEDS[1]
+        self._driving = False  # whether the move that is under way is this view's
+        self._forks = sum(node.op == "fork" for node in debugger.graph.nodes())
+        self._follows = True  # whether the inspector shows the op that ran last, and not the selection
+        self._shown_position = debugger.position
+        self._opened_on_the_way: set[Part] = set()
+        self._closed_by_user: set[Part] = set()
+        self._plans: dict[tuple[str, bool], MemoryPlan | None] = {}
+        super().__init__(is_large(debugger.graph))
+        self._unsubscribe = debugger.subscribe(self._moved)
+        self._keep_in_sight()
+        self.publish()
+
+    def close(self) -> None:
+        """Let go of the debugger too. If nothing else holds it, that frees its recording."""
+        if hasattr(self, "_unsubscribe"):
+            self._unsubscribe()
+            debugger = weakref.ref(self.debugger)
+            del self._unsubscribe, self._remake, self.debugger, self.progress
+            if debugger() is None:
+                gc.collect()  # a recording is full of cycles
+        super().close()
+
+    def outline(self, tidy: bool) -> Outline:
+        self._graph = self.debugger.graph
+        root = flatten(self._graph, tidy=tidy)
+        if not self.debugger.closed:
+            self._label_edges(root)
+        outline = fold(root)
+        for part in outline.parts:
+            if part.node is not None and part.node.op == "fork" and not part.node.attrs.get("device"):
+                part.label += f" · {text.device_label(device_around(part.node, self.debugger.device))}"
+        self.progress = Progress(self.debugger, outline)
+        return outline
+
+    def _label_edges(self, root: Part) -> None:
+        """Label edges with the types that follow from this run's inputs, which say more than the graph's own."""
+        graph = self.debugger.graph
+        inputs = (self.debugger.value(value.name) for value in graph.inputs)
+        typed = with_input_types(graph, tuple(str(type_on_any_device(held)) for held in inputs))
+        labels = {
+            (old.name, text.type_label(old)): text.type_label(new)
+            for old, new in zip(graph.values(), typed.values(), strict=True)
+        }
+        for part in root.walk():
+            part.links = [link._replace(label=labels.get((link.name, link.label), link.label)) for link in part.links]
+
+    def marks(self, shown: Sequence[Part]) -> Mapping[Part, Mark]:
+        return {} if self.debugger.closed else self.progress.marks(shown)
+
+    # An exported file.
+
+    def twin(self) -> DebuggerView:
+        """Its debugger has seen as much of the run as a file can hold."""
+        ahead = copy.copy(self.debugger)
+        ahead.seek(self.debugger.position + EXPORTED_VALUES)
+        ahead.seek(self.debugger.position)
+        return DebuggerView(ahead)
+
+    def dials(self) -> list[Dial]:
+        position, steps = self.debugger.position, self.debugger.steps
+
+        def stop(move: str) -> int | None:
+            failures = (at for at in range(position, len(steps)) if steps[at].error)
+            return next(failures, len(steps) - 1) + 1 if move == "resume" else None
+
+        moves: dict[str, Callable[..., int | None]] = {"move": lambda by: min(max(position + by, 0), len(steps))}
+        positions, headings = range(len(steps) + 1), ("Futures", "Chains", "Stack")
+        return [Dial("positions", "seek", "value", positions, position, moves | {"run": stop}, "marks", "", headings)]
+
+    def embeds(self) -> list[str]:
+        ops = text.plural(len(self.debugger.steps), "op")
+        run = (
+            f"a run of {ops}" if all(task.ended is not None for task in self.debugger.tasks) else f"a run's first {ops}"
+        )
+        return [f"summaries of the inputs and the results in {run}"]
+
+    # Following the debugger.
+
+    def _moved(self) -> None:
+        with self.changing():
+            self._gait = self._gait if self._driving else ""
+            if self._graph is not self.debugger.graph:  # a restart on a device makes a new one
+                self._plans, self._opened_on_the_way, self._closed_by_user = {}, set(), set()
+                self.refold()
+                self.select([])
+                self.bring_into_sight([])
+            if self._shown_position != self.debugger.position:
+                self._shown_position, self._follows, self.peek = self.debugger.position, True, Peek()
+                self._keep_in_sight()
+
+    def _keep_in_sight(self) -> None:
+        """Open the way to the current op, unless the user closed it. What was opened for earlier ops closes then."""
+        if self.debugger.closed or self.debugger.node is None or self._gait == "run":
+            return
+        viewpoint, part = self.viewpoint, self.progress.part(self.debugger.node)
+        hidden = [box for box in part.ancestors() if box.children and box.parent and box not in viewpoint.opened]
+        if self.debugger.error is None and (part.kind == "quiet" or self._closed_by_user.intersection(hidden)):
+            part = viewpoint.shown_as(part)
+        elif hidden:
+            left = {box for box in self._opened_on_the_way if not box.holds(part)}
+            for box in left:
+                viewpoint.close(box)
+            self._opened_on_the_way = (self._opened_on_the_way - left).union(hidden)
+        self.bring_into_sight([part])
+
+    def _set_selected(self, parts: Sequence[Part]) -> None:
+        super()._set_selected(parts)
+        self._follows = not parts
+
+    # Actions.
+
+    def do_toggle(self, id: int | None = None) -> None:
+        before = set(self.viewpoint.opened)
+        super().do_toggle(id)
+        after = set(self.viewpoint.opened)
+        self._closed_by_user = (self._closed_by_user | before) - after
+        for box in after - before:
+            self._opened_on_the_way.difference_update((box, *box.ancestors()))
+
+    def do_untidy(self) -> None:
+        self._opened_on_the_way, self._closed_by_user = set(), set()
+        super().do_untidy()
+
+    def do_seek(self, value: int) -> None:
+        self.debugger.seek(value)
+
+    def do_move(self, by: int) -> None:
+        self.do_seek(max(0, self.debugger.position + by))
+
+    def _drive(self, gait: str, move: Callable[[float], None]) -> None:
+        """Make a move for as long as one action may take. If it is paused by then, the page asks for more of it."""
+        self._gait, self._driving = gait, True
+        try:
+            move(_BURST_SECONDS if gait == "run" else 0)
+        finally:
+            self._driving = False
+            if self.debugger.closed or not self.debugger.paused:
+                self.do_pause()
+
+    def do_run(self, move: str) -> None:
+        self._drive("run", lambda seconds: _MOVES[move](self.debugger, seconds=seconds))
+
+    def do_run_to(self, node: str | None = None) -> None:
+        if (name := node or self._selected_op()) is None:
+            raise ArgumentError("Select the node to run to first.")
+        self._drive("run", lambda seconds: self.debugger.run_to(name, seconds=seconds))
+
+    def do_play(self, speed: int | None = None) -> None:
+        self._speed = speed or self._speed
+        self._drive("play", lambda seconds: self.debugger.play(self._speed, seconds=seconds))
+
+    def do_go_on(self) -> None:
+        if self._gait:
+            self._drive(self._gait, lambda seconds: self.debugger.go_on(seconds=seconds))
+
+    def do_pause(self) -> None:
+        self._gait = ""
+        self._keep_in_sight()
+
+    def _selected_op(self) -> str | None:
+        nodes = (part.node for part in self.selected if part.node is not None)
+        return next((breakpoint_at(node) for node in nodes if node.op not in SOURCE_OPS), None)
+
+    def do_break(self, on: str | None = None) -> None:
+        """Set or clear a breakpoint, by default at the selected node, or else at the one that ran last."""
+        if on := on or self._selected_op() or (breakpoint_at(self.debugger.node) if self.debugger.node else None):
+            (self.debugger.clear_breakpoints if on in self.debugger.breakpoints else self.debugger.break_on)(on)
+
+    def do_break_at(self, id: int) -> None:
+        node = self.viewpoint.outline.parts[id].node
+        if node is not None and node.op not in SOURCE_OPS:
+            self.do_break(breakpoint_at(node))
+
+    def do_add_break(self, typed: str) -> None:
+        """An op may be typed as the picture writes it."""
+        word = typed.strip()
+        self.debugger.break_on(next((n.op for n in self.debugger.graph.nodes() if text.op_label(n) == word), word))
+
+    def do_unbreak(self, number: int | None = None) -> None:
+        for each in [None] if number is None else self.debugger.breakpoints[number : number + 1]:
+            self.debugger.clear_breakpoints(each)
+
+    def do_run_next(self, task: str) -> None:
+        self.debugger.run_next(task)
+
+    def do_edit(self, value: str, typed: str) -> None:
+        at, new = parse_value(typed)
+        self.debugger.edit(value, new, at=at)
+
+    def do_restart(self, executor: str) -> None:
+        self.debugger.restart(executor)
+
+    def do_schedule(self, typed: str) -> None:
+        self.debugger.restart(schedule=parse_schedule(typed))
+
+    def do_save_schedule(self) -> None:
+        self.offer(f"{self.debugger.graph.name}.schedule.json", json.dumps(self.debugger.schedule).encode())
+
+    def do_close(self) -> None:
+        self.debugger.close()
+        gc.collect()
+
+    # The page.
+
+    def page(self) -> Page:
+        debugger = self.debugger
+        if debugger.closed:
+            return Page(
+                [strong("Closed."), " This debugger has freed its recording. Call jit.debug for a new one."],
+                keys=self.canvas_keys(),
+                right=self.inspect(self.selected[0]) if self.selected else [],
+            )
+        moment, moving = Moment(debugger), bool(self._gait)
+        length, task_count = self._length(moment), 1 + self._forks + len(debugger.chains or ())
+        has_forks, selected = bool(self._forks), self._selected_op()
+        return Page(
+            headline(moment),
+            tone="bad" if debugger.error or (debugger.done and moment.failure) else "",
+            controls=[
+                *toolbar.controls(moment, length=length, moving=moving, has_forks=has_forks, selected=selected),
+                menus.timer(action("go_on") if self._gait == "play" else None, 1 / self._speed),
+                *self.canvas_controls(),
+            ],
+            keys=[*toolbar.keys(moving=moving), *self.canvas_keys()],
+            legend=self._legend(moment, has_lanes=task_count > 1),
+            right=self._inspector(moment),
+            bottom=[lanes(moment, task_count, length)] if task_count > 1 else [],
+            position=debugger.position,
+            then=action("go_on") if self._gait == "run" else None,
+        )
+
+    def _length(self, moment: Moment) -> int:
+        """How many ops the run has. Until it has ended that is a guess, with room to go on."""
+        known = len(self.debugger.steps)
+        if all(task.ended is not None for task in moment.tasks.values()):
+            return known
+        return max(known + 1, self.progress.op_count)
+
+    def _legend(self, moment: Moment, has_lanes: bool) -> list[Data]:
+        states = ["done", *(["pending", "suspended"] if has_lanes else []), *(["failed"] if moment.failure else [])]
+        return [
+            panels.legend("▶", "just ran", style.BLUE),
+            *([panels.legend("▷", "an op folded into it just ran", style.BLUE)] if self.tidy else []),
+            *(panels.legend(GLYPHS[state], state, style.STATE_HUES.get(state, "")) for state in states),
+            *([panels.legend(BREAKPOINT, "breakpoint")] if self.debugger.breakpoints else []),
+            panels.legend("", "faded: has not run"),
+            *([panels.legend("", "lanes: stepped order, not times")] if has_lanes else self.fold_legend()),
+        ]
+
+    def _inspector(self, moment: Moment) -> list[Data | None]:
+        details = Details(moment, self.viewpoint.outline, self.peek, self._plan())
+        part = self.progress.part(moment.step.node) if moment.step else None
+        if self.selected and not self._follows:
+            part = self.selected[0]
+        if part is None:
+            return details.of_start()
+        if part.value is not None:
+            return details.of_value(part, part.value)
+        if part.node is None or part.node.op in SOURCE_OPS:
+            return [*self.inspect(part), *details.of_tasks()]
+        return details.of_op(part, part.node)
+
+    def _plan(self) -> MemoryPlan | None:
+        key = self.debugger.executor, self.debugger.done  # a plan that is measured on this run is whole only at its end
+        if key not in self._plans:
+            self._plans[key] = self.debugger.memory_plan
+        return self._plans[key]

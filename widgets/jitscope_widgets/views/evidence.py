@@ -1,0 +1,120 @@
+"""What every view of a finding has: its sentence, its evidence, and the ways to go on from it."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from jitscope.checks import wording
+from jitscope.checks.finding import Finding
+from jitscope.checks.tolerance import Difference, Row
+from jitscope.draw.render import text
+from jitscope.stepping.debugger import Debugger
+from jitscope_widgets.frame import panels
+from jitscope_widgets.frame.panels import Data, Span, action, muted, strong
+from jitscope_widgets.frame.view import Page, View
+from jitscope_widgets.views.debugger.view import DebuggerView
+
+_ROWS = 4
+_LISTED_TRIALS = 12
+
+
+class Evidence(View):
+    """A base for the view of a `finding`, ahead of the view that draws it. It puts the verdict on that one's page."""
+
+    finding: Finding
+    debugger: Debugger | None = None  # the one that "Debug here" opened
+    _debugging: DebuggerView | None = None
+
+    def page(self) -> Page:
+        page = super().page()
+        page.headline = [strong(self.finding.headline), " ", self.finding.explanation]
+        page.tone = "good" if self.finding.ok else "bad"
+        return page
+
+    def embeds(self) -> list[str]:
+        found = ["the first elements that differ"] if self.finding.differences else []
+        found += ["the ranges of the guilty op's operands"] if self.finding.operands else []
+        return [*super().embeds(), *found]
+
+    def evidence(self) -> list[Data | None]:
+        finding = self.finding
+        sides = ("usual", "this order") if finding.kind == "check_schedules" else ("before", "after")
+        first = {each.name: each for each in finding.differences}
+        headings = zip(("First difference", "In the result"), first.values(), strict=False)
+        differences = [list(_difference(heading, each, sides)) for heading, each in headings]
+        is_open = self._debugging is not None
+        buttons = [
+            panels.button("Debug here", action("debug"), pressed=is_open, hint="Open or close a debugger, below"),
+            *([panels.button("Save smallest case", action("save_case"))] if finding.make_case else []),
+        ]
+        return [
+            *(differences[0] if differences else ()),
+            panels.table("Operands", ([str(each)] for each in finding.operands)),
+            {"type": "buttons", "buttons": buttons, "exported": None},
+            *self._checked(),
+            *(section for each in differences[1:] for section in each),
+        ]
+
+    def _checked(self) -> Iterator[Data]:
+        finding = self.finding
+        noun = "schedule" if finding.kind == "check_schedules" else "input set"
+        if finding.diff is not None:
+            matched, values = finding.matched
+            words = f"{matched:,} of {text.plural(values, 'value')} matched, on {text.plural(len(finding.tried), noun)}"
+        else:
+            words = text.plural(len(finding.tried), noun) if finding.tried else "One run, on the given inputs"
+        kinds = list(dict.fromkeys(finding.tried))
+        listed = "; ".join(kinds[:_LISTED_TRIALS]) + ("; …" if len(kinds) > _LISTED_TRIALS else "")
+        found = f" Found with {finding.tried[-1]}." if finding.diff is not None and finding.differences else ""
+        yield {**panels.line(f"{words}.{found}"), "heading": "Checked"}
+        if len(kinds) > 1:
+            yield panels.line(muted(f"Tried: {listed}."))
+        yield from (panels.line(remark) for remark in finding.remarks[:_LISTED_TRIALS])
+
+    def do_debug(self) -> None:
+        if self._debugging is None:
+            self.report("Running up to the node")
+            self.debugger = self.finding.debug()
+            self._debugging = DebuggerView(self.debugger)
+            self._guest = self._debugging.model_id
+        else:
+            self._close_debugger()
+
+    def _close_debugger(self) -> None:
+        if self._debugging is not None:
+            self._guest = ""
+            self._debugging.close()
+            self._debugging = self.debugger = None
+
+    def do_save_case(self) -> None:
+        self.report("Shrinking the case")
+        with tempfile.TemporaryDirectory() as folder:
+            self.offer("case.zip", self.finding.save(Path(folder) / "case.zip").read_bytes())
+
+    def close(self) -> None:
+        self._close_debugger()
+        super().close()
+
+
+def _difference(heading: str, difference: Difference, sides: tuple[str, str]) -> Iterator[Data | None]:
+    rows: list[list[Span]] = [[muted("at"), *map(muted, sides)]]
+    for row in difference.rows[:_ROWS]:
+        before, after = _apart(row)
+        rows.append([str(list(row.at)) if row.at else "", before, panels.span(after, "failed")])
+    extent = f": {difference.count:,} of {text.plural(difference.size, 'element')}" if difference.size > 1 else ""
+    yield {**panels.line(text.clip_start(difference.name, 70), muted(extent)), "heading": heading}
+    table = panels.table("", rows)
+    yield table and {**table, "figures": not difference.in_form}
+
+
+def _apart(row: Row) -> tuple[str, str]:
+    """Two numbers, with as many digits as tell them apart."""
+
+    def write(number: Any, digits: int) -> str:
+        return wording.number(number, digits).replace("-", "−", 1 if row.at is not None else 0)
+
+    pairs = [(write(row.before, digits), write(row.after, digits)) for digits in range(4, 18)]
+    return next((pair for pair in pairs if pair[0] != pair[1]), pairs[0])

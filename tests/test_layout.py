@@ -34,7 +34,6 @@ def test_the_only_circle_of_files_is_that_of_the_graphs_own_methods(imports):
     assert [group for group in networkx.strongly_connected_components(graph) if len(group) > 1] == []
 
 
-@pytest.mark.xfail(reason="until op records have traits", strict=True)
 def test_foreign_ops_are_spelled_only_where_they_get_their_meaning():
     spelled = [
         f"{path.name}, line {number}"
@@ -53,8 +52,7 @@ def test_no_module_hides_behind_an_exported_name():
 @pytest.mark.parametrize(
     ("library", "allowed"),
     [
-        pytest.param("onnx", {*FOREIGN, "outside", "doctor"}, marks=pytest.mark.xfail(strict=True)),
-        *((library, {*FOREIGN, "outside", "doctor"}) for library in ("onnxruntime", "torch")),
+        *((library, {*FOREIGN, "outside", "doctor"}) for library in ("onnx", "onnxruntime", "torch")),
         ("cupy", {"devices"}),
     ],
 )
@@ -66,3 +64,8 @@ def test_a_framework_is_imported_only_by_the_packages_that_face_it(imports, libr
             if isinstance(call, ast.Call) and f"import_module('{library}')" in ast.unparse(call):
                 packages.add(package_of(path))
     assert packages and packages <= allowed
+
+
+def test_the_bookkeeping_attributes_are_spelled_in_one_module():
+    pattern = re.compile(r"""["'](draw|via|overload)["']|\b(draw|via|overload)=""")
+    assert [path.name for path in SOURCES if pattern.search(path.read_text("utf-8"))] == ["attributes.py"]

@@ -2,6 +2,7 @@
 
 import typing as _typing
 
+from jitscope import dialects as _dialects  # noqa: F401  (importing it names the dialects)
 from jitscope import nn
 from jitscope.analysis.chains import chains
 from jitscope.analysis.check import parse
@@ -22,7 +23,6 @@ from jitscope.errors import Error
 from jitscope.importers.load import load
 from jitscope.importers.support import op_support
 from jitscope.ir.graph import Graph
-from jitscope.ops.record import add_provider as _add_provider
 from jitscope.passes.pipeline import decompose, optimize, preoptimize
 from jitscope.passes.rules import rule
 from jitscope.profiling.profile import profile
@@ -76,8 +76,6 @@ __all__ = [
     "wait",
 ]
 
-_add_provider("jitscope.dialects.aten.ops")
-_add_provider("jitscope.dialects.onnx.ops")
 register_formatters()
 del register_formatters
 

@@ -10,10 +10,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, ParamSpec
 
+from jitscope.base.files import write_file
+from jitscope.base.progress import Progress, silent
 from jitscope.checks import compare as comparing
 from jitscope.checks import nonfinite, races, rewrites
 from jitscope.checks.finding import Finding
-from jitscope.checks.suite import Progress, silent
 from jitscope.errors import ArgumentError
 from jitscope.stepping.debugger import Debugger
 
@@ -78,7 +79,7 @@ def export(obj: Any, path: str | os.PathLike[str]) -> Path:
     else:
         content = convert.FORMATS[suffix](*convert.picture_of(obj))
     try:
-        path.write_bytes(content)
+        write_file(path, content)
     except OSError as error:
         raise ArgumentError(f"Cannot write {path}: {error.strerror}.") from error
     return path

@@ -1,3 +1,5 @@
+import collections
+
 import numpy as np
 import pytest
 
@@ -99,3 +101,15 @@ def test_changes_to_given_containers_are_kept_and_so_are_named_tuples():
 
     inputs = ({"w": M}, [], N)
     assert_same(observe(jit.SimpleExecutor(jit.optimize(jit.trace(step, inputs))), inputs), observe(step, inputs))
+
+
+@pytest.mark.parametrize("executor", [jit.SimpleExecutor, jit.StaticExecutor, jit.ParallelExecutor])
+def test_a_constant_comes_back_as_the_callers_own_in_any_container(executor):
+    table, Pair = np.arange(3.0), collections.namedtuple("Pair", "x table")
+    run = executor(jit.trace(lambda x: [(x, table), {"table": table}, Pair(x, table)], (np.ones(3),)))
+    for _ in range(3):
+        in_tuple, in_dict, in_pair = run(np.ones(3))
+        for held in (in_tuple[1], in_dict["table"], in_pair.table):
+            assert held.tolist() == [0, 1, 2]
+        for held in (in_tuple[1], in_dict["table"], in_pair.table):
+            held += 1

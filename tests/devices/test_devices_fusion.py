@@ -10,9 +10,10 @@ import pytest
 
 import jitscope as jit
 from jitscope.backends import cuda as cuda_source
+from jitscope.backends import tiled as host
 from jitscope.backends.formulas import FORMULAS
-from jitscope.devices import cpu, get_device
-from jitscope.devices.sim import Sim
+from jitscope.backends.select import SimBackend, backend_for
+from jitscope.devices import get_device
 from jitscope.ir.builder import Builder
 from jitscope.ops.record import OPS
 from support import programs
@@ -86,26 +87,29 @@ def assert_each_agrees(got, want):
 
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_every_formula_is_fused_and_agrees_with_numpy(dtype, device, monkeypatch):
-    (graph, inputs), fused = every_formula(dtype), spy(monkeypatch, get_device(device), "fuse")
+    (graph, inputs), fused = every_formula(dtype), spy(monkeypatch, type(backend_for(get_device(device))), "fuse")
     static = jit.StaticExecutor(graph, device)
     static(*inputs)
     assert_each_agrees(jit.to(static(*inputs), "cpu"), jit.SimpleExecutor(graph)(*inputs))
-    assert sum(len(group.steps) for (group,), _ in fused) >= len(graph.outputs) - 1
+    assert sum(len(group.steps) for (_, group), _ in fused) >= len(graph.outputs) - 1
 
 
 def test_a_run_with_broadcasts_strides_and_numbers_is_one_kernel(device, monkeypatch):
-    static, fused = jit.StaticExecutor(jit.script(mixing), device), spy(monkeypatch, get_device(device), "fuse")
+    static, fused = (
+        jit.StaticExecutor(jit.script(mixing), device),
+        spy(monkeypatch, type(backend_for(get_device(device))), "fuse"),
+    )
     for inputs in mixing_inputs(5, 6):
         assert_agrees([static(*inputs) for _ in range(3)], [mixing(*inputs)] * 3)
         assert_sound(static.memory_plan)
-    assert [len(group.steps) for (group,), _ in fused[:3]] == [12] * 3
+    assert [len(group.steps) for (_, group), _ in fused[:3]] == [12] * 3
     assert [arena.device for arena in static.memory_plan.arenas] == [device]
 
 
 @pytest.fixture(scope="module")
 def launches():
     """Each kernel that the cases make: its group, and the operands and results of one launch."""
-    found, real = {}, Sim.fuse
+    found, real = {}, SimBackend.fuse
 
     def fuse(sim, group):
         def launch(operands, results):
@@ -115,7 +119,7 @@ def launches():
         return launch
 
     with pytest.MonkeyPatch.context() as patch, delays(0):
-        patch.setattr(Sim, "fuse", fuse)
+        patch.setattr(SimBackend, "fuse", fuse)
         for graph, inputs in fusable_cases():
             static = jit.StaticExecutor(graph, "sim:0")
             static(*inputs), static(*inputs)
@@ -196,14 +200,14 @@ def test_a_number_that_does_not_fit_fails_at_its_own_node(device):
 @pytest.fixture
 def tiled(monkeypatch):
     """Makes small arrays count as large, and gives the groups that are tiled."""
-    monkeypatch.setattr(cpu, "SMALL_ELEMENTS", 0)
-    monkeypatch.setattr(cpu, "LARGE_BYTES", 64)
-    monkeypatch.setattr(cpu, "TILE_BYTES", 200)
-    return spy(monkeypatch, cpu.CPU, "fuse")
+    monkeypatch.setattr(host, "SMALL_ELEMENTS", 0)
+    monkeypatch.setattr(host, "LARGE_BYTES", 64)
+    monkeypatch.setattr(host, "TILE_BYTES", 200)
+    return spy(monkeypatch, host.HostBackend, "fuse")
 
 
 def test_only_large_arrays_are_tiled_and_never_under_the_debugger(monkeypatch):
-    fused, static = spy(monkeypatch, cpu.CPU, "fuse"), jit.StaticExecutor(jit.script(mixing))
+    fused, static = spy(monkeypatch, host.HostBackend, "fuse"), jit.StaticExecutor(jit.script(mixing))
     small, large = mixing_inputs(5, 6)[1], mixing_inputs(1501, 1400)[1]
     static(*small), static(*small), debugged(jit.script(mixing), executor="static")(*large)
     assert not fused

@@ -101,7 +101,7 @@ def test_an_endless_run_is_cut_short(tmp_path, monkeypatch):
             x = x + 1
         return x
 
-    for module in (recorder, "jitscope_widgets.debugger"):
+    for module in (recorder, "jitscope_widgets.views.debugger.view"):
         monkeypatch.setattr(f"{getattr(module, '__name__', module)}.EXPORTED_VALUES", 40)
     page, recording = export(jit.debug(endless, (1,)), tmp_path)
     assert len(recording["frames"]) == 40 < base.EXPORTED_VALUES

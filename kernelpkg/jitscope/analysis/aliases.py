@@ -12,6 +12,7 @@ import weakref
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+from jitscope.ir.attributes import VARIANT
 from jitscope.ir.graph import CONSTANT_OPS, Block, Graph, Node, Value, callees
 from jitscope.ir.literals import UNDEFINED, is_literal
 from jitscope.ir.types import Tensor, is_immutable
@@ -294,7 +295,7 @@ class Aliases:
             return
         shared: frozenset[Root] | set[Root] = _NONE
         held: set[Root] = set()
-        if alias is Alias.COPY and node.attrs.get("via") != "numpy":
+        if alias is Alias.COPY and node.attrs.get(VARIANT) != "numpy":
             held = {root for value in inputs for root in self._contents(value)}
         elif alias is Alias.CONTAINER:
             held = {root for value in inputs for root in self.roots(value)}

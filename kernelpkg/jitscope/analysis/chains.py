@@ -7,9 +7,10 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, overload
 
+from jitscope.analysis.assignment import DeviceAssignment
 from jitscope.analysis.dependencies import Dependencies
-from jitscope.analysis.places import Places
 from jitscope.base.process import paused_gc
+from jitscope.base.words import plural
 from jitscope.errors import ArgumentError, suggest
 from jitscope.ir.graph import Graph, Node, as_graph
 from jitscope.ops.record import find
@@ -18,8 +19,8 @@ STRATEGIES = ("maximal", "caffe2", "groups", "single")
 Asynchronous = Collection[str] | Callable[[Node], bool]
 
 
-class Place(NamedTuple):
-    """Where an op runs."""
+class DeviceOption(NamedTuple):
+    """A device, with the NUMA node and the host that an op of a net may also name, as in Caffe2."""
 
     device: str
     numa_node: int | None = None
@@ -30,11 +31,11 @@ class Place(NamedTuple):
         return f"{self.device}{numa}{f' of {self.host}' if self.host else ''}"
 
 
-def place_of(node: Node, device: str = "cpu") -> Place:
-    """The place of a node that runs on a device. Only an op of a net can say more, or otherwise."""
+def device_option_of(node: Node, device: str = "cpu") -> DeviceOption:
+    """The device option of a node that runs on a device. Only an op of a net can say more, or otherwise."""
     if node.op != "net.op":
-        return Place(device)
-    return Place(node.attrs.get("device", device), node.attrs.get("numa_node"), node.attrs.get("host"))
+        return DeviceOption(device)
+    return DeviceOption(node.attrs.get("device", device), node.attrs.get("numa_node"), node.attrs.get("host"))
 
 
 @dataclass(eq=False, repr=False)
@@ -43,8 +44,13 @@ class Chain(Sequence[Node]):
 
     number: int
     nodes: list[Node]
-    place: Place
+    device_option: DeviceOption
     parents: tuple[int, ...] = ()
+
+    @property
+    def place(self) -> DeviceOption:
+        """Another name for `device_option`, which programs may use."""
+        return self.device_option
 
     @overload
     def __getitem__(self, at: int) -> Node: ...
@@ -76,8 +82,8 @@ class Chains(Sequence[Chain]):
         self._nodes = nodes = self.dependencies.nodes
         self._index = {node: at for at, node in enumerate(nodes)}
         device = graph.meta.get("device", device)
-        devices = Places(graph, device).nodes if any(node.op == "to" for node in graph.nodes()) else {}
-        self._places = [place_of(node, devices.get(node, device)) for node in nodes]
+        devices = DeviceAssignment(graph, device).nodes if any(node.op == "to" for node in graph.nodes()) else {}
+        self._device_options = [device_option_of(node, devices.get(node, device)) for node in nodes]
         said = _predicate(asynchronous, nodes)
         self._async = [node.attrs.get("asynchronous") is True or bool(said(node)) for node in nodes]
         self._parents = self.dependencies.reduced()
@@ -87,7 +93,7 @@ class Chains(Sequence[Chain]):
                 self._children[parent].append(child)
         members = self._groups() if strategy == "groups" else self._runs()
         self._chains = [
-            Chain(at, [nodes[each] for each in run], self._places[run[0]]) for at, run in enumerate(members)
+            Chain(at, [nodes[each] for each in run], self._device_options[run[0]]) for at, run in enumerate(members)
         ]
         self._chain_of = {node: chain for chain in self._chains for node in chain.nodes}
         for chain, run in zip(self._chains, members, strict=True):
@@ -111,7 +117,7 @@ class Chains(Sequence[Chain]):
 
     def __repr__(self) -> str:
         longest = sum(map(len, self.critical_path()))
-        counts = f"{len(self)} chain{'s' * (len(self) != 1)} of {len(self._nodes)} ops"
+        counts = f"{plural(len(self), 'chain')} of {len(self._nodes)} ops"
         return f"<Chains of {self.graph.name} ({self.strategy}): {counts}, {longest} on the critical path>"
 
     def chain_of(self, node: Node | str) -> Chain:
@@ -171,8 +177,8 @@ class Chains(Sequence[Chain]):
             return f"the next op, {name}, also waits for {self._names(others)}"
         if self.strategy == "caffe2" and len(self._children[child]) > 1:
             return f"the next op, {name}, fans out, and Caffe2 lets such an op stand alone"
-        if self._places[at] != self._places[child]:
-            return f"it runs on {self._places[at]} and the next op, {name}, on {self._places[child]}"
+        if self._device_options[at] != self._device_options[child]:
+            return f"it runs on {self._device_options[at]} and the next op, {name}, on {self._device_options[child]}"
         if self._async[at] and not self._nodes[child].attrs.get("supports_async_scheduling"):
             return f"it is asynchronous, and the next op, {name}, cannot be scheduled before it has finished"
         return None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from jitscope.base.process import paused_gc
 from jitscope.errors import suggest
+from jitscope.ir.attributes import RANDOM_KEY, VARIANT
 from jitscope.ir.graph import Graph, callees
 from jitscope.ir.text.parser import read_text
 from jitscope.ir.verify import reject, verify_structure
@@ -20,9 +21,9 @@ def verify(graph: Graph) -> None:
         least, most = op.arity
         if not least <= len(node.operands) <= most:
             reject(node, f"has {len(node.operands)} inputs, and {op.name} takes ({', '.join(op.operands)})")
-        if "via" in node.attrs and node.attrs["via"] not in tuple(op.variants):
-            reject(node, f"asks for the unknown variant {node.attrs['via']!r}")
-        known = {*op.options, *(name.rstrip("?") for name in op.operands), "via", "draw"}
+        if VARIANT in node.attrs and node.attrs[VARIANT] not in tuple(op.variants):
+            reject(node, f"asks for the unknown variant {node.attrs[VARIANT]!r}")
+        known = {*op.options, *(name.rstrip("?") for name in op.operands), VARIANT, RANDOM_KEY}
         for name in (*node.attrs, *node.keywords):
             if name not in known and "**" not in known:
                 reject(node, f"has the option {name!r}, which {op.name} does not take")

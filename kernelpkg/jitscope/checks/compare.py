@@ -6,6 +6,8 @@ import functools
 from collections.abc import Mapping
 from typing import Any
 
+from jitscope.base.progress import Progress, silent
+from jitscope.base.words import plural
 from jitscope.checks import wording
 from jitscope.checks.blame import Blame, Trace
 from jitscope.checks.comparison import Contest, Verdict
@@ -13,9 +15,10 @@ from jitscope.checks.finding import Finding, Stop
 from jitscope.checks.reproducer import Case
 from jitscope.checks.running import Session, Subject, as_arguments
 from jitscope.checks.shrinking import smallest_pair
-from jitscope.checks.suite import Bench, Progress, Tally, silent
+from jitscope.checks.suite import Bench, Tally
 from jitscope.checks.tolerance import Tolerance
 from jitscope.diffing.diff import Diff
+from jitscope.ir.attributes import RANDOM_KEY
 from jitscope.ir.builder import clone
 from jitscope.ir.graph import SOURCE_OPS, Node, as_graph
 from jitscope.ops.record import Effect, record
@@ -62,14 +65,14 @@ def compare(
 def _with_same_draws(diff: Diff) -> Diff:
     """The diff of two graphs in which paired random ops draw the same numbers, wherever they stand."""
     random = [(old, new) for old, new in diff.nodes.items() if record(old).effect is Effect.RANDOM]
-    if all("draw" in old.attrs and old.attrs["draw"] == new.attrs.get("draw") for old, new in random):
+    if all(RANDOM_KEY in old.attrs and old.attrs[RANDOM_KEY] == new.attrs.get(RANDOM_KEY) for old, new in random):
         return diff
     graphs = clone(diff.before), clone(diff.after)
     for side, (graph, original) in enumerate(zip(graphs, (diff.before, diff.after), strict=True)):
         copies = dict(zip(original.nodes(), graph.nodes(), strict=True))
         graph.history = original.history
         for number, pair in enumerate(random):
-            copies[pair[side]].attrs = {**pair[side].attrs, "draw": (1 << 29, number)}
+            copies[pair[side]].attrs = {**pair[side].attrs, RANDOM_KEY: (1 << 29, number)}
     return Diff(*graphs)
 
 
@@ -113,7 +116,7 @@ def report(contest: Contest, tally: Tally, *, by_name: bool) -> Finding:
 def agreement(tally: Tally, more: str = "") -> str:
     how = f"differ by rounding only (at most {tally.error:.1g} relative)" if tally.error else "are equal"
     aside = "".join(f"; {remark[0].lower()}{remark[1:-1]}" for remark in tally.remarks[:1])
-    return f"On {wording.count(len(tally.tried), 'input set')} they {how}{more}{aside}."
+    return f"On {plural(len(tally.tried), 'input set')} they {how}{more}{aside}."
 
 
 def _effect(verdict: Verdict) -> str:

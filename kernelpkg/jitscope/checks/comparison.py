@@ -14,11 +14,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jitscope.base.dtypes import float_info, is_float, widened
 from jitscope.checks.inputs import generate as trials
 from jitscope.checks.inputs.generate import Trial
 from jitscope.checks.inputs.ports import Ports
 from jitscope.checks.running import Outcome, Subject, Wrap
-from jitscope.checks.tolerance import Difference, Gap, Tolerance, difference, float_info, gap, is_float, leaves, widened
+from jitscope.checks.tolerance import Difference, Gap, Tolerance, difference, gap, paired_leaves
 from jitscope.diffing.diff import Diff
 from jitscope.ir.graph import SOURCE_OPS, Node, Value
 from jitscope.ops.record import Kernel, record
@@ -91,7 +92,7 @@ class Contest:
             return verdict
         noise: dict[str, np.ndarray] | None = None
         for result in self._results(before, after):
-            for name, old, new in leaves(result.name, result.before, result.after):
+            for name, old, new in paired_leaves(result.name, result.before, result.after):
                 found = difference(name, old, new, tolerance)
                 if not found.count:
                     verdict.error = max(verdict.error, found.error)
@@ -140,7 +141,7 @@ class Contest:
                 continue
             for result, moved in zip(plain, self._results(mine, theirs), strict=True):
                 for sides in ((result.before, moved.before), (result.after, moved.after)):
-                    for name, old, new in leaves(result.name, *sides):
+                    for name, old, new in paired_leaves(result.name, *sides):
                         if (spread := gap(old, new, self._tolerance)) is not None and spread.error:
                             noise[name] = np.maximum(noise.get(name, 0), _distance(spread))
         return noise

@@ -14,17 +14,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jitscope.base.dtypes import is_float, widened
+from jitscope.base.progress import Progress, silent
+from jitscope.base.words import plural
 from jitscope.checks import wording
 from jitscope.checks.finding import Finding, Stop
 from jitscope.checks.reproducer import Case, excerpt
 from jitscope.checks.running import Session, Subject, as_arguments
-from jitscope.checks.suite import Progress, silent
 from jitscope.checks.summary import summarize
-from jitscope.checks.tolerance import is_float, widened
 from jitscope.devices.copies import arrays_in, has_nonfinite, snapshot
 from jitscope.ir.graph import Node, Value
 from jitscope.ir.types import type_of
-from jitscope.ops.record import Kernel, record
+from jitscope.ops.record import Kernel, Trait, has_trait, record
 from jitscope.runtime.program.instructions import Instruction
 
 _NAN, _PLUS, _MINUS = 1, 2, 3
@@ -58,9 +59,7 @@ def first_nonfinite(graph: Any, inputs: Any, *, seed: int = 0, progress: Progres
         finding.remarks = [
             f"The NaN or inf from {wording.named(node)} reaches no output." for node in dict.fromkeys(made)
         ]
-        finding.explanation = next(
-            iter(finding.remarks), f"No NaN or inf arose in {wording.count(outcome.steps, 'op')}."
-        )
+        finding.explanation = next(iter(finding.remarks), f"No NaN or inf arose in {plural(outcome.steps, 'op')}.")
         return finding
     origin, output = min(traced, key=lambda item: (item[0].is_meant, item[0].position))
     node, word = origin.node, _WORDS[origin.kind]
@@ -218,7 +217,7 @@ class _Tracker:
     ) -> np.ndarray | None:
         """For an op that only moves or picks elements, what it does to their labels."""
         lowered = instruction.lowered
-        picks = record(lowered).family == "shape" or wording.short(lowered).lower() == "where"
+        picks = record(lowered).family == "shape" or has_trait(lowered, Trait.SELECTS)
         if not picks or "out" in lowered.keywords or len(self.origins) < 2:
             return None
 

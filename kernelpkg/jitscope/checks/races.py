@@ -20,12 +20,14 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from jitscope.analysis.aliases import alias_of
+from jitscope.base.progress import Progress, silent
+from jitscope.base.trees import walk
+from jitscope.base.words import plural
 from jitscope.checks import wording
 from jitscope.checks.comparison import step_limit
 from jitscope.checks.finding import Finding, Stop
 from jitscope.checks.reproducer import Case
 from jitscope.checks.running import Outcome, Session, Subject, as_arguments
-from jitscope.checks.suite import Progress, silent
 from jitscope.checks.tolerance import EXACT, Difference, difference
 from jitscope.errors import ArgumentError
 from jitscope.ir.graph import Node, Value
@@ -237,11 +239,8 @@ def _bounds(storage: Any) -> tuple[int, int]:
 
 def _storages(value: Any, deep: bool) -> Iterator[Any]:
     """The objects in a value that can be written to."""
-    if not isinstance(value, tuple | str | bytes | int | float | complex | np.generic | slice | range | None):
-        yield value
-    if deep and isinstance(value, tuple | list | dict):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _storages(item, deep)
+    immutable = tuple | str | bytes | int | float | complex | np.generic | slice | range | None
+    return (each for each in (walk(value) if deep else [value]) if not isinstance(each, immutable))
 
 
 def _overlap(one: Any, other: Any) -> bool:
@@ -324,11 +323,11 @@ class _Search:
             return "The graph has no forks.", []
         if not self.subject.program.aliases.written:
             return "Nothing in the graph writes in place.", []
-        orders = wording.count(len(self.tried), "order")
+        orders = plural(len(self.tried), "order")
         if not self.harmless:
             return f"In {orders}, forks and waits put every write in order with the other uses of its storage.", []
         pairs = {(x.node, y.node): (x, y) for x, y in self.harmless.values()}
         remarks = [f"No wait stands between {x} and {y}." for x, y in pairs.values()]
         rest = f", and {len(self.untried):,} more were not tried" if self.untried else ""
-        count = wording.count(len(self.harmless), "pair")
+        count = plural(len(self.harmless), "pair")
         return f"For {count} of ops that share an array in no fixed order, both orders give the same{rest}.", remarks

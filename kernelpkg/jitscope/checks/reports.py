@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from jitscope.base.words import format_number, plural
 from jitscope.checks.finding import Finding
 from jitscope.checks.tolerance import Difference
-from jitscope.checks.wording import count, number
 from jitscope.diffing.changes import Change
 from jitscope.diffing.diff import Diff
 from jitscope.ir.graph import Node
@@ -25,7 +25,7 @@ def as_text(result: Diff | Finding) -> str:
 
 
 def _some(lines: list[str], noun: str) -> list[str]:
-    return lines if len(lines) <= _LINES else [*lines[:_LINES], f"  and {count(len(lines) - _LINES, f'more {noun}')}"]
+    return lines if len(lines) <= _LINES else [*lines[:_LINES], f"  and {plural(len(lines) - _LINES, f'more {noun}')}"]
 
 
 def _diff_lines(diff: Diff) -> Iterator[str]:
@@ -43,8 +43,10 @@ def _finding_lines(finding: Finding) -> Iterator[str]:
     signed = [*(("-", node) for node in finding.before), *(("+", node) for node in finding.after)]
     yield from _some([f"  {sign} {format_node(node)}" for sign, node in signed], "node")
     for each in finding.differences:
-        yield f"{each.name}: {each.count:,} of {count(each.size, 'element')} differ"
-        yield from (f"  {list(at or ())}  {number(old, 7)} → {number(new, 7)}" for at, old, new in each.rows[:3])
+        yield f"{each.name}: {each.count:,} of {plural(each.size, 'element')} differ"
+        yield from (
+            f"  {list(at or ())}  {format_number(old, 7)} → {format_number(new, 7)}" for at, old, new in each.rows[:3]
+        )
     yield from finding.remarks[finding.ok :]  # the sentence of one that is ok has the first
 
 

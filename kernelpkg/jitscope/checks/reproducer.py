@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import shutil
 import tempfile
@@ -14,11 +15,17 @@ from typing import Any
 import numpy as np
 
 from jitscope.analysis.inference import infer_types
+from jitscope.base.files import replacing
+from jitscope.base.trees import zip_leaves
 from jitscope.errors import ArgumentError
-from jitscope.ir.builder import copy_node
-from jitscope.ir.graph import Graph, Names, Node, Value
+from jitscope.ir.extract import subgraph
+from jitscope.ir.graph import Graph, Node, Value
 
-_ONE_FILE = 1_900_000_000  # bytes of weights, beyond which protobuf needs them in a file of their own
+_CASE_FILES = (
+    "schedule.json",
+    *(f"{stem}{suffix}" for stem in ("before", "after", "graph") for suffix in (".onnx", ".onnx.data", ".jitscope")),
+)
+"""The files that one case has and another may lack."""
 
 
 @dataclass
@@ -41,33 +48,39 @@ class Case:
 def excerpt(
     graph: Graph, nodes: Container[Node], ports: Iterable[Value], feeds: Mapping[Value, Value], results: Sequence[Value]
 ) -> Graph:
-    """A graph of some nodes, whose inputs are `ports`. `feeds` says which port stands for each value from outside."""
-    part = Graph(graph.name)
-    part.meta = {key: value for key, value in graph.meta.items() if key != "notices"}
-    part.inputs.extend(ports)
-    mapping = dict(feeds)
-    for node in graph.nodes():
-        if node in nodes:
-            copy_node(node, mapping).link(part.body.end)
-    part.body.end.set_inputs(mapping[value] for value in results)
-    part.node_names = Names(node.name for node in part.nodes())
-    for value in part.values():
-        value.name = part.value_names.claim(value.name)
+    """A subgraph in the graph's own order, with the types that follow from those of its `ports`."""
+    part = subgraph(graph, (node for node in graph.nodes() if node in nodes), ports, feeds, results)
     infer_types(part)
     return part
 
 
 def write_case(case: Case, text: str, path: Path) -> Path:
+    """Write a case to a folder or a `.zip` file. What is there already is touched only once the new case is whole."""
     try:
-        if path.suffix.lower() == ".zip":
-            with tempfile.TemporaryDirectory() as folder:
-                _write_files(case, text, Path(folder) / "case")
-                shutil.copyfile(shutil.make_archive(f"{folder}/case", "zip", f"{folder}/case"), path)
-        else:
-            _write_files(case, text, path)
+        with tempfile.TemporaryDirectory() as scratch:
+            _write_files(case, text, draft := Path(scratch) / "case")
+            if path.suffix.lower() == ".zip":
+                _install([(Path(shutil.make_archive(str(draft), "zip", draft)), path)])
+            else:
+                path.mkdir(parents=True, exist_ok=True)
+                stale = {
+                    name for name in _CASE_FILES if (path / "finding.txt").exists() and not (draft / name).exists()
+                }
+                _install([(each, path / each.name) for each in draft.iterdir()])
+                for name in stale:
+                    (path / name).unlink(missing_ok=True)
     except OSError as error:
         raise ArgumentError(f"Cannot write {path}: {error.strerror}. Name a folder or a .zip file.") from error
     return path
+
+
+def _install(files: Iterable[tuple[Path, Path]]) -> None:
+    """Copy each file to its target. No target is replaced before all have been copied."""
+    with contextlib.ExitStack() as stack:
+        for source, target in files:
+            with source.open("rb") as file:
+                shutil.copyfileobj(file, copy := stack.enter_context(replacing(target)))
+                copy.flush()
 
 
 def _write_files(case: Case, text: str, folder: Path) -> None:
@@ -92,23 +105,17 @@ def _write_arrays(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
 
 
 def _flat(name: str, value: Any) -> Iterator[tuple[str, np.ndarray]]:
-    if isinstance(value, tuple | list | dict):
-        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from _flat(f"{name}[{key}]", item)
-    elif value is not None:
-        array = np.asarray(value)
-        yield name, array.astype(str) if array.dtype.hasobject else array
+    for path, leaf in zip_leaves(name, value, spell=str):
+        if leaf is not None:
+            array = np.asarray(leaf)
+            yield path, array.astype(str) if array.dtype.hasobject else array
 
 
 def _write_onnx(graph: Graph, path: Path) -> bool:
-    import onnx
-
-    from jitscope.exporters.onnx import NotOnnx, to_onnx
+    from jitscope.exporters.onnx import NotOnnx, save_onnx
 
     try:
-        model = to_onnx(graph)
+        save_onnx(graph, path)
     except NotOnnx:
         return False
-    is_large = sum(getattr(node.attrs.get("value"), "nbytes", 0) for node in graph.nodes()) > _ONE_FILE
-    onnx.save(model, path, save_as_external_data=is_large, location=f"{path.name}.data")
     return True

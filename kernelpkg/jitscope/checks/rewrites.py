@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from jitscope.checks import wording
+from jitscope.base.progress import Progress, silent
+from jitscope.base.words import plural
 from jitscope.checks.compare import agreement, report
 from jitscope.checks.comparison import Contest, Verdict
 from jitscope.checks.finding import Finding, Stop
 from jitscope.checks.running import Subject, as_arguments
-from jitscope.checks.suite import Bench, Progress, Tally, silent
+from jitscope.checks.suite import Bench, Tally
 from jitscope.checks.tolerance import Tolerance
 from jitscope.errors import ArgumentError
 from jitscope.ir.graph import as_graph
@@ -56,7 +57,7 @@ def check_rewrites(
     if tally.fault is None:
         values = as_arguments(graph, bench.trials[0].values, by_name=by_name)
         verb = "keeps" if total == 1 else "keep"
-        headline = f"The {wording.count(total, 'rewrite')} {verb} the results."
+        headline = f"The {plural(total, 'rewrite')} {verb} the results."
         finding = Finding("check_rewrites", True, headline, agreement(tally), final.b.graph, values, seed=seed)
         finding.tried, finding.remarks, finding.history = tally.tried, tally.remarks, history
         finding.stops = {"after": Stop(final.b.graph, values), "before": Stop(original.graph, values)}

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-
 import numpy as np
 
 from jitscope.checks.blame import Blame, Match, Trace
 from jitscope.checks.comparison import Contest
 from jitscope.checks.reproducer import Case, excerpt
 from jitscope.checks.running import Subject
-from jitscope.ir.graph import SOURCE_OPS, Node, Value, free_values
+from jitscope.ir.extract import upstream
+from jitscope.ir.graph import SOURCE_OPS, Value
 from jitscope.ir.types import type_of
 
 _ATTEMPTS = 4
@@ -52,7 +51,7 @@ def _cut(trace: Trace, blame: Blame, end: Match) -> Case | None:
     feeds = [{old: old for old, _ in agreeing}, {new: old for old, new in reversed(agreeing)}]
     if any(value in feed for value, feed in zip(end.values, feeds, strict=True)):
         return None  # one graph would have no node left
-    parts = [_upstream(value, feed) for value, feed in zip(end.values, feeds, strict=True)]
+    parts = [upstream([value], feed) for value, feed in zip(end.values, feeds, strict=True)]
     if any(value not in feed for (_, edge), feed in zip(parts, feeds, strict=True) for value in edge):
         return None
     sources = list(dict.fromkeys(feed[value] for (_, edge), feed in zip(parts, feeds, strict=True) for value in edge))
@@ -62,22 +61,10 @@ def _cut(trace: Trace, blame: Blame, end: Match) -> Case | None:
     graphs = []
     for graph, (nodes, edge), feed, result in zip((a, b), parts, feeds, end.values, strict=True):
         ports = {old: Value(old.name, type_of(item)) for old, item in zip(sources, data, strict=True)}
-        graphs.append(excerpt(graph, nodes, ports.values(), {value: ports[feed[value]] for value in edge}, [result]))
+        graphs.append(
+            excerpt(graph, set(nodes), ports.values(), {value: ports[feed[value]] for value in edge}, [result])
+        )
     small = Contest(Subject(graphs[0], contest.a.seed), Subject(graphs[1], contest.a.seed), contest.tolerance(trial))
     before = small.a.run(data)
     still_fails = not before.failed and not small.judge(trial._replace(values=data), before).ok
     return Case.of_pair(graphs[0], graphs[1], data) if still_fails else None
-
-
-def _upstream(result: Value, stops: Mapping[Value, Value]) -> tuple[set[Node], list[Value]]:
-    """The nodes that compute a value from some others, and those of the others that they need."""
-    nodes: set[Node] = set()
-    edge: dict[Value, None] = {}
-    pending = [result]
-    for value in pending:
-        if value.node is None or value in stops:
-            edge[value] = None
-        elif value.node not in nodes:
-            nodes.add(value.node)
-            pending.extend(free_values(value.node))
-    return nodes, list(edge)

@@ -3,27 +3,21 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from jitscope.base.dtypes import is_float
+from jitscope.base.progress import Progress, silent
 from jitscope.checks.comparison import Contest, Verdict, step_limit
 from jitscope.checks.inputs import generate as trials
 from jitscope.checks.inputs.generate import Slot, Trial
 from jitscope.checks.inputs.ports import Ports
 from jitscope.checks.running import Outcome, Subject
-from jitscope.checks.tolerance import is_float
 from jitscope.devices.copies import has_nonfinite
 from jitscope.errors import ArgumentError
 
-Progress = Callable[[str, int, int], object]
-"""Hears what is being done, how many parts of that are done, and how many there are. It may raise, to stop the work."""
-
 _LONGEST = 1_000_000  # the number of ops at which a run on made-up inputs counts as endless
-
-
-def silent(what: str, done: int, total: int) -> None:
-    """The progress callback that does nothing."""
 
 
 @dataclass

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jitscope.checks.tolerance import widened
-from jitscope.checks.wording import number
+from jitscope.base.dtypes import widened
+from jitscope.base.words import format_number
 from jitscope.devices.copies import arrays_in
 from jitscope.ir.types import type_of
 
@@ -27,7 +27,9 @@ class Summary(NamedTuple):
         if self.low is None:
             return f"{self.name} holds {' and '.join(odd) or 'no numbers'}"
         span = (
-            f"is {number(self.low)}" if self.low == self.high else f"lies in [{number(self.low)}, {number(self.high)}]"
+            f"is {format_number(self.low)}"
+            if self.low == self.high
+            else f"lies in [{format_number(self.low)}, {format_number(self.high)}]"
         )
         return f"{self.name} {span}{f' with {joined}' if (joined := ' and '.join(odd)) else ''}"
 

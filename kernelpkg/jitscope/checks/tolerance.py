@@ -10,6 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jitscope.base.dtypes import float_info, is_float, widened
+from jitscope.base.trees import zip_leaves
 from jitscope.errors import ArgumentError
 from jitscope.ir.types import type_of
 
@@ -18,19 +20,6 @@ ROWS = 8
 _SAMPLE = 2048
 _BY_EPSILON = ((1e-12, 1e-9), (1e-6, 1e-4), (1e-3, 1e-2), (1e-2, 5e-2), (math.inf, 0.25))
 """The default tolerance for float64, float32, float16, bfloat16 and what is coarser, by their machine epsilons."""
-
-
-def is_float(dtype: np.dtype) -> bool:
-    """True also for complex numbers, and for the floats that NumPy itself lacks."""
-    return dtype.kind in "fc" or "float" in dtype.name
-
-
-def float_info(dtype: np.dtype) -> np.finfo[Any]:
-    if dtype.type.__module__ == "numpy":
-        return np.finfo(dtype)
-    import ml_dtypes
-
-    return ml_dtypes.finfo(dtype)
 
 
 @dataclass(frozen=True)
@@ -97,18 +86,13 @@ class Gap(NamedTuple):
     error: float
 
 
-def leaves(name: str, old: Any, new: Any) -> Iterator[tuple[str, Any, Any]]:
-    """The items in the same place in two values, as deep as their containers match."""
-    if isinstance(old, tuple | list) and type(old) is type(new) and len(old) == len(new):
-        for at, items in enumerate(zip(old, new, strict=True)):
-            yield from leaves(f"{name}[{at}]", *items)
-    elif isinstance(old, dict) and isinstance(new, dict) and old.keys() == new.keys():
-        for key in old:
-            yield from leaves(f"{name}[{key!r}]", old[key], new[key])
-    elif _has_result(old) and _has_result(new):
-        yield from leaves(name, old.result(), new.result())
-    else:
-        yield name, old, new
+def paired_leaves(name: str, old: Any, new: Any) -> Iterator[tuple[str, Any, Any]]:
+    """The items in the same place in two values. A finished future stands for its result."""
+    for path, mine, theirs in zip_leaves(name, old, new):
+        if _has_result(mine) and _has_result(theirs):
+            yield from paired_leaves(path, mine.result(), theirs.result())
+        else:
+            yield path, mine, theirs
 
 
 def _has_result(value: Any) -> bool:
@@ -117,13 +101,6 @@ def _has_result(value: Any) -> bool:
 
 def _is_numeric(value: Any) -> bool:
     return isinstance(value, np.ndarray | np.generic | int | float | complex)
-
-
-def widened(array: np.ndarray) -> np.ndarray:
-    """An array in a dtype in which NumPy can subtract it."""
-    if array.dtype.kind in "fc" and array.dtype.itemsize >= 4:
-        return array
-    return array.astype(np.float32 if is_float(array.dtype) else np.float64)
 
 
 def gap(old: Any, new: Any, tolerance: Tolerance) -> Gap | None:
@@ -158,7 +135,7 @@ def _typical(sizes: np.ndarray) -> Any:
 def difference(name: str, old: Any, new: Any, tolerance: Tolerance) -> Difference:
     """The comparison of two values: for containers, of their first items that differ, or else of the worst."""
     worst = Difference(name)
-    for leaf in leaves(name, old, new):
+    for leaf in paired_leaves(name, old, new):
         found = _leaf_difference(*leaf, tolerance)
         if found.count:
             return found

@@ -3,32 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
+from jitscope.base.words import format_number, tell_apart
 from jitscope.checks.running import Outcome
-from jitscope.checks.tolerance import Difference, is_float, widened
+from jitscope.checks.tolerance import Difference
 from jitscope.diffing.changes import Change
 from jitscope.ir.graph import SOURCE_OPS, Node
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def number(value: Any, digits: int = 4) -> str:
-    array = np.asarray(value)
-    if array.size != 1 or not is_float(array.dtype):
-        return str(value)
-    return f"{widened(array).item():.{digits}g}".replace("nan", "NaN")
 
 
 def turning(difference: Difference) -> str:
     """Such as "-20.72 into -inf at output y[0, 2]"."""
     row = difference.rows[0]
-    spellings = ((number(row.before, digits), number(row.after, digits)) for digits in range(4, 18))
-    old, new = next((pair for pair in spellings if pair[0] != pair[1]), (row.before, row.after))
+    old, new = tell_apart(row.before, row.after)
     return f"{old} into {new} {'at' if row.at else 'in the'} {difference.name}{list(row.at) if row.at else ''}"
 
 
@@ -55,7 +43,9 @@ def computing(nodes: Sequence[Node]) -> list[Node]:
 def _call(node: Node) -> str:
     """Such as "Add(·, 1e-09)" for a node with a number among its operands."""
     is_number = [value.is_constant and np.size(value.constant) == 1 for value in node.inputs]
-    texts = (number(value.constant) if known else "·" for value, known in zip(node.inputs, is_number, strict=True))
+    texts = (
+        format_number(value.constant) if known else "·" for value, known in zip(node.inputs, is_number, strict=True)
+    )
     return f"{short(node)}({', '.join(texts)})" if any(is_number) else short(node)
 
 

@@ -21,6 +21,7 @@ from jitscope.compiler.entries import (
     literal,
 )
 from jitscope.errors import suggest
+from jitscope.ir.attributes import RANDOM_KEY
 from jitscope.ir.builder import Builder
 from jitscope.ir.graph import Block, Graph, Node, Value
 from jitscope.ir.literals import UNDEFINED, is_literal
@@ -110,7 +111,7 @@ class Emitter:
                 inputs.append(self.value(option))
                 keywords.append(name)
         if op.effect is Effect.RANDOM:
-            attrs["draw"], self.draws = (self.draws,), self.draws + 1
+            attrs[RANDOM_KEY], self.draws = (self.draws,), self.draws + 1
         names = [op.name.rpartition(".")[2]] * outputs
         return self.builder.node(op.name, inputs, attrs, outputs=names, keywords=keywords)
 

@@ -18,6 +18,7 @@ from jitscope.compiler.entries import Entry, Frame, Static, is_data
 from jitscope.compiler.source import SourceText
 from jitscope.compiler.statements import Statements
 from jitscope.errors import CompileError, point_at
+from jitscope.ir.attributes import RANDOM_KEY
 from jitscope.ir.builder import stem
 from jitscope.ir.graph import SOURCE_OPS, Graph, Names, Node, Value, callees
 from jitscope.ir.rewriter import Rewriter
@@ -117,7 +118,7 @@ class _Compilation:
         for graph in graphs:
             if graph not in self.compilers:  # a graph that was called, and is not ours to change
                 finished.add(graph)
-                drawing.update([graph] if any("draw" in node.attrs for node in graph.nodes()) else ())
+                drawing.update([graph] if any(RANDOM_KEY in node.attrs for node in graph.nodes()) else ())
                 continue
             compiler = self.compilers[graph]
             graph.meta |= {"opsets": opsets} if opsets else {}
@@ -125,7 +126,7 @@ class _Compilation:
                 if node.op == "call" and node.attrs["callee"] not in finished:
                     raise _recursion_error(graph, node)
                 if node.op == "call" and node.attrs["callee"] in drawing:
-                    node.attrs["draw"], compiler.draws = (compiler.draws,), compiler.draws + 1
+                    node.attrs[RANDOM_KEY], compiler.draws = (compiler.draws,), compiler.draws + 1
             remove_dead(Rewriter(graph), lambda node: node.op not in SOURCE_OPS and node.op != "tuple")
             name_values(graph, compiler.variables)
             infer_types(graph)

@@ -19,6 +19,7 @@ import numpy as np
 
 from jitscope.analysis.deadcode import remove_dead
 from jitscope.analysis.inference import infer_types
+from jitscope.base.trees import children, leaves, map_leaves, rebuild
 from jitscope.compiler.calls import close_fork
 from jitscope.compiler.entries import is_data
 from jitscope.compiler.forks import tracing
@@ -28,6 +29,7 @@ from jitscope.compiler.source import file_label
 from jitscope.devices.cpu import CPU
 from jitscope.devices.transfers import transfer
 from jitscope.errors import ArgumentError, TraceError
+from jitscope.ir.attributes import VARIANT
 from jitscope.ir.builder import Builder
 from jitscope.ir.graph import SOURCE_OPS, Block, Graph, Source, Value, split_inputs
 from jitscope.ir.literals import is_literal
@@ -113,8 +115,8 @@ class _Trace:
                 parts = [self.builder.op("getitem", value, self.value(key)) for key in data]
             else:
                 parts = self.builder.node("unpack", [value], outputs=len(data)).outputs
-            items = [self.wrap(*pair, loose, given=given) for pair in zip(parts, _items(data), strict=True)]
-            twin = _rebuild(data, items)
+            items = [self.wrap(*pair, loose, given=given) for pair in zip(parts, children(data), strict=True)]
+            twin = rebuild(data, items)
             if given and not isinstance(data, tuple):
                 self.given.append((value, twin, copy.copy(twin)))
             return twin
@@ -127,7 +129,7 @@ class _Trace:
         """Record what the function did to the lists and dicts that it was given."""
         for value, now, before in self.given:
             same_keys = list(now) == list(before) if isinstance(now, dict) else len(now) == len(before)
-            if not same_keys or any(map(operator.is_not, _items(now), _items(before))):
+            if not same_keys or any(map(operator.is_not, children(now), children(before))):
                 content = self.value(now)
                 self.builder.node("method.clear", [value], outputs=0)
                 self.builder.node(
@@ -153,9 +155,9 @@ class _Trace:
             operands = [tuple(operand) if isinstance(operand, list) else operand for operand in operands]
         dynamic = {name: option for name, option in options.items() if not _is_plain(option)}
         inputs = [self.value(item) for item in (*operands, *dynamic.values())]
-        kernel = op.variants.get(attrs.get("via", "")) or op.kernel
+        kernel = op.variants.get(attrs.get(VARIANT, "")) or op.kernel
         assert kernel is not None
-        result = kernel(*_data(operands), **_data(options), **{key: attrs[key] for key in attrs if key != "via"})
+        result = kernel(*_data(operands), **_data(options), **{key: attrs[key] for key in attrs if key != VARIANT})
         fixed = {**attrs, **{name: option for name, option in options.items() if name not in dynamic}}
         names = [] if result is None else [op.name.rpartition(".")[2]]
         node = self.builder.node(op.name, inputs, fixed, outputs=names, keywords=list(dynamic))
@@ -176,23 +178,15 @@ class _Trace:
         return _TracedFuture(self, close_fork(self.builder, body, given, device, {}), _data(result))
 
 
-def _items(container: Any) -> Any:
-    return container.values() if isinstance(container, dict) else container
-
-
-def _rebuild(like: Any, items: Any) -> Any:
-    if isinstance(like, dict):
-        return dict(zip(like, items, strict=True))
-    return like._make(items) if hasattr(like, "_fields") else (list if isinstance(like, list) else tuple)(items)
-
-
 def _data(item: Any) -> Any:
     """The same structure with what its tracers hold."""
-    if isinstance(item, Tracer):
-        return item._data
-    if isinstance(item, slice):
-        return slice(*_data((item.start, item.stop, item.step)))
-    return _rebuild(item, map(_data, _items(item))) if isinstance(item, tuple | list | dict) else item
+
+    def held(leaf: Any) -> Any:
+        if isinstance(leaf, slice):
+            return slice(*_data((leaf.start, leaf.stop, leaf.step)))
+        return leaf._data if isinstance(leaf, Tracer) else leaf
+
+    return map_leaves(item, held, fresh=True)
 
 
 def _is_plain(item: Any) -> bool:
@@ -353,11 +347,11 @@ def _sized_by_data(op: Op, operands: Sequence[Any]) -> bool:
 
 
 def _tracers(item: Any) -> Iterator[Tracer]:
-    if isinstance(item, Tracer):
-        yield item
-    elif isinstance(item, tuple | list | slice):
-        for each in (item.start, item.stop, item.step) if isinstance(item, slice) else item:
-            yield from _tracers(each)
+    for leaf in leaves(item):
+        if isinstance(leaf, Tracer):
+            yield leaf
+        elif isinstance(leaf, slice):
+            yield from _tracers((leaf.start, leaf.stop, leaf.step))
 
 
 def trace(fn: Callable[..., Any], inputs: Any) -> Graph:

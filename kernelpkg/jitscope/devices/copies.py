@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
-from jitscope.base.trees import leaves
+from jitscope.base.trees import CONTAINERS, children, leaves, map_leaves, walk
 from jitscope.devices import device_of, is_device_array
 from jitscope.devices.transfers import duplicate, finish
 
@@ -21,21 +21,18 @@ def arrays_in(value: Any) -> Iterator[Any]:
 
 def size_of(value: Any) -> int:
     """About how many bytes a value takes."""
-    if isinstance(value, tuple | list | dict):
-        return 64 + sum(map(size_of, value.values() if isinstance(value, dict) else value))
-    return 64 + (value.nbytes if device_of(value) else 0)
+    return sum(64 + (each.nbytes if device_of(each) else 0) for each in walk(value))
 
 
 def snapshot(value: Any, of_array: Callable[[Any], Any] = duplicate) -> Any:
     """A value as it is now, which later writes cannot reach. Each array stays on its device."""
-    if device_of(value):
-        return of_array(value)
-    if isinstance(value, dict):
-        return {key: snapshot(item, of_array) for key, item in value.items()}
-    if isinstance(value, tuple | list):
-        items = [snapshot(item, of_array) for item in value]
-        return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
-    return copy.deepcopy(value) if isinstance(value, np.random.Generator | np.random.RandomState | set) else value
+
+    def copy_of(leaf: Any) -> Any:
+        if device_of(leaf):
+            return of_array(leaf)
+        return copy.deepcopy(leaf) if isinstance(leaf, np.random.Generator | np.random.RandomState | set) else leaf
+
+    return map_leaves(value, copy_of, fresh=True)
 
 
 def joint_copy(values: Sequence[Any]) -> list[Any]:
@@ -67,15 +64,18 @@ def joint_copy(values: Sequence[Any]) -> list[Any]:
 
 
 def write_back(target: Any, saved: Any) -> None:
-    """Give the arrays and lists in a value what they held in a snapshot."""
+    """Give the arrays, lists and dicts in a value what they held in a snapshot."""
     if isinstance(target, np.ndarray) and target.flags.writeable:
         target[...] = saved
     elif is_device_array(target):
         np.copyto(target, saved)
     elif isinstance(target, list) and len(target) != len(saved):
         target[:] = snapshot(saved)
-    elif isinstance(target, tuple | list):
-        for item, was in zip(target, saved, strict=True):
+    elif isinstance(target, dict) and target.keys() != saved.keys():
+        target.clear()
+        target.update(snapshot(saved))
+    elif isinstance(target, CONTAINERS):
+        for item, was in zip(children(target), children(saved), strict=True):
             write_back(item, was)
 
 

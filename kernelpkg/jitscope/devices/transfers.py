@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from jitscope.base.trees import leaves, map_leaves
+from jitscope.base.dtypes import bits
+from jitscope.base.trees import CONTAINERS, children, leaves, map_leaves
 from jitscope.devices.base import Accelerator, Array, Device
 from jitscope.devices.cpu import CPU
 from jitscope.devices.cuda import load_cupy
@@ -77,11 +78,6 @@ def duplicate(array: Array) -> Array:
         return finish(array.copy(order="K"))
 
 
-def _bits(array: np.ndarray) -> np.ndarray:
-    """A view in which NaN equals itself and -0.0 differs from 0.0."""
-    return array.view(f"u{array.itemsize}" if array.itemsize in (1, 2, 4, 8) else f"V{array.itemsize}")
-
-
 class Residents:
     """The copies of weights that stay on devices from run to run, each for as long as its original lives."""
 
@@ -96,7 +92,7 @@ class Residents:
         key = CPU.address(array), array.shape, array.strides, array.dtype, target, constant
         with self._lock:
             copy, sent, _ = self._copies.get(key, (None, None, None))
-            if copy is None or (sent is not None and not np.array_equal(_bits(sent), _bits(array))):
+            if copy is None or (sent is not None and not np.array_equal(bits(sent), bits(array))):
                 owner, copies = array, self._copies
                 while isinstance(owner.base, np.ndarray):
                     owner = owner.base
@@ -133,14 +129,14 @@ class Loan:
         self.containers: list[tuple[Any, Any]] = []
         pending = list(zip(originals, self.values, strict=True))
         for old, new in pending:
-            if old is not new and isinstance(old, tuple | list | dict):
-                pending += zip(*(each.values() if isinstance(each, dict) else each for each in (old, new)), strict=True)
+            if old is not new and isinstance(old, CONTAINERS):
+                pending += zip(children(old), children(new), strict=True)
                 self.containers.append((old, new))
 
     def settle(self) -> None:
         for original, copy, sent in self.arrays:
             now = np.asarray(move(copy, CPU))
-            changed = np.asarray(_bits(now) != _bits(sent))
+            changed = np.asarray(bits(now) != bits(sent))
             if changed.any():
                 self._refuse_overlap(original)
                 home = device_of(original)

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Hashable, Mapping
 from typing import Any
 
 import numpy as np
 
+from jitscope.base.dtypes import bits
+from jitscope.ir.attributes import without_random_key
 from jitscope.ir.graph import Graph, Node
 from jitscope.ir.literals import INLINE_ELEMENTS, ForeignObject, digest, literal_key
 from jitscope.ir.types import AbsentArray
+from jitscope.ops.record import record
 
 
 class Contents:
@@ -54,7 +56,7 @@ class Contents:
         if not node.attrs:
             return {}
         defaults = default_attributes(node, meta)
-        keys = {name: self.key(value) for name, value in node.attrs.items() if name != "draw"}
+        keys = {name: self.key(value) for name, value in without_random_key(node.attrs).items()}
         return {name: key for name, key in keys.items() if name not in defaults or key != self.key(defaults[name])}
 
     def _array_key(self, array: np.ndarray) -> Hashable:
@@ -72,28 +74,7 @@ class Contents:
         return self._by_storage[storage]
 
 
-def bits(array: np.ndarray) -> np.ndarray:
-    """An array's elements as raw bits, in which NaN equals itself and 0.0 is not -0.0."""
-    return array.view(f"u{array.itemsize}" if array.itemsize in (1, 2, 4, 8) else f"V{array.itemsize}")
-
-
 def default_attributes(node: Node, meta: Mapping[str, Any]) -> Mapping[str, Any]:
-    """What ONNX assumes for the attributes that a node leaves out. Some optimizers write these out."""
-    domain, _, name = node.op.partition("::")
-    return _onnx_defaults(name, meta.get("opsets", {}).get("onnx")) if domain == "onnx" else {}
-
-
-@functools.cache
-def _onnx_defaults(name: str, opset: int | None) -> dict[str, Any]:
-    import onnx
-
-    try:
-        schema = onnx.defs.get_schema(name, opset or onnx.defs.onnx_opset_version())
-    except onnx.defs.SchemaError:
-        return {}
-    defaults = {}
-    for key, attribute in schema.attributes.items():
-        if attribute.default_value.type:
-            value = onnx.helper.get_attribute_value(attribute.default_value)
-            defaults[key] = value.decode() if isinstance(value, bytes) else value
-    return defaults
+    """What is assumed for the attributes that a node leaves out. Some optimizers write these out."""
+    defaults = record(node).defaults
+    return {} if defaults is None else defaults(node, meta)

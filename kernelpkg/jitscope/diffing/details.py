@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jitscope.diffing.contents import bits, default_attributes
+from jitscope.base.dtypes import bits
+from jitscope.diffing.contents import default_attributes
 from jitscope.diffing.pairing import Pairing
 from jitscope.diffing.side import Side
 from jitscope.ir.graph import SOURCE_OPS, Node, Value

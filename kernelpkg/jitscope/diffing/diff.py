@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from jitscope.base.process import paused_gc
+from jitscope.base.words import plural
 from jitscope.diffing.changes import Change, Group, find_changes, group_changes
 from jitscope.diffing.details import telling_elements
 from jitscope.diffing.matching import match
@@ -96,14 +97,14 @@ class Diff:
         for group in loud:
             counts[group.kind] += len(group.changes)
         if len(loud) == 1:
-            parts = [f"{_count(counts.total(), 'change')}: {loud[0].kind} {loud[0].title}"]
+            parts = [f"{plural(counts.total(), 'change')}: {loud[0].kind} {loud[0].title}"]
         else:
             kinds = ", ".join(f"{count:,} {kind}" for kind, count in counts.items())
-            parts = [f"{_count(counts.total(), 'change')}: {kinds}"] if loud else []
+            parts = [f"{plural(counts.total(), 'change')}: {kinds}"] if loud else []
         if quiet := [group.title.split()[0] for group in self.groups if group.quiet]:
             parts.append(f"{'also' if loud else 'Only'} {' and '.join(quiet)} constants")
         old, new = self.node_counts
-        return "; ".join([*parts, f"{old:,} → {_count(new, 'node')}" if old != new else _count(new, "node")]) + "."
+        return "; ".join([*parts, f"{old:,} → {plural(new, 'node')}" if old != new else plural(new, "node")]) + "."
 
     def text(self, quiet: bool = False) -> str:
         """The diff as text, group by group. The nodes of quiet groups are listed only with `quiet=True`."""
@@ -144,10 +145,6 @@ def _parameter_bytes(graph: Graph) -> int:
     held = {id(node.attrs["value"]): node.attrs["value"] for node in nodes}
     arrays = (value for value in held.values() if isinstance(type_of(value), Tensor))
     return sum(array.dtype.itemsize * math.prod(array.shape) for array in arrays)
-
-
-def _count(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def _change_lines(change: Change) -> Iterator[str]:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from jitscope.base.trees import CONTAINERS, leaves
 from jitscope.diffing.details import Detail, value_difference
 from jitscope.diffing.pairing import Pairing, bucket_pairs
 from jitscope.diffing.regions import Region
@@ -14,13 +15,12 @@ from jitscope.diffing.side import Side
 from jitscope.ir.graph import SOURCE_OPS, Node, Value
 from jitscope.ir.literals import ForeignObject
 from jitscope.ir.types import AbsentArray, Tensor
-from jitscope.ops.record import record
+from jitscope.ops.record import Trait, has_trait, record
 from jitscope.passes.registry import plain_kernel
 
 _UNKNOWN = object()
 _ROUNDING = 16  # units in the last place, by which two libraries may differ in arithmetic
 _SAMPLE = 256
-_CASTS = frozenset({"astype", "copy", "onnx::Cast", "onnx::CastLike", "onnx::Identity"})
 
 
 def wrong_folds(pairs: Pairing, modified: Container[Node]) -> dict[Node, list[Detail]]:
@@ -106,7 +106,8 @@ class _Fold:
                 pending.extend(operand.node for operand in node.inputs)
         self.nodes = sorted(needed, key=side.position.__getitem__)
         self.is_exact = all(
-            node.op in SOURCE_OPS or node.op in _CASTS or record(node).family == "shape" for node in self.nodes
+            node.op in SOURCE_OPS or has_trait(node, Trait.CAST) or record(node).family == "shape"
+            for node in self.nodes
         )
         self.result = self._evaluate(value, unknown_size=2)
         if not needed <= side.static and not _equal(self.result, self._evaluate(value, unknown_size=5)):
@@ -141,10 +142,13 @@ def _blank(value: Value, unknown_size: int) -> Any:
 
 
 def _equal(old: Any, new: Any) -> bool:
-    if isinstance(old, tuple | list) and isinstance(new, tuple | list):
-        return len(old) == len(new) and all(map(_equal, old, new))
-    old, new = np.asarray(old), np.asarray(new)
-    return old.dtype == new.dtype and np.array_equal(old, new, equal_nan=old.dtype.kind in "fc")
+    """Whether two results hold the same numbers. A shape may be a tuple, a list or an array."""
+    nested = isinstance(old, CONTAINERS) and isinstance(new, CONTAINERS)
+    mine, theirs = (list(map(np.asarray, leaves(each) if nested else [each])) for each in (old, new))
+    return len(mine) == len(theirs) and all(
+        x.dtype == y.dtype and np.array_equal(x, y, equal_nan=x.dtype.kind in "fc")
+        for x, y in zip(mine, theirs, strict=True)
+    )
 
 
 def _difference(mine: _Fold, theirs: _Fold) -> str | None:

@@ -15,8 +15,6 @@ from jitscope.ops.record import Alias, Effect, record
 DEPTH = 3
 """How many steps around a node its `Fingerprint` tells apart."""
 
-_SHAPE_READERS = frozenset({"onnx::Shape", "onnx::Size", "aten::sym_size", "aten::size"})
-
 
 class Fingerprint(NamedTuple):
     """Hashes of a node and its surroundings."""
@@ -83,7 +81,7 @@ class Side:
     @functools.cached_property
     def shape_arithmetic(self) -> set[Node]:
         """The nodes whose results follow from constants and the shapes of arrays alone."""
-        readers = {node for node in self.nodes if node.op in _SHAPE_READERS or record(node).alias is Alias.METADATA}
+        readers = {node for node in self.nodes if record(node).reads_shape}
         return self._closure(self.static | readers)
 
     def _closure(self, found: set[Node]) -> set[Node]:

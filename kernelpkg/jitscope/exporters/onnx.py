@@ -6,6 +6,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,8 @@ from jitscope.errors import Error
 from jitscope.ir.graph import CONSTANT_OPS, Block, Graph, Names, Node, Value
 from jitscope.ir.types import Tensor, Type
 from jitscope.ops.shapes import Undecided
+
+_ONE_FILE = 1_900_000_000  # bytes of weights
 
 _STEP, _FLAG = Tensor(np.dtype(np.int64), ()), Tensor(np.dtype(bool), ())
 
@@ -146,3 +149,9 @@ class _Writer:
         else:
             return node.op == "list" and all(user.op in ("method.append", STACK) for user in node.output.users())
         return True
+
+
+def save_onnx(graph: Graph, path: Path) -> None:
+    """Write a graph as an ONNX file. Weights that protobuf cannot hold go to `<name>.data` beside it."""
+    is_large = sum(getattr(node.attrs.get("value"), "nbytes", 0) for node in graph.nodes()) > _ONE_FILE
+    onnx.save(to_onnx(graph), path, save_as_external_data=is_large, location=f"{path.name}.data")

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-import codecs
 import enum
 import re
 import zipfile
 from typing import BinaryIO
+
+import charset_normalizer
 
 from jitscope.errors import LoadError
 from jitscope.importers.limits import MAX_BRACKETS
@@ -38,8 +39,10 @@ _NOT_GRAPHS = [
     (rb".{4}ORTM", "in onnxruntime's own .ort format. Load the .onnx file that it was made from."),
     (rb"\x1f\x8b|BZh[1-9]1AY|\xfd7zXZ|\x28\xb5\x2f\xfd|.{257}ustar", "a compressed file or archive. Unpack it first."),
 ]
-_CONTROL = re.compile(rb"[\x00-\x08\x0e-\x19\x1c-\x1f]")
 
+_MODEL_PROTO = re.compile(rb"[\x08\x12\x1a]|:[\x80-\xff]{0,4}[\x00-\x7f][\n\x12]")
+"""Protobuf has no signature. A model begins with the tag of its IR version, its producer or its graph."""
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
 _NAME = r"""(?:"(?:[^"\\\n]|\\.)*"|[\w./:]+)"""
 _OURS = rf"\bgraph[ \t]+{_NAME}[ \t]*(?:\[[ \t]*{_NAME}=|\(\s*[%*)])"
 _ONNX_KEY = (
@@ -50,34 +53,27 @@ _GOES_ON = re.compile(rf"(?:\s|#[^\n]*+)*+(?:[,>]|{_ONNX_KEY}|{_OURS})")
 _TOKEN = re.compile(r'"(?:[^"\\]|\\.)*+"|#[^\n]*|[][(){}]', re.DOTALL)
 
 
-def text_encoding(head: bytes) -> str | None:
-    """The encoding of a file that begins so, or None if it is not text."""
-    if head.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return "utf-32"
-    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    for encoding, pattern in (("utf-16-le", rb"(?:[\t-~]\x00){8}"), ("utf-16-be", rb"(?:\x00[\t-~]){8}")):
-        if re.match(pattern, head):
-            return encoding
-    return None if _CONTROL.search(head) or head.startswith(b"\x80") else "utf-8-sig"
+def decode(content: bytes, name: str) -> str:
+    """The text of a file in one of the encodings that the manual lists."""
+    # Above this threshold, a UTF-8 log that is full of colour codes can pass for UTF-16.
+    found = charset_normalizer.from_bytes(content, cp_isolation=_ENCODINGS, threshold=0.1).best()
+    if found is None:
+        raise LoadError(
+            f"{name} is in no format that jitscope reads, and is not plain text in UTF-8, UTF-16, UTF-32 or "
+            f"Windows-1252. It begins with the bytes {content[:8].hex(' ')}."
+        )
+    return str(found)
 
 
-def decode(content: bytes, encoding: str) -> str:
-    try:
-        text = content.decode(encoding)
-    except UnicodeDecodeError:
-        text = content.decode("cp1252" if encoding == "utf-8-sig" else encoding, errors="replace")
-    return re.sub(r"\r+\n?", "\n", text).rstrip("\x1a")
-
-
-def binary_format(head: bytes, file: BinaryIO, name: str) -> Format:
-    """Protobuf has no signature, so what is nothing else is taken for ONNX."""
-    if head.startswith(b"PK"):
+def binary_format(file: BinaryIO, name: str) -> Format | None:
+    """The format that a file's first bytes show, or None if they are not those of any binary format."""
+    head = file.read(512)
+    if head.startswith((b"PK\x03\x04", b"PK\x05\x06")):
         return _archive_format(file, name)
     for pattern, what in _NOT_GRAPHS:
         if re.match(pattern, head, re.DOTALL):
             raise LoadError(f"{name} is {what}")
-    return Format.ONNX
+    return Format.ONNX if _MODEL_PROTO.match(head) else None
 
 
 def _archive_format(file: BinaryIO, name: str) -> Format:
@@ -101,6 +97,7 @@ def _archive_format(file: BinaryIO, name: str) -> Format:
 
 def text_format(text: str, name: str) -> tuple[Format, str]:
     """The format of a text, and the text without what a log has put around it. Line numbers stay as they were."""
+    text = re.sub(r"\r+\n?", "\n", text).rstrip("\x1a")
     start = text[:4096].lstrip()
     if not text.strip():
         raise LoadError(f"{name} is empty. Download or save it again.")

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import io
 import os
 import sys
 import warnings
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -19,7 +21,6 @@ from jitscope.importers.limits import MAX_PROTOBUF_BYTES, MAX_TEXT_BYTES
 from jitscope.ir.graph import Graph, as_graph
 from jitscope.ir.saving import archive
 
-_ONNX_FORMATS = (Format.ONNX, Format.ONNX_TEXT, Format.ONNX_TEXTPROTO, Format.ONNX_JSON)
 _MODEL_SUFFIXES = (".onnx", ".onnxtxt", ".pt", ".pt2", ".jitscope")
 
 
@@ -42,7 +43,7 @@ def load(source: Any, inputs: Any = None) -> Graph:
     if isinstance(source, bytes | bytearray):
         graph = _read_file(io.BytesIO(source), "The content", None, inputs)
     elif isinstance(source, str) and ("{" in source or "graph(" in source) and not os.path.exists(source):
-        graph = _read_file(io.BytesIO(source.encode(errors="replace")), "The text", None)
+        graph = _read_text(source.encode(errors="replace").decode("utf-8-sig"), "The text", None)
     elif isinstance(source, str | os.PathLike):
         graph = _read_path(source, inputs)
     else:
@@ -92,34 +93,45 @@ def _read_path(given: str | os.PathLike[str], inputs: Any) -> Graph:
 
 
 def _read_file(file: BinaryIO, name: str, path: Path | None, inputs: Any = None) -> Graph:
-    head = file.read(4096)
-    content: str | bytes
-    if encoding := formats.text_encoding(head):
-        kind, content = formats.text_format(formats.decode(_read_all(file, MAX_TEXT_BYTES, name), encoding), name)
-    else:
-        kind = formats.binary_format(head, file, name)
-        content = _read_all(file, MAX_PROTOBUF_BYTES, name) if kind is Format.ONNX else b""
-    if kind in _ONNX_FORMATS:
-        from jitscope.importers.onnx.convert import convert
-        from jitscope.importers.onnx.files import parse_model
+    if (kind := formats.binary_format(file, name)) is None:
+        return _read_text(formats.decode(_read_all(file, MAX_TEXT_BYTES, name), name), name, path)
+    if kind is Format.ONNX:
+        return _read_onnx(_read_all(file, MAX_PROTOBUF_BYTES, name), kind, name, path)
+    if kind is Format.SAVED:
+        with _faults_of(kind, name):
+            verify(graph := archive.read(file, name))
+        return graph
+    from jitscope.importers.torch.read import read_file
 
-        model, content = parse_model(content, kind, name), b""  # the model holds a copy of every weight
-        return convert(model, name, path)
-    if kind in (Format.TEXT, Format.SAVED):
-        try:
-            return parse(str(content)) if kind is Format.TEXT else _verified(archive.read(file, name))
-        except (ParseError, InvalidGraph) as error:
-            raise LoadError(f"{name} is {kind.value}, with a fault. {error}") from error
-    from jitscope.importers.torch.read import read_file, read_text
-
-    if kind is Format.TORCHSCRIPT_TEXT:
-        return read_text(str(content), name)
     return read_file(file, kind, name, path.stem if path else "program", inputs)
 
 
-def _verified(graph: Graph) -> Graph:
-    verify(graph)
-    return graph
+def _read_text(text: str, name: str, path: Path | None) -> Graph:
+    kind, text = formats.text_format(text, name)
+    if kind is Format.TEXT:
+        with _faults_of(kind, name):
+            return parse(text)
+    if kind is Format.TORCHSCRIPT_TEXT:
+        from jitscope.importers.torch.read import read_text
+
+        return read_text(text, name)
+    return _read_onnx(text, kind, name, path)
+
+
+def _read_onnx(content: str | bytes, kind: Format, name: str, path: Path | None) -> Graph:
+    from jitscope.importers.onnx.convert import convert
+    from jitscope.importers.onnx.files import parse_model
+
+    model, content = parse_model(content, kind, name), b""  # the model holds a copy of every weight
+    return convert(model, name, path)
+
+
+@contextlib.contextmanager
+def _faults_of(kind: Format, name: str) -> Iterator[None]:
+    try:
+        yield
+    except (ParseError, InvalidGraph) as error:
+        raise LoadError(f"{name} is {kind.value}, with a fault. {error}") from error
 
 
 def _read_all(file: BinaryIO, limit: int, name: str) -> bytes:

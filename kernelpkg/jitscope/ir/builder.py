@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 
 from jitscope.base.process import paused_gc
+from jitscope.base.trees import map_leaves
+from jitscope.ir.attributes import RANDOM_KEY, VARIANT
 from jitscope.ir.graph import Block, Graph, Names, Node, Source, Value
 from jitscope.ir.literals import is_literal
 from jitscope.ir.types import ANY, Type, type_of
@@ -17,11 +19,13 @@ from jitscope.ir.types import ANY, Type, type_of
 
 def frozen(value: Any) -> Any:
     """A constant's value, with its arrays as read-only views."""
+    return map_leaves(value, _read_only)
+
+
+def _read_only(value: Any) -> Any:
     if isinstance(value, np.ndarray) and value.flags.writeable:
         value = value.view()
         value.flags.writeable = False
-    elif type(value) is tuple:
-        value = tuple(map(frozen, value))
     return value
 
 
@@ -85,6 +89,10 @@ class Builder:
         output.type = type_of(value)
         return output
 
+    def copy(self, value: Value) -> Value:
+        """Add a shallow copy of a value of any type, as `copy.copy` makes one."""
+        return self.node("copy", [value], {VARIANT: "python"}).output
+
     @contextmanager
     def inside(self, block: Block) -> Iterator[Block]:
         """Add nodes at the end of `block` for the length of a `with`."""
@@ -98,13 +106,13 @@ class Builder:
         self,
         block: Block,
         args: Sequence[Value],
-        draw: tuple[int, ...] = (),
+        random_key: tuple[int, ...] = (),
         literals: dict[Value, Value] | None = None,
     ) -> list[Value]:
         """Add a copy of a block's nodes, with `args` for its inputs, and give its results.
 
-        The copies are new nodes with new names, under the current scope. `draw` goes in front of the key of
-        each random op, so that two copies of one body draw different numbers. `literals` remembers the copies of
+        The copies are new nodes with new names, under the current scope. `random_key` goes in front of
+        each random op's own, so that two copies of one body draw different numbers. `literals` remembers the copies of
         the block's literal constants, which later copies then share.
         """
         node_names, value_names = self.graph.node_names, self.graph.value_names
@@ -116,8 +124,8 @@ class Builder:
             new.name = node_names.claim(new.outputs[0].name if follows_output else stem(old.name))
             new.scope = "/".join(part for part in (self.scope, old.scope) if part)
             new.source, new.origins = old.source or self.source, self.origins
-            if draw and "draw" in old.attrs:
-                new.attrs = {**old.attrs, "draw": draw + old.attrs["draw"]}
+            if random_key and RANDOM_KEY in old.attrs:
+                new.attrs = {**old.attrs, RANDOM_KEY: random_key + old.attrs[RANDOM_KEY]}
 
         mapping = dict(zip(block.inputs, args, strict=True))
         for node in block:
@@ -174,7 +182,7 @@ def _empty_twin(block: Block, mapping: dict[Value, Value]) -> Block:
 def clone(graph: Graph) -> Graph:
     """A copy with the same ids and names, and no history. Weights and callees are shared."""
     new = Graph(graph.name)
-    new.defaults, new.stars, new.meta = dict(graph.defaults), dict(graph.stars), dict(graph.meta)
+    new.defaults, new.stars, new.meta = dict(graph.defaults), dict(graph.stars), graph.meta.copy()
     new.node_names, new.value_names = Names(graph.node_names.taken), Names(graph.value_names.taken)
     mapping: dict[Value, Value] = {}
     new.body = _empty_twin(graph.body, mapping)

@@ -16,19 +16,44 @@ import itertools
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn, TypedDict
 
 import numpy as np
 
 from jitscope.errors import ArgumentError, suggest
 from jitscope.ir.types import ANY, Shape, Tensor, Type
 
-CONSTANT_OPS = frozenset({"constant", "onnx::Constant"})
-"""Ops whose one output is their `value` attribute, which nothing may write to."""
+CONSTANT_OPS = {"constant"}
+"""Ops whose one output is their `value` attribute, which nothing may write to. Dialects declare their own."""
 SOURCE_OPS = CONSTANT_OPS | {"capture"}
 """Ops that compute nothing. A `capture` refers to an object of the user's, which may change between runs."""
 
 _ids = itertools.count(1)
+
+
+def declare_constant_op(op: str) -> None:
+    CONSTANT_OPS.add(op)
+    SOURCE_OPS.add(op)
+
+
+class Meta(TypedDict, total=False):
+    """What a graph says of itself. The text form and saved files keep it."""
+
+    format: str  # what it was imported from, such as "onnx" or "torch.export"
+    opsets: dict[str, int]  # the version of each ONNX domain
+    notices: tuple[str, ...]  # what was odd about the file
+    device: str  # the device that its transfers were added for
+
+
+class Conventions(NamedTuple):
+    """What the callers of a graph may rely on, and so what passes must keep."""
+
+    named_outputs: bool  # they know its outputs by name
+    distinct_outputs: bool  # they may write to one array inside a result, and expect no other to change
+
+
+FUNCTION = Conventions(named_outputs=False, distinct_outputs=True)
+MODEL = Conventions(named_outputs=True, distinct_outputs=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -256,11 +281,16 @@ class Graph:
         self.body = Block()
         self.defaults: dict[str, Any] = {}  # by input name
         self.stars: dict[str, str] = {}  # input name -> "*" or "**", for one that gathers further arguments
-        self.meta: dict[str, Any] = {}  # literals that the text form keeps, such as ONNX's "opsets"
+        self.meta: Meta = {}
         self.history: Any = None  # the History of the rewrites that gave this graph
         self.programs: dict[Any, Any] = {}  # what the runtime has lowered it to
         self.node_names = Names()
         self.value_names = Names()
+
+    @property
+    def conventions(self) -> Conventions:
+        """Those of a model for an imported graph, and else those of a Python function."""
+        return MODEL if "format" in self.meta else FUNCTION
 
     @property
     def inputs(self) -> list[Value]:

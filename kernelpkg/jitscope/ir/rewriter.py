@@ -12,7 +12,7 @@ from jitscope.ir.graph import Block, Graph, Node, Value
 from jitscope.ir.types import Type, refine
 
 
-class _Place(NamedTuple):
+class _Move(NamedTuple):
     """A node goes from ahead of one node to ahead of another. None is outside the graph."""
 
     node: Node
@@ -124,7 +124,7 @@ class Rewriter:
         self._learnt = []
         return self.log
 
-    def _apply(self, edit: _Place | _Input | _Field) -> Rewrite:
+    def _apply(self, edit: _Move | _Input | _Field) -> Rewrite:
         assert self._open is not None, "an edit needs an open rule"
         edit.set(edit.new)  # type: ignore[arg-type]
         self._open.edits.append(edit)
@@ -138,16 +138,16 @@ class Rewriter:
         return builder
 
     def insert(self, node: Node, before: Node) -> None:
-        self._apply(_Place(node, None, before)).added.extend(_real(node))
+        self._apply(_Move(node, None, before)).added.extend(_real(node))
 
     def move(self, node: Node, before: Node) -> None:
         if node is not before and node.next is not before:
-            self._apply(_Place(node, node.next, before)).changed.append(node)
+            self._apply(_Move(node, node.next, before)).changed.append(node)
 
     def erase(self, node: Node) -> None:
         """Remove a node whose outputs have no uses."""
         assert not any(value.uses for value in node.outputs), f"{node.name} is still in use"
-        rewrite = self._apply(_Place(node, node.next, None))
+        rewrite = self._apply(_Move(node, node.next, None))
         for gone in _real(node):
             if gone in rewrite.added:
                 rewrite.added.remove(gone)

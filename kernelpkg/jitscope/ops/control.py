@@ -7,7 +7,7 @@ from typing import Any
 
 from jitscope.ir.types import ANY, Future, Tensor, Type, type_of
 from jitscope.ops.futures import ready, then
-from jitscope.ops.record import Alias, Effect, Op, as_method, register
+from jitscope.ops.record import Alias, Effect, Op, Trait, as_method, register
 from jitscope.ops.shapes import Site
 
 
@@ -51,9 +51,17 @@ for _op in [
         ready,
         lambda site: Future(site.types[0]),
         Alias.CONTAINER,
+        traits=Trait.PASSES_ON,
     ),
     Op(
-        "result", "control", "The result of a future that is done.", "future", as_method("result"), _awaited, Alias.ITEM
+        "result",
+        "control",
+        "The result of a future that is done.",
+        "future",
+        as_method("result"),
+        _awaited,
+        Alias.ITEM,
+        traits=Trait.PASSES_ON,
     ),
     Op(
         "constant",

@@ -13,7 +13,7 @@ import numpy as np
 from jitscope.ir.literals import UNDEFINED, literal_key
 from jitscope.ir.types import ANY, BOOL, FLOAT, INT, NONE, List, Scalar, Tensor, Tuple, Type
 from jitscope.ops import shapes
-from jitscope.ops.record import OPS, SPELLINGS, Alias, Effect, Op, as_method, register
+from jitscope.ops.record import OPS, SPELLINGS, Alias, Effect, Op, Trait, as_method, register
 from jitscope.ops.samples import Sample, floats
 from jitscope.ops.shapes import Site, gives
 
@@ -72,6 +72,7 @@ def _defined(value: Any, *, name: str) -> Any:
 
 
 _HOLDS = {"alias": Alias.CONTAINER}
+_PASSES = {"traits": Trait.PASSES_ON}
 _python(
     "tuple", "*items", "A tuple.", lambda *items: items, lambda site: Tuple(tuple(site.types)), Sample(_M, 1), **_HOLDS
 )
@@ -85,7 +86,16 @@ _python(
     Sample("a", _M),
     **_HOLDS,
 )
-_python("unpack", "items; *, star", "Each item as an output.", _unpack, _unpacked, Sample((_M,)), alias=Alias.ITEM)
+_python(
+    "unpack",
+    "items; *, star",
+    "Each item as an output.",
+    _unpack,
+    _unpacked,
+    Sample((_M,)),
+    alias=Alias.ITEM,
+    **_PASSES,
+)
 _python("slice", "a, b?, c?", "A slice.", slice, gives(Scalar("slice")), Sample(1, None), spellings=[slice])
 _python("range", "a, b?, c?", "A range.", range, gives(Scalar("range")), Sample(3), spellings=[range])
 _python(
@@ -101,7 +111,16 @@ _python(
 _python(
     "setitem", "x, index, value", "`x[index] = value`.", operator.setitem, None, Sample(_M, 0, 1), alias=Alias.WRITE
 )
-_python("delitem", "x, index", "`del x[index]`.", operator.delitem, None, Sample([1, 2], 0), alias=Alias.WRITE)
+_python(
+    "delitem",
+    "x, index",
+    "`del x[index]`.",
+    operator.delitem,
+    None,
+    Sample([1, 2], 0),
+    alias=Alias.WRITE,
+    traits=Trait.TAKES_POSITION,
+)
 _python(
     "defined",
     "value; *, name",
@@ -109,20 +128,22 @@ _python(
     _defined,
     lambda site: site.types[0],
     Sample(_M, name="x"),
+    traits=Trait.PASSES_ON,
     alias=Alias.VIEW,
 )
 
 for _name, _signature, _help, _kernel, _case in [
-    ("is", "a, b", "`a is b`.", operator.is_, Sample(_M, None)),
-    ("is_not", "a, b", "`a is not b`.", operator.is_not, Sample(None, None)),
     ("not", "a", "`not a`.", operator.not_, Sample(0)),
     ("in", "item, container", "`item in container`.", lambda item, container: item in container, Sample(1, (1, 2))),
 ]:
     _python(_name, _signature, _help, _kernel, gives(BOOL), _case)
 
+_python("is", "a, b", "`a is b`.", operator.is_, gives(BOOL), Sample(_M, None), **_PASSES)
+_python("is_not", "a, b", "`a is not b`.", operator.is_not, gives(BOOL), Sample(None, None), **_PASSES)
+
 # Built-in functions. Those that would give an iterator give a list, so that no value changes by being read.
 
-_python("len", "x", "The length.", len, gives(INT), Sample(_M), spellings=[len], alias=Alias.METADATA)
+_python("len", "x", "The length.", len, gives(INT), Sample(_M), spellings=[len], alias=Alias.METADATA, **_PASSES)
 for _function, _signature, _rule, _case, _alias in [
     (bool, "x?", gives(BOOL), Sample(floats()), Alias.FRESH),
     (int, "x?, base?", gives(INT), Sample(floats()), Alias.FRESH),
@@ -158,6 +179,7 @@ for _function, _signature, _rule, _case, _alias in [
         _case,
         alias=_alias,
         spellings=[_function],
+        traits=Trait.NESTED_OPERANDS if _function in (sum, min, max, divmod, pow) else Trait.NONE,
     )
 SPELLINGS[abs] = OPS["absolute"], {}
 
@@ -195,10 +217,20 @@ _python(
     Sample(_M),
     spellings=[np.shape],
     attribute="shape",
+    traits=Trait.READS_SHAPE | Trait.PASSES_ON,
     **_ABOUT,
 )
 _python(
-    "ndim", "a", "The number of axes.", np.ndim, gives(INT), Sample(_M), spellings=[np.ndim], attribute="ndim", **_ABOUT
+    "ndim",
+    "a",
+    "The number of axes.",
+    np.ndim,
+    gives(INT),
+    Sample(_M),
+    spellings=[np.ndim],
+    attribute="ndim",
+    **_ABOUT,
+    **_PASSES,
 )
 _python(
     "size",
@@ -219,6 +251,7 @@ _python(
     gives(Scalar("dtype")),
     Sample(_M),
     attribute="dtype",
+    traits=Trait.PASSES_ON,
     **_ABOUT,
 )
 for _function, _signature, _kind, _case in [
@@ -257,8 +290,19 @@ def _convert(kind: Any, *args: Any) -> Any:
     return kind(*args)
 
 
-_python("getattr", "x; *, name", "An attribute.", _getattr, None, Sample(_M, name="nbytes"), alias=Alias.ITEM)
-_python("convert", "kind, *args", "`x.dtype.type(y)`.", _convert, None, Sample(np.float32, 1), alias=Alias.ANY_VIEW)
+_python(
+    "getattr", "x; *, name", "An attribute.", _getattr, None, Sample(_M, name="nbytes"), alias=Alias.ITEM, **_PASSES
+)
+_python(
+    "convert",
+    "kind, *args",
+    "`x.dtype.type(y)`.",
+    _convert,
+    None,
+    Sample(np.float32, 1),
+    alias=Alias.ANY_VIEW,
+    traits=Trait.DEVICE_KERNEL | Trait.TAKES_NUMBERS,
+)
 
 
 def _apply(args: Iterable[Any], *, function: str, **options: Any) -> Any:
@@ -280,6 +324,7 @@ _python(
     _apply,
     None,
     Sample([_M, _M], function="py.zip"),
+    traits=Trait.NESTED_OPERANDS,
     alias=Alias.ANY_VIEW,
 )
 
@@ -289,18 +334,22 @@ _GENERATOR_METHODS = (
     "random normal standard_normal uniform integers choice permutation permuted exponential binomial poisson gamma "
     "beta laplace lognormal gumbel dirichlet multinomial multivariate_normal standard_t chisquare rand randn randint"
 )
-for _names, _alias, _case in [
-    ("append extend insert pop remove clear reverse sort", Alias.WRITE, [2, 1]),
-    ("update setdefault", Alias.WRITE, {}),
-    ("fill partition", Alias.WRITE, _M),
-    ("bit_length", Alias.FRESH, 5),
-    (_GENERATOR_METHODS, Alias.WRITE, None),  # a draw changes the generator
-    ("shuffle", Alias.UNKNOWN, None),
-    ("index count", Alias.FRESH, [2, 1]),
-    ("get keys values items", Alias.ANY_VIEW, {}),
-    ("item tolist tobytes", Alias.FRESH, floats()),
-    ("view conj conjugate", Alias.VIEW, _M),
-    ("format join upper lower startswith endswith strip split replace", Alias.FRESH, "a"),
+for _names, _alias, _traits, _case in [
+    ("append extend clear reverse", Alias.WRITE, Trait.PASSES_ON, [2, 1]),
+    ("insert pop", Alias.WRITE, Trait.TAKES_POSITION, [2, 1]),
+    ("remove", Alias.WRITE, Trait.NONE, [2, 1]),
+    ("sort", Alias.WRITE, Trait.DEVICE_KERNEL, [2, 1]),
+    ("update setdefault", Alias.WRITE, Trait.PASSES_ON, {}),
+    ("fill", Alias.WRITE, Trait.DEVICE_KERNEL, _M),
+    ("partition", Alias.WRITE, Trait.NONE, _M),
+    ("bit_length", Alias.FRESH, Trait.NONE, 5),
+    (_GENERATOR_METHODS, Alias.WRITE, Trait.NONE, None),  # a draw changes the generator
+    ("shuffle", Alias.UNKNOWN, Trait.NONE, None),
+    ("index count", Alias.FRESH, Trait.NONE, [2, 1]),
+    ("get keys values items", Alias.ANY_VIEW, Trait.PASSES_ON, {}),
+    ("item tolist tobytes", Alias.FRESH, Trait.NONE, floats()),
+    ("view conj conjugate", Alias.VIEW, Trait.DEVICE_KERNEL, _M),
+    ("format join upper lower startswith endswith strip split replace", Alias.FRESH, Trait.NONE, "a"),
 ]:
     for _name in _names.split():
         _arguments = {
@@ -318,6 +367,7 @@ for _names, _alias, _case in [
                 "self, *args; *, **",
                 kernel=as_method(_name),
                 alias=_alias,
+                traits=_traits,
                 samples=[] if _case is None else [Sample(_case, *_arguments)],
             ),
             method=_name,
@@ -360,6 +410,9 @@ _python(
     gives(NONE),
     Sample(1),
     spellings=[print],
+    traits=Trait.PASSES_ON,
     **_VISIBLE,
 )
-register(Op("raise", "control", "Raises an error.", "*args; *, kind", _raise, effect=Effect.VISIBLE))
+register(
+    Op("raise", "control", "Raises an error.", "*args; *, kind", _raise, effect=Effect.VISIBLE, traits=Trait.PASSES_ON)
+)

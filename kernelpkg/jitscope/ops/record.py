@@ -10,7 +10,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from jitscope.ir.graph import Node
+from jitscope.ir import attributes
+from jitscope.ir.attributes import OVERLOAD, VARIANT
+from jitscope.ir.graph import Node, declare_constant_op
 from jitscope.ir.types import Type
 from jitscope.ops.samples import Sample
 
@@ -43,6 +45,32 @@ class Effect(enum.Enum):
     VISIBLE = "prints, raises, waits or runs unknown code, so it stays, and stays in order"
 
 
+class Trait(enum.Flag):
+    """Facts about an op that passes, checks and the runtime ask for, in place of keeping lists of op names."""
+
+    NONE = 0
+    READS_SHAPE = enum.auto()  # it gives sizes, and reads no element; see `Op.reads_shape`
+    CAST = enum.auto()  # it gives its first operand's numbers, perhaps in another dtype
+    SUBTRACTS = enum.auto()  # first operand less second
+    SUBTRACTS_REVERSED = enum.auto()  # second operand less first
+    SELECTS = enum.auto()  # each element of its result is one of an operand's, as a condition chooses
+    INDEXES_SEVERAL_AXES = enum.auto()  # the last axis of its indices holds a coordinate for each of several axes
+    QUANTIZES = enum.auto()  # it makes or takes integers that stand for real numbers, with scales and zero points
+    POINTWISE = enum.auto()  # no ufunc, but the back ends have a scalar formula for it
+    TRANSFER = enum.auto()  # it moves values between devices
+    # How an op of Python's, or one that makes an array, runs in a graph that uses devices:
+    PASSES_ON = enum.auto()  # it computes on no element, so its kernel takes device arrays as they are
+    DEVICE_KERNEL = enum.auto()  # its kernel works on device arrays
+    NESTED_OPERANDS = enum.auto()  # the same, and its operands may be containers of arrays
+    TAKES_POSITION = enum.auto()  # its second operand is a position in a list, and must be on the host
+    TAKES_NUMBERS = enum.auto()  # any operand may be a Python number
+    FILLS = enum.auto()  # it makes an array of one value from a shape
+
+
+_INDEX_NAMES = frozenset({"indices", "index", "input_ids", "segment_ids", "position_ids", "target", "labels"})
+_SIZE_NAMES = frozenset({"shape", "sizes", "size", "repeats", "pads", "split", "k", "depth", "limit", "delta"})
+
+
 @dataclass(frozen=True, eq=False)
 class Op:
     """All that is known of an op.
@@ -51,7 +79,7 @@ class Op:
     any number. Options go by keyword, as attributes when they are literals and else as named inputs; in Python
     source those before a `*` may also go by position.
 
-    An executor runs the `kernel`, else the `decomposition`, else the `delegate`. A node with the attribute `via`
+    An executor runs the `kernel`, else the `decomposition`, else the `delegate`. A node with a `VARIANT` attribute
     runs that one of the `variants`, since `a + b` and `np.add(a, b)` differ on Python numbers and lists.
     """
 
@@ -69,7 +97,28 @@ class Op:
     decomposition: Kernel | None = None  # plain Python over other ops, within what `script` compiles
     decomposes: Callable[[Node, Mapping[str, Any]], bool] | None = None  # whether that covers a given node
     delegate: Callable[[Node, Mapping[str, Any]], Kernel | None] | None = None  # of a node and its graph's meta
+    defaults: Callable[[Node, Mapping[str, Any]], Mapping[str, Any]] | None = None  # of the attributes left out
+    traits: Trait = Trait.NONE
     samples: Sequence[Sample] = ()
+
+    @functools.cached_property
+    def reads_shape(self) -> bool:
+        """Whether its result follows from the types of its operands alone."""
+        return self.alias is Alias.METADATA or Trait.READS_SHAPE in self.traits
+
+    def operand_name(self, node: Node, slot: int) -> str:
+        """The name of the parameter that one of a node's inputs fills, or "" if it has none."""
+        if slot >= len(node.operands):
+            return node.keywords[slot - len(node.operands)]
+        return self.operands[slot].rstrip("?") if slot < len(self.operands) else ""
+
+    def takes_indices(self, node: Node, slot: int) -> bool:
+        """Whether an input picks from an axis of another. Signatures say so by the operand's name."""
+        return self.operand_name(node, slot) in _INDEX_NAMES
+
+    def takes_sizes(self, node: Node, slot: int) -> bool:
+        """Whether an input decides the size of a result."""
+        return self.operand_name(node, slot) in _SIZE_NAMES or self.family == "creation" or self.name == "range"
 
     @functools.cached_property
     def operands(self) -> tuple[str, ...]:
@@ -118,7 +167,8 @@ ATTRIBUTES: dict[str, tuple[Op, dict[str, Any]]] = {}
 
 OPAQUE = Op("opaque", "python", "An op that nothing here can run.", alias=Alias.ANY_VIEW, effect=Effect.VISIBLE)
 
-_providers: list[str] = []
+_dialects: list[str] = []
+_implied_domains: set[str] = set()
 
 
 def register(op: Op, *spellings: Any, method: str | None = None, attribute: str | None = None) -> Op:
@@ -127,7 +177,7 @@ def register(op: Op, *spellings: Any, method: str | None = None, attribute: str 
     OPS[op.name] = op
 
     def via(variant: str) -> dict[str, Any]:
-        return {"via": variant} if variant in op.variants else {}
+        return {VARIANT: variant} if variant in op.variants else {}
 
     for function in spellings:
         SPELLINGS[function] = op, via("numpy")
@@ -159,15 +209,27 @@ def plain_function(op: Op) -> Kernel:
     return call
 
 
-def add_provider(module: str) -> None:
-    """Name a module that is imported on first need, and whose `find_op(name)` gives records of `domain::Op` names."""
-    if module not in _providers:
-        _providers.append(module)
+def add_dialect(module: str, *, constant_op: str | None = None, implied_domain: str | None = None) -> None:
+    """Name a module that is imported on first need, and whose `find_op(name)` gives records of `domain::Op` names.
+
+    The parser must know a dialect's `constant_op` before that. Labels leave out its `implied_domain`.
+    """
+    _dialects.append(module)
+    if constant_op is not None:
+        declare_constant_op(constant_op)
+    if implied_domain is not None:
+        _implied_domains.add(implied_domain)
+
+
+def display_name(op: str) -> str:
+    """An op's name as labels show it."""
+    domain, _, name = op.partition("::")
+    return name if name and domain in _implied_domains else op
 
 
 def all_ops() -> list[Op]:
-    """Every record, with those that the providers register when they are imported."""
-    for module in _providers:
+    """Every record, with those that the dialects register when they are imported."""
+    for module in _dialects:
         importlib.import_module(module)
     return list(OPS.values())
 
@@ -176,9 +238,9 @@ def find(name: str) -> Op | None:
     """The record of an op, if there is one."""
     op = OPS.get(name)
     if op is None and "::" in name:
-        for module in _providers:
-            provider = importlib.import_module(module)
-            if (op := OPS.get(name) or provider.find_op(name)) is not None:
+        for module in _dialects:
+            dialect = importlib.import_module(module)
+            if (op := OPS.get(name) or dialect.find_op(name)) is not None:
                 return OPS.setdefault(name, op)
     return op
 
@@ -200,10 +262,10 @@ def keywords_for(function: Kernel, node: Node, meta: Mapping[str, Any]) -> dict[
     They are the node's attributes. A function that declares `num_outputs` or `opset` also gets the number of the
     node's outputs, or the version of its ONNX domain.
     """
-    keywords = {name: value for name, value in node.attrs.items() if name not in ("via", "draw")}
+    keywords = attributes.options(node.attrs)
     declared = _parameters(function)
-    if declared and not declared & {"overload", "**"}:
-        keywords.pop("overload", None)  # which of torch's signatures a node has
+    if declared and not declared & {OVERLOAD, "**"}:
+        keywords.pop(OVERLOAD, None)  # which of torch's signatures a node has
     if "num_outputs" in declared:
         keywords["num_outputs"] = len(node.outputs)
     if "opset" in declared and (version := meta.get("opsets", {}).get(node.op.partition("::")[0])) is not None:
@@ -231,7 +293,7 @@ def out_kernel_of(node: Node) -> Kernel | None:
     op = record(node)
     if not op.takes_out or node.keywords or "out" in node.attrs:
         return None
-    if node.op == "power" and "via" not in node.attrs:
+    if node.op == "power" and VARIANT not in node.attrs:
         return None  # `x ** 0.5` is a square root, which `np.power` does not match at -0.0 and -inf
     return op.variants.get("numpy") or kernel_of(node)
 
@@ -239,4 +301,9 @@ def out_kernel_of(node: Node) -> Kernel | None:
 def kernel_of(node: Node) -> Kernel | None:
     """The unbound kernel that runs a node, if its op has one."""
     op = record(node)
-    return op.variants.get(node.attrs["via"]) if "via" in node.attrs and op.variants else op.kernel
+    return op.variants.get(node.attrs[VARIANT]) if VARIANT in node.attrs and op.variants else op.kernel
+
+
+def has_trait(node: Node, traits: Trait) -> bool:
+    """Whether a node's op has any of some traits."""
+    return bool(record(node).traits & traits)

@@ -15,6 +15,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from jitscope.base.process import caught_warnings
 from jitscope.ir import types
+from jitscope.ir.attributes import VARIANT
 from jitscope.ir.graph import Node
 from jitscope.ir.types import ANY, ARRAY, NUMBER, AbsentArray, Dim, Scalar, Shape, Tensor, Tuple, Type
 from jitscope.ops.record import bind, kernel_of
@@ -129,7 +130,7 @@ def elementwise(site: Site) -> Type:
 
 def arithmetic(site: Site) -> Type:
     """An op that is a Python operator too, and then gives Python's result on Python's values."""
-    if site.node.attrs.get("via") == "numpy":
+    if site.node.attrs.get(VARIANT) == "numpy":
         return elementwise(site)
     op, kinds = site.node.op, site.types
     if all(map(types.is_number, kinds)):

@@ -8,10 +8,8 @@ from jitscope.base.trees import map_leaves
 from jitscope.devices import get_device
 from jitscope.devices.transfers import Loan, adopt, transfer
 from jitscope.ir.types import ANY
-from jitscope.ops.record import Alias, Op, register
+from jitscope.ops.record import Alias, Op, Trait, register
 from jitscope.ops.samples import Sample, floats
-
-TRANSFERS = frozenset({"to", "lend", "write_back"})
 
 
 def _to(x: Any, device: str) -> Any:
@@ -32,6 +30,7 @@ TO = register(
         _to,
         lambda site: site.types[0],
         Alias.ITEM,
+        traits=Trait.TRANSFER,
         samples=[Sample(floats(2, 3), device="cpu")],
     )
 )
@@ -44,6 +43,7 @@ register(
         _lend,
         lambda site: [*site.types, ANY],
         Alias.ANY_VIEW,
+        traits=Trait.TRANSFER,
     )
 )
 register(
@@ -54,5 +54,6 @@ register(
         "loan",
         Loan.settle,
         alias=Alias.WRITE,
+        traits=Trait.TRANSFER,
     )
 )

@@ -11,6 +11,7 @@ import numpy as np
 from jitscope.analysis.aliases import alias_of, effect
 from jitscope.analysis.inference import rule_types
 from jitscope.base.process import caught_warnings
+from jitscope.base.trees import leaves
 from jitscope.ir.builder import frozen
 from jitscope.ir.graph import SOURCE_OPS, Node, Value
 from jitscope.ir.literals import UNDEFINED, ForeignObject, is_literal, literal_key
@@ -77,9 +78,9 @@ def _arguments(node: Node, context: Context, arrays: bool) -> list[Any] | None:
 
 
 def _size(value: Any) -> int:
-    if isinstance(value, tuple | list):
-        return sum(map(_size, value))
-    return value.nbytes if isinstance(value, np.ndarray) else len(value) if isinstance(value, str | bytes) else 8
+    return sum(
+        x.nbytes if isinstance(x, np.ndarray) else len(x) if isinstance(x, str | bytes) else 8 for x in leaves(value)
+    )
 
 
 def _may_be_huge(node: Node, args: list[Any], limit: int) -> bool:
@@ -144,7 +145,7 @@ def _needs_own(value: Value, context: Context) -> bool:
         return True
     if not any(context.aliases.escapes(root) for root in context.aliases.reach(value)):
         return False
-    if "format" in context.graph.meta and not context.aliases.written:
+    if not context.graph.conventions.distinct_outputs and not context.aliases.written:
         return False
     uses = list(value.uses)
     if len(uses) == 1 and uses[0][0].op == "tuple":

@@ -19,7 +19,7 @@ class Context(Rewriter):
     def __init__(self, graph: Graph, *, embedded: bool = False) -> None:
         super().__init__(graph)
         self.embedded = embedded
-        self.has_named_outputs = "format" in graph.meta
+        self.has_named_outputs = graph.conventions.named_outputs
         self._typed_at = -1
         self._inferred: Memo = {}
         self._aliases: Aliases | None = None

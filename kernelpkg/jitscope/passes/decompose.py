@@ -12,6 +12,7 @@ from jitscope.analysis.aliases import OUTSIDE, Aliases, alias_of
 from jitscope.analysis.inference import infer_types
 from jitscope.compiler.functions import compile_function
 from jitscope.errors import RewriteError
+from jitscope.ir.attributes import RANDOM_KEY, without_random_key
 from jitscope.ir.builder import Builder, clone
 from jitscope.ir.graph import Graph, Node, Value
 from jitscope.ir.literals import INLINE_ELEMENTS, attrs_key, is_literal, literal_key
@@ -64,7 +65,7 @@ def _outline(kind: Type) -> Type:
 def _variant(node: Node, meta: Meta) -> Hashable:
     """All that a specialization depends on."""
     inputs = tuple(literal_key(value.constant) if _is_small(value) else _outline(value.type) for value in node.inputs)
-    attrs = {name: value for name, value in node.attrs.items() if name != "draw"}
+    attrs = without_random_key(node.attrs)
     return node.op, inputs, node.keywords, attrs_key(attrs), len(node.outputs), literal_key(meta.get("opsets"))
 
 
@@ -134,10 +135,7 @@ def _keep_the_ops_promises(graph: Graph, builder: Builder, node: Node) -> None:
         aliases = Aliases(graph)
         shared = [OUTSIDE in aliases.roots(value) for value in graph.outputs]
         graph.body.end.set_inputs(
-            [
-                builder.op("copy", value, via="python") if copied else value
-                for value, copied in zip(graph.outputs, shared, strict=True)
-            ]
+            [builder.copy(value) if copied else value for value, copied in zip(graph.outputs, shared, strict=True)]
         )
 
 
@@ -160,7 +158,7 @@ def expand_node(context: Context, node: Node, decomposition: Decomposition) -> l
     """Replace one node by its decomposition, and give the new nodes."""
     body = specialize(decomposition, node, context.graph.meta).body
     with context.rule(f"decompose {node.op}", decomposition.function) as rewrite:
-        results = context.builder(node).splice(body, node.inputs, node.attrs.get("draw", ()))
+        results = context.builder(node).splice(body, node.inputs, node.attrs.get(RANDOM_KEY, ()))
         for inner in rewrite.added:
             inner.scope, inner.source = node.scope, node.source or (None if decomposition.builtin else inner.source)
         if not context.can_substitute(node, results):
@@ -172,7 +170,7 @@ def expand_node(context: Context, node: Node, decomposition: Decomposition) -> l
 def _another(value: Value, node: Node, builder: Builder) -> Value:
     """A value that can take the name of a model's output: a view if the node may give one, and else a copy."""
     if alias_of(node) in (Alias.FRESH, Alias.COPY) or not isinstance(value.type, Tensor):
-        return builder.op("copy", value, via="python")
+        return builder.copy(value)
     return builder.op("getitem", value, builder.constant(...))
 
 

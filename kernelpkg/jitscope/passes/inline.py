@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from jitscope.ir.attributes import RANDOM_KEY
 from jitscope.ir.graph import Block, Graph, Names, Node, Value
 from jitscope.passes.context import Context, nodes_in_place
 
@@ -25,7 +26,7 @@ def inline_calls(
             builder = context.builder(node)
             builder.scope = scopes.claim(f"{node.scope}/{callee.name}" if node.scope else callee.name)
             shared = literals.setdefault(node.block, {}) if pool else None  # calls go in order, so these come first
-            context.replace(node, builder.splice(callee.body, node.inputs, node.attrs.get("draw", ()), shared))
+            context.replace(node, builder.splice(callee.body, node.inputs, node.attrs.get(RANDOM_KEY, ()), shared))
         pending.extend(inner for inner in reversed(rewrite.added) if inner.op == "call")
 
 

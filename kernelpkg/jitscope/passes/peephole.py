@@ -12,9 +12,11 @@ from typing import Any
 import numpy as np
 
 from jitscope.ir import types
+from jitscope.ir.attributes import VARIANT
 from jitscope.ir.graph import Node, Value
 from jitscope.ir.literals import UNDEFINED, is_literal
 from jitscope.ir.types import ANY, BOOL, INT, NONE, Tensor
+from jitscope.ops.record import Trait, has_trait
 from jitscope.passes.context import Context, nodes_in_place
 
 Rule = Callable[[Node, Context], Value | Sequence[Value] | None]
@@ -41,7 +43,9 @@ def try_rules(rules: Sequence[Rule], node: Node, context: Context) -> bool:
             if values is None or not context.can_substitute(node, values):
                 continue
             producers = [value.node for value in node.inputs if value.node is not None]
-            seen_through = [each for each in producers if each.op in (node.op, *_CHEAP) and context.is_pure(each)]
+            seen_through = [
+                each for each in producers if (each.op == node.op or _is_cheap(each)) and context.is_pure(each)
+            ]
             context.substitute(node, values, seen_through)
             for made in rewrite.added:
                 made.origins = (node.id, *(each.id for each in seen_through if each.block is None))
@@ -49,7 +53,9 @@ def try_rules(rules: Sequence[Rule], node: Node, context: Context) -> bool:
     return False
 
 
-_CHEAP = ("tuple", "list", "shape", "ready", "onnx::Shape")
+def _is_cheap(node: Node) -> bool:
+    """Whether a node only gathers values or reads a shape, so that it may go with its last user."""
+    return node.op in ("tuple", "list", "ready") or has_trait(node, Trait.READS_SHAPE)
 
 
 def peephole(context: Context, *, shapes: bool = True) -> None:
@@ -123,7 +129,7 @@ def merge_transposes(node: Node, context: Context) -> Value | None:
     if inner is None or inner.keywords or node.keywords or _is_compared(node):
         return None
     source = inner.inputs[0]
-    if "via" in inner.attrs and not isinstance(source.type, Tensor):
+    if VARIANT in inner.attrs and not isinstance(source.type, Tensor):
         return None  # np.transpose makes an array of a list
     axes = merged_permutation(inner.attrs.get("axes"), node.attrs.get("axes"), None)
     return None if axes is None else context.builder(node).op("transpose", source, axes=axes) if axes else source
@@ -192,13 +198,13 @@ def _is_neutral(op: str, constant: Any, dtype: np.dtype) -> bool:
 
 def without_neutral(node: Node, context: Context, op: str) -> Value | None:
     """The other operand, where one is the neutral element of `op` and changes neither dtype nor shape."""
-    if len(node.inputs) != 2 or node.attrs.keys() - {"via"}:
+    if len(node.inputs) != 2 or node.attrs.keys() - {VARIANT}:
         return None
     result = node.outputs[0]
     for value, other in (node.inputs, node.inputs[::-1])[: 2 if op in ("add", "multiply") else 1]:
         if not other.is_constant:
             continue
-        if value.type == INT and "via" not in node.attrs and op != "divide":
+        if value.type == INT and VARIANT not in node.attrs and op != "divide":
             if _integer(other) == (op not in ("add", "subtract")):
                 return value
         elif value.dtype is not None and types.same_dtype(value.dtype, result.dtype):

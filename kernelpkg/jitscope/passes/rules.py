@@ -11,6 +11,7 @@ import numpy as np
 from jitscope.analysis.aliases import effect
 from jitscope.analysis.inference import infer_types, rule_types
 from jitscope.errors import ArgumentError, RewriteError
+from jitscope.ir.attributes import options
 from jitscope.ir.builder import Builder, clone
 from jitscope.ir.graph import Graph, Node, Value, as_graph
 from jitscope.ir.literals import format_literal, is_literal, literal_key
@@ -97,12 +98,12 @@ class Rule:
         builder, aliases = context.builder(node, match.nodes), context.aliases
         args = [match.value(parameter) for parameter in self._pattern.inputs]
         args = [builder.constant(arg.constant) if arg.node and arg.node.block is None else arg for arg in args]
-        (result,) = builder.splice(self._replacement.body, args, draw=(node.id,))
+        (result,) = builder.splice(self._replacement.body, args, random_key=(node.id,))
         old = node.outputs[0]
         shared = not aliases.roots(result).isdisjoint(root for value in args for root in aliases.roots(value))
         must_copy = shared and aliases.roots(old) == {old} and not aliases.can_share(old, result)
         if must_copy or not context.can_substitute(node, [result]):
-            result = builder.op("copy", result, via="python")  # the pattern gave new storage, and someone could tell
+            result = builder.copy(result)  # the pattern gave new storage, and someone could tell
         for added in made:
             for value, kind in zip(added.outputs, rule_types(added, context.graph), strict=True):
                 value.type = refine(value.type, kind)
@@ -230,7 +231,7 @@ def _loose_constant(value: Any) -> Value:
 
 
 def _options(node: Node) -> dict[str, Value]:
-    attrs = {name: _loose_constant(value) for name, value in node.attrs.items() if name not in ("via", "draw")}
+    attrs = {name: _loose_constant(value) for name, value in options(node.attrs).items()}
     return attrs | node.named_inputs
 
 

@@ -8,8 +8,9 @@ from collections.abc import Iterator, Sequence
 from typing import Protocol
 
 from jitscope.analysis.chains import Chains
+from jitscope.base.words import format_seconds
 from jitscope.ir.graph import Node
-from jitscope.profiling.spans import Span, TaskTimes, format_seconds
+from jitscope.profiling.spans import Span, TaskTimes
 
 WORTH_A_TASK = 200e-6
 """Seconds of work below which handing a task to another thread costs about as much as it saves."""

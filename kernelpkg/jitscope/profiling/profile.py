@@ -7,19 +7,20 @@ import json
 import os
 from collections import Counter
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from jitscope.analysis.aliases import runs_unknown_code
 from jitscope.analysis.chains import Chains
+from jitscope.base.files import write_file
+from jitscope.base.words import format_seconds
 from jitscope.devices.copies import joint_copy
 from jitscope.errors import ArgumentError, Error
 from jitscope.ir.graph import Graph, Node, split_inputs
 from jitscope.ops.record import Kernel
 from jitscope.profiling.explain import causes, covered
-from jitscope.profiling.spans import Span, TaskTimes, Wait, format_seconds
+from jitscope.profiling.spans import Span, TaskTimes, Wait
 from jitscope.profiling.timing import TimedRun
 from jitscope.runtime.executors import Executor, Holdable, executor_class
 from jitscope.runtime.parallel.pools import BlasShare
@@ -156,7 +157,7 @@ class Profile:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the run as Chrome trace JSON, which Perfetto opens."""
         try:
-            Path(path).write_text(json.dumps(self.trace()), encoding="utf-8")
+            write_file(path, json.dumps(self.trace()).encode())
         except OSError as error:
             raise Error(f"{os.fspath(path)} cannot be written: {error.strerror}.") from error
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from jitscope.base.words import format_seconds
 from jitscope.ir.graph import Node
 
 
@@ -53,10 +54,3 @@ class TaskTimes:
     @property
     def busy(self) -> float:
         return sum(span.duration for span in self.spans)
-
-
-def format_seconds(seconds: float) -> str:
-    for unit, scale in (("µs", 1e6), ("ms", 1e3)):
-        if seconds * scale < 999.5:
-            return f"{seconds * scale:.3g} {unit}"
-    return f"{seconds:.3g} s"

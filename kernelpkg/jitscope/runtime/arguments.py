@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from jitscope.base.words import plural
 from jitscope.devices import is_device_array
 from jitscope.devices.cpu import CPU
 from jitscope.devices.transfers import adopt, transfer
@@ -49,7 +50,7 @@ def _match(graph: Graph, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list
     if "*" in gathers:
         given[gathers["*"]] = tuple(args[len(positional) :])
     elif len(args) > len(positional):
-        refuse(f"takes {len(positional)} input{'s' * (len(positional) != 1)} and was given {len(args)}.")
+        refuse(f"takes {plural(len(positional), 'input')} and was given {len(args)}.")
     others = {name: value for name, value in kwargs.items() if name not in plain}
     if "**" in gathers:
         given[gathers["**"]] = others

@@ -158,12 +158,7 @@ def _settled(result: Any, loan: Loan) -> Any:
 
 def _owned(result: Any) -> Any:
     """A result with its own copy of each constant, which the caller may then change."""
-    if isinstance(result, np.ndarray):
-        return result if result.flags.writeable else result.copy(order="K")
-    if type(result) in (tuple, list):
-        items = list(map(_owned, result))
-        return result if all(map(lambda new, old: new is old, items, result)) else type(result)(items)
-    return result
+    return map_leaves(result, lambda x: x.copy(order="K") if isinstance(x, np.ndarray) and not x.flags.writeable else x)
 
 
 def failed_future(error: BaseException) -> Future:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jitscope.base.dtypes import as_real
 from jitscope.devices import device_of
 from jitscope.devices.base import Accelerator, Array
 from jitscope.devices.cpu import CPU
@@ -35,12 +36,6 @@ def statistics(array: Array, bins: int = 24) -> Statistics:
             return _statistics(np.asarray(array), bins)
     with device.current_stream().current():
         return _statistics(array, bins)
-
-
-def as_real(array: Array) -> Array:
-    """An array of numbers that can be ordered, with at least 32 bits each."""
-    real = np.abs(array) if array.dtype.kind == "c" else array
-    return real.astype(np.float32) if real.dtype.kind not in "iuf" or real.dtype.itemsize < 4 else real
 
 
 def _statistics(array: Array, bins: int) -> Statistics:

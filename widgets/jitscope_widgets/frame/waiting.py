@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 from IPython.display import DisplayHandle
 
-from jitscope.checks.suite import Progress
+from jitscope.base.progress import Progress
 
 PATIENCE = 0.5
 """Seconds before the bar shows, and between its updates."""

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection
 
+from jitscope.base.words import format_bytes
 from jitscope.draw.figures import arena as chart
 from jitscope.draw.render import text
 from jitscope.ir.graph import Node
-from jitscope.runtime.static.memory import ArenaPlan, Placement, format_bytes
+from jitscope.runtime.static.memory import ArenaPlan, Placement
 from jitscope_widgets.frame.panels import Data
 
 

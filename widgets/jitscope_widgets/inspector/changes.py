@@ -6,12 +6,13 @@ import functools
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
+from jitscope.base.words import format_bytes, plural
 from jitscope.diffing.changes import Change, Group
 from jitscope.diffing.details import telling_elements
 from jitscope.diffing.diff import Diff
 from jitscope.draw.render import text
+from jitscope.ir.attributes import options
 from jitscope.ir.graph import SOURCE_OPS, Node, Value
-from jitscope.runtime.static.memory import format_bytes
 from jitscope_widgets.frame import panels
 from jitscope_widgets.frame.panels import Data, Span, action, muted, strong
 
@@ -43,7 +44,7 @@ class ChangeList:
         numbers = self.round_of(change)
         noun = "change" if numbers.start < self.loud else "constant change"
         if change is None:
-            return text.plural(len(numbers), noun)
+            return plural(len(numbers), noun)
         return f"{noun} {numbers.index(self.numbers[change]) + 1:,} of {len(numbers):,}"
 
     def _go(self, change: Change) -> Data:
@@ -149,7 +150,7 @@ def _signed(change: Change, typed: bool, notes: _Notes) -> Iterator[tuple[str, s
         lines = _write(nodes, typed, notes)
         yield from ((f"{sign} {line}", style) for line in lines[:_LISTED_NODES])
         if len(lines) > _LISTED_NODES:
-            yield f"{sign} and {text.plural(len(lines) - _LISTED_NODES, 'more node')}", style
+            yield f"{sign} and {plural(len(lines) - _LISTED_NODES, 'more node')}", style
 
 
 def _write(nodes: Sequence[Node], typed: bool, notes: _Notes | None = None) -> list[str]:
@@ -164,7 +165,7 @@ def _write(nodes: Sequence[Node], typed: bool, notes: _Notes | None = None) -> l
         results = ", ".join(declared) + " = " * bool(node.outputs)
         if node.op in SOURCE_OPS:
             return results + text.clip(text.literal(node.attrs["value"]), 60) + (notes or {}).get(node, "")
-        named = [(key, item) for key, item in node.attrs.items() if key not in ("via", "draw", "callee")]
+        named = [(key, item) for key, item in options(node.attrs).items() if key != "callee"]
         operands = [text.literal(value.constant) if value.is_constant else name(value) for value in node.inputs]
         operands += [f"{key}={text.clip(text.literal(item), 40)}" for key, item in named]
         return f"{results}{text.op_label(node)}({', '.join(operands)})"

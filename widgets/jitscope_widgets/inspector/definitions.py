@@ -15,6 +15,7 @@ from jitscope.draw.render.text import printable
 from jitscope.errors import CompileError
 from jitscope.ir.graph import Node
 from jitscope.ir.rewriter import Rewrite
+from jitscope.ops.record import display_name
 from jitscope.passes.history import History
 from jitscope.passes.rules import Rule
 from jitscope_widgets.frame import panels
@@ -69,7 +70,7 @@ def summary(rewrite: Rewrite) -> str:
 
 
 def _ops(nodes: list[Node]) -> str:
-    ops = [node.op.removeprefix("onnx::") for node in nodes if node.op != "constant"] or [n.op for n in nodes]
+    ops = [display_name(node.op) for node in nodes if node.op != "constant"] or [n.op for n in nodes]
     return ", ".join(ops) if len(ops) <= 3 else f"{len(nodes):,} nodes"
 
 

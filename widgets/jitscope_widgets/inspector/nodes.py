@@ -8,14 +8,15 @@ import textwrap
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
+from jitscope.base.words import format_bytes, plural
 from jitscope.draw.outline import attached
 from jitscope.draw.outline.parts import Outline, Part
 from jitscope.draw.render import text
+from jitscope.ir.attributes import options
 from jitscope.ir.graph import SOURCE_OPS, Graph, Node, Source, Value
 from jitscope.ir.literals import format_literal
 from jitscope.ir.types import ANY, Tensor, type_of
-from jitscope.ops.record import record
-from jitscope.runtime.static.memory import format_bytes
+from jitscope.ops.record import display_name, record
 from jitscope_widgets.frame import panels
 from jitscope_widgets.frame.panels import Data, Span, action, muted, strong
 from jitscope_widgets.inspector import values
@@ -53,7 +54,7 @@ def introduce(part: Part, peek: Peek) -> list[Data | None]:
     op = record(node)
     facts = [("name", part.name), ("scope", node.scope), ("op", node.op if node.op != part.label else "")]
     shown = values.sections(node.attrs["value"], peek) if node.op in SOURCE_OPS else []
-    attributes = {} if shown else {name: value for name, value in node.attrs.items() if name not in ("via", "draw")}
+    attributes = {} if shown else options(node.attrs)
     return [
         panels.title(strong(text.op_label(node)), " ", muted(op.family)),
         panels.line(op.help),
@@ -138,7 +139,7 @@ def overview(graph: Graph) -> list[Data | None]:
 
 
 def op_counts(nodes: Iterable[Node]) -> Data | None:
-    counts = Counter(node.op.removeprefix("onnx::") for node in nodes).most_common()
+    counts = Counter(display_name(node.op) for node in nodes).most_common()
     rows = ([panels.span(op, on_click=action("search", query=op)), muted(f"{count:,}")] for op, count in counts)
     return panels.tally("Ops", rows)
 
@@ -147,7 +148,7 @@ def sizes(nodes: Sequence[Node]) -> str:
     """How many nodes there are, and how much their constant arrays weigh."""
     kinds = (type_of(node.attrs["value"]) for node in nodes if node.op in SOURCE_OPS)
     weight = sum(_bytes(kind) for kind in kinds if isinstance(kind, Tensor))
-    return text.plural(len(nodes), "node") + (f" and {format_bytes(weight)} of weights" if weight >= 1024 else "")
+    return plural(len(nodes), "node") + (f" and {format_bytes(weight)} of weights" if weight >= 1024 else "")
 
 
 def _bytes(kind: Tensor) -> int:

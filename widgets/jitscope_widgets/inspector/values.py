@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jitscope.base.dtypes import as_real
 from jitscope.checks.summary import summarize
 from jitscope.devices import device_of
 from jitscope.devices.base import Array
@@ -19,7 +20,7 @@ from jitscope.devices.cpu import CPU
 from jitscope.devices.transfers import move
 from jitscope.draw.render import text
 from jitscope.ir.types import ANY, AbsentArray, Tensor, Type, type_of
-from jitscope.stepping.statistics import Statistics, as_real, statistics
+from jitscope.stepping.statistics import Statistics, statistics
 from jitscope_widgets.frame import panels
 from jitscope_widgets.frame.panels import Data, Span, action, muted
 

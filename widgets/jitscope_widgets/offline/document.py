@@ -7,7 +7,7 @@ import contextlib
 import gzip
 import html
 
-from jitscope.checks.suite import Progress, silent
+from jitscope.base.progress import Progress, silent
 from jitscope_widgets.frame import bundle
 from jitscope_widgets.frame.view import View
 from jitscope_widgets.offline.recorder import Recorder

@@ -13,7 +13,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
-from jitscope.checks.suite import Progress
+from jitscope.base.progress import Progress
 from jitscope.draw.outline.parts import Part
 from jitscope.errors import Error
 from jitscope.ir.graph import SOURCE_OPS

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from jitscope.analysis.chains import STRATEGIES, Chain, Chains
+from jitscope.base.words import plural
 from jitscope.draw.figures.chains import CRITICAL, Bands, ordered_parts
 from jitscope.draw.layout.scene import Mark
 from jitscope.draw.outline.flatten import is_large
@@ -62,7 +63,7 @@ class ChainsView(CanvasView):
 
     def do_strategy(self, strategy: str) -> None:
         old = self.chains
-        device = next((chain.place.device for chain in old if "device" not in chain[0].attrs), "cpu")
+        device = next((chain.device_option.device for chain in old if "device" not in chain[0].attrs), "cpu")
         self.bands = Bands(Chains(old.graph, strategy, old.asynchronous, device))
         self.redress(self.bands.banded(self.viewpoint.outline))
         self._set_selected(self.selected)
@@ -117,10 +118,10 @@ class ChainsView(CanvasView):
             return [strong("No chains."), f" {text.clip(chains.graph.name, 60)} has no ops."]
         ops, longest = sum(map(len, chains)), sum(map(len, self.bands.path))
         return [
-            strong(text.plural(len(chains), "chain")),
-            f" of {text.plural(ops, 'op')} in {text.clip(chains.graph.name, 60)}. The critical path has ",
-            strong(text.plural(longest, "op")),
-            f" in {text.plural(len(self.bands.path), 'chain')}.",
+            strong(plural(len(chains), "chain")),
+            f" of {plural(ops, 'op')} in {text.clip(chains.graph.name, 60)}. The critical path has ",
+            strong(plural(longest, "op")),
+            f" in {plural(len(self.bands.path), 'chain')}.",
         ]
 
     def _chain_graph(self) -> list[Data | None]:
@@ -148,7 +149,7 @@ class ChainsView(CanvasView):
     def _inspector(self) -> list[Data | None]:
         node = self.inspect(self.selected[0]) if self.selected else []
         if (chain := self.current) is None:
-            path = ([self._link(each), muted(text.plural(len(each), "op"))] for each in self.bands.path)
+            path = ([self._link(each), muted(plural(len(each), "op"))] for each in self.bands.path)
             return node or [
                 panels.title(strong(self.chains.strategy), " ", muted("strategy")),
                 panels.line(f"{_STRATEGIES[self.chains.strategy]}."),
@@ -158,8 +159,8 @@ class ChainsView(CanvasView):
         parts = self.viewpoint.outline.of_node
         ops = ([inspector.link_to(parts[(), op], text.op_label(op)), muted(_name(op))] for op in chain)
         parents = (self.chains[number] for number in chain.parents)
-        place = text.device_label(str(chain.place))
-        facts = f" {text.plural(len(chain), 'op')} on {place}" + f" · {CRITICAL}" * (chain in self.bands.critical)
+        device = text.device_label(str(chain.device_option))
+        facts = f" {plural(len(chain), 'op')} on {device}" + f" · {CRITICAL}" * (chain in self.bands.critical)
         return [
             panels.title(strong(f"Chain {chain.number}"), muted(facts)),
             panels.line(self.chains.why_ends(chain)),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
+from jitscope.base.words import plural
 from jitscope.diffing.changes import Change
 from jitscope.diffing.diff import Diff
 from jitscope.draw.layout.scene import Mark
@@ -114,7 +115,7 @@ class DiffView(CanvasView):
         ]
         names = (text.printable(graph.name) for graph in (self.diff.before, self.diff.after))
         sides = zip(("Before", "After"), names, self.diff.node_counts, strict=True)
-        titles = [f"{side} · {name} · {text.plural(count, 'node')}" for side, name, count in sides]
+        titles = [f"{side} · {name} · {plural(count, 'node')}" for side, name, count in sides]
         return Page(
             [strong(lead + separator), rest],
             controls=[*(controls if self.changes else ()), *self.canvas_controls()],

@@ -5,11 +5,10 @@ from __future__ import annotations
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
-from jitscope.checks import wording
+from jitscope.base.words import plural, tell_apart
 from jitscope.checks.finding import Finding
-from jitscope.checks.tolerance import Difference, Row
+from jitscope.checks.tolerance import Difference
 from jitscope.draw.render import text
 from jitscope.stepping.debugger import Debugger
 from jitscope_widgets.frame import panels
@@ -63,9 +62,9 @@ class Evidence(View):
         noun = "schedule" if finding.kind == "check_schedules" else "input set"
         if finding.diff is not None:
             matched, values = finding.matched
-            words = f"{matched:,} of {text.plural(values, 'value')} matched, on {text.plural(len(finding.tried), noun)}"
+            words = f"{matched:,} of {plural(values, 'value')} matched, on {plural(len(finding.tried), noun)}"
         else:
-            words = text.plural(len(finding.tried), noun) if finding.tried else "One run, on the given inputs"
+            words = plural(len(finding.tried), noun) if finding.tried else "One run, on the given inputs"
         kinds = list(dict.fromkeys(finding.tried))
         listed = "; ".join(kinds[:_LISTED_TRIALS]) + ("; …" if len(kinds) > _LISTED_TRIALS else "")
         found = f" Found with {finding.tried[-1]}." if finding.diff is not None and finding.differences else ""
@@ -102,19 +101,9 @@ class Evidence(View):
 def _difference(heading: str, difference: Difference, sides: tuple[str, str]) -> Iterator[Data | None]:
     rows: list[list[Span]] = [[muted("at"), *map(muted, sides)]]
     for row in difference.rows[:_ROWS]:
-        before, after = _apart(row)
+        before, after = (each.replace("-", "−", row.at is not None) for each in tell_apart(row.before, row.after))
         rows.append([str(list(row.at)) if row.at else "", before, panels.span(after, "failed")])
-    extent = f": {difference.count:,} of {text.plural(difference.size, 'element')}" if difference.size > 1 else ""
+    extent = f": {difference.count:,} of {plural(difference.size, 'element')}" if difference.size > 1 else ""
     yield {**panels.line(text.clip_start(difference.name, 70), muted(extent)), "heading": heading}
     table = panels.table("", rows)
     yield table and {**table, "figures": not difference.in_form}
-
-
-def _apart(row: Row) -> tuple[str, str]:
-    """Two numbers, with as many digits as tell them apart."""
-
-    def write(number: Any, digits: int) -> str:
-        return wording.number(number, digits).replace("-", "−", 1 if row.at is not None else 0)
-
-    pairs = [(write(row.before, digits), write(row.after, digits)) for digits in range(4, 18)]
-    return next((pair for pair in pairs if pair[0] != pair[1]), pairs[0])

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
+from jitscope.base.words import plural
 from jitscope.draw.layout.scene import Mark, Scene
 from jitscope.draw.layout.viewpoint import Viewpoint
 from jitscope.draw.outline.composites import body_of
@@ -52,7 +53,7 @@ class GraphView(CanvasView):
         return self._outlines[tidy]
 
     def _notify(self, scene: Scene, viewpoint: Viewpoint) -> None:
-        more = f"(and {text.plural(len(self._notices) - 1, 'more notice')})" if len(self._notices) > 1 else ""
+        more = f"(and {plural(len(self._notices) - 1, 'more notice')})" if len(self._notices) > 1 else ""
         scene.notice = " ".join(filter(None, (scene.notice, *(text.clip(n, 300) for n in self._notices[:1]), more)))
 
     def _graph_of(self, part: Part) -> Graph:
@@ -116,11 +117,11 @@ class GraphView(CanvasView):
 
     def _summarize(self) -> list[Span]:
         graph, nodes = self.graph, list(self.graph.nodes())
-        ends = f"{text.plural(len(graph.inputs), 'input')} to {text.plural(len(graph.outputs), 'output')}"
+        ends = f"{plural(len(graph.inputs), 'input')} to {plural(len(graph.outputs), 'output')}"
         sentence: list[Span] = [strong(text.clip(graph.name, 60)), f" takes {ends} with {inspector.sizes(nodes)}"]
         ops = Counter(node.op for node in nodes)
         nouns = {"fork": "fork", "loop": "loop", "if": "conditional"}
-        if control := [text.plural(ops[op], noun) for op, noun in nouns.items() if ops[op]]:
+        if control := [plural(ops[op], noun) for op, noun in nouns.items() if ops[op]]:
             sentence.append(f" ({', '.join(control)})")
         repeats = [part for part in self.viewpoint.outline.parts if part.kind == "repeat"]
         if repeats and (most := max(repeats, key=lambda part: part.count)).count * 2 > len(nodes):

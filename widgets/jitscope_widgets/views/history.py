@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Self
 
+from jitscope.base.words import plural
 from jitscope.checks.finding import Finding
 from jitscope.checks.rewrites import check_rewrites
 from jitscope.draw import convert
@@ -190,8 +191,8 @@ class HistoryView(CanvasView):
         if not count:
             return [strong("No rewrites."), f" No pass found anything to change in {name}."]
         before, after = self._counts
-        sizes = f" from {text.plural(before, 'node')} to {after:,}.{kept or ' This is the original.'}"
-        return [strong(text.plural(count, "rewrite")), " took ", strong(name), sizes]
+        sizes = f" from {plural(before, 'node')} to {after:,}.{kept or ' This is the original.'}"
+        return [strong(plural(count, "rewrite")), " took ", strong(name), sizes]
 
     def _entries(self) -> Iterator[Data]:
         yield panels.entry([muted("original")], action("seek", value=0), current=not self.position)
@@ -232,7 +233,7 @@ class HistoryView(CanvasView):
         for side, mark in zip(self.stage.lines(), (REMOVED, ADDED), strict=True):
             lines += [(f"{mark.glyph} {line}", mark.state) for line in side[:_LISTED_LINES]]
             if len(side) > _LISTED_LINES:
-                lines.append((f"  and {text.plural(len(side) - _LISTED_LINES, 'more line')}", mark.state))
+                lines.append((f"  and {plural(len(side) - _LISTED_LINES, 'more line')}", mark.state))
         idle = "The text is the same." if self.position else "Press ▶, or →, to see what each rewrite does to the text."
         return {"type": "excerpt", "name": "Text diff", "room": 80, "section": panels.code("", lines or [(idle, "")])}
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 
+from jitscope.base.words import format_bytes, plural
 from jitscope.draw.figures import arena as chart
 from jitscope.draw.layout.scene import Mark
 from jitscope.draw.outline.flatten import flatten, is_large
@@ -12,7 +13,7 @@ from jitscope.draw.outline.fold import fold
 from jitscope.draw.outline.parts import Outline, Part
 from jitscope.draw.render import style, svg, text
 from jitscope.ir.graph import Node
-from jitscope.runtime.static.memory import ArenaPlan, MemoryPlan, Placement, format_bytes
+from jitscope.runtime.static.memory import ArenaPlan, MemoryPlan, Placement
 from jitscope_widgets.frame import panels
 from jitscope_widgets.frame.canvas import CanvasView, Tour
 from jitscope_widgets.frame.panels import Data, Span, action, muted, strong
@@ -116,7 +117,7 @@ class MemoryView(CanvasView):
         share = 1 - plan.arena_bytes / plan.unplanned_bytes
         saving = f"{min(share, 0.99):.0%} less than the {format_bytes(plan.unplanned_bytes)} without reuse"
         return [
-            f"{text.plural(count, 'value')} in ",
+            f"{plural(count, 'value')} in ",
             strong(format_bytes(plan.arena_bytes)),
             f", over {len(self.arenas):,} arenas" if len(self.arenas) > 1 else "",
             f": {saving if share else 'reuse saves nothing'}. The peak of live bytes is ",
@@ -191,7 +192,7 @@ def _placement(arena: ArenaPlan, block: Placement, link: Callable[[Placement], S
     rows: list[list[Span]] = [
         [muted("holds"), chart.block_type(block)],
         [muted("lies"), f"{format_bytes(block.size)} at offset {block.offset:,}"],
-        [muted("lives"), f"for {text.plural(block.end - block.start + 1, 'node')}"],
+        [muted("lives"), f"for {plural(block.end - block.start + 1, 'node')}"],
         *([muted(role), link(other)] for role, other in neighbours.items() if other is not None),
     ]
     return panels.table(f"Block in {chart.task_name(arena)}", rows)

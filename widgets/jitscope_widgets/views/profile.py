@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from jitscope.base.words import format_bytes, format_seconds, plural
 from jitscope.draw.layout.scene import Mark
 from jitscope.draw.outline.flatten import flatten, is_large
 from jitscope.draw.outline.fold import fold
@@ -15,8 +16,6 @@ from jitscope.draw.outline.parts import Outline, Part
 from jitscope.draw.render import style, text
 from jitscope.ir.graph import Node
 from jitscope.profiling.profile import Profile
-from jitscope.profiling.spans import format_seconds
-from jitscope.runtime.static.memory import format_bytes
 from jitscope_widgets.frame import panels
 from jitscope_widgets.frame.canvas import CanvasView, Tour
 from jitscope_widgets.frame.panels import Data, Span, action, muted, strong
@@ -140,7 +139,7 @@ class ProfileView(CanvasView):
             for part in self._ranked[self.paint][:_RANKED]
             if part.node is not None
         )
-        counts = f"{text.plural(len(self.profile.spans), 'op')} in {text.plural(len(self.profile.tasks), 'task')}"
+        counts = f"{plural(len(self.profile.spans), 'op')} in {plural(len(self.profile.tasks), 'task')}"
         return [
             panels.title(strong(self.profile.graph.name), muted(f" · {counts}")),
             panels.line(muted("Click a bar or a node to inspect it.")),

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Mapping, Sequence
 
+from jitscope.base.words import plural
 from jitscope.draw.figures.registry import computing_parts, family_of, family_tree
 from jitscope.draw.layout.scene import Mark
 from jitscope.draw.outline.parts import Outline, Part
@@ -102,8 +103,8 @@ class RegistryView(CanvasView):
     def page(self) -> Page:
         ops = [part.name for part in self.viewpoint.outline.root.children[1:]]
         composites = sum(op in self.registry for op in ops)
-        through = f", through {text.plural(composites, 'composite')}" if composites else ""
-        outcome = f" comes to {text.plural(len(ops) - composites, 'core op')}{through}." if ops else " needs no kernel."
+        through = f", through {plural(composites, 'composite')}" if composites else ""
+        outcome = f" comes to {plural(len(ops) - composites, 'core op')}{through}." if ops else " needs no kernel."
         earlier, later = action("move", by=-1), action("move", by=1)
         here = next(group for group, ops in self._groups.items() if self.op in ops)
         count = sum(map(len, self._groups.values()))

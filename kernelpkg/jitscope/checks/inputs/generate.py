@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -9,8 +10,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jitscope.base.dtypes import float_info, is_float
+from jitscope.base.trees import map_leaves
 from jitscope.checks.inputs.roles import Role
-from jitscope.checks.tolerance import EXACT, difference, float_info, is_float
+from jitscope.checks.tolerance import EXACT, difference
 from jitscope.errors import ArgumentError
 from jitscope.ir import types
 from jitscope.ir.graph import Graph, Value
@@ -204,7 +207,9 @@ def edge_trials(base: Trial, slots: Sequence[Slot], sizes: Sizes, seed: int) -> 
 
     def add(edge: tuple[str, Maker | None, Maker | None], only: Slot | None = None) -> None:
         values = [
-            _edged(value, slot.role, edge, sizes, rng) if only is None or slot is only else value
+            map_leaves(value, functools.partial(_edged, role=slot.role, edge=edge, sizes=sizes, rng=rng))
+            if only is None or slot is only
+            else value
             for value, slot in zip(base.values, slots, strict=True)
         ]
         if all(difference("", values, trial.values, EXACT).count for trial in trials) or (
@@ -226,9 +231,6 @@ def _edged(
     value: Any, role: Role, edge: tuple[str, Maker | None, Maker | None], sizes: Sizes, rng: np.random.Generator
 ) -> Any:
     """The edge value in the form of `value`, or `value` itself where that would not be valid."""
-    if type(value) in (tuple, list):
-        items = [_edged(item, role, edge, sizes, rng) for item in value]
-        return value if all(new is old for new, old in zip(items, value, strict=True)) else type(value)(items)
     if not isinstance(value, np.ndarray | np.generic | int | float | complex):
         return value
     label, for_floats, for_integers = edge

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from jitscope.analysis.inference import infer_types
+from jitscope.base.dtypes import is_float
 from jitscope.checks.inputs.generate import Sizes, Slot, can_generate, no_type, ordinary
 from jitscope.checks.inputs.roles import role_of
-from jitscope.checks.tolerance import is_float
 from jitscope.diffing.diff import Diff
 from jitscope.diffing.pairing import bucket_pairs
 from jitscope.ir.builder import clone
@@ -28,7 +28,7 @@ class Ports:
 
     def __init__(self, a: Graph, b: Graph, diff: Diff | None = None) -> None:
         self.a, self.b = a, b
-        self.by_name = "format" in a.meta and "format" in b.meta  # users know an imported model's outputs by name
+        self.by_name = a.conventions.named_outputs and b.conventions.named_outputs
         self.inputs = _pair_inputs(diff, self.by_name) if diff else _in_order(a.inputs, b.inputs, {})
         named = _pair_outputs(diff) if diff and self.by_name else {}
         self.outputs = _in_order(a.outputs, b.outputs, named)

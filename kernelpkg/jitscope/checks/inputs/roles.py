@@ -5,15 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-from jitscope.checks.tolerance import is_float
+from jitscope.base.dtypes import is_float
 from jitscope.ir.graph import Node, Value
 from jitscope.ir.types import Dim
-from jitscope.ops.record import record
-
-_INDEX_OPERANDS = frozenset({"indices", "index", "input_ids", "segment_ids", "position_ids", "target", "labels"})
-_SIZE_OPERANDS = frozenset({"shape", "sizes", "size", "repeats", "pads", "split", "k", "depth", "limit", "delta"})
-_CASTS = frozenset({"astype", "onnx::Cast", "onnx::CastLike", "aten::to", "aten::_to_copy"})
-_SUBTRACTIONS = frozenset({"subtract", "onnx::Sub", "aten::rsub"})
+from jitscope.ops.record import Trait, has_trait, record
 
 
 class Role(NamedTuple):
@@ -30,21 +25,14 @@ def role_of(value: Value) -> Role:
     bounds: list[Dim] = []
     is_size, is_mask = False, named_mask
     for user, slot, converted in _uses(value):
-        operand = _operand_name(user, slot)
+        op = record(user)
         if converted:
             is_mask = is_mask or user.inputs[slot].dtype == bool or _is_complement(user)
-        elif operand in _INDEX_OPERANDS and value.dtype != bool:
-            bounds.append(_bound(user, operand))
-        elif operand in _SIZE_OPERANDS or user.op == "range" or record(user).family == "creation":
+        elif op.takes_indices(user, slot) and value.dtype != bool:
+            bounds.append(_bound(user, op.operand_name(user, slot)))
+        elif op.takes_sizes(user, slot):
             is_size = True
     return Role("index", tuple(bounds)) if bounds else Role("mask" if is_mask else "size" if is_size else "data")
-
-
-def _operand_name(node: Node, slot: int) -> str:
-    if slot >= len(node.operands):
-        return node.keywords[slot - len(node.operands)]
-    names = record(node).operands
-    return names[slot].rstrip("?") if slot < len(names) else ""
 
 
 def _uses(start: Value) -> Iterator[tuple[Node, int, bool]]:
@@ -53,38 +41,40 @@ def _uses(start: Value) -> Iterator[tuple[Node, int, bool]]:
     for value, converted in pending:
         for user, slot in value.uses:
             yield user, slot, converted
-            moves = record(user).family == "shape" and not user.op.endswith(("Shape", "Size", "shape", "size"))
+            moves = record(user).family == "shape" and not record(user).reads_shape
             if user.op == "fork":
                 following = [user.blocks[0].inputs[slot]]
-            elif user.op == "tuple" or (slot == 0 and (moves or user.op in _CASTS)):
+            elif user.op == "tuple" or (slot == 0 and (moves or has_trait(user, Trait.CAST))):
                 following = user.outputs
             else:
                 continue
             for result in following:
                 if result not in seen:
                     seen.add(result)
-                    cast_away = user.op in _CASTS and result.dtype is not None and result.dtype.kind not in "iu"
+                    cast_away = (
+                        has_trait(user, Trait.CAST) and result.dtype is not None and result.dtype.kind not in "iu"
+                    )
                     pending.append((result, converted or cast_away))
 
 
 def _is_complement(node: Node) -> bool:
     """Whether a node is `1 - x`."""
-    if node.op not in _SUBTRACTIONS:
+    if not has_trait(node, Trait.SUBTRACTS | Trait.SUBTRACTS_REVERSED):
         return False
-    one = node.inputs[node.op == "aten::rsub"]
+    one = node.inputs[has_trait(node, Trait.SUBTRACTS_REVERSED)]
     return one.is_constant and getattr(one.constant, "size", 1) == 1 and bool(one.constant == 1)
 
 
 def _bound(user: Node, operand: str) -> Dim:
     """The size of the axis that an op's indices pick from, or of the shortest that they may pick from."""
-    names = [_operand_name(user, slot) for slot in range(len(user.inputs))]
+    names = [record(user).operand_name(user, slot) for slot in range(len(user.inputs))]
     if "depth" in names and (depth := user.inputs[names.index("depth")]).is_constant:
         return int(depth.constant.item())
     table = next((value for value, name in zip(user.inputs, names, strict=True) if name != operand), None)
     if table is None or not table.shape:
         return None
     index = user.inputs[names.index(operand)].node
-    if user.op.endswith("ND") or (index is not None and index.op == "tuple"):
+    if has_trait(user, Trait.INDEXES_SEVERAL_AXES) or (index is not None and index.op == "tuple"):
         sizes = [size for size in table.shape if isinstance(size, int)]
         return min(sizes) if len(sizes) == len(table.shape) else None
     axis = user.attrs.get("axis", user.attrs.get("dim", -1 if operand in ("target", "labels") else 0))

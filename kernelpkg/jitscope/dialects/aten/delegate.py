@@ -7,8 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from jitscope.base.trees import leaves, map_leaves
 from jitscope.dialects.aten import schemas
 from jitscope.dialects.aten.dtypes import BY_NAME, CODES
+from jitscope.ir.attributes import OVERLOAD
 from jitscope.ir.builder import frozen
 from jitscope.ir.graph import Node
 from jitscope.ops.record import Alias, Kernel, record
@@ -21,7 +23,7 @@ def delegate(node: Node, meta: Mapping[str, Any]) -> Kernel | None:
     """A function of the node's inputs, or None if torch is absent or cannot run it."""
     if node.blocks or meta.get("format") == DUMP:
         return None
-    schema = schemas.schemas_of(node.op).get(node.attrs.get("overload", ""))
+    schema = schemas.schemas_of(node.op).get(node.attrs.get(OVERLOAD, ""))
     if schema is None or not all(map(schemas.is_tensor, schemas.written(schema))):
         return None  # torch would change a copy of a list or a dict
     try:
@@ -35,12 +37,6 @@ def _left_out(argument: Any) -> Any:
     if argument.has_default_value():
         return argument.default_value
     return {"Device": "cpu", "bool": False}.get(str(argument.type))
-
-
-def _arrays(values: Any) -> list[np.ndarray]:
-    if isinstance(values, list | tuple):
-        return [array for value in values for array in _arrays(value)]
-    return [values] if isinstance(values, np.ndarray) else []
 
 
 class _Delegated:
@@ -70,12 +66,11 @@ class _Delegated:
             result = self.operator(*args, *to_torch(inputs[len(self.names) :]), **kwargs)
         if isinstance(result, torch.dtype):
             return CODES[BY_NAME[name_of(result)]]
-        return self._own(to_numpy(result), _arrays(inputs))
+        arrays = [each for each in leaves(inputs) if isinstance(each, np.ndarray)]
+        return map_leaves(to_numpy(result), lambda each: self._own(each, arrays))
 
     def _own(self, result: Any, inputs: list[np.ndarray]) -> Any:
         """A result that keeps the record's promise of new storage, and that opens no way to write to a constant."""
-        if isinstance(result, list | tuple):
-            return type(result)(self._own(item, inputs) for item in result)
         shared = [x for x in inputs if isinstance(result, np.ndarray) and np.may_share_memory(result, x)]
         if shared and self.fresh:
             return result.copy()

@@ -11,6 +11,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from jitscope.ir.attributes import OVERLOAD, RANDOM_KEY
 from jitscope.ir.graph import Node, Value
 from jitscope.ir.types import INT, NONE, Tensor, Tuple, is_number, same_dtype
 from jitscope.ops.record import record
@@ -36,7 +37,7 @@ _FIRST_OUTPUT_ALONE = {
 
 
 def _options(node: Node) -> set[str]:
-    return {*node.attrs, *node.keywords} - {"overload", "draw"}
+    return {*node.attrs, *node.keywords} - {OVERLOAD, RANDOM_KEY}
 
 
 @rule("aten::alias", "aten::detach", "aten::detach_", "aten::lift_fresh", "aten::resolve_conj", "aten::resolve_neg")

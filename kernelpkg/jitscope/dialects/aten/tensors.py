@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from jitscope.base.dtypes import is_numpys
+from jitscope.base.trees import map_leaves
 from jitscope.dialects.aten.dtypes import BY_NAME
 from jitscope.ir.types import AbsentArray
 
@@ -23,31 +25,26 @@ def dtype_of(tensor: torch.Tensor) -> np.dtype | None:
     return BY_NAME.get(name_of(tensor.dtype)) if tensor.layout == torch.strided and not tensor.is_nested else None
 
 
-def _is_numpys(dtype: np.dtype) -> bool:
-    """bfloat16 and float8 are not, and cross as integers of their size."""
-    return dtype.type.__module__ == "numpy"
-
-
 def to_numpy(value: Any) -> Any:
     """The same structure with arrays for tensors. A tensor that NumPy cannot hold stays, for torch's own ops."""
-    if isinstance(value, list | tuple):
-        return (list if isinstance(value, list) else tuple)(map(to_numpy, value))
-    if isinstance(value, dict):
-        return {key: to_numpy(item) for key, item in value.items()}
+    return map_leaves(value, _leaf_to_numpy, fresh=True)
+
+
+def _leaf_to_numpy(value: Any) -> Any:
     if not isinstance(value, torch.Tensor) or (dtype := dtype_of(value)) is None:
         return str(value) if isinstance(value, torch.device) else value
     tensor = value.detach().cpu().resolve_conj().resolve_neg()
-    if _is_numpys(dtype):
+    if is_numpys(dtype):
         return tensor.numpy()
     return tensor.view(getattr(torch, f"int{8 * dtype.itemsize}")).numpy().view(dtype)
 
 
 def to_torch(value: Any) -> Any:
     """The same structure with tensors for arrays."""
-    if isinstance(value, list | tuple):
-        return (list if isinstance(value, list) else tuple)(map(to_torch, value))
-    if isinstance(value, dict):
-        return {key: to_torch(item) for key, item in value.items()}
+    return map_leaves(value, _leaf_to_torch, fresh=True)
+
+
+def _leaf_to_torch(value: Any) -> Any:
     if isinstance(value, np.dtype):
         return getattr(torch, value.name)
     if not isinstance(value, np.ndarray | np.generic):
@@ -55,7 +52,7 @@ def to_torch(value: Any) -> Any:
     array = np.asarray(value)
     if min(array.strides, default=0) < 0 or not array.flags.aligned:
         array = array.copy()
-    bits = array if _is_numpys(array.dtype) else array.view(f"i{array.itemsize}")
+    bits = array if is_numpys(array.dtype) else array.view(f"i{array.itemsize}")  # bfloat16 crosses as integers
     if not bits.flags.writeable:  # torch has no read-only tensors, and warns of that. Its schemas say what it writes.
         interface = bits.__array_interface__ | {"data": (bits.ctypes.data, False)}
         bits = np.asarray(SimpleNamespace(__array_interface__=interface, owner=bits))

@@ -13,6 +13,7 @@ import numpy as np
 import onnx
 from onnx import helper
 
+from jitscope.base.dtypes import is_numpys
 from jitscope.dialects.onnx.protos import code_of, find_schema, opset_of, prefix_of, split_op, write_node
 from jitscope.ir.builder import frozen
 from jitscope.ir.graph import Node
@@ -53,7 +54,7 @@ def delegate(node: Node, meta: Mapping[str, Any]) -> Kernel | None:
 
 
 def _is_native(dtype: np.dtype | None) -> bool:
-    return dtype is None or dtype.type.__module__ == "numpy"
+    return dtype is None or is_numpys(dtype)
 
 
 def _as_input(value: Any) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -9,6 +10,8 @@ import numpy as np
 import onnx
 from onnx import AttributeProto, helper, numpy_helper
 
+from jitscope.ir.attributes import RANDOM_KEY
+from jitscope.ir.graph import Node
 from jitscope.ir.types import ANY, Dim, List, Tensor, Type
 from jitscope.ops.shapes import Undecided
 
@@ -97,7 +100,7 @@ def write_node(
     node = helper.make_node(op_type, inputs, [f"out{at}" for at in range(outputs)], domain=domain)
     declared = schema.attributes if schema else {}
     for name, value in attrs.items():
-        if name == "draw":
+        if name == RANDOM_KEY:
             continue
         kind: Any = declared[name].type if name in declared else AttributeProto.INTS if _empty(value) else None
         if kind == AttributeProto.FLOAT:
@@ -115,3 +118,18 @@ def _empty(value: Any) -> bool:
 
 
 STACK = "jitscope::StackSteps"
+
+
+def default_attributes(node: Node, meta: Mapping[str, Any]) -> Mapping[str, Any]:
+    """What the standard assumes for the attributes that a node leaves out."""
+    return _defaults(node.op, opset_of(node.op, meta))
+
+
+@functools.cache
+def _defaults(op: str, opset: int) -> dict[str, Any]:
+    schema, defaults = find_schema(op, opset), {}
+    for key, attribute in schema.attributes.items() if schema else ():
+        if attribute.default_value.type:
+            value = onnx.helper.get_attribute_value(attribute.default_value)
+            defaults[key] = value.decode() if isinstance(value, bytes) else value
+    return defaults

@@ -6,13 +6,14 @@ import itertools
 from collections import Counter
 from collections.abc import Collection
 
+from jitscope.base.words import format_bytes, plural
 from jitscope.draw.layout.scene import LABEL_SIZE, ROW_SIZE, Box, Scene
 from jitscope.draw.outline.parts import Part
 from jitscope.draw.render import style, text
 from jitscope.ir.graph import Node
 from jitscope.ir.types import Tensor
 from jitscope.ops.record import record
-from jitscope.runtime.static.memory import ArenaPlan, MemoryPlan, Placement, format_bytes
+from jitscope.runtime.static.memory import ArenaPlan, MemoryPlan, Placement
 
 _DRAWN_BLOCKS = 1000
 _DRAWN_ARENAS = 12
@@ -29,7 +30,7 @@ class Plot:
         drawn = sorted(arena.blocks, key=lambda block: (block.node not in kept, -block.size))[:_DRAWN_BLOCKS]
         self.blocks = sorted(drawn, key=lambda block: block.start)
         left_out = len(arena.blocks) - len(drawn)
-        self.caption = "order of ops →" + (f" ({text.plural(left_out, 'smaller block')} not drawn)" if left_out else "")
+        self.caption = "order of ops →" + (f" ({plural(left_out, 'smaller block')} not drawn)" if left_out else "")
 
     def across(self, position: float) -> float:
         """A position as a share of the chart's width."""
@@ -127,7 +128,7 @@ def poster(plan: MemoryPlan) -> Scene:
         write(plot.caption, _LEFT + _WIDTH / 2, top + height + 2, 0.5)
         scene.height = top + height + 28
     if not arenas or len(arenas) > _DRAWN_ARENAS:
-        rest = f"and {text.plural(len(arenas) - _DRAWN_ARENAS, 'smaller arena')}"
+        rest = f"and {plural(len(arenas) - _DRAWN_ARENAS, 'smaller arena')}"
         write(rest if arenas else "No value lies in an arena.", _LEFT + _WIDTH / 2, scene.height, 0.5)
         scene.height += 26
     return scene

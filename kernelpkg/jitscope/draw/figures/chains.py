@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Collection, Sequence
 
 from jitscope.analysis.chains import Chain, Chains
+from jitscope.base.words import plural
 from jitscope.draw.layout.positions import lay_out_somehow
 from jitscope.draw.layout.scene import ROW_SIZE, Band, Box, Edge, Mark, Scene
 from jitscope.draw.outline.flatten import flatten
@@ -95,7 +96,7 @@ class Bands:
         boxes: dict[int, Box] = {}
         for number in numbers:
             chain = self.chains[number]
-            label, row = f"{CRITICAL} " * (chain in self.critical) + str(number), text.plural(len(chain), "op")
+            label, row = f"{CRITICAL} " * (chain in self.critical) + str(number), plural(len(chain), "op")
             part = Part(f"chain {number}", "op", label, id=number)
             width = 2 * round(max(text.width(label, 14), text.width(row, ROW_SIZE)) / 2) + 12
             boxes[number] = Box(part, "op", label, (row,), width=max(46, width), height=38)

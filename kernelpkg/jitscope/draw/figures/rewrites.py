@@ -11,6 +11,7 @@ import itertools
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 
+from jitscope.base.words import plural
 from jitscope.draw.layout.scene import Box, Edge, Mark, Scene
 from jitscope.draw.layout.viewpoint import Viewpoint
 from jitscope.draw.outline import attached
@@ -207,7 +208,7 @@ class Stage:
         part = box.part
         if box.shape == "folded":
             count = sum(each.node is not None and each in self._now.own for each in self.outline.inside(part))
-            box.note = box.note.replace(text.plural(part.count, "node"), text.plural(count, "node"))
+            box.note = box.note.replace(plural(part.count, "node"), plural(count, "node"))
         elif box.shape in ("op", "terminal"):
             own = self._seen[part]
             box.label, box.rows = text.printable(text.clip(own.label, 40)), tuple(map(text.printable, own.rows))

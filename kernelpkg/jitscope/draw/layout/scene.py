@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jitscope.base.words import plural
 from jitscope.draw.outline.parts import TERMINALS, Link, Outline, Part
 from jitscope.draw.render import text
 
@@ -144,7 +145,7 @@ def _box(part: Part, is_open: bool, parent: Box | None) -> Box:
     if not part.children:
         box = Box(part, "terminal" if part.kind in TERMINALS else "op", label, rows, parent=parent)
     else:
-        size = text.plural(part.count, "node") if part.count else text.plural(len(part.children), "value")
+        size = plural(part.count, "node") if part.count else plural(len(part.children), "value")
         note = part.note if is_open else " · ".join(filter(None, (part.note, size)))
         note = text.printable(text.clip(" · ".join(filter(None, (note, *rows))), 40))
         box = Box(part, "frame" if is_open else "folded", label, note=note, parent=parent)
@@ -197,7 +198,7 @@ def _bundled(source: Box, target: Box, links: list[Link]) -> Edge:
     kept = [link for link in links if link.style != "removed"] or links
     names = list(dict.fromkeys(link.name for link in kept))
     styles = {link.style for link in links}
-    label = kept[0].label if len(names) == 1 else text.plural(len(names), "value")
+    label = kept[0].label if len(names) == 1 else plural(len(names), "value")
     return Edge(source, target, names, text.printable(text.clip(label, 30)), styles.pop() if len(styles) == 1 else "")
 
 
@@ -225,7 +226,7 @@ def _with_stubs(boxes: list[Box], edges: list[Edge]) -> list[Edge]:
     kept = [edge for edge in edges if edge not in far]
     for target, cut in arriving.items():
         names = [name for edge in cut for name in edge.names]
-        label = f"%{text.short_name(names[0])}" if len(names) == 1 else text.plural(len(names), "far value")
+        label = f"%{text.short_name(names[0])}" if len(names) == 1 else plural(len(names), "far value")
         stub = Box(cut[0].source.part, "stub", text.printable(label), parent=target.parent)
         _measure(stub)
         boxes.append(stub)

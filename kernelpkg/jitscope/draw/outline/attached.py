@@ -6,6 +6,7 @@ import enum
 import math
 
 from jitscope.draw.render import text
+from jitscope.ir.attributes import OVERLOAD, RANDOM_KEY, VARIANT
 from jitscope.ir.graph import SOURCE_OPS, Node, Value
 from jitscope.ir.types import Tensor
 from jitscope.ops.record import Alias, Effect, record
@@ -13,9 +14,8 @@ from jitscope.ops.record import Alias, Effect, record
 MAX_ROWS = 4
 ROW_LENGTH = 30
 _PREPARATION_DEPTH = 4  # a longer computation on constants is the user's program, not the making of a weight
-_SHAPE_READERS = ("onnx::Shape", "onnx::Size")
 _PAIR = ("({}, ·)", "(·, {})")
-_UNSHOWN_ATTRS = ("via", "draw", "callee", "device", "overload")
+_UNSHOWN_ATTRS = (VARIANT, RANDOM_KEY, "callee", "device", OVERLOAD)
 
 
 class Quiet(enum.Enum):
@@ -32,7 +32,7 @@ def why_quiet(node: Node, inputs: list[tuple[Quiet, int] | None], tidy: bool) ->
     if not tidy or not used or node.blocks or node.op == "call" or "out" in node.keywords:
         return None
     op = record(node)
-    reads_shape = op.alias is Alias.METADATA or node.op in _SHAPE_READERS
+    reads_shape = op.reads_shape
     if not reads_shape and None in inputs:
         return None
     if op.effect is not Effect.NONE or op.alias in (Alias.WRITE, Alias.UNKNOWN) or _is_result(node):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections import defaultdict
 
+from jitscope.base.words import plural
 from jitscope.diffing.changes import Change
 from jitscope.diffing.diff import Diff
 from jitscope.draw.layout.scene import Mark
@@ -179,7 +180,7 @@ class Merged:
                         within[box].add(change)
         for box, changes in within.items():
             kind, *others = {change.kind for change in changes}
-            count = text.plural(len(changes), "change") if others else f"{len(changes):,} {kind}"
+            count = plural(len(changes), "change") if others else f"{len(changes):,} {kind}"
             marks[box] = MODIFIED._replace(badge=f"{box.note} · {count}" if box.kind == "repeat" else count)
         for part, mark in self._own.items():
             marks[part] = mark._replace(badge=f"{mark.glyph} {mark.state}")

@@ -11,6 +11,7 @@ from jitscope.devices import is_simulated
 from jitscope.ir.graph import Graph, Node, Value
 from jitscope.ir.literals import format_literal
 from jitscope.ir.types import ANY, ARRAY, AbsentArray, Shape, Tensor, type_of
+from jitscope.ops.record import display_name
 
 _NARROW = frozenset("fijlrtI .,:;'|!/\\[]()-·")
 _WIDE = frozenset("mwMW%@…×→↻▸▾–")
@@ -47,15 +48,11 @@ def width(text: str, size: float, bold: bool = False) -> float:
     return ems * size * (1.1 if bold else 1.0)
 
 
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
 def op_label(node: Node) -> str:
     """What a node is called in a picture: its op without the usual domains, its callee, or in a net its name."""
     if isinstance(callee := node.attrs.get("callee"), Graph):
         return callee.name
-    return node.name if node.op == "net.op" else node.op.removeprefix("onnx::")
+    return node.name if node.op == "net.op" else display_name(node.op)
 
 
 def device_label(name: str) -> str:

@@ -28,6 +28,7 @@ from jitscope.importers.onnx.functions import Attributes, Functions, attributes_
 from jitscope.importers.onnx.order import defined_names, in_order, label
 from jitscope.importers.onnx.origins import origin_of
 from jitscope.importers.onnx.tensors import Tensors
+from jitscope.ir.attributes import RANDOM_KEY
 from jitscope.ir.builder import Builder, frozen
 from jitscope.ir.graph import Block, Graph, Names, Node, Value
 from jitscope.ir.types import ANY, Tensor, Type, refine, type_of
@@ -256,7 +257,7 @@ class _Converter:
         blocks = self.blocks(attrs, place)
         record = OPS.get(op) or ops.find_op(op)
         if record is not None and record.effect is Effect.RANDOM:
-            attrs["draw"] = (next(self.draws),)
+            attrs[RANDOM_KEY] = (next(self.draws),)
         node = Node(op, "", [value or self.none() for value in inputs], attrs)
         for name in names:
             kind = place.declared.get(name, ANY) if record is None else ANY

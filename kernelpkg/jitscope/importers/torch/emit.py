@@ -22,6 +22,7 @@ from jitscope.dialects.aten import ops, schemas
 from jitscope.dialects.aten.dtypes import BY_CODE
 from jitscope.dialects.aten.ops.layout import IN_PLACE_VIEWS
 from jitscope.dialects.aten.ops.norms import TRACK, TRACKING
+from jitscope.ir.attributes import OVERLOAD, RANDOM_KEY, VARIANT
 from jitscope.ir.builder import Builder
 from jitscope.ir.graph import Block, Graph, Node, Value
 from jitscope.ir.literals import is_literal
@@ -180,7 +181,7 @@ class Emitter:
         attrs = {key: option for key, option in options.items() if is_literal(option)}
         named = {key: option for key, option in options.items() if key not in attrs}
         if op in OPS and OPS[op].effect is Effect.RANDOM:
-            attrs["draw"] = (next(self.draws),)
+            attrs[RANDOM_KEY] = (next(self.draws),)
         inputs = [self.value(entry) for entry in (*operands, *named.values())]
         return self.builder.node(op, inputs, attrs, outputs=outputs, keywords=list(named), name=name or None)
 
@@ -194,11 +195,11 @@ class Emitter:
         if record is not None and writes and record.alias not in schemas.WRITING:
             op = f"{op}.{schema.overload_name or 'default'}"
             record = OPS.get(op)
-        overload = {"overload": schema.overload_name} if schema.overload_name else {}
+        overload = {OVERLOAD: schema.overload_name} if schema.overload_name else {}
         has_result = bool(schema.returns)  # the checks of numbers have none, and are decomposed like ops on tensors
         if record is not None and record.decomposition is not None and has_result and schemas.is_plain(schema):
-            overload["via"] = "python"
-        if "via" in overload or (record is not None and record.kernel is not None):
+            overload[VARIANT] = "python"
+        if VARIANT in overload or (record is not None and record.kernel is not None):
             return self.node(op, [*given.values(), *rest], overload, outputs, name)
         operands, options = self._arguments(schema, given)
         node = self.node(op, [*operands, *rest], overload | options, outputs, name)

@@ -6,17 +6,16 @@ import contextlib
 import json
 import mmap
 import os
-import shutil
 import struct
 import sys
 import zipfile
 import zlib
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
 
+from jitscope.base.files import replacing
 from jitscope.errors import ArgumentError, InvalidGraph, LoadError, ParseError
 from jitscope.ir.graph import Graph, Source, callees
 from jitscope.ir.saving.memory import ALIGNMENT, Layout
@@ -53,7 +52,10 @@ def save(graph: Graph, path: str | os.PathLike[str]) -> None:
         if max(len(text), len(manifest)) > MAX_TEXT_BYTES:
             raise SaveError(f"its text is over the limit of {MAX_TEXT_BYTES:,} bytes.")
         read_text(text.decode(), {writer(value): value for value in writer.objects})
-        with _replacing(Path(os.path.realpath(os.path.expanduser(path)))) as file:
+        if (target := Path(path).expanduser()).exists() and not target.is_file():
+            what = "a folder" if target.is_dir() else "not a regular file"
+            raise SaveError(f"{target} is {what}. Give the path of a file.")
+        with replacing(target) as file:
             _write(file, manifest, text, layout)
     except ParseError as error:
         raise SaveError(
@@ -80,23 +82,6 @@ def _describe(names: dict[Graph, str]) -> dict[str, Any]:
         for each, name in names.items()
     }
     return {"graphs": graphs, "sources": list(sources), "contexts": list(contexts)}
-
-
-@contextlib.contextmanager
-def _replacing(path: Path) -> Iterator[BinaryIO]:
-    if path.exists() and not path.is_file():
-        raise SaveError(f"{path} is {'a folder' if path.is_dir() else 'not a regular file'}. Give the path of a file.")
-    draft = path.with_name(f".{path.name[:100]}.{os.urandom(4).hex()}.part")
-    try:
-        with draft.open("xb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        if path.exists():
-            shutil.copymode(path, draft)
-        os.replace(draft, path)
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 def _member(name: str) -> zipfile.ZipInfo:

@@ -13,7 +13,7 @@ _WIDEST_ITEM = 16
 
 
 @dataclass
-class Place:
+class Extent:
     """Where an array lies: `offset` is that of its first element, from the start of the data."""
 
     array: np.ndarray
@@ -25,7 +25,7 @@ class Place:
 class _Region:
     start: int
     size: int
-    places: list[Place]
+    extents: list[Extent]
 
 
 def _overlapping(arrays: Sequence[np.ndarray]) -> list[list[np.ndarray]]:
@@ -61,23 +61,23 @@ def _region(group: list[np.ndarray], start: int) -> _Region:
         strides = _tight_strides(array)
         reaches = [(size - 1) * stride for size, stride in zip(array.shape, strides, strict=True)]
         first = start - sum(reach for reach in reaches if reach < 0)
-        return _Region(start, sum(map(abs, reaches)) + array.itemsize, [Place(array, first, strides)])
+        return _Region(start, sum(map(abs, reaches)) + array.itemsize, [Extent(array, first, strides)])
     low = min(byte_bounds(array)[0] for array in group) // _WIDEST_ITEM * _WIDEST_ITEM
-    places = [Place(array, start + array.ctypes.data - low, array.strides) for array in group]
-    return _Region(start, max(byte_bounds(array)[1] for array in group) - low, places)
+    extents = [Extent(array, start + array.ctypes.data - low, array.strides) for array in group]
+    return _Region(start, max(byte_bounds(array)[1] for array in group) - low, extents)
 
 
 class Layout:
     """A place for each array, by its id. Arrays that share memory share bytes."""
 
     def __init__(self, arrays: Sequence[np.ndarray]) -> None:
-        self.places = {id(array): Place(array, 0, array.strides) for array in arrays if not array.nbytes}
+        self.extents = {id(array): Extent(array, 0, array.strides) for array in arrays if not array.nbytes}
         self.regions: list[_Region] = []
         self.size = 0
         for group in _overlapping([array for array in arrays if array.nbytes]):
             region = _region(group, self.size + -self.size % ALIGNMENT)
             self.regions.append(region)
-            self.places.update((id(place.array), place) for place in region.places)
+            self.extents.update((id(extent.array), extent) for extent in region.extents)
             self.size = region.start + region.size
 
     def chunks(self) -> Iterator[bytes | memoryview]:
@@ -85,14 +85,14 @@ class Layout:
         written = 0
         for region in self.regions:
             yield bytes(region.start - written)
-            first = region.places[0].array
-            if len(region.places) == 1 and first.flags.forc:
+            first = region.extents[0].array
+            if len(region.extents) == 1 and first.flags.forc:
                 yield first.ravel(order="K").view(np.uint8).data
             else:
                 content = np.zeros(region.size, np.uint8)
-                for place in region.places:
-                    array = place.array
-                    np.ndarray(array.shape, array.dtype, content, place.offset - region.start, place.strides)[...] = (
+                for extent in region.extents:
+                    array = extent.array
+                    np.ndarray(array.shape, array.dtype, content, extent.offset - region.start, extent.strides)[...] = (
                         array
                     )
                 yield content.data

@@ -82,8 +82,8 @@ class Writer(Table):
         arrays = list(filter(_is_raw, self.objects))
         layout = Layout(arrays)
         for array in arrays:
-            place = layout.places[id(array)]
-            entries[self(array)] |= {"offset": place.offset, "strides": place.strides}
+            extent = layout.extents[id(array)]
+            entries[self(array)] |= {"offset": extent.offset, "strides": extent.strides}
         return entries, layout
 
     def _items(self, items: Iterable[Any]) -> str:

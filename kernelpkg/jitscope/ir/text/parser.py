@@ -6,14 +6,14 @@ import json
 import math
 import re
 from collections.abc import Callable, Mapping
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn, TypeVar, cast
 
 import numpy as np
 
 from jitscope.errors import ArgumentError, ParseError, point_at
 from jitscope.ir import types
 from jitscope.ir.builder import frozen
-from jitscope.ir.graph import CONSTANT_OPS, SOURCE_OPS, Block, Graph, Node, Value
+from jitscope.ir.graph import CONSTANT_OPS, SOURCE_OPS, Block, Graph, Meta, Node, Value
 from jitscope.ir.literals import NAMED_TYPES, UNDEFINED, ForeignObject, digest, printed
 from jitscope.ir.text.printer import BARE_NAME
 
@@ -235,7 +235,7 @@ class _Parser(_Scanner):
             self.fail(f"The graph {name!r} is defined twice", start)
         self.graph = graph = self.graphs.setdefault(name, Graph(name))
         self.values = {}
-        graph.meta = self.attrs()
+        graph.meta = cast(Meta, self.attrs())
         self.expect("(")
         graph.body.inputs = self.until(")", self.parameter)
         self.expect("{")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from jitscope.ir.graph import Block, Graph, Names, Node, Value, callees
@@ -27,7 +27,7 @@ def _declare(value: Value) -> str:
     return _ref(value) if value.type == ANY or value.is_constant else f"{_ref(value)}: {value.type}"
 
 
-def _attrs(attrs: dict[str, Any], graph_names: dict[Graph, str], key: Key) -> str:
+def _attrs(attrs: Mapping[str, Any], graph_names: dict[Graph, str], key: Key) -> str:
     def text(value: Any) -> str:
         if isinstance(value, Graph):
             return f"@{_name(graph_names.get(value, value.name))}"

@@ -8,8 +8,9 @@ import numpy as np
 
 from jitscope.ir.types import Shape, Type
 from jitscope.ops import shapes
-from jitscope.ops.nn.define import composite, core, floats_shaped, formula_has_range, like_input, pointwise
+from jitscope.ops.nn.common import composite, core, floats_shaped, formula_has_range, like_input, pointwise
 from jitscope.ops.nn.storage import Array, as_array, buffer, deliver, float_dtype, map_tiles, sum_over, widened
+from jitscope.ops.record import Trait
 from jitscope.ops.samples import Sample, floats, ints
 from jitscope.ops.shapes import Site
 
@@ -38,7 +39,7 @@ def _erf_into(x: Array, into: Array) -> None:
     np.tanh(into, out=into)
 
 
-@core("x; *, out", pointwise, *_CASES, family="elementwise")
+@core("x; *, out", pointwise, *_CASES, family="elementwise", traits=Trait.POINTWISE)
 def erf(x: Array, *, out: Array | None = None) -> Array:
     """The error function.
 
@@ -60,7 +61,7 @@ def _sigmoid_into(x: Array, into: Array) -> None:
     np.divide(1, into, out=into)
 
 
-@composite("x; *, out", pointwise, *_CASES, formula=_sigmoid)
+@composite("x; *, out", pointwise, *_CASES, formula=_sigmoid, traits=Trait.POINTWISE)
 def sigmoid(x: Array, *, out: Array | None = None) -> Array:
     """The logistic function, 1 / (1 + exp(-x)).
 
@@ -79,7 +80,7 @@ def _silu_into(x: Array, into: Array) -> None:
     into *= x
 
 
-@composite("x; *, out", pointwise, *_CASES, formula=_silu)
+@composite("x; *, out", pointwise, *_CASES, formula=_silu, traits=Trait.POINTWISE)
 def silu(x: Array, *, out: Array | None = None) -> Array:
     """x times its sigmoid, also called swish.
 
@@ -104,7 +105,9 @@ def _gelu_into(x: Array, into: Array) -> None:
     into *= x
 
 
-@composite("x; approximate, *, out", pointwise, *_CASES, Sample(_M, approximate="tanh"), formula=_gelu)
+@composite(
+    "x; approximate, *, out", pointwise, *_CASES, Sample(_M, approximate="tanh"), formula=_gelu, traits=Trait.POINTWISE
+)
 def gelu(x: Array, approximate: str = "none", *, out: Array | None = None) -> Array:
     """x times the normal distribution function at x, exactly or with `approximate="tanh"`.
 
@@ -120,7 +123,7 @@ def _relu(x: Array) -> Array:
     return np.maximum(x, 0)
 
 
-@composite("x; *, out", shapes.elementwise, *_CASES, formula=_relu)
+@composite("x; *, out", shapes.elementwise, *_CASES, formula=_relu, traits=Trait.POINTWISE)
 def relu(x: Array, *, out: Array | None = None) -> Array:
     """x where it is positive, and else 0.
 

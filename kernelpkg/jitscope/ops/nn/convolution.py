@@ -10,7 +10,7 @@ import numpy as np
 
 from jitscope.ir.types import Shape
 from jitscope.ops.nn import windows
-from jitscope.ops.nn.define import core, floats_shaped
+from jitscope.ops.nn.common import core, floats_shaped
 from jitscope.ops.nn.storage import Array, buffer, deliver, float_dtype, widened
 from jitscope.ops.nn.windows import Padding, Sizes, Sweep
 from jitscope.ops.samples import Sample, floats

@@ -10,7 +10,7 @@ import numpy as np
 from jitscope.ir.types import ARRAY, NONE, Shape, Tensor, Tuple, Type
 from jitscope.ops import shapes
 from jitscope.ops.nn.activations import sigmoid, softmax
-from jitscope.ops.nn.define import composite, floating, floats_shaped, operand_types
+from jitscope.ops.nn.common import composite, floating, floats_shaped, operand_types
 from jitscope.ops.nn.norms import normalize
 from jitscope.ops.nn.storage import Array, as_array, buffer, deliver
 from jitscope.ops.samples import Sample, floats, ints

@@ -7,7 +7,7 @@ import numpy as np
 from jitscope.ir.types import Shape, Type
 from jitscope.ops import shapes
 from jitscope.ops.nn.activations import log_softmax, softplus
-from jitscope.ops.nn.define import broadcast_shape, composite, floating, operand_types
+from jitscope.ops.nn.common import broadcast_shape, composite, floating, operand_types
 from jitscope.ops.nn.storage import Array
 from jitscope.ops.samples import Sample, floats, ints
 from jitscope.ops.shapes import Site

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from jitscope.ops.nn.define import composite, formula_has_range, like_input, pointwise
+from jitscope.ops.nn.common import composite, formula_has_range, like_input, pointwise
 from jitscope.ops.nn.storage import Array, as_array, buffer, deliver, float_dtype, sum_over, widened
 from jitscope.ops.samples import Sample, floats
 

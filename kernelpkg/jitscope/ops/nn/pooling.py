@@ -11,7 +11,7 @@ import numpy as np
 from jitscope.ir.types import Shape, Tensor, Type
 from jitscope.ops import shapes
 from jitscope.ops.nn import windows
-from jitscope.ops.nn.define import core, floats_shaped
+from jitscope.ops.nn.common import core, floats_shaped
 from jitscope.ops.nn.storage import Array, deliver, float_dtype, widened
 from jitscope.ops.nn.windows import Padding, Sizes, Sweep
 from jitscope.ops.samples import Sample, floats, ints

@@ -10,7 +10,7 @@ import numpy as np
 
 from jitscope.ir.types import ANY, ARRAY, BOOL, NONE, List, Tensor, Type
 from jitscope.ops import shapes
-from jitscope.ops.record import Alias, Op, as_method, register
+from jitscope.ops.record import Alias, Op, Trait, as_method, register
 from jitscope.ops.samples import Sample, bools, floats, ints
 from jitscope.ops.shapes import Site, by_example, gives
 
@@ -92,7 +92,6 @@ for _name, _signature, _help, _rule, _case in [
 # Elementwise functions that are not ufuncs
 
 for _name, _signature, _help, _case in [
-    ("isclose", "a, b; rtol, atol, equal_nan", "Whether they nearly agree.", Sample(_M, _M)),
     ("isposinf", "x", "Whether it is +inf.", Sample(_M)),
     ("isneginf", "x", "Whether it is -inf.", Sample(_M)),
     ("nan_to_num", "x; *, nan, posinf, neginf", "A copy with finite numbers for NaN and inf.", Sample(_M)),
@@ -106,6 +105,16 @@ for _name, _signature, _help, _case in [
 ]:
     _numpy(_name, "elementwise", _signature, _help, _COPY, _case)
 
+_numpy(
+    "isclose",
+    "elementwise",
+    "a, b; rtol, atol, equal_nan",
+    "Whether they nearly agree.",
+    _COPY,
+    Sample(_M, _M),
+    traits=Trait.TAKES_NUMBERS,
+)
+
 # Products and linear algebra
 
 _numpy("dot", "linear", "a, b; out", "The dot product.", _COPY, Sample(_M, floats(3, 2)), method=True)
@@ -117,6 +126,7 @@ _numpy(
     _COPY,
     Sample("ij,kj->ik", _M, _M),
     Sample("ij->ji", _M),
+    traits=Trait.NESTED_OPERANDS,
     alias=Alias.ANY_VIEW,
 )
 for _name, _signature, _help, _rule, _case in [
@@ -316,6 +326,7 @@ register(
         "The values in another dtype.",
         "x; dtype, *, order, casting, copy",
         kernel=_astype,
+        traits=Trait.CAST,
         infer=_converted,
         samples=[Sample(_M, dtype="int32"), Sample(_M, dtype="float32", copy=False)],
     ),
@@ -329,16 +340,30 @@ register(
         "`np.float32(x)` and its like: a NumPy scalar, or an array in that dtype.",
         "x?; *, dtype",
         kernel=_scalar,
+        traits=Trait.DEVICE_KERNEL,
         infer=lambda site: _converted(site) if site.types else ANY,
         alias=Alias.VIEW,
         samples=[Sample(2, dtype="float32"), Sample(_M, dtype="float32")],
     )
 )
 _numpy(
-    "array", "creation", "object; dtype, *, copy, order, ndmin", "A new array.", _converted, Sample(((1, 2), (3, 4)))
+    "array",
+    "creation",
+    "object; dtype, *, copy, order, ndmin",
+    "A new array.",
+    _converted,
+    Sample(((1, 2), (3, 4))),
+    traits=Trait.DEVICE_KERNEL,
 )
 _numpy(
-    "asarray", "creation", "a; dtype, order", "An array, copied if need be.", _converted, Sample(_M), alias=Alias.VIEW
+    "asarray",
+    "creation",
+    "a; dtype, order",
+    "An array, copied if need be.",
+    _converted,
+    Sample(_M),
+    alias=Alias.VIEW,
+    traits=Trait.DEVICE_KERNEL | Trait.CAST,
 )
 register(
     Op(
@@ -347,6 +372,7 @@ register(
         "A copy of an array; as a method, of a list or dict too.",
         "a; order",
         kernel=np.copy,
+        traits=Trait.DEVICE_KERNEL | Trait.CAST,
         variants={"method": as_method("copy"), "python": copy.copy},
         infer=lambda site: site.types[0] if isinstance(site.types[0], Tensor | List) else ANY,
         alias=Alias.COPY,
@@ -370,6 +396,7 @@ for _name, _operand, _help, _fill in [
             f"shape{_operand}; dtype, order",
             kernel=getattr(np, _name.replace("empty", "zeros")),
             infer=shapes.created,
+            traits=Trait.FILLS,
             samples=[Sample((2, 3), *_fill), Sample(4, *_fill, dtype="int8")],
         ),
         getattr(np, _name),
@@ -382,6 +409,7 @@ for _name, _operand, _help, _fill in [
             f"a{_operand}; dtype, order, *, shape",
             kernel=getattr(np, _like.replace("empty", "zeros")),
             infer=_converted,
+            traits=Trait.DEVICE_KERNEL,
             samples=[Sample(_M, *_fill), Sample(_M, *_fill, dtype=bool)],
         ),
         getattr(np, _like),

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from jitscope.ir.attributes import VARIANT
 from jitscope.ir.types import ANY, ARRAY, Tensor, Type, is_number
 from jitscope.ops import shapes
-from jitscope.ops.record import Alias, Op, as_method, register
+from jitscope.ops.record import Alias, Op, Trait, as_method, register
 from jitscope.ops.samples import Sample, bools, floats, ints
 
 _UFUNC_OPTIONS = "out, *, where, dtype, casting, order"
@@ -159,6 +160,7 @@ for _name, _help in _HELP.items():
             infer=shapes.arithmetic if _is_operator else shapes.elementwise,
             alias=Alias.COPY if _name in ("add", "multiply", "bitwise_or") else Alias.FRESH,  # lists and dicts
             takes_out=True,
+            traits=Trait.TAKES_NUMBERS | (Trait.SUBTRACTS if _ufunc is np.subtract else Trait.NONE),
             samples=_samples(_ufunc),
         ),
         _ufunc,
@@ -173,6 +175,7 @@ register(
         kernel=operator.matmul,
         variants={"numpy": np.matmul},
         infer=shapes.matmul,
+        traits=Trait.TAKES_NUMBERS,
         takes_out=True,
         samples=[Sample(floats(2, 3), floats(3, 4)), Sample(floats(5, 2, 3), ints(3)), Sample(ints(3), ints(3))],
     ),
@@ -207,7 +210,7 @@ def _where_type(site: shapes.Site) -> Type:
 
 
 def _clip_type(site: shapes.Site) -> Type:
-    if site.node.keywords or site.node.attrs.keys() - {"via"}:
+    if site.node.keywords or site.node.attrs.keys() - {VARIANT}:
         return ARRAY
     return shapes.elementwise(site)
 
@@ -220,6 +223,7 @@ register(
         "condition, x?, y?",
         kernel=np.where,
         infer=_where_type,
+        traits=Trait.SELECTS | Trait.TAKES_NUMBERS,
         samples=[Sample(bools(2, 3), floats(3), 0), Sample(bools(4))],
     ),
     np.where,
@@ -233,6 +237,7 @@ register(
         kernel=np.clip,
         variants={"method": as_method("clip")},
         infer=_clip_type,
+        traits=Trait.POINTWISE | Trait.TAKES_NUMBERS,
         takes_out=True,
         samples=[Sample(floats(2, 3), -1, 1), Sample(ints(3), None, 2.5)],
     ),

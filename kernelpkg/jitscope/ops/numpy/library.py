@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from jitscope.ir.attributes import VARIANT
 from jitscope.ops import python  # noqa: F401  (their ops get further spellings here)
 from jitscope.ops.numpy import arrays  # noqa: F401  (their ops get further spellings here)
 from jitscope.ops.numpy.elementwise import DUNDERS
@@ -81,7 +82,7 @@ for _function, _case in [(ord, Sample("a")), (chr, Sample(97)), (bin, Sample(5))
 _add("py.deepcopy", copy.deepcopy, Alias.FRESH, Sample([_M]))
 _add("py.warn", warnings.warn, Alias.FRESH, None, effect=Effect.VISIBLE)
 
-SPELLINGS[copy.copy] = OPS["copy"], {"via": "python"}
+SPELLINGS[copy.copy] = OPS["copy"], {VARIANT: "python"}
 SPELLINGS[operator.getitem] = OPS["getitem"], {}
 for _name, _dunder in DUNDERS.items():
     SPELLINGS[getattr(operator, f"__{_dunder}__")] = OPS[_name], {}

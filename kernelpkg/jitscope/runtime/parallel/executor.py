@@ -6,12 +6,12 @@ import weakref
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from jitscope.analysis.chains import Asynchronous, Chains, Place, place_of
+from jitscope.analysis.chains import Asynchronous, Chains, DeviceOption, device_option_of
 from jitscope.errors import ArgumentError
 from jitscope.ir.graph import as_graph
 from jitscope.runtime.executors import Executor, Holdable
 from jitscope.runtime.parallel.engines import Observer, Setup, make_engine
-from jitscope.runtime.parallel.pools import SHARED_POOLS, BlasShare, Pools, check_place
+from jitscope.runtime.parallel.pools import SHARED_POOLS, BlasShare, Pools, check_device_option
 from jitscope.runtime.program.instructions import Program
 from jitscope.runtime.tasks.interpreter import Routine, Storage, Task
 from jitscope.runtime.tasks.launchers import Launcher, Pool, core_count, current_pool, run_inline
@@ -69,7 +69,7 @@ class ParallelExecutor(Executor):
         if not all(map(callable, observers)):
             raise ArgumentError("Each observer is a function that takes one event.")
         for node in as_graph(graph).body:
-            check_place(place_of(node))
+            check_device_option(device_option_of(node))
         super().__init__(graph, device, seed)
         if engine == "dask" and self._program.devices:
             raise ArgumentError(
@@ -84,11 +84,13 @@ class ParallelExecutor(Executor):
         pools = Pools() if private_pools else SHARED_POOLS
         if private_pools:
             weakref.finalize(self, pools.close)
-        self._home = pools.get(Place("cpu"), self.workers)
-        homes = [self._home if single_pool else pools.get(chain.place, self.workers) for chain in self.chains]
-        self._engine = make_engine(engine, Setup(self.chains, homes, observers, client))
+        self._host_pool = pools.get(DeviceOption("cpu"), self.workers)
+        chain_pools = [
+            self._host_pool if single_pool else pools.get(chain.device_option, self.workers) for chain in self.chains
+        ]
+        self._engine = make_engine(engine, Setup(self.chains, chain_pools, observers, client))
         self._depth_first = depth_first
-        self._held: list[Holdable] = [*dict.fromkeys([self._home, *homes])]
+        self._held: list[Holdable] = [*dict.fromkeys([self._host_pool, *chain_pools])]
         in_a_row = all(chain.number - 1 in chain.parents for chain in self.chains[1:])
         if not in_a_row or any(node.op == "fork" for node in self.graph.nodes()):
             self._held.append(BlasShare(self.workers * len(self._held)))
@@ -99,7 +101,7 @@ class ParallelExecutor(Executor):
     def _new_run(self, launcher: Launcher | None) -> ThreadedRun:
         if launcher is not None:
             return super()._new_run(launcher)
-        return _PooledRun(self._storage, self.run_seed(), self._home, self._depth_first)
+        return _PooledRun(self._storage, self.run_seed(), self._host_pool, self._depth_first)
 
     def _call(self, program: Program, values: Sequence[Any], task: Task) -> Routine:
         return self._engine.call(program, values, task)

@@ -8,7 +8,7 @@ import threading
 from pathlib import Path
 from typing import Any
 
-from jitscope.analysis.chains import Place
+from jitscope.analysis.chains import DeviceOption
 from jitscope.errors import DeviceError
 from jitscope.runtime.tasks.launchers import Pool, core_count
 
@@ -16,12 +16,12 @@ MAX_DEVICE_INDEX = 15
 MAX_NUMA_NODE = 7
 
 
-def check_place(place: Place) -> None:
-    index = place.device.partition(":")[2]
+def check_device_option(option: DeviceOption) -> None:
+    index = option.device.partition(":")[2]
     if index.isdecimal() and int(index) > MAX_DEVICE_INDEX:
-        raise DeviceError(f"There is no pool for {place.device!r}: devices are numbered from 0 to {MAX_DEVICE_INDEX}.")
-    if place.numa_node is not None and not 0 <= place.numa_node <= MAX_NUMA_NODE:
-        raise DeviceError(f"There is no pool for NUMA node {place.numa_node}: they go from 0 to {MAX_NUMA_NODE}.")
+        raise DeviceError(f"There is no pool for {option.device!r}: devices are numbered from 0 to {MAX_DEVICE_INDEX}.")
+    if option.numa_node is not None and not 0 <= option.numa_node <= MAX_NUMA_NODE:
+        raise DeviceError(f"There is no pool for NUMA node {option.numa_node}: they go from 0 to {MAX_NUMA_NODE}.")
 
 
 def _cores_of(numa_node: int | None) -> set[int]:
@@ -32,17 +32,17 @@ def _cores_of(numa_node: int | None) -> set[int]:
 
 
 class Pools:
-    """Pools by place and size, each made when it is first asked for."""
+    """Pools by device and size, each made when it is first asked for."""
 
     def __init__(self) -> None:
         self._pools: dict[tuple[str, int | None, int], Pool] = {}
 
-    def get(self, place: Place, workers: int) -> Pool:
-        check_place(place)
-        numa_node = place.numa_node if place.device == "cpu" else None
-        key = place.device, numa_node, workers
+    def get(self, option: DeviceOption, workers: int) -> Pool:
+        check_device_option(option)
+        numa_node = option.numa_node if option.device == "cpu" else None
+        key = option.device, numa_node, workers
         if key not in self._pools:
-            name = place.device + ("" if numa_node is None else f"-numa{numa_node}")
+            name = option.device + ("" if numa_node is None else f"-numa{numa_node}")
             self._pools.setdefault(key, Pool(workers, name, _cores_of(numa_node)))
         return self._pools[key]
 

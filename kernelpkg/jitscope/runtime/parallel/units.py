@@ -13,7 +13,8 @@ import networkx
 
 from jitscope.analysis.aliases import OUTSIDE, Aliases, acts_on_the_world
 from jitscope.analysis.chains import Chain, Chains
-from jitscope.ir.builder import clone, copy_node
+from jitscope.ir.builder import clone
+from jitscope.ir.extract import subgraph
 from jitscope.ir.graph import Graph, Node, Value, free_values
 from jitscope.ir.literals import is_literal
 from jitscope.ops.record import record
@@ -82,15 +83,9 @@ def _extract(whole: Graph, nodes: list[Node]) -> tuple[Graph, list[Value], list[
     literals = [value.node for value in outer if value.node and value.is_constant and is_literal(value.constant)]
     inputs = [value for value in outer if value.node not in literals]
     outputs = [value for node in nodes for value in node.outputs if any(user not in inside for user, _ in value.uses)]
-    graph = Graph(whole.name)
-    graph.meta = {"opsets": whole.meta["opsets"]} if "opsets" in whole.meta else {}
-    mapping = {value: Value(value.name, value.type) for value in inputs}
-    graph.body.inputs = list(mapping.values())
-    for node in (*literals, *nodes):
-        copy_node(node, mapping).link(graph.body.end)
-    graph.body.end.set_inputs([mapping[value] for value in outputs])
-    graph.value_names.taken.update(value.name for value in graph.values())
-    graph.node_names.taken.update(node.name for node in graph.nodes())
+    feeds = {value: Value(value.name, value.type) for value in inputs}
+    graph = subgraph(whole, (*literals, *nodes), feeds.values(), feeds, outputs)
+    graph.meta.pop("format", None)  # a unit's outputs are not a model's
     return _with_users_decompositions(graph), inputs, outputs
 
 

@@ -16,17 +16,18 @@ from typing import Any
 import numpy as np
 
 from jitscope.analysis.aliases import alias_of
-from jitscope.analysis.places import anchor_of
+from jitscope.analysis.assignment import anchor_of
 from jitscope.base.trees import leaves, map_leaves
 from jitscope.devices import device_of, is_device_array
 from jitscope.devices.base import Array, Device
 from jitscope.devices.cpu import CPU
 from jitscope.devices.transfers import finish, is_movable, move, transfer
+from jitscope.ir.attributes import VARIANT
 from jitscope.ir.graph import Node
 from jitscope.ir.types import Scalar
 from jitscope.ops.numpy import portable
 from jitscope.ops.numpy.elementwise import DUNDERS
-from jitscope.ops.record import Alias, Effect, Kernel, bind, record
+from jitscope.ops.record import Alias, Effect, Kernel, Trait, bind, record
 from jitscope.runtime.placement.transfers import is_small, runs_on_host
 
 
@@ -49,13 +50,6 @@ _BY_NAME = {
     "index": Use.INDEX,
 }
 _NUMBERS = frozenset({int, float, bool, complex, type(None), *(np.dtype(code).type for code in "?bhilqBHILQefdFD")})
-_PLUMBING = {"is", "is_not", "print", "raise", "unpack", "defined", "getattr", "result", "ready"}
-_OVER_ITEMS = {"py.sum", "py.min", "py.max", "py.divmod", "py.pow", "apply", "einsum"}
-_OF_ARRAYS = {"convert", "method.fill", "method.sort", "method.view", "method.conj", "method.conjugate"}
-_OF_LISTS = {"append", "extend", "clear", "reverse", "update", "setdefault", "get", "keys", "values", "items"}
-_AT_POSITION = {"method.insert", "method.pop", "delitem"}
-_FILLED = {"zeros", "ones", "empty", "full"}
-_FROM_ARRAYS = {"array", "asarray", "scalar", "copy"}
 
 
 def adapt(
@@ -70,17 +64,17 @@ def adapt(
     if op.name == "np.broadcast_shapes":
         return lambda *shapes: kernel(*map_leaves(shapes, _as_python))
     if alias is Alias.METADATA:
-        return kernel if op.name in ("shape", "ndim", "dtype", "len") else _on_stand_ins(kernel)
+        return kernel if Trait.PASSES_ON in op.traits else _on_stand_ins(kernel)
     if op.name == "unpack" and kept:
         return lambda items: kernel(list(map(portable.as_element, items)) if is_device_array(items) else items)
-    if op.name in _PLUMBING or alias is Alias.CONTAINER or op.name.removeprefix("method.") in _OF_LISTS:
+    if Trait.PASSES_ON in op.traits or alias is Alias.CONTAINER:
         return kernel
     if op.name == "net.op":
         return functools.partial(_selecting, device, kernel)
-    if op.name in _AT_POSITION:
+    if Trait.TAKES_POSITION in op.traits:
         return lambda items, *args: kernel(items, *transfer(args[:1], CPU), *args[1:])
     adapter = _Adapter(node, meta, kernel, device, steady, kept)
-    if op.name in _FILLED and device is not CPU and "order" not in (*node.attrs, *node.keywords):
+    if Trait.FILLS in op.traits and device is not CPU and "order" not in (*node.attrs, *node.keywords):
         return adapter.filled
     return adapter if computes_on_device(node, meta) else adapter.on_host
 
@@ -88,7 +82,7 @@ def adapt(
 def computes_on_device(node: Node, meta: Mapping[str, Any]) -> bool:
     """Whether a node has a kernel for device arrays. Others are Python's own, draw, or make an array from numbers."""
     op = record(node)
-    if op.name in _OVER_ITEMS | _OF_ARRAYS | _FROM_ARRAYS or op.name.endswith("_like"):
+    if op.traits & (Trait.DEVICE_KERNEL | Trait.NESTED_OPERANDS):
         return not runs_on_host(node, meta)
     plain = op.family in ("python", "creation", "control") or op.name.startswith("method.")
     return not plain and op.effect is Effect.NONE and not runs_on_host(node, meta)
@@ -108,11 +102,10 @@ def _on_stand_ins(kernel: Kernel) -> Kernel:
 
 def _uses(node: Node) -> list[Use]:
     op = record(node)
-    if op.name in _OVER_ITEMS:
+    if Trait.NESTED_OPERANDS in op.traits:
         return [Use.NESTED] * len(node.inputs)
     names = [name.strip("*?") for name in op.operands] or [""]
-    takes_numbers = op.family == "write" or op.name in DUNDERS or op.name in ("clip", "where", "convert")
-    takes_numbers = takes_numbers or isinstance(op.kernel, np.ufunc) or op.name == "isclose"
+    takes_numbers = op.family == "write" or Trait.TAKES_NUMBERS in op.traits
     uses = []
     for at in range(len(node.operands)):
         name = names[min(at, len(names) - 1)]
@@ -176,8 +169,8 @@ class _Adapter:
         is_operator = node.op in DUNDERS or (node.op[0] == "i" and node.op[1:] in DUNDERS)
         on_first = node.op in ("getitem", "setitem", "copy") or node.op.startswith("method.")
         # Python's own meaning holds unless one of so many inputs is an array.
-        self.deciding = 0 if node.attrs.get("via") == "numpy" else 2 if is_operator else 1 if on_first else 0
-        if node.op == "copy" and "via" not in node.attrs:
+        self.deciding = 0 if node.attrs.get(VARIANT) == "numpy" else 2 if is_operator else 1 if on_first else 0
+        if node.op == "copy" and VARIANT not in node.attrs:
             self.deciding = 0
         self.copies_element = node.op == "getitem" and kept
 

@@ -8,15 +8,14 @@ from typing import Any
 import numpy as np
 
 from jitscope.analysis.aliases import alias_of
-from jitscope.analysis.places import Places, target_of
+from jitscope.analysis.assignment import DeviceAssignment, target_of
 from jitscope.base.trees import map_leaves
 from jitscope.devices import get_device
 from jitscope.devices.base import Accelerator, Device
 from jitscope.devices.cpu import CPU
 from jitscope.devices.transfers import Residents, transfer
 from jitscope.ir.graph import SOURCE_OPS, Graph, Node, Value
-from jitscope.ops.record import Alias, Kernel
-from jitscope.ops.transfers import TRANSFERS
+from jitscope.ops.record import Alias, Kernel, Trait, has_trait
 from jitscope.passes.context import Context
 from jitscope.runtime.placement.adapters import adapt
 from jitscope.runtime.placement.transfers import devices_used
@@ -27,30 +26,30 @@ class Targets:
     """The devices of one program. Making it raises DeviceError if one cannot be used."""
 
     def __init__(self, visible: Graph, context: Context, *, on_devices: bool) -> None:
-        home = visible.meta["device"]
+        task_device = visible.meta["device"]
         self.context = context
         self.on_devices = on_devices
-        devices = [get_device(name) for name in sorted(devices_used(visible, home))] if on_devices else []
+        devices = [get_device(device) for device in sorted(devices_used(visible, task_device))] if on_devices else []
         self.accelerators = tuple(device for device in devices if isinstance(device, Accelerator))
-        self.places = Places(visible, home).nodes
+        self.assigned = DeviceAssignment(visible, task_device).nodes
         self.residents = Residents()
 
     def device_of(self, visible: Node) -> Device | None:
         """Where a node's kernels run. Control flow launches none."""
         launches = self.on_devices and not visible.blocks and visible.op != "wait"
-        return get_device(self.places[visible]) if launches else None
+        return get_device(self.assigned[visible]) if launches else None
 
     def assign(self, made: Instruction, fixed: Container[Value]) -> None:
         """`fixed` holds the values that are the same on every run."""
         node, aliases, meta = made.lowered, self.context.aliases, self.context.graph.meta
         assert made.kernel is not None
         if not self.on_devices:
-            made.kernel = self._standing_in(node) if node.op in TRANSFERS else made.kernel
+            made.kernel = self._standing_in(node) if has_trait(node, Trait.TRANSFER) else made.kernel
             return
-        made.device = device = get_device(target_of(node) if node.op == "to" else self.places[made.node])
+        made.device = device = get_device(target_of(node) if node.op == "to" else self.assigned[made.node])
         if node.op == "to":
             made.kernel = self._moving(node, device)
-        elif node.op not in TRANSFERS:
+        elif not has_trait(node, Trait.TRANSFER):
             kept = any(aliases.is_written(value) or aliases.escapes(value) for value in node.outputs)
             steady = {at for at, value in enumerate(node.inputs) if value in fixed}
             made.kernel = adapt(node, meta, made.kernel, device, steady, kept=kept)

@@ -12,16 +12,15 @@ from typing import Any
 import numpy as np
 
 from jitscope.analysis.aliases import OUTSIDE, Aliases, alias_of
+from jitscope.analysis.assignment import DeviceAssignment, anchor_of, named_devices
 from jitscope.analysis.inference import infer_types
-from jitscope.analysis.places import Places, anchor_of, named_devices
 from jitscope.devices.registry import full_name
 from jitscope.devices.transfers import accelerators_in, is_movable
 from jitscope.ir.builder import Builder, clone, stem
 from jitscope.ir.graph import CONSTANT_OPS, SOURCE_OPS, Block, Graph, Node, Value
 from jitscope.ir.types import Future, is_immutable
 from jitscope.ops.numpy.portable import has_host_option
-from jitscope.ops.record import Alias, kernel_of, record
-from jitscope.ops.transfers import TRANSFERS
+from jitscope.ops.record import Alias, Trait, has_trait, kernel_of, record
 from jitscope.passes.registry import decomposition_for
 
 
@@ -37,23 +36,23 @@ def runs_on_host(node: Node, meta: Any) -> bool:
     return record(node).delegate is not None and decomposition_for(node, meta) is None
 
 
-def devices_used(graph: Graph, home: str) -> set[str]:
+def devices_used(graph: Graph, task_device: str) -> set[str]:
     """The devices that a graph needs."""
     captured = accelerators_in([node.attrs["value"] for node in graph.nodes() if node.op == "capture"])
-    return {home, *named_devices(graph), *(device.name for device in captured)}
+    return {task_device, *named_devices(graph), *(device.name for device in captured)}
 
 
-def with_transfers(graph: Graph, home: str) -> Graph:
-    """A copy with its transfers, and `home` as `meta["device"]`. A graph that needs only the CPU is given back."""
-    devices = devices_used(graph, home)
+def with_transfers(graph: Graph, task_device: str) -> Graph:
+    """A copy with its transfers, and the device in its meta. A graph that needs only the CPU is given back."""
+    devices = devices_used(graph, task_device)
     if devices == {"cpu"} and "device" not in graph.meta:
         return graph
     placed = clone(graph)
-    placed.meta["device"] = home
+    placed.meta["device"] = task_device
     if OUTSIDE in Aliases(placed).written:
         _gather_captures(placed)
     infer_types(placed)
-    _Placer(placed, home, several=len(devices) > 1)
+    _Placer(placed, task_device, several=len(devices) > 1)
     return placed
 
 
@@ -92,29 +91,29 @@ def _redirect(uses: Sequence[tuple[Node, int]], value: Value) -> None:
         user.set_inputs([*user.inputs[:position], value, *user.inputs[position + 1 :]])
 
 
-class _Placer(Places):
-    def __init__(self, graph: Graph, home: str, *, several: bool) -> None:
+class _Placer(DeviceAssignment):
+    def __init__(self, graph: Graph, task_device: str, *, several: bool) -> None:
         self.graph = graph
         self.several = several
         self.builder = Builder(graph)
         self.aliases = aliases = Aliases(graph)
         self.written = {value for value in graph.values() if aliases.is_written(value)}
-        self.lies: dict[Value, str | None] = {}  # where a value's arrays are, if not as `Places` says; None is unknown
+        self.lies: dict[Value, str | None] = {}  # where a value's arrays are, if not as assigned; None is unknown
         self.free: set[Value] = set()  # values that need no transfer to be used anywhere
         self.copies: dict[tuple[Value, str], Value] = {}
         self.blocks = {value: block for node in graph.nodes() for block in node.blocks for value in block.inputs}
         self.blocks.update(dict.fromkeys(graph.inputs, graph.body))
         captures = [node for node in graph.nodes() if node.op == "capture"]
-        self.lies.update(dict.fromkeys(graph.inputs, "cpu" if home == "cpu" else None))
+        self.lies.update(dict.fromkeys(graph.inputs, "cpu" if task_device == "cpu" else None))
         self.lies.update((node.output, None if accelerators_in(node.attrs["value"]) else "cpu") for node in captures)
-        super().__init__(graph, home)
+        super().__init__(graph, task_device)
 
-    def location(self, value: Value, home: str) -> str | None:
-        return self.lies.get(value, self.away.get(value, home))
+    def location(self, value: Value, task_device: str) -> str | None:
+        return self.lies.get(value, self.away.get(value, task_device))
 
-    def needs_moving(self, value: Value, device: str, home: str) -> bool:
+    def needs_moving(self, value: Value, device: str, task_device: str) -> bool:
         inert = value in self.free or is_immutable(value.type) or isinstance(value.type, Future)
-        return not inert and self.location(value, home) != device
+        return not inert and self.location(value, task_device) != device
 
     def add(self, op: str, inputs: Sequence[Value], before: Node, beside: Node, device: str, *more: str) -> Node:
         """A transfer of some values, with the scope and source of the node that it is for."""
@@ -128,8 +127,8 @@ class _Placer(Places):
             self.written.update([new] if old in self.written else [])
         return node
 
-    def moved(self, value: Value, device: str, user: Node, home: str) -> Value:
-        if not self.needs_moving(value, device, home):
+    def moved(self, value: Value, device: str, user: Node, task_device: str) -> Value:
+        if not self.needs_moving(value, device, task_device):
             return value
         if (value, device) in self.copies:
             return self.copies[value, device]
@@ -140,47 +139,55 @@ class _Placer(Places):
             assert before.parent is not None
             before = before.parent
         node = self.add("to", [value], before, user if user.op != "return" else value.node or user, device)
-        super().visit(node, home)
+        super().visit(node, task_device)
         if value not in self.written:
             self.copies[value, device] = node.output
         return node.output
 
-    def bring(self, node: Node, devices: Sequence[str | None], home: str) -> None:
+    def bring(self, node: Node, devices: Sequence[str | None], task_device: str) -> None:
         """Let a node read each input on its device. None leaves one where it is."""
         pairs = zip(list(node.inputs), devices, strict=True)
-        node.set_inputs([value if device is None else self.moved(value, device, node, home) for value, device in pairs])
+        node.set_inputs(
+            [value if device is None else self.moved(value, device, node, task_device) for value, device in pairs]
+        )
 
-    def deliver(self, node: Node, device: str, home: str) -> None:
+    def deliver(self, node: Node, device: str, task_device: str) -> None:
         """Move a node's results at once, for all their users."""
         for value in reversed(node.outputs):
-            if value.uses and self.needs_moving(value, device, home):
+            if value.uses and self.needs_moving(value, device, task_device):
                 uses = list(value.uses)
                 made = self.add("to", [value], node.next, node, device)
-                super().visit(made, home)
+                super().visit(made, task_device)
                 _redirect(uses, made.output)
 
     def staying(self, value: Value, device: str) -> str | None:
         """`device`, for a value that is handed on and not just read. One that is written must stay itself."""
         return None if value in self.written else device
 
-    def visit_block(self, block: Block, home: str) -> None:
+    def visit_block(self, block: Block, task_device: str) -> None:
         owner = block.owner
-        loan = self.lend(block, home) if owner is None or owner.op == "fork" else None
-        super().visit_block(block, home)
+        loan = self.lend(block, task_device) if owner is None or owner.op == "fork" else None
+        super().visit_block(block, task_device)
         results = block.outputs
         if owner is None:
             self.free.difference_update(value for value in results if value.is_constant and value.shape is not None)
-            self.bring(block.end, [home] * len(results), home)
+            self.bring(block.end, [task_device] * len(results), task_device)
         elif owner.op == "loop":
             carried = zip(block.inputs[1:], results[1:], strict=True)
-            self.bring(block.end, [None, *(self.staying(new, self.away.get(old, home)) for old, new in carried)], home)
+            self.bring(
+                block.end,
+                [None, *(self.staying(new, self.away.get(old, task_device)) for old, new in carried)],
+                task_device,
+            )
         else:
-            self.bring(block.end, [self.staying(value, self.away.get(value, home)) for value in results], home)
+            self.bring(
+                block.end, [self.staying(value, self.away.get(value, task_device)) for value in results], task_device
+            )
         if loan is not None:
             self.builder.before = block.end
             self.builder.node("write_back", [loan], outputs=0)
 
-    def lend(self, block: Block, home: str) -> Value | None:
+    def lend(self, block: Block, task_device: str) -> Value | None:
         first = block.end.next
         captured: list[Value] = []
         while first.op == "capture":
@@ -188,17 +195,20 @@ class _Placer(Places):
         values = [
             value
             for value in (*block.inputs, *captured)
-            if value in self.written and value.uses and value not in self.away and self.needs_moving(value, home, home)
+            if value in self.written
+            and value.uses
+            and value not in self.away
+            and self.needs_moving(value, task_device, task_device)
         ]
         if not values:
             return None
         uses = [list(value.uses) for value in values]
-        node = self.add("lend", values, first, block.owner or first, home, "loan")
+        node = self.add("lend", values, first, block.owner or first, task_device, "loan")
         for old, new in zip(uses, node.outputs, strict=False):
             _redirect(old, new)
         return node.outputs[-1]
 
-    def visit(self, node: Node, home: str) -> None:
+    def visit(self, node: Node, task_device: str) -> None:
         if node.op in CONSTANT_OPS:
             value = node.attrs["value"]
             arrays = [each for each in (value if isinstance(value, tuple) else [value]) if isinstance(each, np.ndarray)]
@@ -206,60 +216,62 @@ class _Placer(Places):
             if all(is_small(each.shape, each.dtype) or not is_movable(each) for each in arrays):
                 self.free.add(node.output)
         elif node.op in ("if", "loop", "fork"):
-            self.visit_control(node, home)
+            self.visit_control(node, task_device)
         elif node.op == "wait":
-            self.visit_wait(node, home)
-        elif node.op in TRANSFERS or node.op in SOURCE_OPS:
-            super().visit(node, home)
+            self.visit_wait(node, task_device)
+        elif has_trait(node, Trait.TRANSFER) or node.op in SOURCE_OPS:
+            super().visit(node, task_device)
         elif alias_of(node) is Alias.METADATA:
             self.free.update(node.outputs)
         else:
-            self.visit_op(node, home)
+            self.visit_op(node, task_device)
 
-    def visit_control(self, node: Node, home: str) -> None:
-        own = [self.staying(value, self.away.get(value, home)) for value in node.inputs]
+    def visit_control(self, node: Node, task_device: str) -> None:
+        own = [self.staying(value, self.away.get(value, task_device)) for value in node.inputs]
         if node.op == "loop":
-            self.bring(node, [own[0], None, *own[2:]], home)
+            self.bring(node, [own[0], None, *own[2:]], task_device)
         elif node.op == "fork":
-            there = full_name(node.attrs.get("device") or home)
-            if there == home:
-                self.bring(node, own, home)
+            there = full_name(node.attrs.get("device") or task_device)
+            if there == task_device:
+                self.bring(node, own, task_device)
             for parameter, argument in zip(node.blocks[0].inputs, node.inputs, strict=True):
-                self.lies[parameter] = self.location(argument, home)
+                self.lies[parameter] = self.location(argument, task_device)
                 self.free.update([parameter] if argument in self.free else [])
-        super().visit(node, home)
+        super().visit(node, task_device)
         if node.op == "fork":
             (result,) = node.blocks[0].outputs
-            self.lies[node.output] = home if result in self.free else self.location(result, there)
+            self.lies[node.output] = task_device if result in self.free else self.location(result, there)
         elif node.op == "if":
             for at, output in enumerate(node.outputs):
-                found = {self.location(block.outputs[at], home) for block in node.blocks}
-                if found != {self.away.get(output, home)} and self.several:
+                found = {self.location(block.outputs[at], task_device) for block in node.blocks}
+                if found != {self.away.get(output, task_device)} and self.several:
                     self.lies[output] = None
 
-    def visit_wait(self, node: Node, home: str) -> None:
+    def visit_wait(self, node: Node, task_device: str) -> None:
         (future,) = node.inputs
         direct = future.node is not None and future.node.op == "fork"
-        self.lies.update(dict.fromkeys(node.outputs, self.lies[future] if direct else None if self.several else home))
-        self.deliver(node, home, home)
+        self.lies.update(
+            dict.fromkeys(node.outputs, self.lies[future] if direct else None if self.several else task_device)
+        )
+        self.deliver(node, task_device, task_device)
 
-    def visit_op(self, node: Node, home: str) -> None:
-        device = home if node.op == "net.op" else self.choose(node, home)
+    def visit_op(self, node: Node, task_device: str) -> None:
+        device = task_device if node.op == "net.op" else self.choose(node, task_device)
         alias, anchor = alias_of(node), anchor_of(node)
         changed = not self.written.isdisjoint([*node.outputs, *([] if anchor is None else [node.inputs[anchor]])])
         in_place = alias is Alias.UNKNOWN or (changed and (alias is not Alias.FRESH or anchor is not None))
         if device != "cpu" and not in_place and runs_on_host(node, self.graph.meta):
-            self.bring(node, ["cpu"] * len(node.inputs), home)
+            self.bring(node, ["cpu"] * len(node.inputs), task_device)
             self.lies.update(dict.fromkeys(node.outputs, "cpu"))
-            self.deliver(node, device, home)
+            self.deliver(node, device, task_device)
             return
         keeps = alias in (Alias.CONTAINER, Alias.ANY_VIEW, Alias.UNKNOWN) or node.op.startswith("method.")
         wanted = [
             self.staying(value, device) if keeps or at == anchor else device for at, value in enumerate(node.inputs)
         ]
-        self.bring(node, wanted, home)
-        super().visit(node, home)
+        self.bring(node, wanted, task_device)
+        super().visit(node, task_device)
         if record(node).family == "python" and self.free.issuperset(node.inputs) and not changed:
             self.free.update(node.outputs)
-        elif any(self.needs_moving(value, device, home) for value in node.inputs):
+        elif any(self.needs_moving(value, device, task_device) for value in node.inputs):
             self.lies.update(dict.fromkeys(node.outputs, None))

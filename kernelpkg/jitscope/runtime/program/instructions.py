@@ -11,8 +11,7 @@ from jitscope.analysis.aliases import Aliases
 from jitscope.devices.base import Accelerator, Device
 from jitscope.devices.transfers import Residents
 from jitscope.ir.graph import Block, Node
-from jitscope.ops.record import Kernel
-from jitscope.ops.transfers import TRANSFERS
+from jitscope.ops.record import Kernel, Trait, has_trait
 
 
 class Kind(enum.Enum):
@@ -41,7 +40,7 @@ class Instruction:
     invariant: bool = False  # it gives the same results on every run, and nobody changes or keeps them
     bodies: tuple[Body, ...] = ()
     program: Program | None = None  # a fork's
-    draw: tuple[int, ...] = ()
+    random_key: tuple[int, ...] = ()
     device: Device | None = None  # where it runs, in a program that uses devices
 
 
@@ -84,7 +83,7 @@ def uses_streams(instructions: Iterable[Instruction]) -> bool:
     """Whether any of these instructions launches a kernel or a transfer."""
     return any(
         isinstance(each.device, Accelerator)
-        or each.lowered.op in TRANSFERS
+        or has_trait(each.lowered, Trait.TRANSFER)
         or any(uses_streams(body.instructions) for body in each.bodies)
         for each in instructions
     )

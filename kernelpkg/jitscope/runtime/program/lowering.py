@@ -13,12 +13,12 @@ from typing import Any, NoReturn
 from jitscope.analysis.aliases import OUTSIDE, effect
 from jitscope.base.process import paused_gc
 from jitscope.errors import Error
+from jitscope.ir.attributes import RANDOM_KEY
 from jitscope.ir.builder import Builder, clone
 from jitscope.ir.graph import SOURCE_OPS, Block, Graph, Node, Value, free_values
 from jitscope.ir.literals import ForeignObject
 from jitscope.ir.types import AbsentArray
-from jitscope.ops.record import Effect, Kernel, bind, kernel_of, out_kernel_of, record
-from jitscope.ops.transfers import TRANSFERS
+from jitscope.ops.record import Effect, Kernel, Trait, bind, has_trait, kernel_of, out_kernel_of, record
 from jitscope.passes.context import Context
 from jitscope.passes.decompose import expand
 from jitscope.passes.inline import inline_calls
@@ -61,8 +61,8 @@ def _lower(graph: Graph, observed: bool, on_devices: bool) -> Program:
     builder = Builder(lowered)
     draws = itertools.count()  # not the nodes, whose number depends on the devices
     for node in visible:
-        if record(node).effect is Effect.RANDOM and "draw" not in node.attrs:
-            node.attrs = {**node.attrs, "draw": (1 << 30, next(draws))}
+        if record(node).effect is Effect.RANDOM and RANDOM_KEY not in node.attrs:
+            node.attrs = {**node.attrs, RANDOM_KEY: (1 << 30, next(draws))}
         if observed and node.op not in SOURCE_OPS:
             builder.before = node.next
             builder.node("mark", node.outputs, {"node": visible[node]}, outputs=0)
@@ -146,7 +146,9 @@ class _Lowering:
     def with_drain(self, made: Instruction) -> list[Instruction]:
         assert self.targets is not None
         op, devices = made.lowered.op, self.targets.accelerators
-        if op not in TRANSFERS or not any(op == "write_back" or each is not made.device for each in devices):
+        if not has_trait(made.lowered, Trait.TRANSFER) or not any(
+            op == "write_back" or each is not made.device for each in devices
+        ):
             return [made]
         return [Instruction(Kind.DRAIN, made.node, made.lowered, made.args, (), device=made.device), made]
 
@@ -191,7 +193,7 @@ class _Lowering:
         node, meta, aliases = made.lowered, self.context.graph.meta, self.program.aliases
         made.kernel = plain_kernel(node, meta)
         if effect(node) is Effect.RANDOM and kernel_of(node) is not None:
-            made.kind, made.draw = Kind.RANDOM, node.attrs.get("draw", ())
+            made.kind, made.random_key = Kind.RANDOM, node.attrs.get(RANDOM_KEY, ())
         elif not record(node).ordered:
             made.kind = Kind.ASYNC
         elif self.fixed.issuperset(node.inputs) and self.context.is_pure(node) and node.outputs:

@@ -63,8 +63,10 @@ class _Plan:
         by_device: dict[str, list[Placement]] = {}
         for each, block in self.blocks.items():
             by_device.setdefault(measured[each].result.device, []).append(block)
-        home = next((each.device.name for each in runtime.program.body.walk() if each.device), "cpu")
-        self.layouts = [ArenaPlan(runtime.fork, blocks, name) for name, blocks in (by_device or {home: []}).items()]
+        task_device = next((each.device.name for each in runtime.program.body.walk() if each.device), "cpu")
+        self.layouts = [
+            ArenaPlan(runtime.fork, blocks, device) for device, blocks in (by_device or {task_device: []}).items()
+        ]
         self.certain = self._certain(key)
 
     def _keep_apart(self) -> None:
@@ -102,17 +104,17 @@ class _Plan:
 
     def new_code(self) -> Code:
         arenas = {layout.device: _Arena(layout) for layout in self.layouts}
-        places = {each: arenas[self.measured[each].result.device].array(block) for each, block in self.blocks.items()}
+        buffers = {each: arenas[self.measured[each].result.device].array(block) for each, block in self.blocks.items()}
 
         def kernel_for(instruction: Instruction) -> Kernel | None:
             if instruction in self.hoisted:
                 return None
             if instruction in self.fusions:
-                return self._fused(instruction, places)
-            if instruction not in places:
+                return self._fused(instruction, buffers)
+            if instruction not in buffers:
                 return self.runtime.plain(instruction)
             kernel = out_kernel_for(instruction, self.measured[instruction])
-            writer = _writing(kernel, places[instruction], len(instruction.args))
+            writer = _writing(kernel, buffers[instruction], len(instruction.args))
             if instruction in self.certain:
                 return writer
             return self._checked(instruction, writer, self.measured[instruction].operands)
@@ -120,21 +122,21 @@ class _Plan:
         code, program = assemble(self.instructions, kernel_for), self.runtime.program
         return with_replay(code, program, self.slots) if program.uses_streams and not program.observed else code
 
-    def _fused(self, instruction: Instruction, places: dict[Instruction, Any]) -> Kernel:
+    def _fused(self, instruction: Instruction, buffers: dict[Instruction, Any]) -> Kernel:
         fusion = self.fusions[instruction]
         device, launch, once = (
             fusion.device,
             backend_for(fusion.device).fuse(fusion.group),
             fusion.members[0] in self.runtime.outside_loops,
         )
-        targets = [(places.get(each), self.measured[each].result) for each in fusion.stored]
+        targets = [(buffers.get(each), self.measured[each].result) for each in fusion.stored]
 
         def shortcut(slots: list[Any], task: Task) -> bool:
             operands = [slots[slot] for slot in fusion.args]
             if list(map(signature, operands)) != fusion.expected:
                 self.stale = self.stale or once
                 return False
-            results = [_fresh(device, layout) if place is None else place for place, layout in targets]
+            results = [_fresh(device, layout) if buffer is None else buffer for buffer, layout in targets]
             try:
                 launch(operands, results)
             except (ArithmeticError, ValueError, Warning):

@@ -12,12 +12,11 @@ from jitscope.backends.group import Group, Operand, Step
 from jitscope.backends.select import backend_for
 from jitscope.devices import get_device
 from jitscope.devices.base import Device
+from jitscope.ir.attributes import VARIANT
 from jitscope.ir.graph import Node, Value
-from jitscope.ops.record import Kernel, bind, out_kernel_of
+from jitscope.ops.record import Kernel, Trait, bind, has_trait, out_kernel_of
 from jitscope.runtime.program.instructions import Body, Instruction, Kind
 from jitscope.runtime.static.memory import Layout, layout_in
-
-_POINTWISE = ("erf", "sigmoid", "silu", "gelu", "relu", "clip")
 
 
 class Measured(NamedTuple):
@@ -55,7 +54,7 @@ def _square(x: Any, *, out: Any) -> None:
 
 def function_of(node: Node) -> tuple[str, Kernel] | None:
     """An elementwise node as the name of a formula and a function that writes into `out=`, if it can be fused."""
-    options = node.attrs.keys() - {"via"}
+    options = node.attrs.keys() - {VARIANT}
     if node.keywords or len(node.outputs) != 1:
         return None
     if node.op == "where" and len(node.inputs) == 3:
@@ -65,7 +64,7 @@ def function_of(node: Node) -> tuple[str, Kernel] | None:
     if node.op == "power" and not options and node.inputs[1].is_constant and repr(node.inputs[1].constant) == "2":
         return "square", _square
     kernel = out_kernel_of(node)
-    if node.op in _POINTWISE and kernel is not None and (node.op != "clip" or len(node.inputs) == 3):
+    if has_trait(node, Trait.POINTWISE) and kernel is not None and (node.op != "clip" or len(node.inputs) == 3):
         plain = not options or node.attrs == {"approximate": "none"}
         return (node.op, bind(kernel, node, {})) if plain else None
     return (node.op, kernel) if isinstance(kernel, np.ufunc) and kernel.signature is None and not options else None

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jitscope.base.words import format_bytes
 from jitscope.devices import device_of
 from jitscope.ir.graph import Graph, Node
 
@@ -88,14 +89,6 @@ def place(blocks: Sequence[Placement]) -> int:
             top = max(top, other.offset + other.size)
         block.offset = min(gaps)[1] if gaps else top
     return max((block.offset + block.size for block in blocks), default=0)
-
-
-def format_bytes(count: float) -> str:
-    for unit in ("B", "KiB", "MiB"):
-        if count < 1000:
-            return f"{count:.3g} {unit}"
-        count /= 1024
-    return f"{count:.3g} GiB"
 
 
 @dataclass(eq=False)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from jitscope.ir.attributes import VARIANT
 from jitscope.ops.record import Kernel
 from jitscope.runtime.program.instructions import Instruction
 from jitscope.runtime.static.fusion import Measured
@@ -32,7 +33,7 @@ def out_kernel_for(instruction: Instruction, measured: Measured) -> Kernel:
     if (
         instruction.lowered.op == "matmul"
         and instruction.device is None
-        and not instruction.lowered.attrs.keys() - {"via"}
+        and not instruction.lowered.attrs.keys() - {VARIANT}
     ):
         x, weight = map(layout_in, measured.operands)
         if x and weight and len(x.shape) == len(weight.shape) == 2 and x.dtype == weight.dtype and x.dtype.char in "fd":

@@ -350,7 +350,7 @@ def _async(instruction: Instruction, kernel: Kernel, slots: list[Any], task: Tas
 
 def _random(instruction: Instruction, codes: list[Code], slots: list[Any], task: Task) -> Iterable[Any]:
     assert instruction.kernel is not None
-    rng = generator(task.run.seed, instruction.draw, task.iterations)
+    rng = generator(task.run.seed, instruction.random_key, task.iterations)
     result = instruction.kernel(*(slots[slot] for slot in instruction.args), rng=rng)
     _store(slots, instruction.outs, [result][: len(instruction.outs)])
     return ()

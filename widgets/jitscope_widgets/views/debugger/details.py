@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from jitscope.base.words import format_bytes
 from jitscope.devices import device_of
 from jitscope.draw.outline.parts import Outline, Part
 from jitscope.draw.render import text
 from jitscope.ir.graph import Node, Value
-from jitscope.runtime.static.memory import MemoryPlan, format_bytes
+from jitscope.runtime.static.memory import MemoryPlan
 from jitscope.stepping.debugger import breakpoint_at
 from jitscope_widgets.frame import menus, panels
 from jitscope_widgets.frame.panels import Data, Span, action, muted, strong
@@ -93,8 +94,8 @@ class Details:
         results = tuple(debugger.value(value.name) for value in outputs)
         held = results[0] if len(results) == 1 else results
         device = device_of(held)
-        place = device_around(part.node, debugger.device) if device is None else device.name
-        facts = muted(f" · {values.kind(held)} · {text.device_label(place)}")
+        name = device_around(part.node, debugger.device) if device is None else device.name
+        facts = muted(f" · {values.kind(held)} · {text.device_label(name)}")
         return [panels.title(*head, facts), *values.sections(held, self.peek)]
 
     def _failure(self, label: str, part: Part, node: Node) -> list[Data | None]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from jitscope.base.words import plural
 from jitscope.draw.render import text
 from jitscope.stepping.run import Step
 from jitscope_widgets.frame.panels import Span, strong
@@ -19,9 +20,9 @@ def headline(moment: Moment) -> list[Span]:
     futures = moment.futures.values()
     done = sum(future.state == "done" for future in futures)
     verb = "is" if done == 1 or len(futures) == 1 else "are"
-    tally = f" {done:,} of {text.plural(len(futures), 'future')} {verb} done." if futures else ""
+    tally = f" {done:,} of {plural(len(futures), 'future')} {verb} done." if futures else ""
     if debugger.done:
-        ops = text.plural(moment.position, "op")
+        ops = plural(moment.position, "op")
         if moment.failure is not None:
             return [strong("Failed"), f" after {ops}. {text.clip(str(moment.failure).splitlines()[0], 300)}"]
         return [strong("Finished"), f" after {ops}. The result is ", strong(values.brief(debugger.result)), f".{tally}"]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 
+from jitscope.base.words import plural
 from jitscope.draw.render import text
 from jitscope.runtime.executors import EXECUTORS
 from jitscope.stepping.debugger import Debugger
@@ -63,7 +64,7 @@ def _more_moves(ahead: bool, behind: bool, selected: str | None) -> Data:
         menus.item("Go to the start", action("seek", value=0) if behind else None, note="Home"),
     ]
     speeds = (
-        menus.item(f"{text.plural(speed, 'op')} a second", action("play", speed=speed) if ahead else None)
+        menus.item(f"{plural(speed, 'op')} a second", action("play", speed=speed) if ahead else None)
         for speed in SPEEDS
     )
     return menus.menu("More moves", "", [menus.items("", moves), menus.items("Play", speeds)])

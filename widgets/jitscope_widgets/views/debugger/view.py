@@ -9,6 +9,7 @@ import weakref
 from collections.abc import Callable, Mapping, Sequence
 
 from jitscope.analysis.inference import with_input_types
+from jitscope.base.words import plural
 from jitscope.draw.layout.scene import Mark
 from jitscope.draw.outline.flatten import flatten, is_large
 from jitscope.draw.outline.fold import fold
@@ -112,7 +113,7 @@ class DebuggerView(CanvasView):
         return [Dial("positions", "seek", "value", positions, position, moves | {"run": stop}, "marks", "", headings)]
 
     def embeds(self) -> list[str]:
-        ops = text.plural(len(self.debugger.steps), "op")
+        ops = plural(len(self.debugger.steps), "op")
         run = (
             f"a run of {ops}" if all(task.ended is not None for task in self.debugger.tasks) else f"a run's first {ops}"
         )

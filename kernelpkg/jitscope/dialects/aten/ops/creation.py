@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from jitscope.dialects.aten import inference
-from jitscope.dialects.aten.ops.define import Array, Ints, defines, result_type
+from jitscope.dialects.aten.ops.common import Array, Ints, defines, result_type
 
 
 def chosen(dtype: Any, default: Any) -> Any:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from jitscope.dialects.aten.ops.define import (
+from jitscope.dialects.aten.ops.common import (
     Array,
     defines,
     is_whole,
@@ -19,7 +19,7 @@ from jitscope.dialects.aten.ops.define import (
     wide,
 )
 from jitscope.ops.nn import activations
-from jitscope.ops.record import SPELLINGS, Alias, Kernel
+from jitscope.ops.record import SPELLINGS, Alias, Kernel, Trait
 
 _IN_PLACE = {"__and__": "__iand__", "__or__": "__ior__", "__xor__": "__ixor__"}
 _IN_PLACE |= {"__lshift__": "__ilshift__", "__rshift__": "__irshift__"}
@@ -161,7 +161,7 @@ def sub(x: Any, other: Any, *, alpha: Any = 1) -> Array:
     return np.asarray(np.subtract(operand(x, dtype), term if alpha == 1 else term * alpha), dtype)
 
 
-@defines("elementwise")
+@defines("elementwise", traits=Trait.SUBTRACTS_REVERSED)
 def rsub(x: Any, other: Any, *, alpha: Any = 1) -> Array:
     """The second less alpha times the first."""
     return sub(other, x, alpha=alpha)
@@ -205,14 +205,14 @@ def lerp(x: Array, end: Array, weight: Any) -> Array:
     return like(start + weight * (wide(end) - start), x)
 
 
-@defines("elementwise", when=lambda node: len(node.inputs) == 3)
+@defines("elementwise", when=lambda node: len(node.inputs) == 3, traits=Trait.SELECTS)
 def where(condition: Array, x: Any, other: Any) -> Array:
     """The first where the condition holds, and the second elsewhere."""
     dtype = result_type(x, other)
     return np.where(condition, np.asarray(x, dtype), np.asarray(other, dtype))
 
 
-@defines("elementwise")
+@defines("elementwise", traits=Trait.SELECTS)
 def masked_fill(x: Array, mask: Array, value: Any) -> Array:
     """A copy with a value where the mask is true."""
     return np.where(mask, like(value, x), x)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from jitscope.dialects.aten import inference
-from jitscope.dialects.aten.ops.define import Array, assign, at, defines, like, same, updates
+from jitscope.dialects.aten.ops.common import Array, assign, at, defines, like, same, updates
 from jitscope.ir.graph import Node
 from jitscope.ir.types import NONE, Shape, Tensor, Tuple
 from jitscope.ops import shapes

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from jitscope.dialects.aten.ops.define import Array, Ints, defines, like, result_type, wide, working
+from jitscope.dialects.aten.ops.common import Array, Ints, defines, like, result_type, wide, working
 from jitscope.dialects.aten.ops.random import dropout
 from jitscope.dialects.aten.ops.reductions import safe_softmax
 from jitscope.ir.graph import Node

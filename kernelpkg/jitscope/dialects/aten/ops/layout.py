@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from jitscope.dialects.aten import inference
-from jitscope.dialects.aten.ops.define import Array, Ints, at, defines, joinable, like, same, views
-from jitscope.ops.record import Alias
+from jitscope.dialects.aten.ops.common import Array, Ints, at, defines, joinable, like, same, views
+from jitscope.ir.attributes import OVERLOAD
+from jitscope.ops.record import Alias, Trait
 
 IN_PLACE_VIEWS = frozenset(f"aten::{name}_" for name in ("squeeze", "unsqueeze", "transpose", "t", "detach"))
 """These change how their operand looks and not its elements, so the importer lets the result stand for it."""
@@ -189,13 +190,13 @@ def clone(x: Array, *, memory_format: str | None = None) -> Array:
     return np.array(x, order="C" if memory_format == "contiguous_format" else "K")
 
 
-@defines("elementwise", "_to_copy")
+@defines("elementwise", "_to_copy", traits=Trait.CAST)
 def to_copy(x: Array, *, dtype: Any = None) -> Array:
     """A copy in another dtype."""
     return np.array(x, x.dtype if dtype is None else dtype)
 
 
-@defines("elementwise", "to type_as cpu cuda", alias=Alias.VIEW)
+@defines("elementwise", "to type_as cpu cuda", alias=Alias.VIEW, traits=Trait.CAST)
 def to(x: Array, other: Array = None, *, dtype: Any = None, copy: bool = False) -> Array:
     """In another dtype, or in that of another tensor, copied if need be."""
     dtype = other.dtype if other is not None else x.dtype if dtype is None else dtype
@@ -220,7 +221,7 @@ def repeat(x: Array, *, repeats: Ints) -> Array:
     return np.tile(x, tuple(repeats))
 
 
-@defines("shape", when=lambda node: node.attrs.get("overload") != "Tensor")
+@defines("shape", when=lambda node: node.attrs.get(OVERLOAD) != "Tensor")
 def repeat_interleave(x: Array, repeats: Any, *, dim: int | None = None, output_size: int | None = None) -> Array:
     """Each element repeated."""
     return like(np.repeat(x, repeats, axis=dim), x)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from jitscope.dialects.aten.ops.define import Array, Ints, defines, like, store, updates, wide
+from jitscope.dialects.aten.ops.common import Array, Ints, defines, like, store, updates, wide
 from jitscope.ops.nn import norms
 
 TRACK = "torch::track"

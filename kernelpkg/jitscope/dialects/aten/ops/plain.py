@@ -1,6 +1,6 @@
 """TorchScript gives one name to an op on tensors and to the same op on numbers, strings and lists.
 
-A node of the second kind has the attribute `via="python"`, and runs the function that is listed here.
+A node of the second kind has the attribute `VARIANT`, and runs the function that is listed here.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from jitscope.ops.record import Kernel
 
 def any_overload(function: Kernel) -> Kernel:
     """A kernel that leaves it to Python to tell the overloads apart."""
-    return lambda *args, overload="": function(*args)
+    return lambda *args, **ignored: function(*args)
 
 
 def _slice(items: Any, start: int | None = None, end: int | None = None, step: int = 1) -> Any:

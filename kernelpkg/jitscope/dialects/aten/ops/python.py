@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from jitscope.dialects.aten.dtypes import BY_CODE, CODES
-from jitscope.dialects.aten.ops.define import Array, defines, is_whole
+from jitscope.dialects.aten.ops.common import Array, defines, is_whole
 from jitscope.dialects.aten.ops.plain import any_overload
 from jitscope.ir.types import BOOL, FLOAT, INT, List, Scalar, Tensor, Type, type_of
-from jitscope.ops.record import Alias, Effect, Kernel, Op, as_method, register
+from jitscope.ops.record import Alias, Effect, Kernel, Op, Trait, as_method, register
 from jitscope.ops.shapes import Site, gives, stand_in
 
 
@@ -118,7 +118,11 @@ _python(
 )
 
 
-@defines("shape", infer=lambda site: INT if "dim" in (*site.node.attrs, *site.node.keywords) else [])
+@defines(
+    "shape",
+    infer=lambda site: INT if "dim" in (*site.node.attrs, *site.node.keywords) else [],
+    traits=Trait.READS_SHAPE,
+)
 def size(x: Array, *, dim: int | None = None) -> Any:
     """The size of one axis, or a list of them all."""
     return list(x.shape) if dim is None else x.shape[dim]

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from jitscope.dialects.aten import inference
+from jitscope.dialects.aten.ops.common import Array, Ints, defines, like, store, updates, wide
 from jitscope.dialects.aten.ops.creation import chosen
-from jitscope.dialects.aten.ops.define import Array, Ints, defines, like, store, updates, wide
 from jitscope.ops import shapes
 from jitscope.ops.record import Alias, Effect
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from jitscope.dialects.aten.ops.define import Array, defines, like, wide
+from jitscope.dialects.aten.ops.common import Array, defines, like, wide
 from jitscope.dialects.aten.ops.random import dropout as dropped
 from jitscope.ir.types import Dim, Shape, Tensor, Tuple, Type
 from jitscope.ops import shapes

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from jitscope.dialects.aten.ops.define import Array, Ints, at, defines, is_whole, like, operand, result_type, wide
+from jitscope.dialects.aten.ops.common import Array, Ints, at, defines, is_whole, like, operand, result_type, wide
 from jitscope.ops.nn import activations
 
 

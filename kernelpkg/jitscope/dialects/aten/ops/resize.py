@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from jitscope.dialects.aten import inference
-from jitscope.dialects.aten.ops.define import Array, Ints, defines, like, wide
+from jitscope.dialects.aten.ops.common import Array, Ints, defines, like, wide
 from jitscope.ir.types import Shape
 from jitscope.ops import shapes
 

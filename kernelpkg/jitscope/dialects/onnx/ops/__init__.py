@@ -25,7 +25,7 @@ from jitscope.dialects.onnx.ops import (  # noqa: F401
     resize,
     sequences,
 )
-from jitscope.dialects.onnx.protos import find_schema
+from jitscope.dialects.onnx.protos import default_attributes, find_schema
 from jitscope.ops.record import Effect, Op
 
 _RANDOM_IN_ONNXRUNTIME = ("Dropout", "Sampling")
@@ -42,4 +42,12 @@ def find_op(name: str) -> Op | None:
     else:
         return None
     # The other library draws from a generator of its own, so such a node has to stay where it is.
-    return Op(name, "nn", help, infer=by_schema, effect=Effect.VISIBLE if draws else Effect.NONE, delegate=delegate)
+    return Op(
+        name,
+        "nn",
+        help,
+        infer=by_schema,
+        effect=Effect.VISIBLE if draws else Effect.NONE,
+        delegate=delegate,
+        defaults=default_attributes,
+    )

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from jitscope.dialects.onnx.ops.define import Array, defines, first, like, wide
+from jitscope.dialects.onnx.ops.common import Array, defines, first, like, wide
 from jitscope.ops import shapes
 from jitscope.ops.nn.activations import softmax
 

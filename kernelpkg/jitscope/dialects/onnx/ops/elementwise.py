@@ -6,12 +6,13 @@ import ml_dtypes
 import numpy as np
 
 from jitscope.dialects.onnx import inference
-from jitscope.dialects.onnx.ops.define import Array, defines, like, wide
+from jitscope.dialects.onnx.ops.common import Array, defines, like, wide
 from jitscope.dialects.onnx.protos import DTYPES, dtype_of
 from jitscope.ir.graph import Node
 from jitscope.ir.types import Tensor
 from jitscope.ops import shapes
 from jitscope.ops.nn import activations as nn
+from jitscope.ops.record import Trait
 
 unary = defines("elementwise", shapes.like_first)
 activation = defines("nn", shapes.like_first)
@@ -25,7 +26,7 @@ def Add(a: Array, b: Array) -> Array:
     return a + b
 
 
-@arithmetic
+@defines("elementwise", inference.arithmetic, traits=Trait.SUBTRACTS)
 def Sub(a: Array, b: Array) -> Array:
     """The difference."""
     return a - b
@@ -451,7 +452,7 @@ def IsInf(x: Array, *, detect_negative: int = 1, detect_positive: int = 1) -> Ar
     return np.isinf(x) & np.where(x > 0, bool(detect_positive), bool(detect_negative))
 
 
-@defines("elementwise", inference.selection)
+@defines("elementwise", inference.selection, traits=Trait.SELECTS)
 def Where(condition: Array, x: Array, y: Array) -> Array:
     """x where the condition holds, and y elsewhere."""
     return np.where(condition, x, y)
@@ -485,13 +486,13 @@ def _rounds_to_nearest(node: Node) -> bool:
     return isinstance(code, int) and dtype_of(code) is not None and "e8m0" not in str(dtype_of(code))
 
 
-@defines("elementwise", when=_rounds_to_nearest)
+@defines("elementwise", when=_rounds_to_nearest, traits=Trait.CAST)
 def Cast(x: Array, *, to: int, saturate: int = 1, round_mode: str = "up") -> Array:
     """The values in another dtype."""
     return convert(x, DTYPES[to], saturate)
 
 
-@defines("elementwise", when=_rounds_to_nearest)
+@defines("elementwise", when=_rounds_to_nearest, traits=Trait.CAST)
 def CastLike(x: Array, target: Array, *, saturate: int = 1, round_mode: str = "up") -> Array:
     """The values in the dtype of another tensor."""
     return convert(x, target.dtype, saturate)

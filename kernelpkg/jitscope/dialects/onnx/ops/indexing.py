@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 import math
 
 import numpy as np
 
 from jitscope.dialects.onnx import inference
 from jitscope.dialects.onnx.inference import window
-from jitscope.dialects.onnx.ops.define import Array, Ints, along, defines, like, on_axis
+from jitscope.dialects.onnx.ops.common import Array, Ints, along, defines, like, on_axis
 from jitscope.ops import shapes
-from jitscope.ops.record import Alias
+from jitscope.ops.record import Alias, Trait
 
 gather = defines("shape")
 scatter = defines("shape", shapes.like_first)
@@ -61,7 +62,7 @@ def flat_rows(shape: tuple[int, ...], indices: Array) -> Array:
     return np.sum(indices % sizes * strides, axis=-1)
 
 
-@gather
+@defines("shape", traits=Trait.INDEXES_SEVERAL_AXES)
 def GatherND(x: Array, indices: Array, *, batch_dims: int = 0) -> Array:
     """Slices, picked by an index on each of the leading axes after those of the batch."""
     depth = batch_dims + indices.shape[-1]
@@ -92,10 +93,12 @@ def scatter_rows(table: Array, rows: Array, updates: Array, reduction: str) -> N
 
 
 _REDUCTIONS = ("none", "add", "mul", "max", "min")
-combining = defines("shape", shapes.like_first, when=lambda node: node.attrs.get("reduction", "none") in _REDUCTIONS)
+combining = functools.partial(
+    defines, "shape", shapes.like_first, when=lambda node: node.attrs.get("reduction", "none") in _REDUCTIONS
+)
 
 
-@combining
+@combining(traits=Trait.INDEXES_SEVERAL_AXES)
 def ScatterND(x: Array, indices: Array, updates: Array, *, reduction: str = "none") -> Array:
     """A copy, with slices written at an index on each of the leading axes."""
     depth = indices.shape[-1]
@@ -105,7 +108,7 @@ def ScatterND(x: Array, indices: Array, updates: Array, *, reduction: str = "non
     return table.reshape(x.shape)
 
 
-@combining
+@combining()
 def ScatterElements(x: Array, indices: Array, updates: Array, *, axis: int = 0, reduction: str = "none") -> Array:
     """A copy, with elements written by index along an axis."""
     table = x.flatten()

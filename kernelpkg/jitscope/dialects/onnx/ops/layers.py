@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from jitscope.dialects.onnx import inference
-from jitscope.dialects.onnx.ops.define import Array, Ints, defines, first, like, wide
+from jitscope.dialects.onnx.ops.common import Array, Ints, defines, first, like, wide
 from jitscope.ir.graph import Node
 from jitscope.ir.types import Shape, Tensor, Type
 from jitscope.ops import shapes

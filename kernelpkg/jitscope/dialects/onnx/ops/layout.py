@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from jitscope.dialects.onnx import inference
-from jitscope.dialects.onnx.ops.define import Array, Ints, along, defines, like, wide
+from jitscope.dialects.onnx.ops.common import Array, Ints, along, defines, like, wide
 from jitscope.dialects.onnx.protos import DTYPES
 from jitscope.ir.types import type_of
-from jitscope.ops.record import Alias, Op, register
+from jitscope.ops.record import Alias, Op, Trait, register
 
 view = defines("shape", alias=Alias.VIEW)
 copy = defines("shape")
@@ -51,19 +51,19 @@ def EyeLike(x: Array, *, dtype: int | None = None, k: int = 0) -> Array:
     return np.eye(x.shape[0], x.shape[1], k, x.dtype if dtype is None else DTYPES[dtype])
 
 
-@defines("shape", lambda site: site.types[0], alias=Alias.VIEW)
+@defines("shape", lambda site: site.types[0], alias=Alias.VIEW, traits=Trait.CAST)
 def Identity(x: Any) -> Any:
     """The input as it is."""
     return x
 
 
-@copy
+@defines("shape", traits=Trait.READS_SHAPE)
 def Shape(x: Array, *, start: int = 0, end: int | None = None) -> Array:
     """The size of each axis."""
     return np.array(x.shape if start == 0 and end is None else x.shape[start:end], np.int64)
 
 
-@copy
+@defines("shape", traits=Trait.READS_SHAPE)
 def Size(x: Array) -> Array:
     """The number of elements."""
     return np.array(x.size, np.int64)

@@ -9,13 +9,14 @@ import numpy as np
 from jitscope.dialects.onnx import inference
 from jitscope.dialects.onnx.ops import layers
 from jitscope.dialects.onnx.ops.attention import merge_heads, split_heads
-from jitscope.dialects.onnx.ops.define import Array, Ints, defines, first, is_given, like, wide
+from jitscope.dialects.onnx.ops.common import Array, Ints, defines, first, is_given, like, wide
 from jitscope.dialects.onnx.ops.quantized import DynamicQuantizeLinear, centered
 from jitscope.ir.graph import Node
 from jitscope.ir.types import ARRAY, Shape, Tensor, Type
 from jitscope.ops import shapes
 from jitscope.ops.nn import activations, norms
 from jitscope.ops.nn.layers import attention
+from jitscope.ops.record import Trait
 from jitscope.ops.shapes import Site
 
 PREFIX = "com.microsoft"
@@ -142,7 +143,7 @@ def FusedMatMul(
     return like(product if alpha == 1 else alpha * product, a)
 
 
-@defines("linear", _product(2), prefix=PREFIX)
+@defines("linear", _product(2), prefix=PREFIX, traits=Trait.QUANTIZES)
 def MatMulIntegerToFloat(
     a: Array, b: Array, a_scale: Array, b_scale: Array, a_zero: Array = None, b_zero: Array = None, bias: Array = None
 ) -> Array:
@@ -151,7 +152,7 @@ def MatMulIntegerToFloat(
     return like(product if bias is None else product + bias, a_scale)
 
 
-@defines("linear", _product(0), prefix=PREFIX)
+@defines("linear", _product(0), prefix=PREFIX, traits=Trait.QUANTIZES)
 def DynamicQuantizeMatMul(a: Array, b: Array, b_scale: Array, b_zero: Array = None, bias: Array = None) -> Array:
     """The product of a matrix, quantized over its own range, with a quantized one, plus a bias."""
     quantized, scale, zero = DynamicQuantizeLinear(a)

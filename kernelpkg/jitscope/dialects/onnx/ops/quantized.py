@@ -7,11 +7,12 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from jitscope.dialects.onnx.ops.define import Array, Ints, along, defines, on_axis
+from jitscope.dialects.onnx.ops.common import Array, Ints, along, defines, on_axis
 from jitscope.dialects.onnx.ops.elementwise import convert
 from jitscope.dialects.onnx.ops.layers import padding_of
 from jitscope.dialects.onnx.protos import DTYPES
 from jitscope.ops.nn.convolution import conv
+from jitscope.ops.record import Trait
 
 INTEGERS = tuple(dtype for dtype in DTYPES[1:] if "int" in str(dtype))
 RANGES = tuple((int(ml_dtypes.iinfo(dtype).min), int(ml_dtypes.iinfo(dtype).max)) for dtype in INTEGERS)
@@ -31,7 +32,7 @@ def saturated(steps: Array, zero_point: Array, dtype: np.dtype) -> Array:
     return np.clip(np.rint(steps) + zero_point, low, high).astype(dtype)
 
 
-@defines("elementwise")
+@defines("elementwise", traits=Trait.QUANTIZES)
 def QuantizeLinear(
     x: Array,
     scale: Array,
@@ -53,7 +54,7 @@ def QuantizeLinear(
     return saturated(steps, zero, dtype) if dtype in INTEGERS else convert(steps + zero, dtype, saturate)
 
 
-@defines("elementwise")
+@defines("elementwise", traits=Trait.QUANTIZES)
 def DequantizeLinear(
     x: Array, scale: Array, zero_point: Array = None, *, axis: int = 1, block_size: int = 0, output_dtype: int = 0
 ) -> Array:
@@ -65,7 +66,7 @@ def DequantizeLinear(
     return result.astype(DTYPES[output_dtype] if output_dtype else scale.dtype, copy=False)
 
 
-@defines("elementwise")
+@defines("elementwise", traits=Trait.QUANTIZES)
 def DynamicQuantizeLinear(x: Array) -> tuple[Array, Array, Array]:
     """x as uint8 over its own range, with the scale and the zero point."""
     low, high = np.min(x, initial=0), np.max(x, initial=0)
@@ -83,7 +84,7 @@ def by_row(parameter: Array) -> Any:
     return parameter[:, None] if parameter is not None and parameter.ndim == 1 and parameter.size > 1 else parameter
 
 
-@defines("linear")
+@defines("linear", traits=Trait.QUANTIZES)
 def MatMulInteger(a: Array, b: Array, a_zero_point: Array = None, b_zero_point: Array = None) -> Array:
     """The matrix product of integers less their zero points, in int32."""
     return (centered(a, by_row(a_zero_point)) @ centered(b, b_zero_point)).astype(np.int32)
@@ -96,7 +97,7 @@ def requantized(sums: Array, scale: Array, zero_point: Array) -> Array:
     return convert(steps + zero, zero_point.dtype, 1)
 
 
-@defines("linear")
+@defines("linear", traits=Trait.QUANTIZES)
 def QLinearMatMul(
     a: Array, a_scale: Array, a_zero: Array, b: Array, b_scale: Array, b_zero: Array, y_scale: Array, y_zero: Array
 ) -> Array:
@@ -105,7 +106,7 @@ def QLinearMatMul(
     return requantized(centered(a, by_row(a_zero)) @ centered(b, b_zero), scale, y_zero)
 
 
-@defines("linear")
+@defines("linear", traits=Trait.QUANTIZES)
 def ConvInteger(
     x: Array,
     w: Array,
@@ -127,7 +128,7 @@ def ConvInteger(
     return sums.astype(np.int32)
 
 
-@defines("linear")
+@defines("linear", traits=Trait.QUANTIZES)
 def QLinearConv(
     x: Array,
     x_scale: Array,

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from jitscope.dialects.onnx.ops.define import Array, Ints, defines, first, like
+from jitscope.dialects.onnx.ops.common import Array, Ints, defines, first, like
 from jitscope.dialects.onnx.protos import DTYPES
 from jitscope.ops.record import Alias, Effect
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from jitscope.dialects.onnx.ops.define import Array, Ints, along, defines, like, on_axis, wide
+from jitscope.dialects.onnx.ops.common import Array, Ints, along, defines, like, on_axis, wide
 from jitscope.ops import shapes
 from jitscope.ops.nn import activations, losses
 

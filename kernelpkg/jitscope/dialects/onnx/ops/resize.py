@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from jitscope.dialects.onnx import inference
-from jitscope.dialects.onnx.ops.define import Array, Ints, defines, like, on_axis, wide
+from jitscope.dialects.onnx.ops.common import Array, Ints, defines, like, on_axis, wide
 from jitscope.dialects.onnx.protos import opset_of
 from jitscope.dialects.onnx.sizes import items_of
 from jitscope.ir.graph import Node

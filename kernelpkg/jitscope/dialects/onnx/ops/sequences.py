@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from jitscope.dialects.onnx.ops.define import Array, defines
+from jitscope.dialects.onnx.ops.common import Array, defines
 from jitscope.ir.types import ANY, ARRAY, List, Tensor, Type
 from jitscope.ops.record import Alias
 from jitscope.ops.shapes import Site, gives

@@ -1,11 +1,11 @@
-"""Registers a function as the decomposition of the op of its name, and holds the helpers that such functions share."""
+"""What torch's ops share: their form of `define`, which takes a decomposition, and helpers for writing one."""
 
 from __future__ import annotations
 
 import functools
 import inspect
 from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -14,18 +14,19 @@ from jitscope.dialects.aten.delegate import DUMP, delegate
 from jitscope.dialects.aten.dtypes import HALVES
 from jitscope.dialects.aten.inference import by_decomposition
 from jitscope.dialects.aten.ops.plain import ON_PLAIN_VALUES, any_overload
+from jitscope.ir.attributes import OVERLOAD
 from jitscope.ir.graph import Node
 from jitscope.ir.types import Scalar, Tensor, Tuple, Type
 from jitscope.ops import shapes
+from jitscope.ops.define import F, as_decomposition, define
 from jitscope.ops.record import Alias, Kernel, Op, plain_function, register
 from jitscope.ops.samples import Sample, floats, ints
 
 Array = Any
 Ints = Any
 """Integers, as a tuple or a list."""
-F = TypeVar("F", bound=Kernel)
 
-_NO_EFFECT_ON_VALUES = ("overload", "memory_format")
+_NO_EFFECT_ON_VALUES = (OVERLOAD, "memory_format")
 
 
 class _Meaning:
@@ -56,34 +57,18 @@ def defines(
 ) -> Callable[[F], F]:
     """`names` are those of the ops, by default the function's own. A node for which `when` is false is delegated."""
 
+    def applies(node: Node, meta: Mapping[str, Any]) -> bool:
+        known = meta.get("format") != DUMP and not isinstance(node.attrs.get("dtype"), str)
+        return known and (when is None or when(node))
+
     def decorate(function: F) -> F:
-        meaning = _Meaning(function)
-
-        def decomposes(node: Node, meta: Mapping[str, Any]) -> bool:
-            attrs = {name: value for name, value in node.attrs.items() if name != "draw"}
-            try:
-                meaning.__signature__.bind(*node.operands, **node.named_inputs, **attrs)
-            except TypeError:
-                return False
-            known = meta.get("format") != DUMP and not isinstance(attrs.get("dtype"), str)
-            return known and (when is None or when(node))
-
-        summary = help or (function.__doc__ or "").partition("\n")[0]
-        fields = {"infer": infer, "decomposition": meaning, "decomposes": decomposes, "delegate": delegate, **more}
+        fields = {"infer": infer, "delegate": delegate, **as_decomposition(_Meaning(function), applies), **more}
         for name in names.split() or [function.__name__]:
             variants = {"python": any_overload(ON_PLAIN_VALUES[name])} if name in ON_PLAIN_VALUES else {}
-            full_name = name if "::" in name else f"aten::{name}"
-            register(Op(full_name, family, summary, _describe(function), variants=variants, **fields))
+            define(family, name if "::" in name else f"aten::{name}", help=help, variants=variants, **fields)(function)
         return function
 
     return decorate
-
-
-def _describe(function: Kernel) -> str:
-    parameters = inspect.signature(function).parameters.values()
-    operands = (x.name + "?" * (x.default is not x.empty) for x in parameters if x.kind is not x.KEYWORD_ONLY)
-    options = (x.name for x in parameters if x.kind is x.KEYWORD_ONLY)
-    return f"{', '.join(operands)}; {', '.join(options)}".rstrip("; ")
 
 
 def views(names: str = "", **more: Any) -> Callable[[F], F]:

@@ -1,35 +1,30 @@
-"""Turns a function into an op record, and holds the shape rules that the records of this package share."""
+"""What the ops of this package share: their forms of `define`, and their shape rules."""
 
 from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Mapping
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numpy as np
 
 from jitscope.ir.graph import Node
 from jitscope.ir.types import NONE, Shape, Tensor, Type
 from jitscope.ops import shapes
+from jitscope.ops.define import F, define
 from jitscope.ops.nn.storage import float_dtype
-from jitscope.ops.record import OPS, Kernel, Op, plain_function, register
+from jitscope.ops.record import OPS, Kernel, plain_function
 from jitscope.ops.samples import Sample
 from jitscope.ops.shapes import Site
-
-F = TypeVar("F", bound=Kernel)
 
 
 def core(signature: str, infer: shapes.Rule, *samples: Sample, **more: Any) -> Callable[[F], F]:
     """Register the decorated kernel under its own name. The first line of its docstring is the op's help."""
 
     def decorate(kernel: F) -> F:
-        summary = (kernel.__doc__ or "").partition("\n")[0]
-        takes_out = "out" in inspect.signature(kernel).parameters
-        fields = {"family": "nn", "takes_out": takes_out, **more}
-        op = Op(
-            kernel.__name__, help=summary, signature=signature, kernel=kernel, infer=infer, samples=samples, **fields
-        )
-        return cast(F, plain_function(register(op)))
+        fields = {"family": "nn", "takes_out": "out" in inspect.signature(kernel).parameters, **more}
+        define(name=kernel.__name__, signature=signature, kernel=kernel, infer=infer, samples=samples, **fields)(kernel)
+        return cast(F, plain_function(OPS[kernel.__name__]))
 
     return decorate
 

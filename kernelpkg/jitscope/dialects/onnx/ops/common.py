@@ -1,25 +1,23 @@
-"""Registers a function as the decomposition of the op of its name, and holds the helpers that such functions share."""
+"""What ONNX's ops share: their form of `define`, which takes a decomposition, and helpers for writing one."""
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from jitscope.dialects.onnx.delegate import delegate
 from jitscope.dialects.onnx.inference import by_schema
-from jitscope.dialects.onnx.protos import DTYPES, find_schema, opset_of
+from jitscope.dialects.onnx.protos import DTYPES, default_attributes, find_schema, opset_of
 from jitscope.ir.graph import Node
 from jitscope.ir.types import NONE
 from jitscope.ops import shapes
-from jitscope.ops.record import Kernel, Op, register
+from jitscope.ops.define import F, as_decomposition, define
 
 Array = Any
 Ints = Any
 """Integers, as an attribute's tuple or as an input's vector."""
-F = TypeVar("F", bound=Kernel)
 
 NEWEST_OPSET = 29
 """The decompositions follow the standard up to here. An op that has changed since is delegated."""
@@ -37,43 +35,18 @@ def defines(
     """The docstring is the op's help. A node for which `when` is false is delegated."""
 
     def decorate(function: F) -> F:
-        name, signature = f"{prefix}::{function.__name__}", inspect.signature(function)
+        name = f"{prefix}::{function.__name__}"
         newest = find_schema(name)
         has_changed = newest is not None and newest.since_version > NEWEST_OPSET
-        implied = {"num_outputs": 1} if "num_outputs" in signature.parameters else {}
 
-        def decomposes(node: Node, meta: Mapping[str, Any]) -> bool:
-            try:
-                attrs = {key: value for key, value in node.attrs.items() if key != "draw"}
-                signature.bind(*node.inputs, **implied | attrs)
-            except TypeError:
-                return False
+        def applies(node: Node, meta: Mapping[str, Any]) -> bool:
             schema = find_schema(name, opset_of(name, meta)) if has_changed else None
             return (schema is None or schema.since_version <= NEWEST_OPSET) and (when is None or when(node))
 
-        help = (function.__doc__ or "").partition("\n")[0]
-        fields: dict[str, Any] = {
-            "infer": infer,
-            "decomposition": function,
-            "decomposes": decomposes,
-            "delegate": delegate,
-        }
-        register(Op(name, family, help, _describe(signature), **fields | more))
-        return function
+        fields: dict[str, Any] = {"infer": infer, "delegate": delegate, "defaults": default_attributes}
+        return define(family, name, **fields | as_decomposition(function, applies) | more)(function)
 
     return decorate
-
-
-def _describe(signature: inspect.Signature) -> str:
-    operands, options = [], []
-    for each in signature.parameters.values():
-        if each.kind is each.VAR_POSITIONAL:
-            operands.append(f"*{each.name}")
-        elif each.kind is not each.KEYWORD_ONLY:
-            operands.append(each.name if each.default is each.empty else f"{each.name}?")
-        elif each.name not in ("opset", "num_outputs"):
-            options.append(each.name)
-    return f"{', '.join(operands)}; {', '.join(options)}".rstrip("; ")
 
 
 def is_given(node: Node, position: int) -> bool:

@@ -1,6 +1,6 @@
 """On which device each node runs.
 
-Each task has a home: the executor's device, or its fork's. A node runs there, unless an operand has been taken `away`
+Each task has a device: the executor's, or its fork's. A node runs there, unless an operand has been taken `away`
 by a `to` node; then it follows that operand, and its results are away too. A view or a write follows the array that it
 is of. The answer is the same before and after an executor has added its transfers.
 """
@@ -38,50 +38,50 @@ def anchor_of(node: Node) -> int | None:
     return 0 if node.inputs and alias_of(node) in (Alias.VIEW, Alias.ITEM, Alias.UPDATE, Alias.WRITE) else None
 
 
-class Places:
+class DeviceAssignment:
     """`nodes` gives each node's device. A fork is started from its parent's, and a transfer has its target."""
 
-    def __init__(self, graph: Graph, home: str = "cpu") -> None:
+    def __init__(self, graph: Graph, task_device: str = "cpu") -> None:
         self.nodes: dict[Node, str] = {}
         self.away: dict[Value, str] = {}
-        self.visit_block(graph.body, full_name(home))
+        self.visit_block(graph.body, full_name(task_device))
 
-    def visit_block(self, block: Block, home: str) -> None:
+    def visit_block(self, block: Block, task_device: str) -> None:
         for node in list(block):
-            self.visit(node, home)
+            self.visit(node, task_device)
 
-    def choose(self, node: Node, home: str) -> str:
+    def choose(self, node: Node, task_device: str) -> str:
         if node.op in ("to", "lend"):
             return target_of(node)
         if node.op == "net.op":
-            return full_name(node.attrs.get("device", home))
+            return full_name(node.attrs.get("device", task_device))
         if node.blocks or node.op in ("wait", "write_back") or not self.away:
-            return home
+            return task_device
         if alias_of(node) is Alias.CONTAINER:
-            found = {self.away.get(each, home) for each in node.inputs if not is_immutable(each.type)}
-            return found.pop() if len(found) == 1 else home
+            found = {self.away.get(each, task_device) for each in node.inputs if not is_immutable(each.type)}
+            return found.pop() if len(found) == 1 else task_device
         anchor = anchor_of(node)
         followed = node.inputs if anchor is None else [node.inputs[anchor]]
         devices = [self.away[value] for value in followed if value in self.away]
-        return next((device for device in devices if device != "cpu"), devices[0] if devices else home)
+        return next((device for device in devices if device != "cpu"), devices[0] if devices else task_device)
 
-    def visit(self, node: Node, home: str) -> None:
-        self.nodes[node] = device = self.choose(node, home)
+    def visit(self, node: Node, task_device: str) -> None:
+        self.nodes[node] = device = self.choose(node, task_device)
         if node.op == "fork":
             if not node.attrs.get("device"):
                 self.follow(node.blocks[0].inputs, node.inputs)
-            self.visit_block(node.blocks[0], full_name(node.attrs.get("device") or home))
+            self.visit_block(node.blocks[0], full_name(node.attrs.get("device") or task_device))
         elif node.op == "loop":
             self.follow(node.blocks[0].inputs, [node.inputs[0], *node.inputs[2:]])
             self.follow(node.outputs, node.inputs[2:])
-            self.visit_block(node.blocks[0], home)
+            self.visit_block(node.blocks[0], task_device)
         elif node.blocks:
             for block in node.blocks:
-                self.visit_block(block, home)
+                self.visit_block(block, task_device)
             for at, output in enumerate(node.outputs if node.op == "if" else ()):
                 if len({self.away.get(block.outputs[at]) for block in node.blocks}) == 1:
                     self.follow([output], [node.blocks[0].outputs[at]])
-        elif device != home and node.op != "net.op" and alias_of(node) is not Alias.METADATA:
+        elif device != task_device and node.op != "net.op" and alias_of(node) is not Alias.METADATA:
             self.away.update((value, device) for value in node.outputs if not is_immutable(value.type))
 
     def follow(self, values: list[Value], sources: list[Value]) -> None:

@@ -1,0 +1,48 @@
+"""Cutting a part out of a graph, as a graph of its own."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Iterable, Mapping, Sequence
+
+from jitscope.ir.builder import copy_node
+from jitscope.ir.graph import Graph, Names, Node, Value, free_values
+
+
+def upstream(results: Sequence[Value], stops: Container[Value]) -> tuple[list[Node], list[Value]]:
+    """The nodes that compute some values, producers first, and the `stops` and block inputs that they start from."""
+    nodes: dict[Node, None] = {}
+    boundary: dict[Value, None] = {}
+    entered: set[Node] = set()
+    pending: list[Value | Node] = [*reversed(results)]
+    while pending:
+        item = pending.pop()
+        if isinstance(item, Node):
+            nodes[item] = None
+        elif item.node is None or item in stops:
+            boundary[item] = None
+        elif item.node not in entered:
+            entered.add(item.node)
+            pending += [item.node, *free_values(item.node)[::-1]]
+    return list(nodes), list(boundary)
+
+
+def subgraph(
+    graph: Graph, nodes: Iterable[Node], inputs: Iterable[Value], feeds: Mapping[Value, Value], outputs: Sequence[Value]
+) -> Graph:
+    """A graph with copies of some `nodes`, in the order given, which keep their ids, and their names if they can.
+
+    `inputs` are new values, and `feeds` says which of them stands for each value that the nodes read from outside.
+    """
+    part = Graph(graph.name)
+    part.meta = graph.meta.copy()
+    part.meta.pop("notices", None)
+    part.inputs.extend(inputs)
+    mapping = dict(feeds)
+    for node in nodes:
+        copy_node(node, mapping).link(part.body.end)
+        mapping.update((value, feeds[value]) for value in node.outputs if value in feeds)
+    part.body.end.set_inputs(mapping[value] for value in outputs)
+    part.node_names = Names(node.name for node in part.nodes())
+    for value in part.values():
+        value.name = part.value_names.claim(value.name)
+    return part

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 from collections.abc import Iterable
+from typing import Any
 
 
 class Error(Exception):
@@ -42,7 +43,12 @@ class LoadError(Error):
 
 
 class RewriteError(Error):
-    """A pass, rule or decomposition failed."""
+    """A pass, rule or decomposition failed. `history` holds the rewrites up to the failure."""
+
+    history: Any = None
+
+    def __reduce__(self) -> Any:
+        return type(self), self.args  # a history stays in its process
 
 
 class DeviceError(Error):

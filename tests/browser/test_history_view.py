@@ -57,5 +57,5 @@ def test_a_rewrite_in_minilm_is_opened_to(notebook):
     view = notebook.show(f"view = jit.show(jit.optimize(jit.load({str(minilm_path())!r})).history)\nview")
     view.press("End")
     expect(view).to_have_attribute("data-position", str(notebook.value("len(view.rewrites)")))
-    assert is_in_sight(view, notebook.value("next(iter(view.stage.touched)).name"))
+    assert is_in_sight(view, notebook.value("next(iter(view.frame.touched)).name"))
     assert view.locator("*").count() < 2000

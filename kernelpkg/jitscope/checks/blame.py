@@ -12,8 +12,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from jitscope.checks.comparison import Contest, Verdict
-from jitscope.checks.running import Session, Subject
+from jitscope.checks.comparison import Comparison, GraphPair
+from jitscope.checks.running import Execution, Runner
 from jitscope.checks.tolerance import Difference, difference
 from jitscope.devices.copies import size_of, snapshot
 from jitscope.diffing.changes import Change
@@ -23,7 +23,7 @@ _JUMP = 10  # an operand with this many times less error than a result did not c
 
 
 @dataclass(eq=False)
-class Match:
+class ValuePair:
     """Two values that should be equal. `difference` is of the first time they are not, or else of the worst time."""
 
     values: tuple[Value, Value]
@@ -44,30 +44,30 @@ class Match:
 
 
 @dataclass
-class Blame:
+class Cause:
     """`trail` runs from the values that first part to those of the result."""
 
     change: Change | None
-    trail: list[Match]
+    trail: list[ValuePair]
 
 
-class Trace:
-    """The matched values of two graphs, compared on the inputs of one verdict."""
+class Alignment:
+    """The matched values of two graphs, compared on the inputs of one comparison."""
 
-    def __init__(self, contest: Contest, verdict: Verdict) -> None:
-        self.contest, self.verdict, self.diff = contest, verdict, contest.diff
-        self.sides = contest.a, contest.b
-        self.matches = [Match(pair) for pair in dict.fromkeys(self._pairs())]
-        self._of: dict[tuple[int, Value], list[Match]] = {}
+    def __init__(self, pair: GraphPair, comparison: Comparison) -> None:
+        self.pair, self.comparison, self.diff = pair, comparison, pair.diff
+        self.sides = pair.a, pair.b
+        self.matches = [ValuePair(pair) for pair in dict.fromkeys(self._pairs())]
+        self._of: dict[tuple[int, Value], list[ValuePair]] = {}
         for match in self.matches:
             for side, value in enumerate(match.values):
                 self._of.setdefault((side, value), []).append(match)
-        self._tolerance = contest.tolerance(verdict.trial)
+        self._tolerance = pair.tolerance(comparison.trial)
         self._moment, self._held = 0, [0, 0]
         self._compare_all()
 
     def _pairs(self) -> Iterator[tuple[Value, Value]]:
-        diff, ports = self.diff, self.contest.ports
+        diff, ports = self.diff, self.pair.ports
         a, b = diff.before, diff.after
         yield from ((a.inputs[i], b.inputs[j]) for i, j in ports.inputs.items())
         inputs = {*a.inputs, *b.inputs}
@@ -96,22 +96,22 @@ class Trace:
             old, new = match.values
             if _is_source(old) and _is_source(new) and any(self.diff.change_of(x.node) for x in (old, new) if x.node):
                 self._compare(match, (0, old.constant), (0, new.constant))
-        values = self.verdict.trial.values
-        inputs = values, self.contest.ports.second_inputs(values)
-        self._sessions = [
-            Session(subject, inputs[side], watch=functools.partial(self._hear, side))
-            for side, subject in enumerate(self.sides)
+        values = self.comparison.trial.values
+        inputs = values, self.pair.ports.second_inputs(values)
+        self._executions = [
+            Execution(runner, inputs[side], watch=functools.partial(self._hear, side))
+            for side, runner in enumerate(self.sides)
         ]
-        left = [self.verdict.before.steps + 1, self.verdict.after.steps + 1]
+        left = [self.comparison.before.steps + 1, self.comparison.after.steps + 1]
         while any(left):
             side = int(not left[0] or (left[1] > 0 and self._held[1] < self._held[0]))
-            left[side] = left[side] - 1 if self._sessions[side].step() else 0
-        del self._sessions
+            left[side] = left[side] - 1 if self._executions[side].step() else 0
+        del self._executions
         for match in self.matches:
             match.waiting = ()
 
     def _hear(self, side: int, node: Node | None, values: Sequence[Value], items: Sequence[Any]) -> None:
-        position = self._sessions[side].run.position
+        position = self._executions[side].run.position
         for value, item in zip(values, items, strict=True):
             for match in () if isinstance(item, concurrent.futures.Future) else self._of.get((side, value), ()):
                 partner, waiting = match.values[1 - side], match.waiting[1 - side]
@@ -127,7 +127,7 @@ class Trace:
                     continue
                 self._compare(match, *((other, (position, item)) if side else ((position, item), other)))
 
-    def _compare(self, match: Match, old: tuple[int, Any], new: tuple[int, Any]) -> None:
+    def _compare(self, match: ValuePair, old: tuple[int, Any], new: tuple[int, Any]) -> None:
         if not match.has_parted:
             self._moment += 1
             found = difference(match.values[0].name, old[1], new[1], self._tolerance)
@@ -149,22 +149,22 @@ class Trace:
                     found[value.node] = max(found.get(value.node, 0.0), match.error)
         return found
 
-    def _is_stand_in(self, match: Match, side: int) -> bool:
+    def _is_stand_in(self, match: ValuePair, side: int) -> bool:
         """Whether a value has a partner of its own, and is in this match only because a node came or went."""
         others = (other for other in self._of[side, match.values[side]] if other is not match)
         return any(self.diff.values.get(other.values[0]) is other.values[1] for other in others)
 
     # Following a difference back
 
-    def blame(self) -> Blame:
-        verdict = self.verdict
+    def blame(self) -> Cause:
+        comparison = self.comparison
         ends: list[list[Value]] = [[], []]
-        failing = [outcome.error.node if outcome.error else None for outcome in (verdict.before, verdict.after)]
-        if verdict.result is not None:
-            ends = [[value] if value else [] for value in (verdict.result.old, verdict.result.new)]
+        failing = [outcome.error.node if outcome.error else None for outcome in (comparison.before, comparison.after)]
+        if comparison.result is not None:
+            ends = [[value] if value else [] for value in (comparison.result.old, comparison.result.new)]
         if not any(ends):
-            for side, subject in enumerate(self.sides):
-                culprits = [node for node in subject.graph.nodes() if node is failing[side] or self._may_tell(node)]
+            for side, runner in enumerate(self.sides):
+                culprits = [node for node in runner.graph.nodes() if node is failing[side] or self._may_tell(node)]
                 ends[side] = [value for node in culprits for value in _read_by(node)]
         nodes, matches = self._behind(ends, None)
         nodes[:0] = filter(None, failing)
@@ -175,16 +175,18 @@ class Trace:
         if change is None:  # the difference was there before, too small to notice
             change, earlier = self._faint_cause(self._causes(trail[0]) if trail else matches)
             trail[:0] = earlier
-        return Blame(change or next((each for each in self.diff.changes if not each.quiet), None), trail)
+        return Cause(change or next((each for each in self.diff.changes if not each.quiet), None), trail)
 
     def _may_tell(self, node: Node) -> bool:
         """Whether a node shows a fault that is neither a differing value nor an error."""
-        before, after = self.verdict.before, self.verdict.after
+        before, after = self.comparison.before, self.comparison.after
         return node.op == "loop" if before.cut_off or after.cut_off else node.op == "print" and not after.failed
 
-    def _trail(self, ends: list[Match]) -> list[Match]:
+    def _trail(self, ends: list[ValuePair]) -> list[ValuePair]:
         """Of all the ways back from some values along values that differ, the one that leads furthest."""
-        after: dict[Match, Match | None] = dict.fromkeys(_telling([match for match in ends if match.has_parted]))
+        after: dict[ValuePair, ValuePair | None] = dict.fromkeys(
+            _telling([match for match in ends if match.has_parted])
+        )
         pending, roots = list(after), []
         for match in pending:
             causes = [each for each in self._causes(match) if each.has_parted or 0 < match.error < _JUMP * each.error]
@@ -198,8 +200,8 @@ class Trace:
             trail.append(following)
         return trail
 
-    def _faint_cause(self, starts: list[Match]) -> tuple[Change | None, list[Match]]:
-        trail: list[Match] = []
+    def _faint_cause(self, starts: list[ValuePair]) -> tuple[Change | None, list[ValuePair]]:
+        trail: list[ValuePair] = []
         while (match := max(starts, key=lambda each: each.error, default=None)) is not None and match.error:
             trail.insert(0, match)
             if change := self._first_change(self._behind([[value] for value in match.values], match)[0]):
@@ -207,7 +209,7 @@ class Trace:
             starts = self._causes(match)
         return None, []
 
-    def _causes(self, match: Match) -> list[Match]:
+    def _causes(self, match: ValuePair) -> list[ValuePair]:
         found = self._behind([[value] for value in match.values], match)[1]
         return [each for each in found if each.moment < match.moment]
 
@@ -215,10 +217,10 @@ class Trace:
         changes = [change for node in nodes if (change := self.diff.change_of(node)) is not None]
         return next((change for change in changes if not change.quiet), changes[0] if changes else None)
 
-    def _behind(self, starts: list[list[Value]], origin: Match | None) -> tuple[list[Node], list[Match]]:
+    def _behind(self, starts: list[list[Value]], origin: ValuePair | None) -> tuple[list[Node], list[ValuePair]]:
         """The nearest compared values that some values come from, and the nodes in between, the nearest first."""
         nodes: dict[Node, None] = {}
-        matches: dict[Match, None] = {}
+        matches: dict[ValuePair, None] = {}
         for side, values in enumerate(starts):
             pending, seen = list(values), set(values)
             for value in pending:
@@ -239,17 +241,17 @@ class Trace:
     @functools.cached_property
     def _owners(self) -> list[dict[Value, Node]]:
         """The node that each input of a block belongs to."""
-        graphs = (list(subject.graph.nodes()) for subject in self.sides)
+        graphs = (list(runner.graph.nodes()) for runner in self.sides)
         return [{value: node for node in nodes for block in node.blocks for value in block.inputs} for nodes in graphs]
 
-    def _writers(self, subject: Subject, value: Value) -> list[Node]:
-        if not subject.aliases.is_written(value):
+    def _writers(self, runner: Runner, value: Value) -> list[Node]:
+        if not runner.aliases.is_written(value):
             return []
-        reach = subject.aliases.reach(value)
-        return [node for node, roots in self._writes[subject] if not roots.isdisjoint(reach)]
+        reach = runner.aliases.reach(value)
+        return [node for node, roots in self._writes[runner] if not roots.isdisjoint(reach)]
 
     @functools.cached_property
-    def _writes(self) -> dict[Subject, list[tuple[Node, set[Value]]]]:
+    def _writes(self) -> dict[Runner, list[tuple[Node, set[Value]]]]:
         return {
             side: [
                 (node, roots) for node in side.graph.nodes() if not node.blocks and (roots := side.aliases.writes(node))
@@ -266,10 +268,10 @@ def _read_by(node: Node) -> list[Value]:
     return [*node.inputs, *(value for block in node.blocks for value in block.outputs)]
 
 
-def _telling(matches: list[Match]) -> list[Match]:
+def _telling(matches: list[ValuePair]) -> list[ValuePair]:
     """Those that differ in computed numbers, if any do. A shape or a constant can be spelt anew, and mean the same."""
 
-    def rank(match: Match) -> int:
+    def rank(match: ValuePair) -> int:
         assert match.difference is not None
         is_shape = all(value.dtype == "int64" and len(value.shape or ()) == 1 for value in match.values)
         return 2 if match.difference.in_form else int(is_shape or any(map(_is_source, match.values)))

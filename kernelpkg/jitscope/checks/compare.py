@@ -9,13 +9,13 @@ from typing import Any
 from jitscope.base.progress import Progress, silent
 from jitscope.base.words import plural
 from jitscope.checks import wording
-from jitscope.checks.blame import Blame, Trace
-from jitscope.checks.comparison import Contest, Verdict
+from jitscope.checks.blame import Alignment, Cause
+from jitscope.checks.comparison import Comparison, GraphPair
 from jitscope.checks.finding import Finding, Stop
 from jitscope.checks.reproducer import Case
-from jitscope.checks.running import Session, Subject, as_arguments
+from jitscope.checks.running import Execution, Runner, as_arguments
 from jitscope.checks.shrinking import smallest_pair
-from jitscope.checks.suite import Bench, Tally
+from jitscope.checks.suite import SuiteResult, TrialSuite
 from jitscope.checks.tolerance import Tolerance
 from jitscope.diffing.diff import Diff
 from jitscope.ir.attributes import RANDOM_KEY
@@ -49,15 +49,15 @@ def compare(
     tolerance, progress = Tolerance(rtol, atol), progress or silent
     progress("Matching the graphs", 0, 1)
     diff = _with_same_draws(Diff(visible_graph(as_graph(a)), visible_graph(as_graph(b))))
-    contest = Contest(Subject(diff.before, seed), Subject(diff.after, seed), tolerance, diff)
-    tally = Bench(contest.a, contest.ports, inputs).hold(contest, progress)
+    pair = GraphPair(Runner(diff.before, seed), Runner(diff.after, seed), tolerance, diff)
+    tested = TrialSuite(pair.a, pair.ports, inputs).run_against(pair, progress)
     progress("Comparing the values inside", 0, 1)
-    finding = report(contest, tally, by_name=isinstance(inputs, Mapping))
-    if finding.ok and (lost := contest.ports.lost):
+    finding = report(pair, tested, by_name=isinstance(inputs, Mapping))
+    if finding.ok and (lost := pair.ports.lost):
         finding.ok, finding.headline, finding.explanation = False, "Results differ.", lost
         finding.change = next((change for change in diff.changes if change.title == "graph outputs"), None)
-        assert tally.sample is not None
-        finding.make_case = functools.partial(Case.of_pair, diff.before, diff.after, tally.sample.trial.values)
+        assert tested.sample is not None
+        finding.make_case = functools.partial(Case.of_pair, diff.before, diff.after, tested.sample.trial.values)
     progress("Comparing the values inside", 1, 1)
     return finding
 
@@ -76,63 +76,65 @@ def _with_same_draws(diff: Diff) -> Diff:
     return Diff(*graphs)
 
 
-def report(contest: Contest, tally: Tally, *, by_name: bool) -> Finding:
+def report(pair: GraphPair, tested: SuiteResult, *, by_name: bool) -> Finding:
     """The finding for what a bench found, with the values inside the graphs compared on the trial that matters."""
-    verdict = tally.fault or tally.sample
-    assert verdict is not None
-    trace, values = Trace(contest, verdict), verdict.trial.values
-    a, b = contest.a.graph, contest.b.graph
+    comparison = tested.fault or tested.sample
+    assert comparison is not None
+    alignment, values = Alignment(pair, comparison), comparison.trial.values
+    a, b = pair.a.graph, pair.b.graph
     inputs = (
         as_arguments(a, values, by_name=by_name),
-        as_arguments(b, contest.ports.second_inputs(values), by_name=True),
+        as_arguments(b, pair.ports.second_inputs(values), by_name=True),
     )
-    finding = Finding("compare", verdict.ok, "Results agree.", "", b, inputs[0], seed=contest.a.seed)
-    finding.diff, finding.matched, finding.errors = contest.diff, trace.counts, trace.errors()
-    tally.remarks += contest.ports.remarks()
-    finding.tried, finding.remarks = tally.tried, tally.remarks
+    finding = Finding("compare", comparison.ok, "Results agree.", "", b, inputs[0], seed=pair.a.seed)
+    finding.diff, finding.matched, finding.errors = pair.diff, alignment.counts, alignment.errors()
+    tested.remarks += pair.ports.remarks()
+    finding.tried, finding.remarks = tested.tried, tested.remarks
     finding.stops = {"after": Stop(b, inputs[1]), "before": Stop(a, inputs[0])}
-    if verdict.ok:
-        finding.explanation = agreement(tally, f", and {trace.counts[0]:,} of {trace.counts[1]:,} values were matched")
+    if comparison.ok:
+        finding.explanation = agreement(
+            tested, f", and {alignment.counts[0]:,} of {alignment.counts[1]:,} values were matched"
+        )
         return finding
-    blame = trace.blame()
+    blame = alignment.blame()
     finding.headline, finding.change = "Results differ.", blame.change
-    finding.explanation = f"{wording.doing(blame.change)} {_effect(verdict)}."
-    last = verdict.result and (verdict.result.old, verdict.result.new)
+    finding.explanation = f"{wording.doing(blame.change)} {_effect(comparison)}."
+    last = comparison.result and (comparison.result.old, comparison.result.new)
     first = next((match.difference for match in blame.trail if match.has_parted and match.values != last), None)
-    finding.differences = [each for each in (first, verdict.difference) if each is not None]
-    nodes = [_node_to_show(contest, verdict, blame, side) for side in (0, 1)]
+    finding.differences = [each for each in (first, comparison.difference) if each is not None]
+    nodes = [_node_to_show(pair, comparison, blame, side) for side in (0, 1)]
     stops = [
-        Stop(graph, inputs[side], _position(contest, verdict, blame, side, nodes[side]))
+        Stop(graph, inputs[side], _position(pair, comparison, blame, side, nodes[side]))
         for side, graph in enumerate((a, b))
     ]
-    if nodes[1] is None or (wording.computing(finding.before) and not finding.after and not verdict.after.failed):
+    if nodes[1] is None or (wording.computing(finding.before) and not finding.after and not comparison.after.failed):
         finding.node, finding.graph, finding.stops = nodes[0], a, {"before": stops[0], "after": stops[1]}
     else:
         finding.node, finding.stops = nodes[1], {"after": stops[1], "before": stops[0]}
-    finding.make_case = functools.partial(smallest_pair, trace, blame)
+    finding.make_case = functools.partial(smallest_pair, alignment, blame)
     return finding
 
 
-def agreement(tally: Tally, more: str = "") -> str:
-    how = f"differ by rounding only (at most {tally.error:.1g} relative)" if tally.error else "are equal"
-    aside = "".join(f"; {remark[0].lower()}{remark[1:-1]}" for remark in tally.remarks[:1])
-    return f"On {plural(len(tally.tried), 'input set')} they {how}{more}{aside}."
+def agreement(tested: SuiteResult, more: str = "") -> str:
+    how = f"differ by rounding only (at most {tested.error:.1g} relative)" if tested.error else "are equal"
+    aside = "".join(f"; {remark[0].lower()}{remark[1:-1]}" for remark in tested.remarks[:1])
+    return f"On {plural(len(tested.tried), 'input set')} they {how}{more}{aside}."
 
 
-def _effect(verdict: Verdict) -> str:
+def _effect(comparison: Comparison) -> str:
     """What a faulty change does, as the rest of a sentence."""
-    given = f", with {verdict.trial}" if verdict.trial.values else ""
-    if verdict.difference is not None:
-        return f"turns {wording.turning(verdict.difference)}{given}"
-    if verdict.after.failed:
-        return f"gives a graph that {wording.failing(verdict.after)}{given}"
-    return f"gives a result where the first graph {wording.failing(verdict.before)}{given}"
+    given = f", with {comparison.trial}" if comparison.trial.values else ""
+    if comparison.difference is not None:
+        return f"turns {wording.turning(comparison.difference)}{given}"
+    if comparison.after.failed:
+        return f"gives a graph that {wording.failing(comparison.after)}{given}"
+    return f"gives a result where the first graph {wording.failing(comparison.before)}{given}"
 
 
-def _node_to_show(contest: Contest, verdict: Verdict, blame: Blame, side: int) -> Node | None:
+def _node_to_show(pair: GraphPair, comparison: Comparison, blame: Cause, side: int) -> Node | None:
     """In one graph: the node of the change that gives the wrong value, or else the first that reads that value."""
     changed = (blame.change.before, blame.change.after)[side] if blame.change else []
-    error = (verdict.before, verdict.after)[side].error
+    error = (comparison.before, comparison.after)[side].error
     made = [node for match in blame.trail if (node := match.values[side].node) and node.op not in SOURCE_OPS]
     failed = [error.node] if error else []
     candidates = (
@@ -145,14 +147,14 @@ def _node_to_show(contest: Contest, verdict: Verdict, blame: Blame, side: int) -
     return next(iter(candidates), None)
 
 
-def _position(contest: Contest, verdict: Verdict, blame: Blame, side: int, node: Node | None) -> int:
+def _position(pair: GraphPair, comparison: Comparison, blame: Cause, side: int, node: Node | None) -> int:
     """The position just after a node: the time that its result parts, if that is known, and else its first time."""
     for match in blame.trail:
         if node is not None and match.values[side].node is node:
             return match.positions[side]
-    values = verdict.trial.values
-    session = Session(contest.b, contest.ports.second_inputs(values)) if side else Session(contest.a, values)
-    for position in range(1, (verdict.before, verdict.after)[side].steps + 1) if node else ():
-        if session.step() and session.run.steps[-1].node is node:
+    values = comparison.trial.values
+    execution = Execution(pair.b, pair.ports.second_inputs(values)) if side else Execution(pair.a, values)
+    for position in range(1, (comparison.before, comparison.after)[side].steps + 1) if node else ():
+        if execution.step() and execution.run.steps[-1].node is node:
             return position
     return 0

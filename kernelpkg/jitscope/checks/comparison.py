@@ -18,7 +18,7 @@ from jitscope.base.dtypes import float_info, is_float, widened
 from jitscope.checks.inputs import generate as trials
 from jitscope.checks.inputs.generate import Trial
 from jitscope.checks.inputs.ports import Ports
-from jitscope.checks.running import Outcome, Subject, Wrap
+from jitscope.checks.running import Outcome, Runner, Wrap
 from jitscope.checks.tolerance import Difference, Gap, Tolerance, difference, gap, paired_leaves
 from jitscope.diffing.diff import Diff
 from jitscope.ir.graph import SOURCE_OPS, Node, Value
@@ -41,7 +41,7 @@ class Result(NamedTuple):
 
 
 @dataclass
-class Verdict:
+class Comparison:
     """`result` and `difference` are of the first thing that is wrong. Without them, a fault is that one run failed."""
 
     trial: Trial
@@ -59,10 +59,10 @@ def step_limit(steps: int) -> int:
     return 50_000 + 20 * steps
 
 
-class Contest:
+class GraphPair:
     """Two graphs that should give the same results."""
 
-    def __init__(self, a: Subject, b: Subject, tolerance: Tolerance, diff: Diff | None = None) -> None:
+    def __init__(self, a: Runner, b: Runner, tolerance: Tolerance, diff: Diff | None = None) -> None:
         self.a, self.b, self._diff = a, b, diff
         self.ports = Ports(a.graph, b.graph, diff)
         self._tolerance = tolerance
@@ -83,30 +83,30 @@ class Contest:
         given = _coarsest(getattr(value, "dtype", None) for value in trial.values)
         return replace(self._tolerance, epsilon=max(self._epsilon, given))
 
-    def judge(self, trial: Trial, before: Outcome) -> Verdict:
+    def judge(self, trial: Trial, before: Outcome) -> Comparison:
         """Run the second graph, and hold it against the run of the first."""
         after = self.b.run(self.ports.second_inputs(trial.values), step_limit(before.steps))
-        verdict, tolerance = Verdict(trial, before, after), self.tolerance(trial)
+        comparison, tolerance = Comparison(trial, before, after), self.tolerance(trial)
         if before.failed or after.failed:
-            verdict.ok = before.failed and after.failed
-            return verdict
+            comparison.ok = before.failed and after.failed
+            return comparison
         noise: dict[str, np.ndarray] | None = None
         for result in self._results(before, after):
             for name, old, new in paired_leaves(result.name, result.before, result.after):
                 found = difference(name, old, new, tolerance)
                 if not found.count:
-                    verdict.error = max(verdict.error, found.error)
+                    comparison.error = max(comparison.error, found.error)
                     continue
                 spread = gap(old, new, tolerance)
-                excuse = spread and _out_of_range(verdict, spread)
+                excuse = spread and _out_of_range(comparison, spread)
                 if spread and not excuse and tolerance.is_default and found.error < np.inf:
-                    noise = self._noise(verdict) if noise is None else noise
+                    noise = self._noise(comparison) if noise is None else noise
                     if name in noise and _is_within(spread, noise[name]):
                         excuse = f"On {trial.label}, the graphs amplify their rounding beyond the tolerance."
                 if not excuse:
-                    return replace(verdict, ok=False, result=result, difference=found)
-                verdict.excuse = verdict.excuse or excuse
-        return verdict
+                    return replace(comparison, ok=False, result=result, difference=found)
+                comparison.excuse = comparison.excuse or excuse
+        return comparison
 
     def _results(self, before: Outcome, after: Outcome) -> Iterator[Result]:
         a, b = self.a.graph, self.b.graph
@@ -126,11 +126,11 @@ class Contest:
         else:
             yield Result("prints", before.printed, after.printed)
 
-    def _noise(self, verdict: Verdict) -> dict[str, np.ndarray]:
+    def _noise(self, comparison: Comparison) -> dict[str, np.ndarray]:
         """For each element of each result, how far rounding in the changed nodes can move it."""
         changed = {node for change in self.diff.changes for node in change.before + change.after}
         changed.update([user for node in changed if node.op in SOURCE_OPS for user in node.output.users()])
-        values, before, after = verdict.trial.values, verdict.before, verdict.after
+        values, before, after = comparison.trial.values, comparison.before, comparison.after
         plain = list(self._results(before, after))
         noise: dict[str, np.ndarray] = {}
         for seed in range(_JITTERED_RUNS):
@@ -163,9 +163,9 @@ def _is_within(spread: Gap, noise: np.ndarray) -> bool:
     return float(_distance(spread)[spread.beyond].max()) <= _MARGIN * float(noise[spread.beyond].max())
 
 
-def _out_of_range(verdict: Verdict, spread: Gap) -> str | None:
+def _out_of_range(comparison: Comparison, spread: Gap) -> str | None:
     """A remark, if two results differ only because numbers left the range of their dtype."""
-    label, flags = verdict.trial.label, verdict.before.flags | verdict.after.flags
+    label, flags = comparison.trial.label, comparison.before.flags | comparison.after.flags
     old, new = spread.before[spread.beyond], spread.after[spread.beyond]
     undefined = is_float(old.dtype) and bool((np.isnan(widened(old)) | np.isnan(widened(new))).all())
     if {trials.LARGE: "overflow" in flags, trials.HUGE: True, trials.INFINITE: undefined}.get(label):

@@ -62,7 +62,8 @@ class Finding:
     matched: tuple[int, int] = (0, 0)  # how many of the second graph's values were compared, and how many it has
     errors: dict[Node, float] = field(default_factory=dict)
 
-    history: History | None = None
+    history: History | None = None  # of the call that made `rewrite`, or else of the last
+    last_history: History | None = None  # of the last call, which is the one that was asked about
     rewrite: Rewrite | None = None
     rewrite_index: int | None = None
 

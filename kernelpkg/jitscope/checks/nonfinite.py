@@ -20,7 +20,7 @@ from jitscope.base.words import plural
 from jitscope.checks import wording
 from jitscope.checks.finding import Finding, Stop
 from jitscope.checks.reproducer import Case, excerpt
-from jitscope.checks.running import Session, Subject, as_arguments
+from jitscope.checks.running import Execution, Runner, as_arguments
 from jitscope.checks.summary import summarize
 from jitscope.devices.copies import arrays_in, has_nonfinite, snapshot
 from jitscope.ir.graph import Node, Value
@@ -40,18 +40,18 @@ def first_nonfinite(graph: Any, inputs: Any, *, seed: int = 0, progress: Progres
     >>> finding.node.op, str(finding.operands[0])
     ('sqrt', 'x lies in [-1, 4]')
     """
-    subject = Subject(graph, seed)
-    values = subject.bind(inputs)
-    tracker = _Tracker(subject, values, progress or silent)
-    outcome = tracker.session.finish()
+    runner = Runner(graph, seed)
+    values = runner.bind(inputs)
+    tracker = _Tracker(runner, values, progress or silent)
+    outcome = tracker.execution.finish()
     if outcome.error is not None:
         raise outcome.error
-    arguments = as_arguments(subject.graph, values, by_name=isinstance(inputs, Mapping))
-    finding = Finding("first_nonfinite", True, "All outputs are finite.", "", subject.graph, arguments, seed=seed)
-    finding.stops = {"": Stop(subject.graph, arguments)}
+    arguments = as_arguments(runner.graph, values, by_name=isinstance(inputs, Mapping))
+    finding = Finding("first_nonfinite", True, "All outputs are finite.", "", runner.graph, arguments, seed=seed)
+    finding.stops = {"": Stop(runner.graph, arguments)}
     traced = [
         (origin, value)
-        for value, result in zip(subject.graph.outputs, outcome.outputs, strict=True)
+        for value, result in zip(runner.graph.outputs, outcome.outputs, strict=True)
         for origin in tracker.origins_in(result, value)
     ]
     if not traced:
@@ -64,13 +64,13 @@ def first_nonfinite(graph: Any, inputs: Any, *, seed: int = 0, progress: Progres
     origin, output = min(traced, key=lambda item: (item[0].is_meant, item[0].position))
     node, word = origin.node, _WORDS[origin.kind]
     finding.ok, finding.node, finding.headline = False, node, f"The output {output.name!r} is not finite."
-    finding.stops = {"": Stop(subject.graph, arguments, origin.position)}
-    finding.make_case = functools.partial(Case.of_graph, subject.graph, values)
+    finding.stops = {"": Stop(runner.graph, arguments, origin.position)}
+    finding.make_case = functools.partial(Case.of_graph, runner.graph, values)
     if node is None:
         finding.explanation = f"Its {word} comes straight from {origin.holder}."
         return finding
     operands = list(dict.fromkeys(node.inputs))
-    data = subject.values_at(values, operands, origin.position)
+    data = runner.values_at(values, operands, origin.position)
     finding.operands = [summarize(value.name, item) for value, item in zip(operands, data, strict=True)]
     ranges = [str(each) for each in finding.operands if each.low is not None or each.nans or each.infs][:_OPERANDS]
     where = f"{wording.named(node)}{wording.place(node)}{', where ' * bool(ranges)}{' and '.join(ranges)}"
@@ -84,7 +84,7 @@ def first_nonfinite(graph: Any, inputs: Any, *, seed: int = 0, progress: Progres
         and not node.blocks
         and all(value.is_constant or _is_plain(x) for value, x in zip(operands, data, strict=True))
     ):
-        finding.make_case = functools.partial(_one_node, subject, node, dict(zip(operands, data, strict=True)))
+        finding.make_case = functools.partial(_one_node, runner, node, dict(zip(operands, data, strict=True)))
     return finding
 
 
@@ -92,10 +92,10 @@ def _is_plain(value: Any) -> bool:
     return isinstance(value, np.ndarray | np.generic | int | float)
 
 
-def _one_node(subject: Subject, node: Node, operands: dict[Value, Any]) -> Case:
+def _one_node(runner: Runner, node: Node, operands: dict[Value, Any]) -> Case:
     ports = {value: Value(value.name, type_of(data)) for value, data in operands.items() if not value.is_constant}
     nodes = {node, *(value.node for value in operands if value.node and value.is_constant)}
-    graph = excerpt(subject.graph, nodes, ports.values(), ports, node.outputs)
+    graph = excerpt(runner.graph, nodes, ports.values(), ports, node.outputs)
     return Case.of_graph(graph, [operands[value] for value in ports])
 
 
@@ -134,10 +134,10 @@ def _kinds(item: Any) -> np.ndarray | None:
 class _Tracker:
     """Labels follow the arrays themselves, so they pass through containers, loops and futures at no cost."""
 
-    def __init__(self, subject: Subject, inputs: Sequence[Any], progress: Progress) -> None:
+    def __init__(self, runner: Runner, inputs: Sequence[Any], progress: Progress) -> None:
         self.origins: list[_Origin] = []
-        self.session = Session(subject, inputs, wrap=lambda *what: functools.partial(self._run, *what))
-        self._progress, self._total = progress, sum(1 for node in subject.graph.nodes() if node.inputs)
+        self.execution = Execution(runner, inputs, wrap=lambda *what: functools.partial(self._run, *what))
+        self._progress, self._total = progress, sum(1 for node in runner.graph.nodes() if node.inputs)
         self._labels: dict[int, tuple[Any, np.ndarray]] = {}  # by id, with what keeps the id from being reused
         self._written: list[tuple[np.ndarray, np.ndarray]] = []
         self._known: dict[tuple[Any, ...], int] = {}
@@ -147,7 +147,7 @@ class _Tracker:
         return [self.origins[label - 1] for taint in taints for label in np.unique(taint.labels) if label]
 
     def _origin(self, node: Node | None, kind: int, holder: str = "", was_given: bool = False) -> int:
-        position = self.session.run.position if node else 0
+        position = self.execution.run.position if node else 0
         key = (holder, kind) if holder else (node, position, kind)
         if key not in self._known:
             self.origins.append(_Origin(node, position, kind, holder, was_given))
@@ -173,16 +173,16 @@ class _Tracker:
         return _Taint(kinds, labels)
 
     def _holder(self, item: Any, value: Value) -> str:
-        for port, given in zip(self.session.subject.graph.inputs, self.session.outcome.inputs, strict=True):
+        for port, given in zip(self.execution.runner.graph.inputs, self.execution.outcome.inputs, strict=True):
             if any(item is each for each in arrays_in(given)):
                 return f"the input {port.name!r}"
         return f"the {'constant' if value.is_constant else 'value'} {value.name!r}"
 
     def _run(self, instruction: Instruction, kernel: Kernel, *args: Any) -> Any:
         node, lowered = instruction.node, instruction.lowered
-        if self.session.run.position % 64 == 1:
-            self._progress("Running", min(self.session.run.position, self._total), self._total)
-        targets = self.session.subject.program.aliases.writes(lowered) and [
+        if self.execution.run.position % 64 == 1:
+            self._progress("Running", min(self.execution.run.position, self._total), self._total)
+        targets = self.execution.runner.program.aliases.writes(lowered) and [
             x for x in args if isinstance(x, np.ndarray)
         ]
 

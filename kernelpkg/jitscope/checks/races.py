@@ -27,7 +27,7 @@ from jitscope.checks import wording
 from jitscope.checks.comparison import step_limit
 from jitscope.checks.finding import Finding, Stop
 from jitscope.checks.reproducer import Case
-from jitscope.checks.running import Outcome, Session, Subject, as_arguments
+from jitscope.checks.running import Execution, Outcome, Runner, as_arguments
 from jitscope.checks.tolerance import EXACT, Difference, difference
 from jitscope.errors import ArgumentError
 from jitscope.ir.graph import Node, Value
@@ -59,13 +59,13 @@ def check_schedules(
     """
     if not isinstance(tries, int) or tries < 1:
         raise ArgumentError(f"tries is a whole number from 1 up, not {tries!r}.")
-    subject = Subject(graph, seed)
-    values = subject.bind(inputs)
-    search = _Search(subject, values, tries, progress or silent)
+    runner = Runner(graph, seed)
+    values = runner.bind(inputs)
+    search = _Search(runner, values, tries, progress or silent)
     race = search.find()
-    arguments = as_arguments(subject.graph, values, by_name=isinstance(inputs, Mapping))
-    finding = Finding("check_schedules", race is None, "No schedule changes the result.", "", subject.graph, arguments)
-    finding.seed, finding.tried, finding.stops = seed, search.tried, {"": Stop(subject.graph, arguments)}
+    arguments = as_arguments(runner.graph, values, by_name=isinstance(inputs, Mapping))
+    finding = Finding("check_schedules", race is None, "No schedule changes the result.", "", runner.graph, arguments)
+    finding.seed, finding.tried, finding.stops = seed, search.tried, {"": Stop(runner.graph, arguments)}
     if race is None:
         if search.usual.outcome.error is not None:
             raise search.usual.outcome.error
@@ -73,16 +73,16 @@ def check_schedules(
         return finding
     run, pair = race
     change = search.change(search.usual.outcome, run.outcome)
-    finding.headline, finding.schedule = "Forks race.", tuple(run.session.run.picks)
+    finding.headline, finding.schedule = "Forks race.", tuple(run.execution.run.picks)
     finding.differences = [change] if isinstance(change, Difference) else []
     effect = f"turns {wording.turning(change)}" if isinstance(change, Difference) else change
     finding.explanation = f"Another order of the tasks {effect}."
     if pair is not None:
         first, second = sorted(pair, key=run.position)
         finding.node, finding.race = second.node, (first.node, second.node)
-        finding.stops = {"": Stop(subject.graph, arguments, run.position(second))}
+        finding.stops = {"": Stop(runner.graph, arguments, run.position(second))}
         finding.explanation = f"No wait stands between {first} and {second}, and running them in that order {effect}."
-    finding.make_case = functools.partial(Case.of_graph, subject.graph, values, finding.schedule)
+    finding.make_case = functools.partial(Case.of_graph, runner.graph, values, finding.schedule)
     return finding
 
 
@@ -141,29 +141,29 @@ class _Aimed(Order):
 class _Watched:
     """One run, with its accesses. Of those by one node of a task to one place, it keeps the first and the last."""
 
-    def __init__(self, subject: Subject, inputs: Sequence[Any], order: Order, limit: int | None) -> None:
-        self._aliases = subject.program.aliases
-        self._awaited = {node.inputs[0] for node in subject.graph.nodes() if node.op == "wait"}
+    def __init__(self, runner: Runner, inputs: Sequence[Any], order: Order, limit: int | None) -> None:
+        self._aliases = runner.program.aliases
+        self._awaited = {node.inputs[0] for node in runner.graph.nodes() if node.op == "wait"}
         self._futures: dict[tuple[str, Value], Any] = {}
         self._tasks: dict[concurrent.futures.Future[Any], str] = {}
         self._clocks: dict[str, dict[str, int]] = {"main": {}}
         self._counts: collections.Counter[str] = collections.Counter()
         self._places: dict[Hashable, tuple[Any, dict[Hashable, list[_Access]]]] = {}
-        self.session = Session(subject, inputs, order=order, watch=self._hear, wrap=self._wrap)
-        self.outcome = self.session.finish(limit)
+        self.execution = Execution(runner, inputs, order=order, watch=self._hear, wrap=self._wrap)
+        self.outcome = self.execution.finish(limit)
 
     def position(self, access: _Access) -> int:
-        own = [at for at, step in enumerate(self.session.run.steps, 1) if step.task == access.task]
+        own = [at for at, step in enumerate(self.execution.run.steps, 1) if step.task == access.task]
         return own[min(access.number, len(own) - 1)] if own else 0
 
     def _hear(self, node: Node | None, values: Sequence[Value], items: Sequence[Any]) -> None:
-        task = self.session.task
+        task = self.execution.task
         self._futures.update(
             ((task, value), x) for value, x in zip(values, items, strict=True) if value in self._awaited
         )
         self._counts[task] += node is not None
         if node is not None and node.op == "fork":
-            child = next(reversed(self.session.run.logs))
+            child = next(reversed(self.execution.run.logs))
             self._clocks[child] = self._clocks[task] | {task: self._counts[task]}
             self._tasks.update(dict.fromkeys(items, child))
         elif node is not None and node.op == "wait":
@@ -202,7 +202,7 @@ class _Watched:
         return run
 
     def _note(self, storage: Any, node: Node, writes: bool) -> None:
-        task = self.session.task
+        task = self.execution.task
         is_array = isinstance(storage, np.ndarray)
         place = (storage.ctypes.data, storage.shape, storage.strides, storage.itemsize) if is_array else id(storage)
         accesses = self._places.setdefault(place, (storage, {}))[1].setdefault((task, node, writes), [])
@@ -253,21 +253,21 @@ def _overlap(one: Any, other: Any) -> bool:
 
 
 class _Search:
-    def __init__(self, subject: Subject, inputs: Sequence[Any], tries: int, progress: Progress) -> None:
-        self.subject, self.inputs, self.tries, self.progress = subject, inputs, tries, progress
-        self.usual = _Watched(subject, inputs, Order(), None)
+    def __init__(self, runner: Runner, inputs: Sequence[Any], tries: int, progress: Progress) -> None:
+        self.runner, self.inputs, self.tries, self.progress = runner, inputs, tries, progress
+        self.usual = _Watched(runner, inputs, Order(), None)
         self.tried = ["the usual order"]
         self.harmless: dict[frozenset[tuple[str, int]], tuple[_Access, _Access]] = {}
         self.untried: set[frozenset[tuple[str, int]]] = set()
 
     def _run(self, order: Order, label: str) -> _Watched:
         self.tried.append(label)
-        return _Watched(self.subject, self.inputs, order, step_limit(self.usual.outcome.steps))
+        return _Watched(self.runner, self.inputs, order, step_limit(self.usual.outcome.steps))
 
     def _surveys(self) -> Iterator[_Watched]:
         """Runs in which to look for suspects. Where a race steers a branch, another order shows other accesses."""
         yield self.usual
-        if self.subject.has_forks and self.subject.program.aliases.written:
+        if self.runner.has_forks and self.runner.program.aliases.written:
             yield self._run(_Newest(), "each fork at once")
             for seed in range(_RANDOM_ORDERS):
                 yield self._run(Order(seed=seed), f"the random order {seed}")
@@ -285,7 +285,7 @@ class _Search:
                 if len(self.harmless) >= self.tries:
                     self.untried.add(key)
                     continue
-                script = survey.session.run.picks
+                script = survey.execution.run.picks
                 runs = [
                     self._run(_Aimed(script, x, y), f"{x.node.name} ahead of {y.node.name}")
                     for x, y in (pair, pair[::-1])
@@ -307,11 +307,11 @@ class _Search:
             if other.failed:
                 return f"gives a run that {wording.failing(other)}"
             return f"gives a result where the usual order {wording.failing(usual)}"
-        graph = self.subject.graph
+        graph = self.runner.graph
         results = [
             *(("result" if len(graph.outputs) == 1 else f"output {at}") for at in range(len(graph.outputs))),
             *(f"input {value.name}" for value in graph.inputs),
-            *(f"captured {node.name}" for node in self.subject.captures.values()),
+            *(f"captured {node.name}" for node in self.runner.captures.values()),
         ]
         old, new = ([*each.outputs, *each.inputs, *each.captures.values()] for each in (usual, other))
         found = (difference(*items, EXACT) for items in zip(results, old, new, strict=True))
@@ -319,9 +319,9 @@ class _Search:
 
     def acquittal(self) -> tuple[str, list[str]]:
         """Why no race was found, and remarks."""
-        if not self.subject.has_forks:
+        if not self.runner.has_forks:
             return "The graph has no forks.", []
-        if not self.subject.program.aliases.written:
+        if not self.runner.program.aliases.written:
             return "Nothing in the graph writes in place.", []
         orders = plural(len(self.tried), "order")
         if not self.harmless:

@@ -8,10 +8,10 @@ from typing import Any
 from jitscope.base.progress import Progress, silent
 from jitscope.base.words import plural
 from jitscope.checks.compare import agreement, report
-from jitscope.checks.comparison import Contest, Verdict
+from jitscope.checks.comparison import Comparison, GraphPair
 from jitscope.checks.finding import Finding, Stop
-from jitscope.checks.running import Subject, as_arguments
-from jitscope.checks.suite import Bench, Tally
+from jitscope.checks.running import Runner, as_arguments
+from jitscope.checks.suite import SuiteResult, TrialSuite
 from jitscope.checks.tolerance import Tolerance
 from jitscope.errors import ArgumentError
 from jitscope.ir.graph import as_graph
@@ -29,7 +29,8 @@ def check_rewrites(
 ) -> Finding:
     """Whether an optimized graph gives what its original did. If not, `.rewrite` is the first that changed that.
 
-    For a scripted function it checks `optimized_graph`. The other arguments are as for `jit.compare`.
+    It goes back through earlier calls of `jit.optimize`, too. For a scripted function it checks
+    `optimized_graph`. The other arguments are as for `jit.compare`.
 
     >>> wrong = jit.rule(lambda x: x * 0, lambda x: np.zeros_like(x), name="times_zero")
     >>> graph = jit.optimize(jit.script(lambda x: x.T.T * 0), ["peephole", wrong])
@@ -37,33 +38,35 @@ def check_rewrites(
     'times_zero'
     """
     graph = graph.optimized_graph if isinstance(graph, Function) else as_graph(graph)
-    history, tolerance, progress = graph.history, Tolerance(rtol, atol), progress or silent
-    if history is None:
+    last, tolerance, progress = graph.history, Tolerance(rtol, atol), progress or silent
+    if last is None:
         raise ArgumentError(
             f"The graph {graph.name!r} has no history. Give check_rewrites what jit.optimize returns, "
             "or give jit.compare two graphs."
         )
+    history = last.whole
     total, by_name = len(history.rewrites), isinstance(inputs, Mapping)
-    original = Subject(history.at(0), seed)
+    original = Runner(history.at(0), seed)
 
-    def against(first: Subject, count: int) -> Contest:
-        return Contest(first, Subject(history.at(count), seed), tolerance)
+    def against(first: Runner, count: int) -> GraphPair:
+        return GraphPair(first, Runner(history.at(count), seed), tolerance)
 
     final = against(original, total)
-    bench = Bench(original, final.ports, inputs)
-    if bench.first.failed:
-        raise bench.refusal()
-    tally = bench.hold(final, progress)
-    if tally.fault is None:
-        values = as_arguments(graph, bench.trials[0].values, by_name=by_name)
+    suite = TrialSuite(original, final.ports, inputs)
+    if suite.first.failed:
+        raise suite.refusal()
+    tested = suite.run_against(final, progress)
+    if tested.fault is None:
+        values = as_arguments(graph, suite.trials[0].values, by_name=by_name)
         verb = "keeps" if total == 1 else "keep"
         headline = f"The {plural(total, 'rewrite')} {verb} the results."
-        finding = Finding("check_rewrites", True, headline, agreement(tally), final.b.graph, values, seed=seed)
-        finding.tried, finding.remarks, finding.history = tally.tried, tally.remarks, history
+        finding = Finding("check_rewrites", True, headline, agreement(tested), final.b.graph, values, seed=seed)
+        finding.tried, finding.remarks = tested.tried, tested.remarks
+        finding.history = finding.last_history = last
         finding.stops = {"after": Stop(final.b.graph, values), "before": Stop(original.graph, values)}
         return finding
 
-    def bisect(fault: Verdict, bad: int) -> int:
+    def bisect(fault: Comparison, bad: int) -> int:
         good, rounds = 0, (bad - 1).bit_length()
         while bad - good > 1:
             progress("Searching the history", rounds - (bad - good - 1).bit_length(), rounds)
@@ -75,21 +78,22 @@ def check_rewrites(
         return bad
 
     # An earlier rewrite may be at fault on other inputs, so what precedes the guilty one gets all the trials again.
-    count, fault = bisect(tally.fault, total), tally.fault
-    while count > 1 and (earlier := bench.hold(against(original, count - 1), progress)).fault is not None:
-        count, fault, tally = bisect(earlier.fault, count - 1), earlier.fault, earlier
+    count, fault = bisect(tested.fault, total), tested.fault
+    while count > 1 and (earlier := suite.run_against(against(original, count - 1), progress)).fault is not None:
+        count, fault, tested = bisect(earlier.fault, count - 1), earlier.fault, earlier
 
-    contest = against(Subject(history.at(max(0, count - 1)), seed), count)
-    verdict = contest.judge(fault.trial, contest.a.run(fault.trial.values))
-    if verdict.ok:  # its error only adds to that of the rewrites before it
-        contest = against(original, count)
-        verdict = contest.judge(fault.trial, fault.before)
-    if verdict.ok or not count:
+    pair = against(Runner(history.at(max(0, count - 1)), seed), count)
+    comparison = pair.judge(fault.trial, pair.a.run(fault.trial.values))
+    if comparison.ok:  # its error only adds to that of the rewrites before it
+        pair = against(original, count)
+        comparison = pair.judge(fault.trial, fault.before)
+    if comparison.ok or not count:
         raise ArgumentError(f"{graph.name} gives other results each time it runs, so no rewrite can be blamed.")
-    finding = report(contest, Tally(verdict, tried=tally.tried), by_name=by_name)
-    finding.kind, finding.rewrite, finding.rewrite_index = "check_rewrites", history.rewrites[count - 1], count - 1
-    finding.history = history
-    finding.headline = (
-        f"Rewrite {count:,} of {total:,}, by the rule {history.rewrites[count - 1].rule!r}, changes the results."
-    )
+    finding = report(pair, SuiteResult(comparison, tried=tested.tried), by_name=by_name)
+    rewrite = history.rewrites[count - 1]
+    call = next(each for each in last.calls() if rewrite in each.rewrites)
+    finding.kind, finding.rewrite, finding.rewrite_index = "check_rewrites", rewrite, call.rewrites.index(rewrite)
+    finding.history, finding.last_history = call, last
+    when = "" if call is last else " in an earlier call"
+    finding.headline = f"Rewrite {count:,} of {total:,}, by the rule {rewrite.rule!r}{when}, changes the results."
     return finding

@@ -44,7 +44,7 @@ class Outcome:
         return self.error is not None or self.cut_off
 
 
-class Subject:
+class Runner:
     """A graph that is ready to run many times. `graph` has its calls inlined, as in the debugger."""
 
     def __init__(self, source: Any, seed: int = 0) -> None:
@@ -63,7 +63,7 @@ class Subject:
         return bind_inputs(self.graph, *split_inputs(inputs))
 
     def run(self, inputs: Sequence[Any], limit: int | None = None, **options: Any) -> Outcome:
-        return Session(self, inputs, **options).finish(limit)
+        return Execution(self, inputs, **options).finish(limit)
 
     def values_at(self, inputs: Sequence[Any], wanted: Collection[Value], position: int | None = None) -> list[Any]:
         """Some values as the op that leads to `position` finds them, or else as the run leaves them."""
@@ -71,44 +71,44 @@ class Subject:
         latest = {value: value.constant for value in wanted if value.node and value.node.op in SOURCE_OPS}
 
         def watch(node: Node | None, values: Sequence[Value], items: Sequence[Any]) -> None:
-            if position is None or node is None or session.run.position < position:
+            if position is None or node is None or execution.run.position < position:
                 for value, item in zip(values, items, strict=True):
                     if value in wanted:
-                        is_last = session.run.position == position
-                        seen[session.task, value] = latest[value] = snapshot(item) if is_last else item
+                        is_last = execution.run.position == position
+                        seen[execution.task, value] = latest[value] = snapshot(item) if is_last else item
 
-        session = Session(self, inputs, watch=watch)
+        execution = Execution(self, inputs, watch=watch)
         if position is None:
-            session.finish()
+            execution.finish()
             return [latest.get(value) for value in wanted]
-        session.advance(position - 1)
+        execution.advance(position - 1)
         before = {id(item): snapshot(item) for item in seen.values()}  # the op itself may write to them
-        session.advance(position)
-        items = (seen.get((session.run.steps[-1].task, value), latest.get(value)) for value in wanted)
+        execution.advance(position)
+        items = (seen.get((execution.run.steps[-1].task, value), latest.get(value)) for value in wanted)
         return [before.get(id(item), item) for item in items]
 
 
-class Session:
+class Execution:
     """One run, which can be taken an op at a time. It prints nothing and warns of nothing."""
 
     def __init__(
         self,
-        subject: Subject,
+        runner: Runner,
         inputs: Sequence[Any],
         *,
         order: Order | None = None,
         watch: Watch | None = None,
         wrap: Wrap | None = None,
     ) -> None:
-        self.subject, self._watch, self._wrap = subject, watch, wrap
-        owned = [*inputs, *(node.attrs["value"] for node in subject.captures.values())]
-        owned = joint_copy(owned) if subject.writes_inputs else owned
-        captures = dict(zip(subject.captures, owned[len(inputs) :], strict=True))
+        self.runner, self._watch, self._wrap = runner, watch, wrap
+        owned = [*inputs, *(node.attrs["value"] for node in runner.captures.values())]
+        owned = joint_copy(owned) if runner.writes_inputs else owned
+        captures = dict(zip(runner.captures, owned[len(inputs) :], strict=True))
         self.outcome = outcome = Outcome(inputs=owned[: len(inputs)], captures=captures)
         with np.errstate(all="ignore", over="call", under="call", call=lambda kind, _: outcome.flags.add(kind)):
-            self.run = SteppedRun(Storage(self._kernel), subject.seed, order or Order(), self._hear)
+            self.run = SteppedRun(Storage(self._kernel), runner.seed, order or Order(), self._hear)
         self.run.stand_ins = captures
-        self.run.main.routine = call(subject.program, outcome.inputs, self.run.main)
+        self.run.main.routine = call(runner.program, outcome.inputs, self.run.main)
 
     @property
     def task(self) -> str:
@@ -145,7 +145,7 @@ class Session:
     def finish(self, limit: int | None = None) -> Outcome:
         """Run to the end, or to `limit` ops. Raises if the fault is ours: an op or a weight that is not at hand."""
         self.advance(limit)
-        outcome, count = self.outcome, len(self.subject.graph.outputs)
+        outcome, count = self.outcome, len(self.runner.graph.outputs)
         outcome.steps, outcome.cut_off = len(self.run.steps), not self.run.finished
         if not outcome.cut_off:
             try:

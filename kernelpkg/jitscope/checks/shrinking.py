@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from jitscope.checks.blame import Blame, Match, Trace
-from jitscope.checks.comparison import Contest
+from jitscope.checks.blame import Alignment, Cause, ValuePair
+from jitscope.checks.comparison import GraphPair
 from jitscope.checks.reproducer import Case, excerpt
-from jitscope.checks.running import Subject
+from jitscope.checks.running import Runner
 from jitscope.ir.extract import upstream
 from jitscope.ir.graph import SOURCE_OPS, Value
 from jitscope.ir.types import type_of
@@ -15,35 +15,37 @@ from jitscope.ir.types import type_of
 _ATTEMPTS = 4
 
 
-def smallest_pair(trace: Trace, blame: Blame) -> Case:
+def smallest_pair(alignment: Alignment, blame: Cause) -> Case:
     """The nodes from the last values that agree to the first that do not, or the whole graphs if no less will do."""
-    contest, trial = trace.contest, trace.verdict.trial
-    if not contest.a.aliases.written and not contest.b.aliases.written:
-        ends = [match for match in blame.trail if match.has_parted] or _around_failure(trace)
+    pair, trial = alignment.pair, alignment.comparison.trial
+    if not pair.a.aliases.written and not pair.b.aliases.written:
+        ends = [match for match in blame.trail if match.has_parted] or _around_failure(alignment)
         ends = [match for match in ends if all(map(_is_computed_at_top, match.values))]
         for end in ends[:_ATTEMPTS]:
-            if (case := _cut(trace, blame, end)) is not None:
+            if (case := _cut(alignment, blame, end)) is not None:
                 return case
-    return Case.of_pair(contest.a.graph, contest.b.graph, trial.values)
+    return Case.of_pair(pair.a.graph, pair.b.graph, trial.values)
 
 
-def _around_failure(trace: Trace) -> list[Match]:
+def _around_failure(alignment: Alignment) -> list[ValuePair]:
     """The first matches that a run did not reach."""
-    return [match for match in trace.matches if match.difference is None] if trace.verdict.after.error else []
+    return (
+        [match for match in alignment.matches if match.difference is None] if alignment.comparison.after.error else []
+    )
 
 
 def _is_computed_at_top(value: Value) -> bool:
     return value.node is not None and value.node.parent is None and value.node.op not in SOURCE_OPS
 
 
-def _cut(trace: Trace, blame: Blame, end: Match) -> Case | None:
-    contest, trial = trace.contest, trace.verdict.trial
-    a, b = contest.a.graph, contest.b.graph
+def _cut(alignment: Alignment, blame: Cause, end: ValuePair) -> Case | None:
+    pair, trial = alignment.pair, alignment.comparison.trial
+    a, b = pair.a.graph, pair.b.graph
     changed = {*blame.change.before, *blame.change.after} if blame.change else set()
     inputs = {*a.inputs, *b.inputs}
     agreeing = [
         match.values
-        for match in trace.matches
+        for match in alignment.matches
         if match.difference is not None and not match.has_parted and match not in blame.trail
         if all(value in inputs or (_is_computed_at_top(value) and value.node not in changed) for value in match.values)
     ]
@@ -55,7 +57,7 @@ def _cut(trace: Trace, blame: Blame, end: Match) -> Case | None:
     if any(value not in feed for (_, edge), feed in zip(parts, feeds, strict=True) for value in edge):
         return None
     sources = list(dict.fromkeys(feed[value] for (_, edge), feed in zip(parts, feeds, strict=True) for value in edge))
-    data = contest.a.values_at(trial.values, sources)
+    data = pair.a.values_at(trial.values, sources)
     if not all(isinstance(item, np.ndarray | np.generic | int | float) for item in data):
         return None
     graphs = []
@@ -64,7 +66,7 @@ def _cut(trace: Trace, blame: Blame, end: Match) -> Case | None:
         graphs.append(
             excerpt(graph, set(nodes), ports.values(), {value: ports[feed[value]] for value in edge}, [result])
         )
-    small = Contest(Subject(graphs[0], contest.a.seed), Subject(graphs[1], contest.a.seed), contest.tolerance(trial))
+    small = GraphPair(Runner(graphs[0], pair.a.seed), Runner(graphs[1], pair.a.seed), pair.tolerance(trial))
     before = small.a.run(data)
     still_fails = not before.failed and not small.judge(trial._replace(values=data), before).ok
     return Case.of_pair(graphs[0], graphs[1], data) if still_fails else None

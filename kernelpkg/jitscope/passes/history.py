@@ -1,21 +1,75 @@
-"""The record of what a pipeline did to a graph."""
+"""The record of how a graph came to be.
+
+A history is a list of stages. A stage is an edit log, from our own passes, or a named snapshot, for a compiler of which
+only the result can be seen. Each stage is a sequence of rewrites, and can give the graph after any number of them.
+"""
 
 from __future__ import annotations
 
+import bisect
+import functools
+import itertools
 import operator
 import threading
 from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Protocol
 
+from jitscope.base.words import plural
 from jitscope.errors import ArgumentError
 from jitscope.ir.builder import clone
 from jitscope.ir.graph import Graph, Node
 from jitscope.ir.rewriter import Rewrite
 
 
-class History:
-    """The rewrites that led to a graph, in order, and the graph as it was after any number of them.
+class Stage(Protocol):
+    """A part of a history. The graph that it ends with is the one that the next begins with."""
 
-    It holds one private graph and moves it through the log of edits, so it costs no copy for each rewrite.
+    @property
+    def rewrites(self) -> Sequence[Rewrite]: ...
+
+    def at(self, count: int) -> Graph:
+        """A copy of the graph after the first `count` of this stage's rewrites."""
+
+
+class EditLog:
+    """Rewrites that can be undone. It moves one private graph through them, so no rewrite costs a copy."""
+
+    def __init__(self, graph: Graph, rewrites: Iterable[Rewrite]) -> None:
+        """`graph` is as the last rewrite left it, and belongs to the log from now on."""
+        self.rewrites = tuple(rewrites)
+        self._graph = graph
+        self._position = len(self.rewrites)
+        self._lock = threading.Lock()
+
+    def at(self, count: int) -> Graph:
+        with self._lock:
+            while self._position > count:
+                self._position -= 1
+                self.rewrites[self._position].undo()
+            while self._position < count:
+                self.rewrites[self._position].redo()
+                self._position += 1
+            return clone(self._graph)
+
+
+class Snapshot:
+    """A pass that is known only by its name and its result. It counts as one rewrite, of the nodes whose ids differ."""
+
+    def __init__(self, name: str, before: Graph, after: Graph) -> None:
+        self._graphs = before, after
+        old, new = ({node.id: node for node in graph.nodes()} for graph in self._graphs)
+        removed, added = ([node for key, node in x.items() if key not in y] for x, y in ((old, new), (new, old)))
+        self.rewrites = (Rewrite(name, name, removed, added),)
+
+    def at(self, count: int) -> Graph:
+        return clone(self._graphs[count])
+
+
+class History:
+    """The rewrites of the call that made a graph, in order, and the graph as it was after any number of them.
+
+    `earlier` is the history of the graph that this call was given, if that had one.
 
     >>> history = jit.optimize(jit.script(lambda x: x.T.T * (2 + 3))).history
     >>> [rewrite.rule for rewrite in history.rewrites]
@@ -24,36 +78,39 @@ class History:
     ['constant', 'constant', 'add', 'multiply']
     """
 
-    def __init__(self, graph: Graph, rewrites: list[Rewrite]) -> None:
-        self.rewrites = rewrites
-        self._log = tuple(rewrites)
-        self._graph = graph
-        self._position = len(rewrites)
-        self._lock = threading.Lock()
+    def __init__(self, stages: Iterable[Stage], earlier: History | None = None) -> None:
+        self.stages = tuple(stages)
+        self.earlier = earlier
+        self.rewrites = [rewrite for stage in self.stages for rewrite in stage.rewrites]
+        self._starts = [0, *itertools.accumulate(len(stage.rewrites) for stage in self.stages)]
 
-    def _seek(self, position: int) -> None:
-        while self._position > position:
-            self._position -= 1
-            self._log[self._position].undo()
-        while self._position < position:
-            self._log[self._position].redo()
-            self._position += 1
+    def calls(self) -> list[History]:
+        """The history of each call that led here, the first one first and this one last."""
+        found = [self]
+        while found[-1].earlier is not None:
+            found.append(found[-1].earlier)
+        return found[::-1]
+
+    @functools.cached_property
+    def whole(self) -> History:
+        """One history with the stages of all those calls."""
+        return self if self.earlier is None else History(stage for call in self.calls() for stage in call.stages)
 
     def at(self, k: int) -> Graph:
         """The graph after the first `k` rewrites. A negative `k` counts from the end, so -1 is the result."""
-        count = len(self._log)
+        count = self._starts[-1]
         if not hasattr(k, "__index__") or not -count - 1 <= k <= count:
             raise ArgumentError(f"This history has {count} rewrites, so k must be from 0 to {count}, not {k!r}.")
-        with self._lock:
-            self._seek(operator.index(k) % (count + 1))
-            return clone(self._graph)
+        position = operator.index(k) % (count + 1)
+        stage = min(bisect.bisect_right(self._starts, position), len(self.stages)) - 1
+        return self.stages[stage].at(position - self._starts[stage])
 
     def origin(self, node: Node | str) -> list[Rewrite]:
         """The rewrites that made or changed a node, or those that it was made from, in order. None for an original."""
         if isinstance(node, str):
             node = self.at(-1).node(node)
         wanted, found = {node.id}, []
-        for rewrite in reversed(self._log):
+        for rewrite in reversed(self.rewrites):
             touched = [each for each in (*rewrite.added, *rewrite.changed) if each.id in wanted]
             if touched:
                 found.append(rewrite)
@@ -61,5 +118,7 @@ class History:
         return found[::-1]
 
     def __repr__(self) -> str:
-        counts = ", ".join(f"{name} {count}" for name, count in Counter(each.pass_name for each in self._log).items())
-        return f"<History: {len(self._log)} rewrite{'s' * (len(self._log) != 1)}{f' ({counts})' if counts else ''}>"
+        passes = Counter(rewrite.pass_name for rewrite in self.rewrites)
+        counts = f" ({', '.join(f'{name} {count}' for name, count in passes.items())})" if passes else ""
+        before = f", after {plural(len(self.calls()) - 1, 'earlier call')}" if self.earlier else ""
+        return f"<History: {plural(len(self.rewrites), 'rewrite')}{counts}{before}>"

@@ -19,18 +19,18 @@ from jitscope.passes.context import Context
 from jitscope.passes.cse import common_subexpression
 from jitscope.passes.dce import dead_code
 from jitscope.passes.decompose import decompose_pass
-from jitscope.passes.history import History
+from jitscope.passes.history import EditLog, History
 from jitscope.passes.inline import inline_calls, inline_forks
 from jitscope.passes.peephole import peephole
 from jitscope.passes.rules import Rule
 
 Pass = Callable[[Context], None]
-Stage = tuple[str, Pass]
+NamedPass = tuple[str, Pass]
 
 MAX_ROUNDS = 200
 REWRITES_PER_NODE = 50
 
-_CLEAN_UP: list[Stage] = [
+_CLEAN_UP: list[NamedPass] = [
     ("peephole", functools.partial(peephole, shapes=False)),
     ("constant_propagation", functools.partial(propagate_constants, arrays=False)),
     ("constant_pooling", pool_constants),
@@ -42,8 +42,8 @@ def _prepare(callee: Graph) -> Graph:
     """A callee, cleaned up once for all its calls. Its own calls wait until it is in place, which keeps this linear."""
     if callee not in _prepared:
         context = Context(clone(callee), embedded=True)
-        for _, stage in _CLEAN_UP:
-            stage(context)
+        for _, run in _CLEAN_UP:
+            run(context)
         _prepared[callee] = context.graph
     return _prepared[callee]
 
@@ -81,7 +81,7 @@ def optimize(graph: Any, passes: Iterable[str | Rule] | None = None) -> Graph:
     chosen = _DEFAULT if passes is None else [passes] if isinstance(passes, str | Rule) else passes
     if not isinstance(chosen, Iterable):
         raise ArgumentError(f"`passes` must be a list of names and rules, not {type(passes).__name__}.")
-    return _run(graph, list(map(_stage, chosen)), repeat=True)
+    return _run(graph, list(map(_named_pass, chosen)), repeat=True)
 
 
 def preoptimize(graph: Any) -> Graph:
@@ -105,7 +105,7 @@ def decompose(graph: Any, ops: Iterable[str] | None = None, depth: int | None = 
     return _run(graph, [("decompose", functools.partial(decompose_pass, ops=chosen, depth=depth))], repeat=False)
 
 
-def _stage(item: str | Rule) -> Stage:
+def _named_pass(item: str | Rule) -> NamedPass:
     if isinstance(item, Rule):
         return item.name, item
     if not isinstance(item, str) or item not in PASSES:
@@ -117,41 +117,16 @@ def _stage(item: str | Rule) -> Stage:
 
 
 @paused_gc()
-def _run(source: Any, stages: Sequence[Stage], *, repeat: bool, checked: bool = True) -> Graph:
+def _run(source: Any, passes: Sequence[NamedPass], *, repeat: bool, checked: bool = True) -> Graph:
     """Only a `checked` result is verified. Pre-optimization has no users' rules, and comes before every first call."""
-    context = Context(clone(as_graph(source)))
-    settled = [-1] * len(stages)  # the length of the log when each stage last found nothing to do
-    budget = None
-    for _ in range(MAX_ROUNDS):
-        start = len(context.log)
-        for at, stage in enumerate(stages):
-            if settled[at] != (before := len(context.log)):
-                _run_stage(context, *stage)
-                settled[at] = before
-        if not repeat or len(context.log) == start:
-            return _finish(context, checked)
-        budget = budget or len(context.log) + 1000 + REWRITES_PER_NODE * sum(1 for _ in context.graph.nodes())
-        if len(context.log) > budget:
-            break
-    busy = Counter(rewrite.rule for rewrite in context.log[start:])
-    raise RewriteError(
-        f"The passes did not settle after {len(context.log)} rewrites. These rules still fire, in a cycle or without "
-        f"end: {', '.join(map(repr, busy))}. The graph that was given is unchanged."
-    )
-
-
-def _run_stage(context: Context, name: str, stage: Pass) -> None:
-    context.pass_name = name
+    graph = as_graph(source)
+    context = Context(clone(graph))
     try:
-        stage(context)
-    except Error:
+        _run_rounds(context, passes, repeat=repeat)
+    except RewriteError as error:
+        error.history = History([EditLog(context.graph, context.close())], graph.history)
         raise
-    except Exception as error:
-        raise RewriteError(f"The pass {name!r} raised {error!r}. The graph that was given is unchanged.") from error
-
-
-def _finish(context: Context, checked: bool) -> Graph:
-    history = History(context.graph, context.close())
+    history = History([EditLog(context.graph, context.close())], graph.history)
     try:
         if checked:
             verify(context.graph)
@@ -163,6 +138,37 @@ def _finish(context: Context, checked: bool) -> Graph:
     return result
 
 
+def _run_rounds(context: Context, passes: Sequence[NamedPass], *, repeat: bool) -> None:
+    settled = [-1] * len(passes)  # the length of the log when each pass last found nothing to do
+    budget = None
+    for _ in range(MAX_ROUNDS):
+        start = len(context.log)
+        for at, named in enumerate(passes):
+            if settled[at] != (before := len(context.log)):
+                _run_pass(context, *named)
+                settled[at] = before
+        if not repeat or len(context.log) == start:
+            return
+        budget = budget or len(context.log) + 1000 + REWRITES_PER_NODE * sum(1 for _ in context.graph.nodes())
+        if len(context.log) > budget:
+            break
+    busy = Counter(rewrite.rule for rewrite in context.log[start:])
+    raise RewriteError(
+        f"The passes did not settle after {len(context.log)} rewrites. These rules still fire, in a cycle or without "
+        f"end: {', '.join(map(repr, busy))}. The graph that was given is unchanged."
+    )
+
+
+def _run_pass(context: Context, name: str, run: Pass) -> None:
+    context.pass_name = name
+    try:
+        run(context)
+    except Error:
+        raise
+    except Exception as error:
+        raise RewriteError(f"The pass {name!r} raised {error!r}. The graph that was given is unchanged.") from error
+
+
 def _blame(history: History) -> None:
     """Raise an error that names the first rewrite after which the graph is invalid."""
     verify(history.at(0))
@@ -170,6 +176,8 @@ def _blame(history: History) -> None:
         try:
             verify(history.at(count))
         except InvalidGraph as error:
-            raise RewriteError(
+            refusal = RewriteError(
                 f"The rule {rewrite.rule!r} of the pass {rewrite.pass_name!r} left an invalid graph. {error}"
-            ) from error
+            )
+            refusal.history = history
+            raise refusal from error

@@ -78,13 +78,13 @@ def origin(
     history: History, node: Node, position: int | None = None, go: Callable[[int], Data] | None = None
 ) -> Data | None:
     """The rewrites, up to a position, that made a node. `go` gives the action that leads to a position."""
-    places = {rewrite: at for at, rewrite in enumerate(history.rewrites[:position], 1)}
+    positions = {rewrite: at for at, rewrite in enumerate(history.rewrites[:position], 1)}
 
     def row(rewrite: Rewrite) -> list[Span]:
-        at = places[rewrite]
+        at = positions[rewrite]
         return [muted(f"{at:,}"), panels.span(rewrite.rule, on_click=go(at) if go else None), muted(summary(rewrite))]
 
-    rows = [row(rewrite) for rewrite in history.origin(node) if rewrite in places]
+    rows = [row(rewrite) for rewrite in history.origin(node) if rewrite in positions]
     return panels.table("Came from", rows or [["the original graph"]])
 
 

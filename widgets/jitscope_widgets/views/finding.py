@@ -24,8 +24,8 @@ _ROUNDING = 1e-3  # a smaller error is painted only if the first difference is a
 
 
 def view_of_finding(finding: Finding) -> View:
-    if finding.history is not None:
-        return RewritesView(finding.history, finding)
+    if finding.last_history is not None:
+        return RewritesView(finding.last_history, finding)
     return ComparisonView(finding) if finding.diff is not None else FaultView(finding)
 
 

@@ -146,7 +146,7 @@ class GraphView(CanvasView):
         sections = self.inspect(part)
         if (node := part.node) is None:
             return sections
-        support, history = self._support_of(part), self.graph.history
+        support, history = self._support_of(part), self.graph.history and self.graph.history.whole
         remarks: list[Data | None] = []
         if support in ("delegated", "opaque"):
             mark, meaning, _ = _SUPPORT[support]

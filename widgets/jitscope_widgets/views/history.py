@@ -35,40 +35,44 @@ _STATES = [panels.legend(m.glyph, m.state, style.STATE_HUES[m.state]) for m in (
 
 
 class HistoryView(CanvasView):
-    """At position `k` it shows `history.at(k)`, with the rewrite that led there marked.
+    """At position `k` it shows `history.whole.at(k)`, with the rewrite that led there marked.
 
     `finding` is a verdict of `check_rewrites` on this history. The view opens at its guilty rewrite.
     """
 
     def __init__(self, history: History, finding: Finding | None = None) -> None:
         self.history, self.finding = history, finding
-        self.rewrites = history.rewrites
+        self.rewrites = history.whole.rewrites
+        calls = [call for call in history.calls() if call.rewrites]
+        starts = itertools.accumulate((len(call.rewrites) for call in calls), initial=1)
+        self._calls = list(starts)[:-1]  # the position of each call's first rewrite
         self.position = self._guilty() or 0
         self._runs: list[tuple[str, dict[str, list[int]]]] = []  # each turn of a pass, with its rules' positions
-        for name, run in itertools.groupby(enumerate(self.rewrites, 1), lambda each: each[1].pass_name):
+        numbered = enumerate(self.rewrites, 1)
+        for (_, name), run in itertools.groupby(numbered, lambda x: (bisect.bisect(self._calls, x[0]), x[1].pass_name)):
             self._runs.append((name, defaultdict(list)))
             for position, rewrite in run:
                 self._runs[-1][1][rewrite.rule].append(position)
-        first, last = history.at(0), history.at(-1)
+        first, last = history.whole.at(0), history.at(-1)
         self._name, self._counts = first.name, [sum(1 for _ in graph.nodes()) for graph in (first, last)]
         self._bounds = episode_bounds(self.rewrites, self._counts[0])
         super().__init__(is_large(first))
-        self.bring_into_sight(list(self.stage.touched))
+        self.bring_into_sight(list(self.frame.touched))
         self.publish()
 
     def _guilty(self) -> int | None:
         """The position just after the first rewrite that changes the results."""
-        index = None if self.finding is None else self.finding.rewrite_index
-        return None if index is None else index + 1
+        rewrite = None if self.finding is None else self.finding.rewrite
+        return None if rewrite is None else self.rewrites.index(rewrite) + 1
 
     def _span(self) -> tuple[int, int]:
         at = max(1, bisect.bisect_left(self._bounds, self.position))
         return self._bounds[at - 1], self._bounds[at]
 
     def outline(self, tidy: bool) -> Outline:
-        self.episode = Episode(self.history, *self._span(), tidy)
-        self.stage = self.episode.seek(self.position)
-        return self.stage.outline
+        self.episode = Episode(self.history.whole, *self._span(), tidy)
+        self.frame = self.episode.seek(self.position)
+        return self.frame.outline
 
     def dials(self) -> list[Dial]:
         positions = range(len(self.rewrites) + 1)
@@ -84,30 +88,30 @@ class HistoryView(CanvasView):
         return type(self)(self.history, self.finding)
 
     def marks(self, shown: Sequence[Part]) -> Mapping[Part, Mark]:
-        return self.stage.marks(shown)
+        return self.frame.marks(shown)
 
     def still(self) -> str:
         """At the start, where no rewrite is marked, the picture of all of them together says more."""
-        return super().still() if self.position else svg.draw(*convert.picture_of(self.history))
+        return super().still() if self.position else svg.draw(*convert.picture_of(self.history.whole))
 
     def _search(self, query: str) -> list[Part]:
-        return [part for part in super()._search(query) if self.stage.has_seen(part)]
+        return [part for part in super()._search(query) if self.frame.has_seen(part)]
 
     # Actions.
 
     def do_seek(self, value: int) -> None:
-        self._close_around(list(self.stage.touched))
+        self._close_around(list(self.frame.touched))
         self.position = min(max(value, 0), len(self.rewrites))
         if self._span() == (self.episode.first, self.episode.last):
-            self.stage = self.episode.seek(self.position)
-            self.redress(self.stage.outline)
+            self.frame = self.episode.seek(self.position)
+            self.redress(self.frame.outline)
         else:
             self.refold()
         kept = {part.node.id if part.node else part.name for part in self.selected}
         if kept:
-            found = (part for part in self.stage.outline.parts if (part.node.id if part.node else part.name) in kept)
-            self.select([part for part in found if self.stage.has_seen(part)])
-        self.bring_into_sight(list(self.stage.touched))
+            found = (part for part in self.frame.outline.parts if (part.node.id if part.node else part.name) in kept)
+            self.select([part for part in found if self.frame.has_seen(part)])
+        self.bring_into_sight(list(self.frame.touched))
 
     def _close_around(self, parts: Sequence[Part]) -> None:
         """In a large graph, close the blocks that were opened for the last rewrite. Any that this one needs reopen."""
@@ -192,45 +196,49 @@ class HistoryView(CanvasView):
             return [strong("No rewrites."), f" No pass found anything to change in {name}."]
         before, after = self._counts
         sizes = f" from {plural(before, 'node')} to {after:,}.{kept or ' This is the original.'}"
-        return [strong(plural(count, "rewrite")), " took ", strong(name), sizes]
+        calls = f" in {len(self._calls)} calls" if len(self._calls) > 1 else ""
+        return [strong(plural(count, "rewrite")), f"{calls} took ", strong(name), sizes]
 
     def _entries(self) -> Iterator[Data]:
         yield panels.entry([muted("original")], action("seek", value=0), current=not self.position)
-        holds = (any(self.position in places for places in rules.values()) for _, rules in self._runs)
+        holds = (any(self.position in positions for positions in rules.values()) for _, rules in self._runs)
         here = next((at for at, found in enumerate(holds) if found), 0)
         first = max(0, min(here - _LISTED_RUNS // 2, len(self._runs) - _LISTED_RUNS))
         for name, rules in self._runs[first : first + _LISTED_RUNS]:
-            places = sorted(itertools.chain(*rules.values()))
+            positions = sorted(itertools.chain(*rules.values()))
+            if len(self._calls) > 1 and positions[0] in self._calls:
+                heading = f"call {self._calls.index(positions[0]) + 1} of {len(self._calls)}"
+                yield panels.entry([muted(heading)], action("seek", value=positions[0] - 1))
             yield self._entry(
-                [strong(name), muted(f" {len(places):,}")], places, 0, [*rules] == [name] and len(places) == 1
+                [strong(name), muted(f" {len(positions):,}")], positions, 0, [*rules] == [name] and len(positions) == 1
             )
-            for rule, places in rules.items():
+            for rule, positions in rules.items():
                 if [*rules] != [name]:  # a user's rule is a pass of its own
-                    times = muted(f" × {len(places):,}" if len(places) > 1 else "")
-                    yield self._entry([rule.removeprefix(f"{name} "), times], places, 1, len(places) == 1)
-                if len(places) > 1 and self.position in places:
-                    yield from self._members(places)
+                    times = muted(f" × {len(positions):,}" if len(positions) > 1 else "")
+                    yield self._entry([rule.removeprefix(f"{name} "), times], positions, 1, len(positions) == 1)
+                if len(positions) > 1 and self.position in positions:
+                    yield from self._members(positions)
 
-    def _entry(self, words: list[Span], places: Sequence[int], depth: int, is_leaf: bool) -> Data:
+    def _entry(self, words: list[Span], positions: Sequence[int], depth: int, is_leaf: bool) -> Data:
         guilty = self._guilty()
-        flag = [panels.span("✕ ", "failed")] if guilty in places else []
-        go = action("seek", value=guilty if flag else places[0])
-        return panels.entry([*flag, *words], go, depth=depth, current=is_leaf and self.position in places)
+        flag = [panels.span("✕ ", "failed")] if guilty in positions else []
+        go = action("seek", value=guilty if flag else positions[0])
+        return panels.entry([*flag, *words], go, depth=depth, current=is_leaf and self.position in positions)
 
-    def _members(self, places: list[int]) -> Iterator[Data]:
-        first = places.index(self.position) // _LISTED_REWRITES * _LISTED_REWRITES
+    def _members(self, positions: list[int]) -> Iterator[Data]:
+        first = positions.index(self.position) // _LISTED_REWRITES * _LISTED_REWRITES
         if first:
-            yield panels.entry([muted(f"{first:,} earlier…")], action("seek", value=places[first - 1]), depth=2)
-        for at in places[first : first + _LISTED_REWRITES]:
+            yield panels.entry([muted(f"{first:,} earlier…")], action("seek", value=positions[first - 1]), depth=2)
+        for at in positions[first : first + _LISTED_REWRITES]:
             rewrite = self.rewrites[at - 1]
             ops = [text.op_label(node) for node in (*rewrite.removed, *rewrite.changed, *rewrite.added)[:1]]
             yield self._entry([muted(f"{at:,} "), *ops], [at], 2, True)
-        if rest := places[first + _LISTED_REWRITES :]:
+        if rest := positions[first + _LISTED_REWRITES :]:
             yield panels.entry([muted(f"{len(rest):,} more…")], action("seek", value=rest[0]), depth=2)
 
     def _text(self) -> Data:
         lines: list[tuple[str, str]] = []
-        for side, mark in zip(self.stage.lines(), (REMOVED, ADDED), strict=True):
+        for side, mark in zip(self.frame.lines(), (REMOVED, ADDED), strict=True):
             lines += [(f"{mark.glyph} {line}", mark.state) for line in side[:_LISTED_LINES]]
             if len(side) > _LISTED_LINES:
                 lines.append((f"  and {plural(len(side) - _LISTED_LINES, 'more line')}", mark.state))
@@ -250,10 +258,10 @@ class HistoryView(CanvasView):
         if self.position:
             rewrite = self.rewrites[self.position - 1]
             title, *rest = definitions.rule_sections(rewrite)
-            is_hidden = (rewrite.removed or rewrite.added) and set(self.stage.touched.values()) <= {MODIFIED}
+            is_hidden = (rewrite.removed or rewrite.added) and set(self.frame.touched.values()) <= {MODIFIED}
             remark = "Its nodes show only as rows, so their users are marked."
             return [*sections, title, panels.line(muted(remark)) if is_hidden else None, *rest]
-        return sections if self.selected else [*sections, *inspector.overview(self.stage.graph)]
+        return sections if self.selected else [*sections, *inspector.overview(self.frame.graph)]
 
     def _fate(self, part: Part) -> list[Data | None]:
         """Where a node came from, and which rewrite removes it."""
@@ -261,7 +269,7 @@ class HistoryView(CanvasView):
             return []
         ends = (at for at, each in enumerate(self.rewrites, 1) if any(gone.id == node.id for gone in each.removed))
         rows = ([muted(f"{at:,}"), panels.span(self.rewrites[at - 1].rule, on_click=_go(at))] for at in ends)
-        return [definitions.origin(self.history, node, self.position, _go), panels.table("Removed by", rows)]
+        return [definitions.origin(self.history.whole, node, self.position, _go), panels.table("Removed by", rows)]
 
 
 def _go(position: int) -> Data:

@@ -124,13 +124,13 @@ class Episode:
                     named.add(part)
                     part.name = names.claim(f"{own.name} (before)" if own.name in names.taken else own.name)
 
-    def seek(self, position: int) -> Stage:
-        """The stage at a position. The parts hold that position's nodes from now on."""
+    def seek(self, position: int) -> Frame:
+        """The frame at a position. The parts hold that position's nodes from now on."""
         moments = [self._moments[at] for at in range(self.first, position + 1)]
-        return Stage(self.outline, moments, self.history.rewrites[position - 1] if position > self.first else None)
+        return Frame(self.outline, moments, self.history.rewrites[position - 1] if position > self.first else None)
 
 
-class Stage:
+class Frame:
     """One position of an episode: its `graph` and `outline`, and the boxes that the latest rewrite `touched`."""
 
     def __init__(self, outline: Outline, moments: list[_Moment], rewrite: Rewrite | None) -> None:
@@ -230,7 +230,7 @@ class Stage:
 
 
 def _make_room(part: Part, own: Part) -> None:
-    """Make a box large enough for one more state of it. The widest texts stand in until a stage replaces them."""
+    """Make a box large enough for one more state of it. The widest texts stand in until a frame replaces them."""
 
     def widest(texts: Sequence[str]) -> str:
         return max(texts, key=lambda each: text.width(each, 1))

@@ -1,10 +1,20 @@
-"""The base of the compiler: adding nodes, reading variables, and turning two paths into an `if`."""
+"""The state of the compiler, and its basic moves: add a node, read or bind a variable, and join two paths in an `if`.
+
+Variables do not exist in a graph. The emitter keeps a dict from each name to its current entry, and an assignment only
+changes that dict. For a branch it compiles each path with its own copy of the dict, and then compares the copies. Each
+variable on which they differ becomes an output of the `if` node. Here that is `y`, and not `x`:
+
+    y = x
+    if flag:
+        y = x + 1
+"""
 
 from __future__ import annotations
 
 import ast
 import builtins
 from collections.abc import Callable, Mapping, Sequence
+from types import FunctionType
 from typing import Any, NoReturn
 
 from jitscope.compiler.entries import (
@@ -20,6 +30,7 @@ from jitscope.compiler.entries import (
     is_data,
     literal,
 )
+from jitscope.compiler.source import Definition, SourceText
 from jitscope.errors import suggest
 from jitscope.ir.attributes import RANDOM_KEY
 from jitscope.ir.builder import Builder
@@ -27,7 +38,7 @@ from jitscope.ir.graph import Block, Graph, Node, Value
 from jitscope.ir.literals import UNDEFINED, is_literal
 from jitscope.ops.record import OPS, Effect, Op
 
-Place = ast.stmt | ast.expr
+Syntax = ast.stmt | ast.expr
 
 # The compiler's own variables. The first three say how control is leaving the code at hand.
 RETURNED = "$returned"
@@ -39,29 +50,51 @@ _CHOICE = "$value"
 
 
 class Emitter:
-    """Builds one graph. `frame` is the function at hand, and `place` the syntax that errors point at."""
+    """The state of the compiler while it builds one graph.
+
+    `frame` is the function at hand, and `syntax` the statement or expression that errors point at.
+
+    `callee` gives the graph of a function with some of its parameters fixed; that graph may be filled in later. `text`
+    gives a function's source. `compile_statements` is the function of that name in `statements`. It is handed in
+    because comprehensions and expanded calls hold statements, and their modules are imported by that one.
+    """
 
     frame: Frame
-    place: Place
+    syntax: Syntax
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(
+        self,
+        graph: Graph,
+        callee: Callable[[FunctionType, dict[str, Any]], Graph],
+        text: Callable[[FunctionType], SourceText],
+        compile_statements: Callable[[Emitter, Sequence[ast.stmt]], None],
+    ) -> None:
         self.graph = graph
+        self.callee = callee
+        self.text = text
+        self.compile_statements = compile_statements
         self.builder = Builder(graph)
         self.variables: dict[Value, str] = {}  # values that take a variable's name when the graph is finished
-        self.draws = 0
+        self.expanding: list[Definition] = []  # the functions whose bodies are being compiled, outermost first
+        self.random_keys = 0  # how many have been given out
 
-    def expression(self, node: ast.expr) -> Entry:
-        raise NotImplementedError
+    def fail(self, problem: str, hint: str, at: Syntax | None = None) -> NoReturn:
+        raise self.frame.text.error(at or self.syntax, problem, hint)
 
-    def statements(self, body: Sequence[ast.stmt]) -> None:
-        raise NotImplementedError
+    def move_to(self, syntax: Syntax) -> None:
+        self.syntax = syntax
+        self.builder.source = self.frame.shown_as or self.frame.text.source(syntax.lineno)
 
-    def fail(self, problem: str, hint: str, at: Place | None = None) -> NoReturn:
-        raise self.frame.text.error(at or self.place, problem, hint)
+    def evaluate(self, function: Callable[..., Any], *args: Any) -> Any:
+        """Call a function now, at compile time. If it raises, the compile error points at the user's line."""
+        try:
+            return function(*args)
+        except Exception as error:
+            self.fail(f"This raises {type(error).__name__}: {error}", "It is evaluated when the function is compiled.")
 
-    def move_to(self, place: Place) -> None:
-        self.place = place
-        self.builder.source = self.frame.shown_as or self.frame.text.source(place.lineno)
+    def new_random_key(self) -> tuple[int]:
+        self.random_keys += 1
+        return (self.random_keys - 1,)
 
     # Nodes
 
@@ -91,10 +124,10 @@ class Emitter:
 
     def captured_name(self, target: Any) -> str:
         """The name by which the code at hand knows an object."""
-        for node in ast.walk(self.place):
+        for node in ast.walk(self.syntax):
             if isinstance(node, ast.Name) and node.id not in self.frame.locals and self.outer(node.id) is target:
                 return node.id
-        attributes = [node.attr for node in ast.walk(self.place) if isinstance(node, ast.Attribute)]
+        attributes = [node.attr for node in ast.walk(self.syntax) if isinstance(node, ast.Attribute)]
         owners = [entry.value for entry in self.frame.env.values() if isinstance(entry, Static)]
         found = (name for name in attributes for owner in owners if getattr(owner, "__dict__", {}).get(name) is target)
         return next(found, "captured")
@@ -111,7 +144,7 @@ class Emitter:
                 inputs.append(self.value(option))
                 keywords.append(name)
         if op.effect is Effect.RANDOM:
-            attrs[RANDOM_KEY], self.draws = (self.draws,), self.draws + 1
+            attrs[RANDOM_KEY] = self.new_random_key()
         names = [op.name.rpartition(".")[2]] * outputs
         return self.builder.node(op.name, inputs, attrs, outputs=names, keywords=keywords)
 
@@ -164,14 +197,14 @@ class Emitter:
 
     def branch(self, condition: Entry, then: Callable[[], None], otherwise: Callable[[], None]) -> None:
         """Compile two paths into an `if`, whose outputs are the variables on which they differ."""
-        frame, before, place = self.frame, self.frame.env, self.place
+        frame, before, syntax = self.frame, self.frame.env, self.syntax
         test, blocks, envs = self.value(condition), (Block(), Block()), []
         for block, path in zip(blocks, (then, otherwise), strict=True):
             frame.env = dict(before)
             with self.builder.inside(block):
                 path()
             envs.append(frame.env)
-        self.move_to(place)
+        self.move_to(syntax)
         frame.env, differing = _merge(before, envs)
         for side, block in enumerate(blocks):
             with self.builder.inside(block):

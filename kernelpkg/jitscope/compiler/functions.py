@@ -1,4 +1,4 @@
-"""From a Python function to a graph, with a graph for each function that it calls."""
+"""Compiles a Python function to a graph. Each function that it calls gets a graph of its own."""
 
 from __future__ import annotations
 
@@ -13,10 +13,11 @@ import numpy as np
 from jitscope.analysis.deadcode import remove_dead
 from jitscope.analysis.inference import infer_types
 from jitscope.base.process import paused_gc
-from jitscope.compiler.calls import defaults_of, is_library, signature_of, unwrap
+from jitscope.compiler.calls import compile_body, defaults_of, is_library, signature_of, unwrap
+from jitscope.compiler.emitter import Emitter
 from jitscope.compiler.entries import Entry, Frame, Static, is_data
 from jitscope.compiler.source import SourceText
-from jitscope.compiler.statements import Statements
+from jitscope.compiler.statements import compile_statements
 from jitscope.errors import CompileError, point_at
 from jitscope.ir.attributes import RANDOM_KEY
 from jitscope.ir.builder import stem
@@ -82,7 +83,7 @@ class _Compilation:
     def __init__(self) -> None:
         self.graphs: dict[tuple[Any, ...], Graph] = {}
         self.pending: list[tuple[Graph, FunctionType, dict[str, Any]]] = []
-        self.compilers: dict[Graph, Statements] = {}
+        self.emitters: dict[Graph, Emitter] = {}
         self.text = functools.cache(SourceText)
 
     def graph(self, function: FunctionType, fixed: dict[str, Any]) -> Graph:
@@ -99,40 +100,40 @@ class _Compilation:
     def run(self) -> None:
         for graph, function, fixed in self.pending:
             text = self.text(function)
-            compiler = self.compilers[graph] = Statements(graph, self.graph, self.text)
+            emitter = self.emitters[graph] = Emitter(graph, self.graph, self.text, compile_statements)
             entries: dict[str, Entry] = {}
             for name, parameter in signature_of(text.tree, {}).parameters.items():
-                entries[name] = Static(fixed[name]) if name in fixed else compiler.builder.add_input(name)
+                entries[name] = Static(fixed[name]) if name in fixed else emitter.builder.add_input(name)
                 if parameter.kind in _STARS and name not in fixed:
                     graph.stars[name] = _STARS[parameter.kind]
-            compiler.frame = Frame(function, text, text.tree)
-            compiler.move_to(text.tree)
-            graph.body.end.set_inputs([compiler.value(compiler.run_body(compiler.frame, entries))])
+            emitter.frame = Frame(function, text, text.tree)
+            emitter.move_to(text.tree)
+            graph.body.end.set_inputs([emitter.value(compile_body(emitter, emitter.frame, entries))])
 
     def finish(self, top: Graph) -> None:
         """Tidy each graph, callees first."""
-        drawing: set[Graph] = set()
+        with_random_ops: set[Graph] = set()
         finished: set[Graph] = set()
         graphs = (*callees(top), top)
         opsets = _common_opsets(graphs)
         for graph in graphs:
-            if graph not in self.compilers:  # a graph that was called, and is not ours to change
+            if graph not in self.emitters:  # a graph that was called, and is not ours to change
                 finished.add(graph)
-                drawing.update([graph] if any(RANDOM_KEY in node.attrs for node in graph.nodes()) else ())
+                with_random_ops.update([graph] if any(RANDOM_KEY in node.attrs for node in graph.nodes()) else ())
                 continue
-            compiler = self.compilers[graph]
+            emitter = self.emitters[graph]
             graph.meta |= {"opsets": opsets} if opsets else {}
             for node in graph.nodes():
                 if node.op == "call" and node.attrs["callee"] not in finished:
                     raise _recursion_error(graph, node)
-                if node.op == "call" and node.attrs["callee"] in drawing:
-                    node.attrs[RANDOM_KEY], compiler.draws = (compiler.draws,), compiler.draws + 1
+                if node.op == "call" and node.attrs["callee"] in with_random_ops:
+                    node.attrs[RANDOM_KEY] = emitter.new_random_key()
             remove_dead(Rewriter(graph), lambda node: node.op not in SOURCE_OPS and node.op != "tuple")
-            name_values(graph, compiler.variables)
+            name_values(graph, emitter.variables)
             infer_types(graph)
             finished.add(graph)
-            if compiler.draws:
-                drawing.add(graph)
+            if emitter.random_keys:
+                with_random_ops.add(graph)
 
 
 def _common_opsets(graphs: Sequence[Graph]) -> dict[str, int]:

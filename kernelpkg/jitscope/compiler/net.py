@@ -1,4 +1,8 @@
-"""Nets: Caffe2's ops over named blobs, which later ops may overwrite."""
+"""`jit.net`: makes a graph from a list of ops in the style of Caffe2.
+
+Such an op reads and writes named buffers, called blobs, and a later op may overwrite one. The order that this implies
+is worked out here, and kept on the nodes.
+"""
 
 from __future__ import annotations
 

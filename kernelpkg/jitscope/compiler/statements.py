@@ -1,4 +1,4 @@
-"""Compiling statements.
+"""Compiles statements. `compile_statements` finds the handler for each kind of syntax in `_HANDLERS`, at the end.
 
 A graph has no jumps. `return`, `break` and `continue` set flags, which are variables like any other, and the
 statements after them stand in an `if` on those flags. Where a branch always leaves, the rest of the body moves
@@ -10,11 +10,12 @@ from __future__ import annotations
 import ast
 import importlib
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
-from jitscope.compiler.calls import Spread
-from jitscope.compiler.emitter import RAISED, RESULT, RETURNED, SKIPPING, STOPPED
+from jitscope.compiler.calls import Spread, flatten_arguments
+from jitscope.compiler.emitter import RAISED, RESULT, RETURNED, SKIPPING, STOPPED, Emitter
 from jitscope.compiler.entries import (
     FALSE,
     NOTHING,
@@ -30,19 +31,27 @@ from jitscope.compiler.entries import (
     own_nodes,
     whole_number,
 )
-from jitscope.compiler.expressions import BINARY, Expressions
+from jitscope.compiler.expressions import (
+    BINARY,
+    compile_arguments,
+    compile_expression,
+    compile_iterable,
+    known_truth,
+    make_closure,
+    unpack_entry,
+)
 from jitscope.ir.graph import Block, Value
 from jitscope.ir.literals import UNDEFINED
 from jitscope.ops.record import OPS, Alias, record
 
 _REBINDING = "Return the new value, or write into the array with `x[...] = value`."
 _UNSUPPORTED = {
-    "Try": ("`try`", "Test the condition with `if`, or catch the error around the call."),
-    "With": ("`with`", "Put the `with` around the call; np.errstate reaches all of the graph from there."),
-    "Global": ("`global`", _REBINDING),
-    "Nonlocal": ("`nonlocal`", _REBINDING),
-    "ClassDef": ("A class definition", "Define the class outside the function."),
-    "Match": ("`match`", "Use `if` and `elif`."),
+    ast.Try: ("`try`", "Test the condition with `if`, or catch the error around the call."),
+    ast.With: ("`with`", "Put the `with` around the call; np.errstate reaches all of the graph from there."),
+    ast.Global: ("`global`", _REBINDING),
+    ast.Nonlocal: ("`nonlocal`", _REBINDING),
+    ast.ClassDef: ("A class definition", "Define the class outside the function."),
+    ast.Match: ("`match`", "Use `if` and `elif`."),
 }
 
 
@@ -50,278 +59,337 @@ class Unrolled(Pack):
     """Items that could exist at run time, and yet must each get a copy of the loop's body."""
 
 
-class Statements(Expressions):
-    def statements(self, body: Sequence[ast.stmt]) -> None:
-        for at, node in enumerate(body):
-            skipping = self.frame.env[SKIPPING]
-            if skipping is TRUE or RAISED in self.frame.env:
-                return
-            self.move_to(node)
-            if skipping is not FALSE:
-                self.unless_leaving(skipping, body[at:])
-                return
-            if isinstance(node, ast.If) and (_leaves(node.body) or _leaves(node.orelse)):
-                self._If(node, body[at + 1 :])
-                return
-            compile_it = getattr(self, f"_{type(node).__name__}", None)
-            if compile_it is None:
-                what, hint = _UNSUPPORTED.get(type(node).__name__, ("This statement", "Move it out of the function."))
-                self.fail(f"{what} has no graph form.", hint)
-            compile_it(node)
-
-    def unless_leaving(self, skipping: Entry, rest: Sequence[ast.stmt]) -> None:
-        def leave() -> None:
-            env = self.frame.env
-            env.update({flag: TRUE for flag in (RETURNED, STOPPED, SKIPPING) if env[flag] is skipping})
-
-        def stay() -> None:
-            self.frame.env.update({RETURNED: FALSE, STOPPED: FALSE, SKIPPING: FALSE})
-            self.statements(rest)
-
-        self.branch(skipping, leave, stay)
-
-    # Simple statements
-
-    def _Pass(self, node: ast.Pass) -> None:
-        pass
-
-    def _Expr(self, node: ast.Expr) -> None:
-        entry = self.expression(node.value)
-        made = entry.node if isinstance(entry, Value) and not entry.uses and entry not in self.variables else None
-        if made is not None and (made.op == "print" or record(made).alias is Alias.WRITE):
-            made.outputs = []
-
-    def _FunctionDef(self, node: ast.FunctionDef) -> None:
-        if node.decorator_list:
-            self.fail("A function defined inside a scripted one cannot have decorators.", "Define it outside.")
-        self.bind(node.name, self._Lambda(node))
-
-    def _Import(self, node: ast.Import) -> None:
-        for alias in node.names:
-            module = self.evaluate(importlib.import_module if alias.asname else __import__, alias.name)
-            self.bind(alias.asname or module.__name__, Static(module))
-
-    def _ImportFrom(self, node: ast.ImportFrom) -> None:
-        names = [alias.name for alias in node.names]
-        module = self.evaluate(__import__, node.module or "", self.frame.function.__globals__, None, names, node.level)
-        for alias in node.names:
-            self.bind(alias.asname or alias.name, Static(self.evaluate(getattr, module, alias.name)))
-
-    def _Assign(self, node: ast.Assign) -> None:
-        target, value = node.targets[0], node.value
-        if len(node.targets) == 1 and isinstance(target, ast.Tuple) and isinstance(value, ast.Tuple):
-            items = [*target.elts, *value.elts]
-            if len(target.elts) == len(value.elts) and not any(isinstance(item, ast.Starred) for item in items):
-                for each, entry in zip(target.elts, list(map(self.expression, value.elts)), strict=True):
-                    self.assign(each, entry)
-                return
-        entry = self.expression(value)
-        for target in node.targets:
-            self.assign(target, entry)
-
-    def _AnnAssign(self, node: ast.AnnAssign) -> None:
-        if node.value is not None:
-            self.assign(node.target, self.expression(node.value))
-
-    def assign(self, target: ast.expr, entry: Entry) -> None:
-        if isinstance(target, ast.Name):
-            self.bind(target.id, entry)
-        elif isinstance(target, ast.Tuple | ast.List):
-            star = next((at for at, item in enumerate(target.elts) if isinstance(item, ast.Starred)), None)
-            for each, item in zip(target.elts, self.unpack(entry, len(target.elts), star), strict=True):
-                self.assign(each.value if isinstance(each, ast.Starred) else each, item)
-        elif isinstance(target, ast.Subscript):
-            self.node(OPS["setitem"], [self.expression(target.value), self.expression(target.slice), entry], {}, 0)
-        else:
-            self.fail("Assigning to an attribute has no graph form.", _REBINDING, target)
-
-    def _AugAssign(self, node: ast.AugAssign) -> None:
-        target, update = node.target, f"i{BINARY[type(node.op)]}"
-        if isinstance(target, ast.Subscript):
-            owner, index = self.value(self.expression(target.value)), self.value(self.expression(target.slice))
-            result = self.op(update, self.op("getitem", owner, index), self.expression(node.value))
-            self.node(OPS["setitem"], [owner, index, result], {}, 0)
+def compile_statements(emitter: Emitter, body: Sequence[ast.stmt]) -> None:
+    """Add the nodes of some statements, up to the first one that no path reaches."""
+    for at, node in enumerate(body):
+        skipping = emitter.frame.env[SKIPPING]
+        if skipping is TRUE or RAISED in emitter.frame.env:
             return
-        current = self.expression(target)
-        result = self.op(update, current, self.expression(node.value))
-        held_array = isinstance(current, Static) and isinstance(current.value, np.ndarray)
-        if not (isinstance(target, ast.Attribute) and held_array):  # `self.w += 1` leaves the same array there
-            self.assign(target, result)
-
-    def _Delete(self, node: ast.Delete) -> None:
-        for target in node.targets:
-            if isinstance(target, ast.Name):
-                self.frame.env.pop(target.id, None)
-            elif isinstance(target, ast.Subscript):
-                self.node(OPS["delitem"], [self.expression(target.value), self.expression(target.slice)], {}, 0)
-            else:
-                self.fail("Only variables and items can be deleted in a graph.", "Delete them one at a time.", target)
-
-    # Leaving
-
-    def _Return(self, node: ast.Return) -> None:
-        result = self.expression(node.value) if node.value else Static(None)
-        self.frame.env.update({RESULT: result, RETURNED: TRUE, STOPPED: TRUE, SKIPPING: TRUE})
-
-    def _Break(self, node: ast.Break) -> None:
-        self.frame.env.update({STOPPED: TRUE, SKIPPING: TRUE})
-
-    def _Continue(self, node: ast.Continue) -> None:
-        self.frame.env[SKIPPING] = TRUE
-
-    def _Raise(self, node: ast.Raise) -> None:
-        call = node.exc if isinstance(node.exc, ast.Call) else None
-        kind = self.expression(call.func if call else node.exc) if node.exc else None
-        args = self.arguments(call.args) if call else []
-        if not (isinstance(kind, Static) and isinstance(kind.value, type) and issubclass(kind.value, Exception)):
-            self.fail("A graph can raise only a new error of a known class.", 'Write raise ValueError("why").')
-        if (call and call.keywords) or any(isinstance(arg, Spread) for arg in args):
-            self.fail("The arguments of an error must go one by one, by position.", "Put them into one message.")
-        self.throw(kind.value, self.flatten(args, 0))
-
-    def throw(self, kind: type, args: Sequence[Entry]) -> None:
-        self.node(OPS["raise"], args, {}, 0, kind=kind)
-        self.frame.env[RAISED] = NOTHING
-
-    def _Assert(self, node: ast.Assert) -> None:
-        def throw() -> None:
-            self.throw(AssertionError, [self.expression(node.msg)] if node.msg else [])
-
-        test = self.expression(node.test)
-        if not self.decided(node.test, test):
-            self.branch(test, lambda: None, throw)
-
-    # Control flow
-
-    def _If(self, node: ast.If, rest: Sequence[ast.stmt] = ()) -> None:
-        then, otherwise = ([*body, *(() if _leaves(body) else rest)] for body in (node.body, node.orelse))
-        test = self.expression(node.test)
-        if (truth := self.decided(node.test, test)) is not None:
-            self.statements(then if truth else otherwise)
-        else:
-            self.branch(test, lambda: self.statements(then), lambda: self.statements(otherwise))
-
-    def _While(self, node: ast.While) -> None:
-        self.loop(node, Static(None), self.expression(node.test), lambda item: None, lambda: self.expression(node.test))
-
-    def _For(self, node: ast.For) -> None:
-        items = self.indices_of_objects(node, self.items_of(node.iter))
-        if has_value(items) and not isinstance(items, Unrolled):
-            self.loop(node, items, TRUE, lambda item: self.assign(node.target, item), None)
+        emitter.move_to(node)
+        if skipping is not FALSE:
+            _unless_leaving(emitter, skipping, body[at:])
             return
-        known = known_items(items)
-        if known is None:
-            self.fail("A graph cannot loop over this.", "Loop over a range, an array, a list or a tuple.", node.iter)
-        for item in known:  # functions and objects exist only now, so each gets a copy of the body
+        if isinstance(node, ast.If) and (_leaves(node.body) or _leaves(node.orelse)):
+            _if(emitter, node, body[at + 1 :])
+            return
+        handler = _HANDLERS.get(type(node))
+        if handler is None:
+            what, hint = _UNSUPPORTED.get(type(node), ("This statement", "Move it out of the function."))
+            emitter.fail(f"{what} has no graph form.", hint)
+        handler(emitter, node)
 
-            def turn(item: Entry = item) -> None:
-                self.frame.env.update({RETURNED: FALSE, STOPPED: FALSE, SKIPPING: FALSE})
-                self.assign(node.target, item)
-                self.statements(node.body)
 
-            stopped = self.frame.env[STOPPED]
-            if stopped is FALSE:
-                turn()
-            elif stopped is not TRUE:
-                self.branch(stopped, lambda: None, turn)
-        self.after_loop(node, self.frame.env[STOPPED])
+def _unless_leaving(emitter: Emitter, skipping: Entry, rest: Sequence[ast.stmt]) -> None:
+    """Put the rest of a body in an `if`, so that it runs only when nothing above has left."""
 
-    def indices_of_objects(self, node: ast.For, items: Entry) -> Entry:
-        """A fixed range as its numbers one by one, if the body indexes functions or objects, as in `layers[i](x)`."""
-        made = items.node if isinstance(items, Value) else None
-        bounds = [whole_number(value) for value in made.inputs] if made and made.op == "range" else [None]
-        subscripts = (each.value for each in own_nodes(node.body) if isinstance(each, ast.Subscript))
-        if None in bounds or not any(map(self.holds_objects, subscripts)):
-            return items
-        return Unrolled(tuple(map(Static, self.evaluate(range, *(bound.value for bound in bounds if bound)))))
+    def leave() -> None:
+        env = emitter.frame.env
+        env.update({flag: TRUE for flag in (RETURNED, STOPPED, SKIPPING) if env[flag] is skipping})
 
-    def holds_objects(self, node: ast.expr) -> bool:
-        names: list[str] = []
-        while isinstance(node, ast.Attribute):
-            names.insert(0, node.attr)
-            node = node.value
-        if not isinstance(node, ast.Name):
-            return False
-        entry = self.frame.env.get(node.id) or Static(
-            UNDEFINED if node.id in self.frame.locals else self.outer(node.id)
+    def stay() -> None:
+        emitter.frame.env.update({RETURNED: FALSE, STOPPED: FALSE, SKIPPING: FALSE})
+        compile_statements(emitter, rest)
+
+    emitter.branch(skipping, leave, stay)
+
+
+# Simple statements
+
+
+def _pass(emitter: Emitter, node: ast.Pass) -> None:
+    pass
+
+
+def _expression_statement(emitter: Emitter, node: ast.Expr) -> None:
+    entry = compile_expression(emitter, node.value)
+    made = entry.node if isinstance(entry, Value) and not entry.uses and entry not in emitter.variables else None
+    if made is not None and (made.op == "print" or record(made).alias is Alias.WRITE):
+        made.outputs = []
+
+
+def _function_definition(emitter: Emitter, node: ast.FunctionDef) -> None:
+    if node.decorator_list:
+        emitter.fail("A function defined inside a scripted one cannot have decorators.", "Define it outside.")
+    emitter.bind(node.name, make_closure(emitter, node))
+
+
+def _import(emitter: Emitter, node: ast.Import) -> None:
+    for alias in node.names:
+        module = emitter.evaluate(importlib.import_module if alias.asname else __import__, alias.name)
+        emitter.bind(alias.asname or module.__name__, Static(module))
+
+
+def _import_from(emitter: Emitter, node: ast.ImportFrom) -> None:
+    names = [alias.name for alias in node.names]
+    module = emitter.evaluate(
+        __import__, node.module or "", emitter.frame.function.__globals__, None, names, node.level
+    )
+    for alias in node.names:
+        emitter.bind(alias.asname or alias.name, Static(emitter.evaluate(getattr, module, alias.name)))
+
+
+def _assignment(emitter: Emitter, node: ast.Assign) -> None:
+    target, value = node.targets[0], node.value
+    if len(node.targets) == 1 and isinstance(target, ast.Tuple) and isinstance(value, ast.Tuple):
+        items = [*target.elts, *value.elts]
+        if len(target.elts) == len(value.elts) and not any(isinstance(item, ast.Starred) for item in items):
+            for each, entry in zip(
+                target.elts, [compile_expression(emitter, item) for item in value.elts], strict=True
+            ):
+                _assign_to(emitter, each, entry)
+            return
+    entry = compile_expression(emitter, value)
+    for target in node.targets:
+        _assign_to(emitter, target, entry)
+
+
+def _annotated_assignment(emitter: Emitter, node: ast.AnnAssign) -> None:
+    if node.value is not None:
+        _assign_to(emitter, node.target, compile_expression(emitter, node.value))
+
+
+def _assign_to(emitter: Emitter, target: ast.expr, entry: Entry) -> None:
+    if isinstance(target, ast.Name):
+        emitter.bind(target.id, entry)
+    elif isinstance(target, ast.Tuple | ast.List):
+        star = next((at for at, item in enumerate(target.elts) if isinstance(item, ast.Starred)), None)
+        for each, item in zip(target.elts, unpack_entry(emitter, entry, len(target.elts), star), strict=True):
+            _assign_to(emitter, each.value if isinstance(each, ast.Starred) else each, item)
+    elif isinstance(target, ast.Subscript):
+        emitter.node(
+            OPS["setitem"],
+            [compile_expression(emitter, target.value), compile_expression(emitter, target.slice), entry],
+            {},
+            0,
         )
-        for name in names:
-            entry = Static(getattr(entry.value, "__dict__", {}).get(name) if isinstance(entry, Static) else None)
-        is_sequence = isinstance(entry, Pack) or (isinstance(entry, Static) and isinstance(entry.value, tuple | list))
-        return is_sequence and not has_value(entry)
+    else:
+        emitter.fail("Assigning to an attribute has no graph form.", _REBINDING, target)
 
-    def loop(
-        self,
-        node: ast.For | ast.While,
-        items: Entry,
-        go: Entry,
-        begin: Callable[[Value], None],
-        again: Callable[[], Entry] | None,
-    ) -> None:
-        frame, before = self.frame, self.frame.env
-        names = assigned_names([node.target if isinstance(node, ast.For) else node.test, *node.body])
-        if any(isinstance(inner, ast.Return) for inner in own_nodes(node.body)):
-            names += [RESULT, RETURNED]
-        names += [STOPPED] if node.orelse else []
-        firsts = {name: before.get(name, NOTHING) for name in names}
-        unsure = {name for name, entry in firsts.items() if entry is NOTHING or isinstance(entry, Maybe)}
-        lost = {name for name, entry in firsts.items() if not has_value(entry)}
-        inputs = [
-            self.value(entry) for entry in (items, go, *(NOTHING if name in lost else firsts[name] for name in names))
-        ]
 
-        body = Block(self.builder.value("item") for _ in range(len(names) + 1))
-        target = node.target if isinstance(node, ast.For) else None
-        self.variables[body.inputs[0]] = target.id if isinstance(target, ast.Name) else "item"
-        frame.env = dict(before)
-        for name, parameter in zip(names, body.inputs[1:], strict=True):
-            self.bind_merged(name, parameter, name in unsure)
-        frame.env.update({RETURNED: FALSE, STOPPED: FALSE, **dict.fromkeys(lost, Conflict())})
-        with self.builder.inside(body):
-            begin(body.inputs[0])
-            self.statements(node.body)
-            self.move_to(node)
-            proceed = self.proceed(again)
-            lasts = [frame.env.get(name, NOTHING) for name in names]
-            for name, last, parameter in zip(names, lasts, body.inputs[1:], strict=True):
-                if not has_value(last):
-                    lost.add(name)
-                    if parameter.uses or name == RESULT:
-                        self.fail(
-                            f"In this loop, {name.lstrip('$')!r} is both a value and a function or object.",
-                            "Use two variables.",
-                        )
-            body.end.set_inputs([self.value(entry if has_value(entry) else NOTHING) for entry in (proceed, *lasts)])
+def _augmented_assignment(emitter: Emitter, node: ast.AugAssign) -> None:
+    target, update = node.target, f"i{BINARY[type(node.op)]}"
+    if isinstance(target, ast.Subscript):
+        owner, index = (
+            emitter.value(compile_expression(emitter, target.value)),
+            emitter.value(compile_expression(emitter, target.slice)),
+        )
+        result = emitter.op(update, emitter.op("getitem", owner, index), compile_expression(emitter, node.value))
+        emitter.node(OPS["setitem"], [owner, index, result], {}, 0)
+        return
+    current = compile_expression(emitter, target)
+    result = emitter.op(update, current, compile_expression(emitter, node.value))
+    held_array = isinstance(current, Static) and isinstance(current.value, np.ndarray)
+    if not (isinstance(target, ast.Attribute) and held_array):  # `self.w += 1` leaves the same array there
+        _assign_to(emitter, target, result)
 
-        outputs = self.builder.node("loop", inputs, outputs=len(names), blocks=[body], name="loop").outputs
-        frame.env = dict(before)
-        for name, output in zip(names, outputs, strict=True):
-            self.bind_merged(name, output, name in unsure)
-        frame.env.update(dict.fromkeys(lost, Conflict()))
-        self.after_loop(node, frame.env[STOPPED])
 
-    def proceed(self, again: Callable[[], Entry] | None) -> Entry:
-        """Whether a loop goes on after the body: its condition, which a `break` or `return` must not evaluate."""
-        stopped = self.frame.env[STOPPED]
-        if stopped is TRUE or RAISED in self.frame.env:
-            return FALSE
-        self.frame.env[SKIPPING] = FALSE  # the condition may hold a comprehension, which must run
-        if again is None:
-            return TRUE if stopped is FALSE else self.op("not", stopped)
-        return again() if stopped is FALSE else self.choose(stopped, lambda: FALSE, again)
+def _delete(emitter: Emitter, node: ast.Delete) -> None:
+    for target in node.targets:
+        if isinstance(target, ast.Name):
+            emitter.frame.env.pop(target.id, None)
+        elif isinstance(target, ast.Subscript):
+            emitter.node(
+                OPS["delitem"],
+                [compile_expression(emitter, target.value), compile_expression(emitter, target.slice)],
+                {},
+                0,
+            )
+        else:
+            emitter.fail("Only variables and items can be deleted in a graph.", "Delete them one at a time.", target)
 
-    def after_loop(self, node: ast.For | ast.While, stopped: Entry) -> None:
-        env = self.frame.env
-        env[STOPPED] = env[SKIPPING] = env[RETURNED]
 
-        def otherwise() -> None:
-            self.frame.env.update({RETURNED: FALSE, STOPPED: FALSE, SKIPPING: FALSE})
-            self.statements(node.orelse)
+# Leaving
 
-        if node.orelse and stopped is FALSE:
-            otherwise()
-        elif node.orelse and stopped is not TRUE:
-            self.branch(stopped, lambda: None, otherwise)
+
+def _return(emitter: Emitter, node: ast.Return) -> None:
+    result = compile_expression(emitter, node.value) if node.value else Static(None)
+    emitter.frame.env.update({RESULT: result, RETURNED: TRUE, STOPPED: TRUE, SKIPPING: TRUE})
+
+
+def _break(emitter: Emitter, node: ast.Break) -> None:
+    emitter.frame.env.update({STOPPED: TRUE, SKIPPING: TRUE})
+
+
+def _continue(emitter: Emitter, node: ast.Continue) -> None:
+    emitter.frame.env[SKIPPING] = TRUE
+
+
+def _raise(emitter: Emitter, node: ast.Raise) -> None:
+    call = node.exc if isinstance(node.exc, ast.Call) else None
+    kind = compile_expression(emitter, call.func if call else node.exc) if node.exc else None
+    args = compile_arguments(emitter, call.args) if call else []
+    if not (isinstance(kind, Static) and isinstance(kind.value, type) and issubclass(kind.value, Exception)):
+        emitter.fail("A graph can raise only a new error of a known class.", 'Write raise ValueError("why").')
+    if (call and call.keywords) or any(isinstance(arg, Spread) for arg in args):
+        emitter.fail("The arguments of an error must go one by one, by position.", "Put them into one message.")
+    _add_raise(emitter, kind.value, flatten_arguments(emitter, args, 0))
+
+
+def _add_raise(emitter: Emitter, kind: type, args: Sequence[Entry]) -> None:
+    emitter.node(OPS["raise"], args, {}, 0, kind=kind)
+    emitter.frame.env[RAISED] = NOTHING
+
+
+def _assert(emitter: Emitter, node: ast.Assert) -> None:
+    def throw() -> None:
+        _add_raise(emitter, AssertionError, [compile_expression(emitter, node.msg)] if node.msg else [])
+
+    test = compile_expression(emitter, node.test)
+    if not known_truth(emitter, node.test, test):
+        emitter.branch(test, lambda: None, throw)
+
+
+# Control flow
+
+
+def _if(emitter: Emitter, node: ast.If, rest: Sequence[ast.stmt] = ()) -> None:
+    then, otherwise = ([*body, *(() if _leaves(body) else rest)] for body in (node.body, node.orelse))
+    test = compile_expression(emitter, node.test)
+    if (truth := known_truth(emitter, node.test, test)) is not None:
+        compile_statements(emitter, then if truth else otherwise)
+    else:
+        emitter.branch(test, lambda: compile_statements(emitter, then), lambda: compile_statements(emitter, otherwise))
+
+
+def _while(emitter: Emitter, node: ast.While) -> None:
+    _add_loop(
+        emitter,
+        node,
+        Static(None),
+        compile_expression(emitter, node.test),
+        lambda item: None,
+        lambda: compile_expression(emitter, node.test),
+    )
+
+
+def _for(emitter: Emitter, node: ast.For) -> None:
+    items = _indices_of_objects(emitter, node, compile_iterable(emitter, node.iter))
+    if has_value(items) and not isinstance(items, Unrolled):
+        _add_loop(emitter, node, items, TRUE, lambda item: _assign_to(emitter, node.target, item), None)
+        return
+    known = known_items(items)
+    if known is None:
+        emitter.fail("A graph cannot loop over this.", "Loop over a range, an array, a list or a tuple.", node.iter)
+    for item in known:  # functions and objects exist only now, so each gets a copy of the body
+
+        def turn(item: Entry = item) -> None:
+            emitter.frame.env.update({RETURNED: FALSE, STOPPED: FALSE, SKIPPING: FALSE})
+            _assign_to(emitter, node.target, item)
+            compile_statements(emitter, node.body)
+
+        stopped = emitter.frame.env[STOPPED]
+        if stopped is FALSE:
+            turn()
+        elif stopped is not TRUE:
+            emitter.branch(stopped, lambda: None, turn)
+    _after_loop(emitter, node, emitter.frame.env[STOPPED])
+
+
+def _indices_of_objects(emitter: Emitter, node: ast.For, items: Entry) -> Entry:
+    """A fixed range as its numbers one by one, if the body indexes functions or objects, as in `layers[i](x)`."""
+    made = items.node if isinstance(items, Value) else None
+    bounds = [whole_number(value) for value in made.inputs] if made and made.op == "range" else [None]
+    subscripts = (each.value for each in own_nodes(node.body) if isinstance(each, ast.Subscript))
+    if None in bounds or not any(_holds_objects(emitter, each) for each in subscripts):
+        return items
+    return Unrolled(tuple(map(Static, emitter.evaluate(range, *(bound.value for bound in bounds if bound)))))
+
+
+def _holds_objects(emitter: Emitter, node: ast.expr) -> bool:
+    names: list[str] = []
+    while isinstance(node, ast.Attribute):
+        names.insert(0, node.attr)
+        node = node.value
+    if not isinstance(node, ast.Name):
+        return False
+    entry = emitter.frame.env.get(node.id) or Static(
+        UNDEFINED if node.id in emitter.frame.locals else emitter.outer(node.id)
+    )
+    for name in names:
+        entry = Static(getattr(entry.value, "__dict__", {}).get(name) if isinstance(entry, Static) else None)
+    is_sequence = isinstance(entry, Pack) or (isinstance(entry, Static) and isinstance(entry.value, tuple | list))
+    return is_sequence and not has_value(entry)
+
+
+def _add_loop(
+    emitter: Emitter,
+    node: ast.For | ast.While,
+    items: Entry,
+    go: Entry,
+    begin: Callable[[Value], None],
+    again: Callable[[], Entry] | None,
+) -> None:
+    """Add a `loop` node, which carries round each variable that the body assigns.
+
+    A `for` has `items`, and `begin` assigns one of them to its target. A `while` has the condition `go` for its first
+    turn, and `again` compiles the condition for each later one.
+    """
+    frame, before = emitter.frame, emitter.frame.env
+    names = assigned_names([node.target if isinstance(node, ast.For) else node.test, *node.body])
+    if any(isinstance(inner, ast.Return) for inner in own_nodes(node.body)):
+        names += [RESULT, RETURNED]
+    names += [STOPPED] if node.orelse else []
+    firsts = {name: before.get(name, NOTHING) for name in names}
+    unsure = {name for name, entry in firsts.items() if entry is NOTHING or isinstance(entry, Maybe)}
+    lost = {name for name, entry in firsts.items() if not has_value(entry)}
+    inputs = [
+        emitter.value(entry) for entry in (items, go, *(NOTHING if name in lost else firsts[name] for name in names))
+    ]
+
+    body = Block(emitter.builder.value("item") for _ in range(len(names) + 1))
+    target = node.target if isinstance(node, ast.For) else None
+    emitter.variables[body.inputs[0]] = target.id if isinstance(target, ast.Name) else "item"
+    frame.env = dict(before)
+    for name, parameter in zip(names, body.inputs[1:], strict=True):
+        emitter.bind_merged(name, parameter, name in unsure)
+    frame.env.update({RETURNED: FALSE, STOPPED: FALSE, **dict.fromkeys(lost, Conflict())})
+    with emitter.builder.inside(body):
+        begin(body.inputs[0])
+        compile_statements(emitter, node.body)
+        emitter.move_to(node)
+        proceed = _loop_condition(emitter, again)
+        lasts = [frame.env.get(name, NOTHING) for name in names]
+        for name, last, parameter in zip(names, lasts, body.inputs[1:], strict=True):
+            if not has_value(last):
+                lost.add(name)
+                if parameter.uses or name == RESULT:
+                    emitter.fail(
+                        f"In this loop, {name.lstrip('$')!r} is both a value and a function or object.",
+                        "Use two variables.",
+                    )
+        body.end.set_inputs([emitter.value(entry if has_value(entry) else NOTHING) for entry in (proceed, *lasts)])
+
+    outputs = emitter.builder.node("loop", inputs, outputs=len(names), blocks=[body], name="loop").outputs
+    frame.env = dict(before)
+    for name, output in zip(names, outputs, strict=True):
+        emitter.bind_merged(name, output, name in unsure)
+    frame.env.update(dict.fromkeys(lost, Conflict()))
+    _after_loop(emitter, node, frame.env[STOPPED])
+
+
+def _loop_condition(emitter: Emitter, again: Callable[[], Entry] | None) -> Entry:
+    """Whether a loop goes on after the body: its condition, which a `break` or `return` must not evaluate."""
+    stopped = emitter.frame.env[STOPPED]
+    if stopped is TRUE or RAISED in emitter.frame.env:
+        return FALSE
+    emitter.frame.env[SKIPPING] = FALSE  # the condition may hold a comprehension, which must run
+    if again is None:
+        return TRUE if stopped is FALSE else emitter.op("not", stopped)
+    return again() if stopped is FALSE else emitter.choose(stopped, lambda: FALSE, again)
+
+
+def _after_loop(emitter: Emitter, node: ast.For | ast.While, stopped: Entry) -> None:
+    env = emitter.frame.env
+    env[STOPPED] = env[SKIPPING] = env[RETURNED]
+
+    def otherwise() -> None:
+        emitter.frame.env.update({RETURNED: FALSE, STOPPED: FALSE, SKIPPING: FALSE})
+        compile_statements(emitter, node.orelse)
+
+    if node.orelse and stopped is FALSE:
+        otherwise()
+    elif node.orelse and stopped is not TRUE:
+        emitter.branch(stopped, lambda: None, otherwise)
 
 
 def _leaves(body: Sequence[ast.stmt]) -> bool:
@@ -330,3 +398,24 @@ def _leaves(body: Sequence[ast.stmt]) -> bool:
     if isinstance(last, ast.If):
         return _leaves(last.body) and _leaves(last.orelse)
     return isinstance(last, ast.Return | ast.Break | ast.Continue)
+
+
+_HANDLERS: dict[type[ast.stmt], Callable[[Emitter, Any], None]] = {
+    ast.Pass: _pass,
+    ast.Expr: _expression_statement,
+    ast.FunctionDef: _function_definition,
+    ast.Import: _import,
+    ast.ImportFrom: _import_from,
+    ast.Assign: _assignment,
+    ast.AnnAssign: _annotated_assignment,
+    ast.AugAssign: _augmented_assignment,
+    ast.Delete: _delete,
+    ast.Return: _return,
+    ast.Break: _break,
+    ast.Continue: _continue,
+    ast.Raise: _raise,
+    ast.Assert: _assert,
+    ast.If: _if,
+    ast.While: _while,
+    ast.For: _for,
+}

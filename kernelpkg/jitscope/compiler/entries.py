@@ -6,7 +6,6 @@ A `Value` exists at run time. The rest exist only in the compiler, and some can 
 from __future__ import annotations
 
 import ast
-import operator
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from types import FunctionType
@@ -18,6 +17,7 @@ from jitscope.compiler.source import Definition, SourceText
 from jitscope.devices import is_device_array
 from jitscope.ir.graph import Source, Value
 from jitscope.ir.literals import UNDEFINED, is_literal
+from jitscope.ops.record import Trait, has_trait, kernel_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +56,6 @@ class Conflict:
     """A variable that stands for different functions or objects on different paths. Reading it is an error."""
 
 
-_ARITHMETIC = {"add": operator.add, "subtract": operator.sub, "multiply": operator.mul}
 Entry = Value | Static | Pack | Closure | Maybe | Conflict
 TRUE, FALSE, NOTHING = Static(True), Static(False), Static(UNDEFINED)
 
@@ -100,10 +99,11 @@ def literal(entry: Entry) -> Static | None:
 def whole_number(entry: Entry) -> Static | None:
     """As `literal`, and also the result of plain arithmetic on literal integers, such as `len(layers) - 1`."""
     node = entry.node if isinstance(entry, Value) else None
-    if node is None or node.op not in _ARITHMETIC or node.attrs or node.keywords:
+    if node is None or not has_trait(node, Trait.INTEGER_ARITHMETIC) or node.attrs or node.keywords:
         return literal(entry)
     operands = [each.value for value in node.inputs if (each := whole_number(value)) and type(each.value) is int]
-    return Static(_ARITHMETIC[node.op](*operands)) if len(operands) == 2 else None
+    kernel = kernel_of(node)
+    return Static(kernel(*operands)) if kernel and len(operands) == 2 else None
 
 
 def known_items(entry: Entry) -> list[Entry] | None:

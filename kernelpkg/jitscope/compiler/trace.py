@@ -36,10 +36,9 @@ from jitscope.ir.literals import is_literal
 from jitscope.ir.rewriter import Rewriter
 from jitscope.ir.types import type_of
 from jitscope.ops.numpy.elementwise import DUNDERS, OPERATORS
-from jitscope.ops.record import ATTRIBUTES, METHODS, OPS, SPELLINGS, Alias, Op
+from jitscope.ops.record import ATTRIBUTES, METHODS, OPS, SPELLINGS, Alias, Op, Trait
 
 _OWN = ("numpy", "jitscope")
-_SIZED_BY_DATA = {"nonzero", "argwhere", "flatnonzero", "unique", "bincount", "compress"}
 _WRITES = (Alias.UPDATE, Alias.WRITE, Alias.UNKNOWN)
 
 
@@ -343,7 +342,7 @@ def _has_mask(index: Any) -> bool:
 def _sized_by_data(op: Op, operands: Sequence[Any]) -> bool:
     if op.name == "getitem":
         return _has_mask(operands[1])
-    return op.name in _SIZED_BY_DATA or (op.name == "where" and len(operands) == 1)
+    return Trait.SIZED_BY_DATA in op.traits or (op.name == "where" and len(operands) == 1)
 
 
 def _tracers(item: Any) -> Iterator[Tracer]:
@@ -358,7 +357,7 @@ def trace(fn: Callable[..., Any], inputs: Any) -> Graph:
     """A graph recorded from one run of `fn` on copies of `inputs`, for code that `script` cannot compile.
 
     The graph takes arrays of the same shapes and dtypes. What did not come from an array input becomes a constant:
-    other arguments, globals, shapes, random draws, and the path taken through Python's own branches and loops.
+    other arguments, globals, shapes, random numbers, and the path taken through Python's own branches and loops.
 
     >>> graph = jit.trace(lambda x: sum(x**k for k in (2, 3)), (np.ones(3),))
     >>> [node.op for node in graph.nodes() if node.op != "constant"]

@@ -65,6 +65,9 @@ class Trait(enum.Flag):
     TAKES_POSITION = enum.auto()  # its second operand is a position in a list, and must be on the host
     TAKES_NUMBERS = enum.auto()  # any operand may be a Python number
     FILLS = enum.auto()  # it makes an array of one value from a shape
+    # What the compiler asks:
+    SIZED_BY_DATA = enum.auto()  # its result's size depends on its operands' elements, so a trace must not fix it
+    INTEGER_ARITHMETIC = enum.auto()  # on two ints its kernel is cheap and cannot fail, so the compiler may run it
 
 
 _INDEX_NAMES = frozenset({"indices", "index", "input_ids", "segment_ids", "position_ids", "target", "labels"})

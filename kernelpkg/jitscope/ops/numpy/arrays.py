@@ -17,7 +17,7 @@ from jitscope.ops.shapes import Site, by_example, gives
 _ALIASES = {"max": ["amax"], "min": ["amin"]}
 _M, _V, _SQUARE = floats(2, 3), floats(4), floats(3, 3)
 _VIEW, _COPY, _FIXED = by_example(free=True), by_example(), by_example(symbolic=False)
-_SIZED_BY_DATA = gives(ARRAY)
+_SOME_ARRAY = gives(ARRAY)
 _rule: shapes.Rule | None
 
 
@@ -63,7 +63,6 @@ for _name, _signature, _help, _rule, _case in [
     ("argsort", "a; axis, kind, *, stable", "The indices that would sort an axis.", _COPY, Sample(_M)),
     ("argpartition", "a; kth, axis", "Indices that put the k-th value in its place.", _FIXED, Sample(_V, kth=1)),
     ("searchsorted", "a, v; side, sorter", "Where values would go in a sorted array.", _COPY, Sample((1, 2), _V)),
-    ("nonzero", "a", "The indices of the true elements, for each axis.", None, Sample(bools(2, 3))),
 ]:
     _numpy(_name, "reduction", _signature, _help, _rule, _case, method=True)
 
@@ -74,20 +73,29 @@ for _name, _signature, _help, _rule, _case in [
     ("average", "a; axis, weights, returned, *, keepdims", "A weighted mean.", None, Sample(_M, axis=0)),
     ("percentile", "a, q; axis, out, *, method, keepdims", "Percentiles over axes.", _COPY, Sample(_M, 30)),
     ("quantile", "a, q; axis, out, *, method, keepdims", "Quantiles over axes.", _COPY, Sample(_M, 0.3)),
-    ("argwhere", "a", "The indices of the true elements, a row for each.", _SIZED_BY_DATA, Sample(bools(2, 3))),
-    ("flatnonzero", "a", "The flat indices of the true elements.", _SIZED_BY_DATA, Sample(bools(2, 3))),
-    ("unique", "ar; return_index, return_inverse, return_counts, axis", "The distinct values.", None, Sample(ints(6))),
-    ("bincount", "x; weights, minlength", "How often each whole number occurs.", _SIZED_BY_DATA, Sample(ints(6))),
     ("histogram", "a; bins, range, density, weights", "Counts in bins, and the bins' edges.", None, Sample(_V)),
     ("allclose", "a, b; rtol, atol, equal_nan", "Whether all elements nearly agree.", gives(BOOL), Sample(_V, _V)),
     ("array_equal", "a1, a2; equal_nan", "Whether shapes and elements agree.", gives(BOOL), Sample(_V, _V)),
-    ("cov", "m, y?; rowvar, bias, ddof, fweights, aweights", "The covariance matrix.", _SIZED_BY_DATA, Sample(_M)),
-    ("corrcoef", "x, y?; rowvar", "The correlation matrix.", _SIZED_BY_DATA, Sample(_M)),
+    ("cov", "m, y?; rowvar, bias, ddof, fweights, aweights", "The covariance matrix.", _SOME_ARRAY, Sample(_M)),
+    ("corrcoef", "x, y?; rowvar", "The correlation matrix.", _SOME_ARRAY, Sample(_M)),
     ("gradient", "f, *varargs; *, axis, edge_order", "Central differences.", None, Sample(_V)),
-    ("trapezoid", "y, x?; dx, axis", "The integral by the trapezoid rule.", _SIZED_BY_DATA, Sample(_V)),
+    ("trapezoid", "y, x?; dx, axis", "The integral by the trapezoid rule.", _SOME_ARRAY, Sample(_V)),
     ("linalg.norm", "x; ord, axis, keepdims", "A vector or matrix norm.", _COPY, Sample(_M, axis=1)),
 ]:
     _numpy(_name, "reduction", _signature, _help, _rule, _case)
+
+# Functions whose result's size depends on the elements
+
+for _name, _signature, _help, _rule, _case in [
+    ("nonzero", "a", "The indices of the true elements, for each axis.", None, Sample(bools(2, 3))),
+    ("argwhere", "a", "The indices of the true elements, a row for each.", _SOME_ARRAY, Sample(bools(2, 3))),
+    ("flatnonzero", "a", "The flat indices of the true elements.", _SOME_ARRAY, Sample(bools(2, 3))),
+    ("unique", "ar; return_index, return_inverse, return_counts, axis", "The distinct values.", None, Sample(ints(6))),
+    ("bincount", "x; weights, minlength", "How often each whole number occurs.", _SOME_ARRAY, Sample(ints(6))),
+    ("compress", "condition, a; axis", "The slices for which a condition holds.", _SOME_ARRAY, Sample(bools(4), _V)),
+]:
+    _family = "shape" if _name == "compress" else "reduction"
+    _numpy(_name, _family, _signature, _help, _rule, _case, method=_name == "nonzero", traits=Trait.SIZED_BY_DATA)
 
 # Elementwise functions that are not ufuncs
 
@@ -139,18 +147,18 @@ for _name, _signature, _help, _rule, _case in [
     ("cross", "a, b; axisa, axisb, axisc, axis", "The cross product of 3-vectors.", _FIXED, Sample(_M, _M)),
     ("convolve", "a, v; mode", "The convolution of two vectors.", _FIXED, Sample(_V, floats(2))),
     ("correlate", "a, v; mode", "The cross-correlation of two vectors.", _FIXED, Sample(_V, floats(2))),
-    ("linalg.inv", "a", "The inverse of a matrix.", _SIZED_BY_DATA, Sample(_SQUARE)),
+    ("linalg.inv", "a", "The inverse of a matrix.", _SOME_ARRAY, Sample(_SQUARE)),
     ("linalg.pinv", "a; rcond, hermitian", "The pseudo-inverse of a matrix.", _FIXED, Sample(_M)),
-    ("linalg.solve", "a, b", "The x for which a @ x is b.", _SIZED_BY_DATA, Sample(_SQUARE, floats(3))),
+    ("linalg.solve", "a, b", "The x for which a @ x is b.", _SOME_ARRAY, Sample(_SQUARE, floats(3))),
     ("linalg.lstsq", "a, b; rcond", "The least-squares solution.", None, Sample(_M, floats(2))),
     ("linalg.det", "a", "The determinant.", _FIXED, Sample(_SQUARE)),
     ("linalg.slogdet", "a", "The sign and logarithm of the determinant.", None, Sample(_SQUARE)),
-    ("linalg.cholesky", "a; *, upper", "The Cholesky factor.", _SIZED_BY_DATA, Sample(((2.0, 1.0), (1.0, 2.0)))),
+    ("linalg.cholesky", "a; *, upper", "The Cholesky factor.", _SOME_ARRAY, Sample(((2.0, 1.0), (1.0, 2.0)))),
     ("linalg.qr", "a; mode", "The QR factors.", None, Sample(_SQUARE)),
     ("linalg.svd", "a; full_matrices, compute_uv, hermitian", "The singular value decomposition.", None, Sample(_M)),
     ("linalg.eig", "a", "Eigenvalues and eigenvectors.", None, Sample(_SQUARE)),
     ("linalg.eigh", "a; UPLO", "Eigenvalues and eigenvectors of a symmetric matrix.", None, Sample(_SQUARE)),
-    ("linalg.eigvals", "a", "Eigenvalues.", _SIZED_BY_DATA, Sample(_SQUARE)),
+    ("linalg.eigvals", "a", "Eigenvalues.", _SOME_ARRAY, Sample(_SQUARE)),
     ("linalg.eigvalsh", "a; UPLO", "Eigenvalues of a symmetric matrix.", _FIXED, Sample(_SQUARE)),
     ("linalg.matrix_rank", "A; tol, hermitian", "The rank of a matrix.", None, Sample(_M)),
     *[
@@ -265,8 +273,8 @@ for _name, _signature, _help, _rule, _case in [
     ("dstack", "tup", "Arrays joined along the third axis.", _COPY, _PAIR),
     ("column_stack", "tup", "Vectors as the columns of a matrix.", _COPY, _PAIR),
     ("append", "arr, values; axis", "A copy with more at the end.", _COPY, Sample(_V, _V)),
-    ("insert", "arr, obj, values; axis", "A copy with values put in.", _SIZED_BY_DATA, Sample(_V, 1, 0.5)),
-    ("delete", "arr, obj; axis", "A copy with slices left out.", _SIZED_BY_DATA, Sample(_V, 1)),
+    ("insert", "arr, obj, values; axis", "A copy with values put in.", _SOME_ARRAY, Sample(_V, 1, 0.5)),
+    ("delete", "arr, obj; axis", "A copy with slices left out.", _SOME_ARRAY, Sample(_V, 1)),
     ("tile", "A; reps", "The array repeated as a whole.", _COPY, Sample(_M, reps=(2, 1))),
     ("roll", "a; shift, axis", "A copy, shifted round.", _COPY, Sample(_M, shift=1)),
     (
@@ -285,7 +293,6 @@ for _name, _signature, _help, _rule, _case in [
         _COPY,
         Sample(_V, ints(2, high=4), axis=0),
     ),
-    ("compress", "condition, a; axis", "The slices for which a condition holds.", _SIZED_BY_DATA, Sample(bools(4), _V)),
     ("unravel_index", "indices, shape", "Flat indices as one index for each axis.", None, Sample(ints(2), (2, 3))),
 ]:
     _numpy(_name, "shape", _signature, _help, _rule, _case)
@@ -417,7 +424,7 @@ for _name, _operand, _help, _fill in [
 
 _FROM_NUMBERS = by_example(data=0)
 for _name, _signature, _help, _rule, _case in [
-    ("arange", "start, stop?, step?; dtype", "Numbers a step apart.", _SIZED_BY_DATA, Sample(1, 7, 2)),
+    ("arange", "start, stop?, step?; dtype", "Numbers a step apart.", _SOME_ARRAY, Sample(1, 7, 2)),
     ("linspace", "start, stop; num, endpoint, *, dtype, axis", "Evenly spaced numbers.", _COPY, Sample(0, 1, num=5)),
     (
         "logspace",

@@ -133,6 +133,11 @@ _HELP = {
         for h in ("", "h")
     },
 }
+_TRAITS = {
+    "add": Trait.INTEGER_ARITHMETIC,
+    "subtract": Trait.INTEGER_ARITHMETIC | Trait.SUBTRACTS,
+    "multiply": Trait.INTEGER_ARITHMETIC,
+}
 
 
 def _samples(ufunc: np.ufunc) -> list[Sample]:
@@ -160,7 +165,7 @@ for _name, _help in _HELP.items():
             infer=shapes.arithmetic if _is_operator else shapes.elementwise,
             alias=Alias.COPY if _name in ("add", "multiply", "bitwise_or") else Alias.FRESH,  # lists and dicts
             takes_out=True,
-            traits=Trait.TAKES_NUMBERS | (Trait.SUBTRACTS if _ufunc is np.subtract else Trait.NONE),
+            traits=Trait.TAKES_NUMBERS | _TRAITS.get(_name, Trait.NONE),
             samples=_samples(_ufunc),
         ),
         _ufunc,

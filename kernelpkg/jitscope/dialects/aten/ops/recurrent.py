@@ -12,6 +12,7 @@ from jitscope.ir.types import Dim, Shape, Tensor, Tuple, Type
 from jitscope.ops import shapes
 from jitscope.ops.nn import layers
 from jitscope.ops.nn.activations import relu, sigmoid
+from jitscope.ops.nn.recurrence import gru_state, lstm_cell_state, lstm_output
 from jitscope.ops.record import Effect
 
 # A step takes the gates' shares from the input and from the state, and the state, and gives the next state.
@@ -28,15 +29,15 @@ def relu_step(driven: Array, recalled: Array, h: Array, c: Array) -> tuple[Array
 def gru_step(driven: Array, recalled: Array, h: Array, c: Array) -> tuple[Array, Array]:
     size = h.shape[1]
     gates = sigmoid(driven[:, : 2 * size] + recalled[:, : 2 * size])
-    new = np.tanh(driven[:, 2 * size :] + gates[:, :size] * recalled[:, 2 * size :])
-    return new + gates[:, size:] * (h - new), c
+    candidate = driven[:, 2 * size :] + gates[:, :size] * recalled[:, 2 * size :]
+    return gru_state(gates[:, size:], candidate, h), c
 
 
 def lstm_step(driven: Array, recalled: Array, h: Array, c: Array) -> tuple[Array, Array]:
     size, sums = c.shape[1], driven + recalled
     gates = sigmoid(sums)
-    c = gates[:, size : 2 * size] * c + gates[:, :size] * np.tanh(sums[:, 2 * size : 3 * size])
-    return gates[:, 3 * size :] * np.tanh(c), c
+    c = lstm_cell_state(gates[:, :size], gates[:, size : 2 * size], sums[:, 2 * size : 3 * size], c)
+    return lstm_output(gates[:, 3 * size :], c), c
 
 
 def sweep(step: Any, x: Array, h: Array, c: Array, weights: Any, backward: bool) -> tuple[Array, Array, Array]:

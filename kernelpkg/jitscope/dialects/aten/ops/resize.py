@@ -10,8 +10,7 @@ from jitscope.dialects.aten import inference
 from jitscope.dialects.aten.ops.common import Array, Ints, defines, like, wide
 from jitscope.ir.types import Shape
 from jitscope.ops import shapes
-
-_CUBIC = -0.75
+from jitscope.ops.nn.resampling import interpolate, take_clamped
 
 
 def ratio(size: int, count: int, scale: float | None) -> float:
@@ -21,12 +20,12 @@ def ratio(size: int, count: int, scale: float | None) -> float:
 def nearest(x: Array, axis: int, count: int, scale: float | None, align_corners: bool) -> Array:
     size = x.shape[axis]
     step = np.float32(ratio(size, count, None if count in (size, 2 * size) else scale))
-    return np.take(x, np.minimum((np.arange(count, dtype=np.float32) * step).astype(np.int64), size - 1), axis=axis)
+    return take_clamped(x, axis, np.arange(count, dtype=np.float32) * step)
 
 
 def nearest_exact(x: Array, axis: int, count: int, scale: float | None, align_corners: bool) -> Array:
     centers = (np.arange(count, dtype=np.float32) + 0.5) * np.float32(ratio(x.shape[axis], count, scale))
-    return np.take(x, np.minimum(centers.astype(np.int64), x.shape[axis] - 1), axis=axis)
+    return take_clamped(x, axis, centers)
 
 
 def sources(x: Array, axis: int, count: int, scale: float | None, align_corners: bool) -> Array:
@@ -37,31 +36,13 @@ def sources(x: Array, axis: int, count: int, scale: float | None, align_corners:
     return (places + 0.5) * ratio(x.shape[axis], count, scale) - 0.5
 
 
-def tap(x: Array, axis: int, places: Array, weights: Array) -> Array:
-    picked = np.take(x, np.clip(places.astype(np.int64), 0, x.shape[axis] - 1), axis=axis)
-    return picked * weights.reshape((-1,) + (1,) * (x.ndim - 1 - axis))
-
-
 def linear(x: Array, axis: int, count: int, scale: float | None, align_corners: bool) -> Array:
     places = np.maximum(sources(x, axis, count, None if count == x.shape[axis] else scale, align_corners), 0)
-    before = np.floor(places)
-    return tap(x, axis, before, 1 - (places - before)) + tap(x, axis, before + 1, places - before)
-
-
-def inner_weight(distance: Array) -> Array:
-    return ((_CUBIC + 2) * distance - (_CUBIC + 3)) * distance * distance + 1
-
-
-def outer_weight(distance: Array) -> Array:
-    return (((distance - 5) * distance + 8) * distance - 4) * _CUBIC
+    return interpolate(x, axis, places, "linear")
 
 
 def cubic(x: Array, axis: int, count: int, scale: float | None, align_corners: bool) -> Array:
-    places = sources(x, axis, count, scale, align_corners)
-    before = np.floor(places)
-    part = places - before
-    near = tap(x, axis, before, inner_weight(part)) + tap(x, axis, before + 1, inner_weight(1 - part))
-    return near + tap(x, axis, before - 1, outer_weight(1 + part)) + tap(x, axis, before + 2, outer_weight(2 - part))
+    return interpolate(x, axis, sources(x, axis, count, scale, align_corners), "cubic")
 
 
 def _resized_shape(site: shapes.Site) -> Shape:

@@ -9,6 +9,7 @@ import numpy as np
 from jitscope.dialects.onnx.ops.common import Array, defines, first, like, wide
 from jitscope.ops.nn.activations import sigmoid
 from jitscope.ops.nn.layers import linear
+from jitscope.ops.nn.recurrence import gru_state, lstm_cell_state, lstm_output
 
 
 def _recurrent(*defaults: str) -> Any:
@@ -65,7 +66,7 @@ def gru_step(
     cut = 2 * h.shape[1]
     update, reset = np.split(sigmoid(driven[:, :cut] + linear(h, r[:cut], bias[:cut])), 2, axis=1)
     recalled = reset * linear(h, r[cut:], bias[cut:]) if linear_before_reset else linear(reset * h, r[cut:], bias[cut:])
-    return (1 - update) * np.tanh(driven[:, cut:] + recalled) + update * h, c
+    return gru_state(update, driven[:, cut:] + recalled, h), c
 
 
 def lstm_step(
@@ -73,11 +74,11 @@ def lstm_step(
 ) -> tuple[Array, Array]:
     enter, leave, forget, candidate = np.split(driven + linear(h, r, bias), 4, axis=1)
     if peepholes is None:
-        c = sigmoid(forget) * c + sigmoid(enter) * np.tanh(candidate)
-        return sigmoid(leave) * np.tanh(c), c
+        c = lstm_cell_state(sigmoid(enter), sigmoid(forget), candidate, c)
+        return lstm_output(sigmoid(leave), c), c
     peep_enter, peep_leave, peep_forget = np.split(peepholes[side], 3)
-    c = sigmoid(forget + peep_forget * c) * c + sigmoid(enter + peep_enter * c) * np.tanh(candidate)
-    return sigmoid(leave + peep_leave * c) * np.tanh(c), c
+    c = lstm_cell_state(sigmoid(enter + peep_enter * c), sigmoid(forget + peep_forget * c), candidate, c)
+    return lstm_output(sigmoid(leave + peep_leave * c), c), c
 
 
 @_recurrent("Tanh")

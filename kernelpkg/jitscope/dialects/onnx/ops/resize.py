@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 
 from jitscope.dialects.onnx import inference
-from jitscope.dialects.onnx.ops.common import Array, Ints, defines, like, on_axis, wide
+from jitscope.dialects.onnx.ops.common import Array, Ints, defines, like, wide
 from jitscope.dialects.onnx.protos import opset_of
 from jitscope.dialects.onnx.sizes import items_of
 from jitscope.ir.graph import Node
 from jitscope.ir.types import Dim, Shape, Type
 from jitscope.ops import shapes
+from jitscope.ops.nn.resampling import interpolate, take_clamped
 from jitscope.ops.shapes import Site
 
 _MODES = ("half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric")
@@ -40,24 +41,6 @@ def nearest_index(positions: Array, rounding: str) -> Array:
     if rounding in ("floor", "ceil"):
         return np.floor(positions) if rounding == "floor" else np.ceil(positions)
     return np.ceil(positions - 0.5) if rounding == "round_prefer_floor" else np.floor(positions + 0.5)
-
-
-def interpolate(x: Array, axis: int, positions: Array, mode: str, a: float, exclude_outside: int) -> Array:
-    size = x.shape[axis]
-    taps = np.floor(positions) + (np.arange(-1, 3) if mode == "cubic" else np.arange(2))[:, None]
-    gap = np.abs(positions - taps)
-    if mode == "cubic":
-        weights = np.where(gap <= 1, ((a + 2) * gap - (a + 3)) * gap * gap + 1, a * (((gap - 5) * gap + 8) * gap - 4))
-    else:
-        weights = 1 - gap
-    if exclude_outside:
-        weights = weights * ((taps >= 0) & (taps < size))
-        weights = weights / np.sum(weights, axis=0)
-    indices, weights = np.clip(taps, 0, size - 1).astype(np.int64), weights.astype(np.result_type(x, 1.0))
-    result = np.take(x, indices[0], axis) * on_axis(weights[0], axis, x.ndim)
-    for tap in range(1, len(taps)):
-        result = result + np.take(x, indices[tap], axis) * on_axis(weights[tap], axis, x.ndim)
-    return result
 
 
 def _resized(site: Site) -> Type:
@@ -121,7 +104,7 @@ def Resize(
             positions = source_positions(size, count, scale, coordinate_transformation_mode)
             if mode == "nearest":
                 index = nearest_index(positions, nearest_mode if opset >= 11 else "ceil" if scale < 1 else "floor")
-                result = np.take(result, np.clip(index, 0, size - 1).astype(np.int64), axis)
+                result = take_clamped(result, axis, index)
             else:
                 result = interpolate(result, axis, positions, mode, cubic_coeff_a, exclude_outside)
     return like(result, x) if changed else x.copy()

@@ -230,7 +230,9 @@ class CanvasView(View):
             except re.error:
                 return []
             found = [part for part, words in zip(parts, self._haystack, strict=True) if words and pattern.search(words)]
-        return sorted(found, key=lambda part: (part.name != query, part.label.lower() != wanted, part.kind == "quiet"))
+        return sorted(
+            found, key=lambda part: (part.name != query, part.label.lower() != wanted, part.kind == "attached")
+        )
 
     def do_untidy(self) -> None:
         """Switch between the tidy outline and the whole one, and keep the folding and the selection."""
@@ -262,4 +264,4 @@ class CanvasView(View):
 def search_words(part: Part) -> list[str]:
     if part.node is not None:
         return [part.name, part.label, part.node.op, *(value.name for value in part.node.outputs)]
-    return [part.name] if part.parent is not None and part.kind in ("input", "quiet", "scope") else []
+    return [part.name] if part.parent is not None and part.kind in ("input", "attached", "scope") else []

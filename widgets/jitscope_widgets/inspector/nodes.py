@@ -25,7 +25,7 @@ from jitscope_widgets.inspector.values import Peek
 _CONTEXT_LINES = 3
 _KINDS = {
     "input": "input",
-    "quiet": "input",
+    "attached": "input",
     "output": "output",
     "port": "value",
     "branch": "branch",

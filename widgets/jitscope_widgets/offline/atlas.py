@@ -102,10 +102,10 @@ class Atlas:
         return sheet.pictures[folding]
 
     def trees(self) -> list[dict[int, Any]]:
-        """For each sheet, how it differs from the one before: each part's parent, and whether it is quiet."""
+        """For each sheet, how it differs from the one before: each part's parent, and whether it is attached."""
         trees = [
             {
-                number: [self.number(sheet, part.parent), int(part.kind == "quiet")]
+                number: [self.number(sheet, part.parent), int(part.kind == "attached")]
                 for part, number in sheet.known.items()
                 if part.parent is not None
             }

@@ -84,7 +84,7 @@ class Recorder:
     def _choose_values(self) -> list[list[Any]]:
         """The values to record of each dial. If there are too many, the longest keeps those around its own."""
         outline = self.canvas.viewpoint.outline.parts if self.canvas else []
-        parts = 1 + sum(1 if part.kind == "quiet" else 4 for part in outline) // 4  # a quiet one is not drawn
+        parts = 1 + sum(1 if part.kind == "attached" else 4 for part in outline) // 4  # an attached one is not drawn
         choices = [list(dial.values) for dial in self.dials]
         for at in sorted(range(len(choices)), key=lambda at: -len(choices[at])):
             dial, values = self.dials[at], choices[at]
@@ -203,7 +203,7 @@ class Recorder:
             state = self._marks[number].state if number in self._marks else ""
             is_constant = part.node is not None and part.node.op in SOURCE_OPS
             looks = len(self.frames) if is_exact and not is_constant else (state, _wiring(part))
-            if self._inspected.get(number) != looks and not ("name" in turners and part.kind == "quiet"):
+            if self._inspected.get(number) != looks and not ("name" in turners and part.kind == "attached"):
                 self._inspected[number] = looks
                 self._inspect(part, self.inspections[number], frame)
 

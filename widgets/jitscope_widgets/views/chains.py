@@ -71,7 +71,7 @@ class ChainsView(CanvasView):
     def do_chain(self, number: int) -> None:
         """Select the op at which a chain ends."""
         last = self.chains[number][-1]
-        if self.viewpoint.outline.of_node[(), last].kind == "quiet":
+        if self.viewpoint.outline.of_node[(), last].kind == "attached":
             self.do_untidy()
         self.do_go(self.viewpoint.outline.of_node[(), last].id)
 
@@ -141,7 +141,7 @@ class ChainsView(CanvasView):
     def _go(self, chain: Chain) -> Data:
         """The action that selects a chain's end. A file with no kernel can do that too, if the op is drawn."""
         last = self.viewpoint.outline.of_node[(), chain[-1]]
-        return action("chain", number=chain.number) if last.kind == "quiet" else action("go", id=last.id)
+        return action("chain", number=chain.number) if last.kind == "attached" else action("go", id=last.id)
 
     def _link(self, chain: Chain) -> Span:
         return panels.span(f"chain {chain.number}", on_click=self._go(chain))

@@ -83,7 +83,7 @@ class GraphView(CanvasView):
         part = self.viewpoint.outline.parts[id]
         if part.node is None or part.children or (body := body_of(part.node, self._graph_of(part))) is None:
             return
-        self.tidy &= part.kind != "quiet"
+        self.tidy &= part.kind != "attached"
         self._reopen(part, {**self._bodies, part.name: body})
 
     def do_shut(self, id: int) -> None:

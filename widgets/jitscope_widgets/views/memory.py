@@ -72,7 +72,7 @@ class MemoryView(CanvasView):
         self._first = number // _CHARTS * _CHARTS
 
     def do_block(self, node: str) -> None:
-        if self.viewpoint.outline.named[node].kind == "quiet":
+        if self.viewpoint.outline.named[node].kind == "attached":
             self.do_untidy()
         self.do_go(self.viewpoint.outline.named[node].id)
 
@@ -128,7 +128,7 @@ class MemoryView(CanvasView):
     def _select(self, block: Placement) -> Data:
         """The action that selects a block's node. A file with no kernel can do that too, if the node is drawn."""
         part = self.viewpoint.outline.named[block.node.name]
-        return action("block", node=part.name) if part.kind == "quiet" else action("go", id=part.id)
+        return action("block", node=part.name) if part.kind == "attached" else action("go", id=part.id)
 
     def _link(self, block: Placement) -> Span:
         return panels.span(text.op_label(block.node), on_click=self._select(block))

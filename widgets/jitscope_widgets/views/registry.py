@@ -40,10 +40,10 @@ class RegistryView(CanvasView):
         self.publish()
 
     def outline(self, tidy: bool) -> Outline:
-        """The ops that are not drawn are quiet parts, so that they can be searched for and selected."""
+        """The ops that are not drawn are attached parts, so that they can be searched for and selected."""
         root = family_tree(self.registry, [self.op])
         drawn = {part.name for part in root.children}
-        root.quiet = [Part(op, "quiet", op) for op in self.registry if op not in drawn]
+        root.attached = [Part(op, "attached", op) for op in self.registry if op not in drawn]
         op = self.op
         return Outline(root, across=True).dressed(lambda scene, viewpoint: setattr(scene, "subject", op))
 
@@ -62,7 +62,7 @@ class RegistryView(CanvasView):
         return self.viewpoint.outline.named[op]
 
     def _set_selected(self, parts: Sequence[Part]) -> None:
-        super()._set_selected([self._choose(parts[0].name)] if parts and parts[0].kind == "quiet" else parts)
+        super()._set_selected([self._choose(parts[0].name)] if parts and parts[0].kind == "attached" else parts)
 
     def names_of(self, parts: Sequence[Part]) -> list[str]:
         return [part.name for part in parts]

@@ -51,7 +51,7 @@ class Bands:
 
     def _chains_in(self, part: Part) -> set[Chain]:
         """The chains of the ops that a box stands for."""
-        inside = [part] if part.node else (each for each in part.walk() if each.kind != "quiet")
+        inside = [part] if part.node else (each for each in part.walk() if each.kind != "attached")
         return {self._chain_of[each.node] for each in inside if each.node in self._chain_of and not each.calls}
 
     def marks(self, shown: Sequence[Part]) -> dict[Part, Mark]:

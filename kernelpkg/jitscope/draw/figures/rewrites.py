@@ -1,7 +1,8 @@
-"""Rewrites as pictures.
+"""Draws the rewrites of a history.
 
-An episode is a run of rewrites drawn on one layout, which has a place for every node that lives at any time in it.
-Moving within an episode only shows, hides and recolours boxes.
+If each rewrite had a layout of its own, boxes would jump about as the user steps through them. So consecutive rewrites
+are drawn as one *episode*: a single layout, with room for every node that exists at any time during them. Moving
+within an episode only shows, hides and recolours boxes.
 """
 
 from __future__ import annotations
@@ -63,12 +64,13 @@ class Episode:
         self._parts: dict[Hashable, Part] = {}
         self._links: dict[tuple[Part, Part], list[Link]] = {}
         self._moments: dict[int, _Moment] = {}
-        unheard: dict[Hashable, tuple[Part, list[tuple[_Moment, Part]]]] = {}
+        attached_parts: dict[Hashable, tuple[Part, list[tuple[_Moment, Part]]]] = {}
         for position in range(first, last + 1):
             moment = self._moments[position] = _Moment(history.at(position))
             for host, part in self._absorb(moment, flatten(moment.graph, tidy=tidy, opens=lambda call: False)):
-                unheard.setdefault(part.node.id if part.node else part.name, (host, []))[1].append((moment, part))
-        self._add_quiet(unheard)
+                key = part.node.id if part.node else part.name
+                attached_parts.setdefault(key, (host, []))[1].append((moment, part))
+        self._add_attached(attached_parts)
         for (source, target), links in self._links.items():
             is_gone = (source, target) not in self._moments[last].links
             target.links += [link._replace(style="removed") if is_gone else link for link in links]
@@ -79,18 +81,18 @@ class Episode:
         }
 
     def _absorb(self, moment: _Moment, root: Part) -> Iterator[tuple[Part, Part]]:
-        """Add what shows of one graph to the tree, and give its quiet parts, each after its host."""
+        """Add what shows of one graph to the tree, and give its attached parts, each after its host."""
         self._root.label = root.label
         shared = {root: self._root}
         for box in root.walk():
-            if box.kind == "quiet":
+            if box.kind == "attached":
                 continue
             home, before = shared[box], None
             fresh: dict[Part | None, list[Part]] = defaultdict(list)  # by the sibling that they follow
             for own in box.children:
                 key = home, own.node.id if own.node else own.name.rpartition(":")[2] if box.node else own.name
                 if (part := self._parts.get(key)) is None:
-                    part = self._parts[key] = dataclasses.replace(own, links=[], children=[], quiet=[])
+                    part = self._parts[key] = dataclasses.replace(own, links=[], children=[], attached=[])
                     fresh[before].append(part)
                 else:
                     before = part
@@ -98,8 +100,8 @@ class Episode:
                 shared[own], moment.own[part] = part, own
             if fresh:
                 home.children = [*fresh[None], *(each for old in home.children for each in (old, *fresh[old]))]
-            moment.hosts.update((each.node.id, home) for each in (box, *box.quiet) if each.node)
-            yield from ((home, part) for part in box.quiet)
+            moment.hosts.update((each.node.id, home) for each in (box, *box.attached) if each.node)
+            yield from ((home, part) for part in box.attached)
         links: dict[tuple[Part, Part], list[Link]] = defaultdict(list)
         for own, part in shared.items():
             for link in own.links:
@@ -107,11 +109,11 @@ class Episode:
         moment.links.update(links)
         self._links.update(links)
 
-    def _add_quiet(self, unheard: dict[Hashable, tuple[Part, list[tuple[_Moment, Part]]]]) -> None:
+    def _add_attached(self, attached_parts: dict[Hashable, tuple[Part, list[tuple[_Moment, Part]]]]) -> None:
         drawn = {part.node.id for part in self._parts.values() if part.node}
-        for key, (host, sightings) in unheard.items():
+        for key, (host, sightings) in attached_parts.items():
             if key not in drawn:
-                host.quiet.append(part := dataclasses.replace(sightings[0][1], links=[], quiet=[]))
+                host.attached.append(part := dataclasses.replace(sightings[0][1], links=[], attached=[]))
                 for moment, own in sightings:
                     moment.own[part] = own
 
@@ -148,16 +150,16 @@ class Frame:
         return any(each in self._seen for each in self._drawn_in(part))
 
     def _drawn_in(self, part: Part) -> list[Part]:
-        """A part and the boxes in it. A quiet part may outlive the user that houses it, so it does not count."""
-        return [each for each in self.outline.inside(part) if each is part or each.kind != "quiet"]
+        """A part and the boxes in it. An attached part may outlive the user that houses it, so it does not count."""
+        return [each for each in self.outline.inside(part) if each is part or each.kind != "attached"]
 
     def _touched(self) -> dict[Part, Mark]:
-        """The boxes that the rewrite removed, added or changed. A quiet node changes its user."""
+        """The boxes that the rewrite removed, added or changed. An attached node changes its user."""
         if (rewrite := self._rewrite) is None:
             return {}
         before, now = self._before, self._now
-        touched = {part: REMOVED for part in before.own if part not in now.own and part.kind != "quiet"}
-        touched.update((part, ADDED) for part in now.own if part not in before.own and part.kind != "quiet")
+        touched = {part: REMOVED for part in before.own if part not in now.own and part.kind != "attached"}
+        touched.update((part, ADDED) for part in now.own if part not in before.own and part.kind != "attached")
         ids = [node.id for node in (*rewrite.removed, *rewrite.added, *rewrite.changed)]
         hosts = [moment.hosts.get(each) for moment in (before, now) for each in ids]
         for part in hosts:

@@ -76,8 +76,8 @@ class Viewpoint:
         return len(self.outline.root.children) + sum(len(box.children) for box in self.opened)
 
     def shown_as(self, part: Part) -> Part:
-        """The part whose box stands for this one: itself, its user if it is quiet, or a closed box around it."""
-        shown = part.parent if part.kind == "quiet" and part.parent is not None else part
+        """The part whose box stands for this one: itself, its user if it is attached, or a closed box around it."""
+        shown = part.parent if part.kind == "attached" and part.parent is not None else part
         for box in shown.ancestors():
             if box.parent is not None and box not in self.opened:
                 shown = box

@@ -1,4 +1,9 @@
-"""Which nodes show only as a row inside their user: constants, what is made of them, and shape arithmetic."""
+"""Decides which nodes are attached: shown as a row inside the box of their user, with no box of their own.
+
+A model has about as many constants as ops, and boxes for them would hide its structure. So `x * 2` is one box, with a
+row for the 2. A `tidy` picture also attaches arithmetic on shapes, and short computations on constants alone, such as
+the transpose of a weight. This module also writes the text of the rows.
+"""
 
 from __future__ import annotations
 
@@ -18,17 +23,19 @@ _PAIR = ("({}, ·)", "(·, {})")
 _UNSHOWN_ATTRS = (VARIANT, RANDOM_KEY, "callee", "device", OVERLOAD)
 
 
-class Quiet(enum.Enum):
+class Reason(enum.Enum):
+    """Why a node is attached."""
+
     CONSTANT = "a constant"
     PREPARED = "computed from constants alone"
     SHAPE = "shape arithmetic"
 
 
-def why_quiet(node: Node, inputs: list[tuple[Quiet, int] | None], tidy: bool) -> tuple[Quiet, int] | None:
-    """Why a node needs no box of its own, and how many quiet ops lead to it, given the same of its inputs."""
+def why_attached(node: Node, inputs: list[tuple[Reason, int] | None], tidy: bool) -> tuple[Reason, int] | None:
+    """Why a node needs no box of its own, and how many attached ops lead to it, given the same of its inputs."""
     used = any(value.uses for value in node.outputs)
     if node.op in SOURCE_OPS:
-        return (Quiet.CONSTANT, 0) if used or tidy else None
+        return (Reason.CONSTANT, 0) if used or tidy else None
     if not tidy or not used or node.blocks or node.op == "call" or "out" in node.keywords:
         return None
     op = record(node)
@@ -38,11 +45,11 @@ def why_quiet(node: Node, inputs: list[tuple[Quiet, int] | None], tidy: bool) ->
     if op.effect is not Effect.NONE or op.alias in (Alias.WRITE, Alias.UNKNOWN) or _is_result(node):
         return None
     known = [reason for reason in inputs if reason is not None]
-    if reads_shape or any(reason is Quiet.SHAPE for reason, _ in known):
+    if reads_shape or any(reason is Reason.SHAPE for reason, _ in known):
         small = reads_shape or not any(map(_is_data, (*node.inputs, *node.outputs)))
-        return (Quiet.SHAPE, 0) if small else None
+        return (Reason.SHAPE, 0) if small else None
     depth = 1 + max((depth for _, depth in known), default=0)
-    return (Quiet.PREPARED, depth) if depth <= _PREPARATION_DEPTH and not _is_overwritten(node) else None
+    return (Reason.PREPARED, depth) if depth <= _PREPARATION_DEPTH and not _is_overwritten(node) else None
 
 
 def _is_result(node: Node) -> bool:
@@ -61,16 +68,16 @@ def _is_data(value: Value) -> bool:
     return len(kind.shape) > 1 or math.prod(dim for dim in kind.shape if isinstance(dim, int)) > 16
 
 
-def row(value: Value, reason: Quiet, role: str = "") -> str:
-    """The row that stands for a quiet value. `role` is the name of the parameter that it fills."""
+def row(value: Value, reason: Reason, role: str = "") -> str:
+    """The row that stands for an attached value. `role` is the name of the parameter that it fills."""
     assert value.node is not None
-    if reason is Quiet.SHAPE:
+    if reason is Reason.SHAPE:
         return f"{role if role.isidentifier() else 'shape'} (from sizes)"
-    if reason is Quiet.CONSTANT and not text.is_bulky(held := value.node.attrs["value"]):
+    if reason is Reason.CONSTANT and not text.is_bulky(held := value.node.attrs["value"]):
         role = value.name if value.node.op == "capture" else role
         form = role if role in _PAIR else f"{role} = {{}}" if role.isidentifier() else "{}"
         return text.clip(form.format(text.literal(held)), ROW_LENGTH)
-    kind = text.literal(value.node.attrs["value"]) if reason is Quiet.CONSTANT else text.type_label(value)
+    kind = text.literal(value.node.attrs["value"]) if reason is Reason.CONSTANT else text.type_label(value)
     return weight_row(value.name, kind)
 
 

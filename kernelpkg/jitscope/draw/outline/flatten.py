@@ -7,7 +7,6 @@ from dataclasses import dataclass
 
 from jitscope.base.process import paused_gc
 from jitscope.draw.outline import attached
-from jitscope.draw.outline.attached import Quiet
 from jitscope.draw.outline.parts import Kind, Link, Part
 from jitscope.draw.render import text
 from jitscope.ir.builder import stem
@@ -28,7 +27,7 @@ class _Origin:
 
     part: Part
     value: Value
-    quiet: tuple[Quiet, int] | None = None
+    attachment: tuple[attached.Reason, int] | None = None
 
 
 _Origins = dict[Value, _Origin]
@@ -60,14 +59,14 @@ class _Flattener:
         self.room = _CALLEE_NODES
         self.calls: tuple[Node, ...] = ()
         self.names = Names(node.name for node in graph.nodes())
-        self.homeless: dict[Part, list[Part]] = {}  # the quiet parts that no user has shown yet, with their inputs
+        self.hostless: dict[Part, list[Part]] = {}  # the attached parts that no user has shown yet, with their inputs
         self.root = Part(self.names.claim(""), "scope", graph.name)
 
         origins: _Origins = {}
         for place, value in enumerate(graph.inputs):
             if len(graph.inputs) > _MANY_INPUTS and place >= 4 and len(value.uses) == 1:
-                part = Part(self.names.claim(f"%{value.name}"), "quiet", value.name, value=value)
-                self.homeless[part] = []
+                part = Part(self.names.claim(f"%{value.name}"), "attached", value.name, value=value)
+                self.hostless[part] = []
                 origins[value] = _Origin(part, value)
             else:
                 origins[value] = _Origin(self.terminal(self.root, "input", f"%{value.name}", value), value)
@@ -76,32 +75,32 @@ class _Flattener:
             unnamed = value.node is not None and stem(value.name) == value.node.op
             output = self.terminal(self.root, "output", f"return {place}", value, "result" if unnamed else "")
             self.feed(output, [(origins[value], "")])
-        self.root.quiet.extend(self.homeless)  # what is read only by a parameter that its callee ignores
+        self.root.attached.extend(self.hostless)  # what is read only by a parameter that its callee ignores
 
     def terminal(self, box: Part, kind: Kind, name: str, value: Value, label: str = "") -> Part:
         part = Part(self.names.claim(name), kind, label or value.name, value=value)
         box.children.append(part)
         return part
 
-    def house(self, part: Part, host: Part) -> None:
-        """Make `host` the home of a quiet part and of those behind it, unless they have one."""
+    def attach(self, part: Part, host: Part) -> None:
+        """Attach a part, and those that it is computed from, to `host`, unless they have a host already."""
         pending = [part]
         for each in pending:
-            if (behind := self.homeless.pop(each, None)) is not None:
-                host.quiet.append(each)
+            if (behind := self.hostless.pop(each, None)) is not None:
+                host.attached.append(each)
                 pending.extend(behind)
 
     def feed(self, part: Part, inputs: Iterable[tuple[_Origin, str]], rows: Iterable[str] = (), tag: str = "") -> None:
-        """Give a part its inputs, each with its role: a link for one that shows, a row for one that is quiet."""
+        """Give a part its inputs, each with its role: a link for one that shows, a row for one that is attached."""
         shown = list(part.rows)
         for origin, role in inputs:
             value = origin.value
-            if origin.part.kind == "quiet":
-                self.house(origin.part, part)
-                if origin.quiet is None:
+            if origin.part.kind == "attached":
+                self.attach(origin.part, part)
+                if origin.attachment is None:
                     shown.append(attached.weight_row(value.name, text.type_label(value)))
                 else:
-                    shown.append(attached.row(value, origin.quiet[0], tag or role))
+                    shown.append(attached.row(value, origin.attachment[0], tag or role))
             elif isinstance(value.type, Future) or (value.node is not None and value.node.op == "fork"):
                 part.links.append(Link(origin.part, value.name, "future", "future"))
             else:
@@ -116,12 +115,12 @@ class _Flattener:
             part = Part(name, "op", text.op_label(node), record(node).family, scope=node.scope, node=node)
             part.calls = self.calls
             inputs = [origins[value] for value in node.inputs]
-            reason = attached.why_quiet(node, [origin.quiet for origin in inputs], self.tidy)
+            reason = attached.why_attached(node, [origin.attachment for origin in inputs], self.tidy)
             for value in node.outputs:
                 origins[value] = _Origin(part, value, reason)
             if reason is not None:
-                part.kind = "quiet"
-                self.homeless[part] = [origin.part for origin in inputs]
+                part.kind = "attached"
+                self.hostless[part] = [origin.part for origin in inputs]
                 continue
             box.children.append(part)
             if node.op == "if":
@@ -144,7 +143,7 @@ class _Flattener:
 
     def plain(self, part: Part, node: Node, inputs: list[_Origin]) -> None:
         rows = [text.clip(text.literal(node.attrs["value"]), attached.ROW_LENGTH)] if node.op in SOURCE_OPS else None
-        has_rows = any(origin.quiet for origin in inputs)  # an op's roles show in its rows alone
+        has_rows = any(origin.attachment for origin in inputs)  # an op's roles show in its rows alone
         roles = attached.row_roles(node) if has_rows else [""] * len(inputs)
         self.feed(part, zip(inputs, roles, strict=True), rows or attached.attribute_rows(node))
 
@@ -190,7 +189,7 @@ class _Flattener:
             self.feed(port, [(origins[body.outputs[place + 1]], "")])
             origins[value] = _Origin(port, value)
         for value in (items, go, body.outputs[0]):
-            self.house(origins[value].part, box)
+            self.attach(origins[value].part, box)
         if not box.children:
             box.kind = "op"
 
@@ -207,16 +206,16 @@ class _Flattener:
         if not box.children:
             box.kind = "op"
         for value in body.outputs:
-            self.house(inner[value].part, box)
+            self.attach(inner[value].part, box)
         read = [bool(box.children and value.uses) for value in body.inputs]
         self.feed(box, [(origin, "") for at, origin in enumerate(arguments) if at >= len(read) or not read[at]])
 
     def unwrap(self, fork: Part, call: Part) -> None:
         """A fork of one call needs one frame, not two."""
         if call.children:
-            fork.children, fork.quiet = call.children, [*call.quiet, call]
+            fork.children, fork.attached = call.children, [*call.attached, call]
             fork.note = call.label
-            call.kind, call.children, call.quiet = "quiet", [], []
+            call.kind, call.children, call.attached = "attached", [], []
 
     def call(self, box: Part, node: Node, origins: _Origins, callee: Graph) -> None:
         arguments = [origins[value] for value in node.inputs]

@@ -46,7 +46,7 @@ class Merged:
         self.marks = self._marks()
 
     def _tie(self, change: Change) -> Tie:
-        parts = [part for part in self.parts[change] if part.kind != "quiet"]
+        parts = [part for part in self.parts[change] if part.kind != "attached"]
         return Tie(change.kind, *([part for part in parts if self._own.get(part) is mark] for mark in (REMOVED, ADDED)))
 
     def _fold_unchanged(self) -> None:
@@ -55,7 +55,7 @@ class Merged:
         changed = {part for change, parts in self.parts.items() if not change.quiet for part in parts}
         if not changed or outline.root.size <= _SHOWN_WHOLE:
             return
-        changed |= {part.parent for part in changed if part.kind == "quiet" and part.parent is not None}
+        changed |= {part.parent for part in changed if part.kind == "attached" and part.parent is not None}
         near = {link.source for part in changed for link in part.links}
         near |= {part for part in outline.parts if any(link.source in changed for link in part.links)}
         busy = changed.union(*(part.ancestors() for part in changed))
@@ -81,7 +81,7 @@ class Merged:
     def _show_old_rows(self) -> None:
         """A modified node shows the rows that it lost above those that it gained."""
         for old, new in self._twins.items():
-            changes = (self.diff.change_of(each.node) for each in (new, *new.quiet) if each.node is not None)
+            changes = (self.diff.change_of(each.node) for each in (new, *new.attached) if each.node is not None)
             if old.node is not None and new.node is not None and old.kind == "op" and self.diff.change_of(new.node):
                 _show_changed_attributes(old, new)
             if old.rows != new.rows and not new.children and any(each and not each.quiet for each in changes):
@@ -102,13 +102,13 @@ class Merged:
             return self.diff.nodes.get(node, node)  # both graphs may call one callee
 
         nodes = {(part.calls, part.node): part for part in new.walk() if part.node is not None}
-        inputs = {part.value: part for part in new.walk() if part.node is None and part.kind in ("input", "quiet")}
+        inputs = {part.value: part for part in new.walk() if part.node is None and part.kind in ("input", "attached")}
         twins = {old: new}
         for part in old.walk():
             twin = None
             if part.node is not None:
                 twin = nodes.get((tuple(map(partner, part.calls)), partner(part.node)))
-            elif part.kind in ("input", "quiet") and part.value is not None:
+            elif part.kind in ("input", "attached") and part.value is not None:
                 twin = inputs.get(self.diff.values.get(part.value))
             if twin is not None:
                 twins[part] = twin
@@ -126,10 +126,10 @@ class Merged:
                 part.links = [link._replace(style="added") for link in part.links]
         for part in old.walk():
             links = [link._replace(source=self._twins.get(link.source, link.source)) for link in part.links]
-            links = [link for link in links if link.source.kind != "quiet"]
+            links = [link for link in links if link.source.kind != "attached"]
             if (twin := self._twins.get(part)) is None:
                 part.links = [_removed(link) for link in links]
-            elif twin.kind != "quiet" and part.kind != "quiet":
+            elif twin.kind != "attached" and part.kind != "attached":
                 before, after = {link.source for link in links}, {link.source for link in twin.links}
                 twin.links = [link if link.source in before else link._replace(style="added") for link in twin.links]
                 twin.links += [_removed(link) for link in links if link.source not in after]
@@ -141,13 +141,13 @@ class Merged:
         for part in list(old.walk()):
             home = self._twins.get(part, part)
             gone = [child for child in part.children if child not in self._twins]
-            unheard = [child for child in part.quiet if child not in self._twins]
-            for child in (*gone, *unheard):
+            gone_attached = [child for child in part.attached if child not in self._twins]
+            for child in (*gone, *gone_attached):
                 child.name = names.claim(f"{child.name} (before)" if child.name in names.taken else child.name)
             if home is part:
-                part.children, part.quiet = gone, unheard
+                part.children, part.attached = gone, gone_attached
                 continue
-            home.quiet.extend(unheard)
+            home.attached.extend(gone_attached)
             siblings, latest = set(home.children), -1.0
             for child in part.children:
                 if child in self._twins:

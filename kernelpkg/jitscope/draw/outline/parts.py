@@ -12,12 +12,12 @@ import numpy as np
 
 from jitscope.ir.graph import Node, Value
 
-Kind = Literal["input", "output", "port", "op", "quiet", "control", "branch", "scope", "block", "repeat", "slice"]
+Kind = Literal["input", "output", "port", "op", "attached", "control", "branch", "scope", "block", "repeat", "slice"]
 """
 input, output  of the graph
 port           a value that enters or leaves an `if` or a `loop`
 op             a node; a composite that is opened has its decomposition inside
-quiet          a node that shows only as a row of its user, which is its parent
+attached       a node that shows only as a row of its user, which is its parent
 control        an `if`, `loop`, `fork` or `call`, with its body inside
 branch         one side of an `if`
 scope, block, repeat, slice    made by folding: a module, a piece between two cuts, like siblings, a stretch of nodes
@@ -60,13 +60,13 @@ class Part:
     value: Value | None = None
     links: list[Link] = field(default_factory=list)
     children: list[Part] = field(default_factory=list)
-    quiet: list[Part] = field(default_factory=list)
+    attached: list[Part] = field(default_factory=list)
     parent: Part | None = None
     dull: bool = False  # a box that opens only when it is asked to
     id: int = 0  # its place in the walk of the tree; those inside it have the ids below `stop`
     stop: int = 0
     size: int = 0  # the ops that show when all of it is open
-    count: int = 0  # the nodes in it, quiet ones too
+    count: int = 0  # the nodes in it, attached ones too
 
     def walk(self) -> Iterator[Part]:
         """This part and all inside it, each box ahead of its contents."""
@@ -94,8 +94,8 @@ def walk(parts: list[Part]) -> Iterator[Part]:
         yield part
         if part.children:
             stack.extend(reversed(part.children))
-        if part.quiet:
-            stack.extend(reversed(part.quiet))
+        if part.attached:
+            stack.extend(reversed(part.attached))
 
 
 class Outline:
@@ -110,7 +110,7 @@ class Outline:
         for number, part in enumerate(self.parts):
             part.id, part.stop = number, number + 1
             part.size, part.count = int(part.kind == "op"), int(part.node is not None)
-            for inner in (*part.quiet, *part.children):
+            for inner in (*part.attached, *part.children):
                 inner.parent = part
         for part in reversed(self.parts):
             if (parent := part.parent) is not None:

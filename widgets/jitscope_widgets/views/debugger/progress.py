@@ -105,7 +105,8 @@ class Progress:
                 return Mark("failed", badge=f"{GLYPHS['failed']} failed")
             if current.node is box.node:
                 return Mark("current", badge="▶ just ended")
-            if box.node is not None and box.node in _loops(current.node):  # a quiet op may only be drawn in the loop
+            # An attached op may be drawn in the loop without running in it.
+            if box.node is not None and box.node in _loops(current.node):
                 return Mark("current", badge=f"▶ turn {current.turns[len(_loops(box.node))] + 1:,}")
             return Mark("current", badge=f"▶ {ran:,} of {total:,}")
         if not ran:

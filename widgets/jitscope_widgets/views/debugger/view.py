@@ -139,7 +139,7 @@ class DebuggerView(CanvasView):
             return
         viewpoint, part = self.viewpoint, self.progress.part(self.debugger.node)
         hidden = [box for box in part.ancestors() if box.children and box.parent and box not in viewpoint.opened]
-        if self.debugger.error is None and (part.kind == "quiet" or self._closed_by_user.intersection(hidden)):
+        if self.debugger.error is None and (part.kind == "attached" or self._closed_by_user.intersection(hidden)):
             part = viewpoint.shown_as(part)
         elif hidden:
             left = {box for box in self._opened_on_the_way if not box.holds(part)}

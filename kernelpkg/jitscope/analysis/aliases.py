@@ -1,9 +1,20 @@
-"""Which values may share storage, which storage is written, and which is seen by the caller.
+"""Finds which values may share storage, which storage is written, and which the caller can see.
 
-Each value may refer to a set of *roots*. A root stands for the storage that one op makes, and is named by that op's
-output; all that the caller owns (inputs and captured objects) is the single root `OUTSIDE`, because any two inputs
-may overlap. A root that is a container *holds* other roots. The analysis ignores order, so its answers are true at
-every point of a run, whatever the schedule of forks. Every answer errs toward "may".
+A pass may move, merge or drop a node only if no write could tell the difference, and NumPy's views let a write reach
+values that it does not name. So each value gets the set of *roots* that it may refer to. A root stands for the storage
+that one op makes, and is named by that op's output. All that the caller owns (inputs and captured objects) is the
+single root `OUTSIDE`, because any two inputs may overlap. A root that is a container *holds* other roots.
+
+    def f(x):           # x: {OUTSIDE}
+        a = x + 1       # a: {a}
+        v = a.T         # v: {a}, since a transpose is a view
+        items = [v]     # items: {items}, which holds a
+        v[0] = 0        # a is written, so `a`, `v` and `items` may all change
+        return items    # items and a escape to the caller
+
+Each op's record says how its results relate to its inputs (`Alias`). The graph is visited until no set grows any more,
+which takes care of loops. The analysis ignores order, so its answers are true at every point of a run, whatever the
+schedule of forks. Every answer errs toward "may".
 """
 
 from __future__ import annotations

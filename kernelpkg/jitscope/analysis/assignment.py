@@ -1,8 +1,10 @@
-"""On which device each node runs.
+"""Decides on which device each node runs.
 
-Each task has a device: the executor's, or its fork's. A node runs there, unless an operand has been taken `away`
-by a `to` node; then it follows that operand, and its results are away too. A view or a write follows the array that it
-is of. The answer is the same before and after an executor has added its transfers.
+Each task has a device: the executor's, or the one that its fork names. A node runs there, unless a `to` node has taken
+one of its operands to another device. Such a value is called `away`. The node then follows that operand, and its
+results are away too. A view of an array, or a write into it, always follows that array.
+
+The answer is the same before and after an executor has added its transfers.
 """
 
 from __future__ import annotations

@@ -1,4 +1,9 @@
-"""Chains: runs of nodes that one worker can take in order with no scheduling between them."""
+"""Cuts a graph into chains, which are what the parallel executor schedules.
+
+A chain is a sequence of nodes that one worker runs in order, with no scheduling between them. With the default
+strategy a chain ends where the graph fans out or joins, where the device changes, or at an asynchronous op. So
+`exp(sin(x)) + cos(x)` has three: `sin, exp` and `cos`, which can run side by side, and then `add`.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The verifier: the structure of a graph, and each node against its op's signature."""
+"""Verifies a graph: its structure must be sound, and each node must fit the signature of its op."""
 
 from __future__ import annotations
 

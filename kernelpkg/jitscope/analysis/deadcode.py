@@ -1,4 +1,8 @@
-"""Finding and removing what no result and no needed node depends on, block results and loop variables included."""
+"""Finds and removes dead code: whatever neither the graph's results nor a needed node depends on.
+
+The caller says which nodes are needed for their own sake. Unused results of an `if` and unused variables of a `loop`
+are removed too.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""Which of a graph's top-level nodes must run before which, and why."""
+"""Finds which of a graph's top-level nodes must run before which, and why.
+
+A node follows those whose results it reads. It also follows an earlier node if one of the two writes storage that the
+other uses, or if both have visible effects, such as printing.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""How long the storage of each result must last within one task."""
+"""Finds how long a task needs the storage of each result, so that the memory plan can reuse it afterwards."""
 
 from __future__ import annotations
 

@@ -17,7 +17,7 @@ from jitscope.backends.formulas import (
     NUMBER_POWER,
     PRELUDE,
 )
-from jitscope.backends.group import Group, Operand, Step
+from jitscope.backends.group import FusedOp, FusionGroup, Operand
 
 NAME = "fused"
 OPTIONS = ("--fmad=false",)
@@ -41,7 +41,7 @@ _TYPES = {
 }
 
 
-class Source(NamedTuple):
+class KernelSource(NamedTuple):
     """A kernel. It takes each of `parameters`, an operand's number with a dtype if it is a number, then the results."""
 
     text: str
@@ -54,7 +54,7 @@ class Source(NamedTuple):
         return (*given, *results)
 
 
-def supports(step: Step) -> bool:
+def supports(step: FusedOp) -> bool:
     """Whether a step has a formula for its dtypes."""
     alike = len(set(step.reads_as[step.op == "where" :])) == 1  # C would compare int64 with uint64 wrongly
     known = all(dtype in _TYPES for dtype in (step.dtype, *step.reads_as))
@@ -83,7 +83,7 @@ def _axes(shape: tuple[int, ...], arrays: list[Operand]) -> list[tuple[int, list
     return merged
 
 
-def generate(group: Group) -> Source:
+def generate(group: FusionGroup) -> KernelSource:
     """The kernel of a group whose steps are all supported."""
     first, count = len(group.operands), math.prod(group.shape)
     read = {at: operand for at, operand in enumerate(group.operands) if operand.shape is not None}
@@ -128,4 +128,4 @@ def generate(group: Group) -> Source:
         f"  for ({index} i = ({index})blockIdx.x * blockDim.x + threadIdx.x; i < {count}; i += stride) {{\n"
         f"{body}  }}\n}}\n"
     )
-    return Source(text, (*((at, None) for at in read), *numbers))
+    return KernelSource(text, (*((at, None) for at in read), *numbers))

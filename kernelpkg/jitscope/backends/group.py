@@ -1,4 +1,8 @@
-"""A run of elementwise ops, described so that a back end can make one kernel of it."""
+"""The interface between the static executor and the back ends.
+
+The executor describes consecutive elementwise ops as a `FusionGroup`, with all shapes, strides and dtypes known. A
+`Backend` makes one kernel of it.
+"""
 
 from __future__ import annotations
 
@@ -19,8 +23,8 @@ class Operand(NamedTuple):
     strides: tuple[int, ...] = ()
 
 
-class Step(NamedTuple):
-    """One op. `sources` count through the group's operands, and then on through the results of its steps."""
+class FusedOp(NamedTuple):
+    """One step of a group. `sources` count through the operands, and then on through the results of the steps."""
 
     op: str
     function: Callable[..., Any]  # of host arrays, into `out=`
@@ -29,12 +33,12 @@ class Step(NamedTuple):
     dtype: np.dtype
 
 
-class Group(NamedTuple):
-    """Steps whose results all have one shape. `results` holds those that are stored, by the number of the step."""
+class FusionGroup(NamedTuple):
+    """Ops whose results all have one shape. `results` holds those that are stored, by the number of the step."""
 
     shape: tuple[int, ...]
     operands: tuple[Operand, ...]
-    steps: tuple[Step, ...]
+    steps: tuple[FusedOp, ...]
     results: dict[int, Operand]
 
 
@@ -46,7 +50,7 @@ class Backend(ABC):
     """Makes kernels for one device."""
 
     @abstractmethod
-    def can_fuse(self, step: Step, shape: tuple[int, ...], strides: tuple[int, ...]) -> bool:
+    def can_fuse(self, step: FusedOp, shape: tuple[int, ...], strides: tuple[int, ...]) -> bool:
         """Whether an elementwise op with a result of this layout should be a part of a fused kernel."""
 
     def run_lengths(self, shape: tuple[int, ...]) -> range:
@@ -54,5 +58,5 @@ class Backend(ABC):
         return range(2, 65)
 
     @abstractmethod
-    def fuse(self, group: Group) -> Launch:
+    def fuse(self, group: FusionGroup) -> Launch:
         """One kernel for a group. It serves one task at a time."""

@@ -1,4 +1,4 @@
-"""The back end of each kind of device."""
+"""Picks the back end for a device. The two that launch kernels on an accelerator are defined here."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from jitscope.backends import cuda
-from jitscope.backends.group import Backend, Group, Launch, Step
+from jitscope.backends.group import Backend, FusedOp, FusionGroup, Launch
 from jitscope.backends.tiled import HostBackend, Tiled
 from jitscope.devices.base import Array, Device
 from jitscope.devices.cuda import Cuda
@@ -23,10 +23,10 @@ class CudaBackend(Backend):
     def __init__(self, device: Cuda) -> None:
         self.device = device
 
-    def can_fuse(self, step: Step, shape: tuple[int, ...], strides: tuple[int, ...]) -> bool:
+    def can_fuse(self, step: FusedOp, shape: tuple[int, ...], strides: tuple[int, ...]) -> bool:
         return cuda.supports(step)
 
-    def fuse(self, group: Group) -> Launch:
+    def fuse(self, group: FusionGroup) -> Launch:
         source = cuda.generate(group)
         kernel = self.device.cupy.RawKernel(source.text, cuda.NAME, cuda.OPTIONS)
         grid = (min(-(-math.prod(group.shape) // _THREADS), _MOST_BLOCKS),)
@@ -44,10 +44,10 @@ class SimBackend(Backend):
     def __init__(self, device: Sim) -> None:
         self.device = device
 
-    def can_fuse(self, step: Step, shape: tuple[int, ...], strides: tuple[int, ...]) -> bool:
+    def can_fuse(self, step: FusedOp, shape: tuple[int, ...], strides: tuple[int, ...]) -> bool:
         return cuda.supports(step)
 
-    def fuse(self, group: Group) -> Launch:
+    def fuse(self, group: FusionGroup) -> Launch:
         device, tiled, source = self.device, Tiled(group), cuda.generate(group)
 
         def launch(operands: Sequence[Any], results: Sequence[Array]) -> None:

@@ -1,4 +1,8 @@
-"""The host's back end. It runs a group with NumPy's kernels: in tiles on large arrays, and unrolled on small."""
+"""The host's back end, which runs a group with NumPy's own kernels.
+
+On large arrays it takes one tile at a time through all the ops, so that intermediate results stay in the cache. On
+small arrays it calls the kernels one after another, which saves the interpreter's work between them.
+"""
 
 from __future__ import annotations
 
@@ -8,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from jitscope.backends.group import Backend, Group, Launch, Step
+from jitscope.backends.group import Backend, FusedOp, FusionGroup, Launch
 from jitscope.devices.base import Array
 
 TILE_BYTES = 1 << 18
@@ -31,7 +35,7 @@ def _tiles(shape: tuple[int, ...], elements: int) -> Iterator[tuple[tuple[Any, .
 class Tiled:
     """Takes each tile through all the steps while it is cached, so only operands and results pass through memory."""
 
-    def __init__(self, group: Group) -> None:
+    def __init__(self, group: FusionGroup) -> None:
         self.group = group
         self.arrays = [at for at, operand in enumerate(group.operands) if operand.shape]
         laid_out = [*(group.operands[at] for at in self.arrays), *group.results.values()]
@@ -64,7 +68,7 @@ class Tiled:
                 function(*[values[source] for source in sources], out=values[out])
 
 
-def _unrolled(group: Group) -> Launch:
+def _unrolled(group: FusionGroup) -> Launch:
     """Straight code for ufuncs on small arrays, where going from one op to the next costs as much as the op."""
     first, widest = len(group.operands), max(step.dtype.itemsize for step in group.steps)
     scope: dict[str, Any] = {}
@@ -80,7 +84,7 @@ def _unrolled(group: Group) -> Launch:
     return scope["launch"]
 
 
-def _scratch(group: Group, size: int) -> list[np.ndarray | None]:
+def _scratch(group: FusionGroup, size: int) -> list[np.ndarray | None]:
     """A buffer for each step that is not stored. One is used again once its last reader has run."""
     first = len(group.operands)
     last_reader = {source: at for at, step in enumerate(group.steps) for source in step.sources}
@@ -107,13 +111,13 @@ def _is_row_major(dtype: Any, shape: Any, strides: tuple[int, ...]) -> bool:
 
 
 class HostBackend(Backend):
-    def can_fuse(self, step: Step, shape: tuple[int, ...], strides: tuple[int, ...]) -> bool:
+    def can_fuse(self, step: FusedOp, shape: tuple[int, ...], strides: tuple[int, ...]) -> bool:
         widest = max(dtype.itemsize for dtype in (step.dtype, *step.reads_as))
         moving = [stride for stride, size in zip(strides, shape, strict=True) if size > 1]
         small = math.prod(shape) <= SMALL_ELEMENTS and isinstance(step.function, np.ufunc)
         return (small or math.prod(shape) * widest >= LARGE_BYTES) and moving == sorted(moving, reverse=True)
 
-    def fuse(self, group: Group) -> Launch:
+    def fuse(self, group: FusionGroup) -> Launch:
         return _unrolled(group) if math.prod(group.shape) <= SMALL_ELEMENTS else Tiled(group)
 
     def run_lengths(self, shape: tuple[int, ...]) -> range:

@@ -1,4 +1,8 @@
-"""What the runtime asks of a device. Streams, events, transfers and arenas are written once, over this interface."""
+"""The interface that each device implements.
+
+A `Device` holds arrays. An `Accelerator` is a device that runs its kernels later than the host launches them, so it
+also has `Stream`s and `Event`s. Transfers, the order of streams and arenas are written once, over this interface.
+"""
 
 from __future__ import annotations
 

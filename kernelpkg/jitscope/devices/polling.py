@@ -1,4 +1,7 @@
-"""Futures of events. One thread polls all that are pending, and ends when none is."""
+"""Turns a device's event into a future, so that a task can wait for the device without holding a worker.
+
+One thread polls all the events that are pending, and ends when there are none.
+"""
 
 from __future__ import annotations
 

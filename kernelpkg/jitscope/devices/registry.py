@@ -1,4 +1,4 @@
-"""Devices by name, and the device of an array."""
+"""Finds a device by its name, or the device on which an array lies."""
 
 from __future__ import annotations
 

@@ -25,7 +25,7 @@ _jitter = random.Random()
 
 
 class Sim(Accelerator):
-    """`delay` is the seconds that each kernel waits before it runs, or a pair between which that is drawn at random.
+    """`delay` is the seconds that each kernel waits before it runs, or a pair between which that is chosen at random.
 
     >>> from jitscope.devices import get_device
     >>> get_device("sim:7").delay = (0, 0.002)

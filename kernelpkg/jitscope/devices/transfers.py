@@ -139,10 +139,10 @@ class Loan:
             changed = np.asarray(bits(now) != bits(sent))
             if changed.any():
                 self._refuse_overlap(original)
-                home = device_of(original)
-                assert home is not None
-                home.select()
-                np.copyto(original, home.upload(now), where=home.upload(changed))
+                device = device_of(original)
+                assert device is not None
+                device.select()
+                np.copyto(original, device.upload(now), where=device.upload(changed))
         back = {id(new): old for old, new, *_ in (*self.arrays, *self.containers)}
         for old, new in self.containers:
             if isinstance(old, list):

@@ -1,4 +1,4 @@
-"""Why a run was serial."""
+"""Explains why the tasks of a profiled run did not overlap."""
 
 from __future__ import annotations
 

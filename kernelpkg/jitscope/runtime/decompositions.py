@@ -1,4 +1,4 @@
-"""The public face of the decomposition registry."""
+"""The public functions for listing and registering decompositions. The registry itself is in `passes`."""
 
 from __future__ import annotations
 

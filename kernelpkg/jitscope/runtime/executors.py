@@ -113,10 +113,10 @@ class Executor:
         return run
 
     def run_seed(self) -> int:
-        """With no seed of its own, a run that draws takes one from NumPy, so `np.random.seed` makes it repeatable."""
+        """With no seed of its own, a run with random ops takes one from NumPy, so `np.random.seed` can repeat it."""
         if self.seed is not None:
             return int(self.seed)
-        return int.from_bytes(np.random.bytes(16)) if self._program.draws else 0
+        return int.from_bytes(np.random.bytes(16)) if self._program.has_random_ops else 0
 
     def _call(self, program: Program, values: Sequence[Any], task: Task) -> Routine:
         return call(program, values, task)

@@ -1,4 +1,4 @@
-"""`script`, and the function that it gives: TorchScript's GraphFunction."""
+"""`jit.script`, and the callable `Function` that it returns, which is modelled on TorchScript's GraphFunction."""
 
 from __future__ import annotations
 

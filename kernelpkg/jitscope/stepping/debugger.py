@@ -1,4 +1,8 @@
-"""The debugger: a position in a recorded, stepped run of a real executor."""
+"""The debugger, which runs a real executor one op at a time and records the run.
+
+Its state is a position: the number of ops that have run. Going back changes only the position, and values are then
+looked up in the recording.
+"""
 
 from __future__ import annotations
 
@@ -300,7 +304,7 @@ class Debugger:
     # Changing the run
 
     def restart(self, executor: str | None = None, schedule: int | Sequence[str] | None = None) -> None:
-        """Begin again with the same inputs, random draws and breakpoints, on any executor and by any schedule."""
+        """Begin again with the same inputs, random numbers and breakpoints, on any executor and by any schedule."""
         old = self._recording
         runner = executor_class(executor or self.executor)(self.graph, device=self.device, seed=old.seed)
         self._begin(Recording(runner, old.inputs, _order(schedule), old.budget))

@@ -1,7 +1,15 @@
-"""What a stepped run computed, at every position.
+"""Records what a stepped run computed, so that the debugger can show any value as it was at any position.
 
-Values are kept under a byte budget, and those that it pushed out are found again by running once more in the same
-order. Ops that act on the world, such as `print`, run only the first time; a replay is given what they gave.
+A value gets a `Version` when it is made, and another after each write that may reach it. To see a value at a position
+is to find its latest version up to there:
+
+    position 1   a = x + 1    a version of a, which is a copy because a is written later
+    position 2   v = a.T      a version of v
+    position 3   v *= 2       new versions of a and of v
+
+The versions' data is kept under a budget of bytes, and what was used longest ago is dropped first. Dropped data is
+found again by a replay: one more run, with the same inputs, seed and order of tasks. Ops that act on the world, such
+as `print`, run only the first time, and a replay is handed the results that they gave then.
 """
 
 from __future__ import annotations
@@ -218,9 +226,9 @@ class Recording:
         def act(*args: Any) -> Any:
             if self._rehearsing:
                 return None
-            counts, place = self._act_counts[self._active], (self._active.current.path, instruction)
-            counts[place] += 1
-            key = (*place, counts[place])
+            counts, site = self._act_counts[self._active], (self._active.current.path, instruction)
+            counts[site] += 1
+            key = (*site, counts[site])
             if key not in self._acts:
                 try:
                     result = kernel(*args)

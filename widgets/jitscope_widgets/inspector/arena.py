@@ -8,13 +8,13 @@ from jitscope.base.words import format_bytes
 from jitscope.draw.figures import arena as chart
 from jitscope.draw.render import text
 from jitscope.ir.graph import Node
-from jitscope.runtime.static.memory import ArenaPlan, Placement
+from jitscope.runtime.static.memory import ArenaBlock, ArenaPlan
 from jitscope_widgets.frame.panels import Data
 
 
 def arena_section(
     arena: ArenaPlan,
-    on_click: Callable[[Placement], Data | None],
+    on_click: Callable[[ArenaBlock], Data | None],
     *,
     heading: str = "",
     chosen: Collection[Node] = (),
@@ -23,13 +23,13 @@ def arena_section(
 ) -> Data | None:
     """An arena, `height` pixels high, or nothing if it is empty. The blocks of the `chosen` nodes are outlined.
 
-    `now` is a position on the scale of `Placement.start`. It gets a cursor, and blocks that are not live then fade.
+    `now` is a position on the scale of `ArenaBlock.start`. It gets a cursor, and blocks that are not live then fade.
     """
     if not arena.blocks:
         return None
     plot = chart.Plot(arena, chosen)
 
-    def block(each: Placement) -> Data:
+    def block(each: ArenaBlock) -> Data:
         return {
             "label": chart.block_label(each),
             "hint": text.printable(chart.describe(each)),

@@ -13,7 +13,7 @@ from jitscope.draw.outline.fold import fold
 from jitscope.draw.outline.parts import Outline, Part
 from jitscope.draw.render import style, svg, text
 from jitscope.ir.graph import Node
-from jitscope.runtime.static.memory import ArenaPlan, MemoryPlan, Placement
+from jitscope.runtime.static.memory import ArenaBlock, ArenaPlan, MemoryPlan
 from jitscope_widgets.frame import panels
 from jitscope_widgets.frame.canvas import CanvasView, Tour
 from jitscope_widgets.frame.panels import Data, Span, action, muted, strong
@@ -36,7 +36,7 @@ class MemoryView(CanvasView):
     def __init__(self, plan: MemoryPlan) -> None:
         self.plan = plan
         self.arenas = sorted((arena for arena in plan.arenas if arena.blocks), key=lambda each: each.fork is not None)
-        self._blocks: dict[Node, list[tuple[ArenaPlan, Placement]]] = defaultdict(list)
+        self._blocks: dict[Node, list[tuple[ArenaPlan, ArenaBlock]]] = defaultdict(list)
         for arena in self.arenas:
             for block in arena.blocks:
                 self._blocks[block.node].append((arena, block))
@@ -63,7 +63,7 @@ class MemoryView(CanvasView):
         for arena, _ in self._own_blocks()[:1]:
             self.do_arena(self.arenas.index(arena))
 
-    def _own_blocks(self) -> list[tuple[ArenaPlan, Placement]]:
+    def _own_blocks(self) -> list[tuple[ArenaPlan, ArenaBlock]]:
         return [pair for part in self.selected[:1] if part.node for pair in self._blocks.get(part.node, ())]
 
     # Actions.
@@ -125,12 +125,12 @@ class MemoryView(CanvasView):
             ".",
         ]
 
-    def _select(self, block: Placement) -> Data:
+    def _select(self, block: ArenaBlock) -> Data:
         """The action that selects a block's node. A file with no kernel can do that too, if the node is drawn."""
         part = self.viewpoint.outline.named[block.node.name]
         return action("block", node=part.name) if part.kind == "attached" else action("go", id=part.id)
 
-    def _link(self, block: Placement) -> Span:
+    def _link(self, block: ArenaBlock) -> Span:
         return panels.span(text.op_label(block.node), on_click=self._select(block))
 
     def _arena_list(self) -> Data:
@@ -184,7 +184,7 @@ class MemoryView(CanvasView):
         ]
 
 
-def _placement(arena: ArenaPlan, block: Placement, link: Callable[[Placement], Span]) -> Data | None:
+def _placement(arena: ArenaPlan, block: ArenaBlock, link: Callable[[ArenaBlock], Span]) -> Data | None:
     sharing = [b for b in arena.blocks if b.offset < block.offset + block.size and block.offset < b.offset + b.size]
     before = max((each for each in sharing if each.end < block.start), key=lambda each: each.end, default=None)
     after = min((each for each in sharing if each.start > block.end), key=lambda each: each.start, default=None)

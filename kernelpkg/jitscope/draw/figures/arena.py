@@ -13,7 +13,7 @@ from jitscope.draw.render import style, text
 from jitscope.ir.graph import Node
 from jitscope.ir.types import Tensor
 from jitscope.ops.record import record
-from jitscope.runtime.static.memory import ArenaPlan, MemoryPlan, Placement
+from jitscope.runtime.static.memory import ArenaBlock, ArenaPlan, MemoryPlan
 
 _DRAWN_BLOCKS = 1000
 _DRAWN_ARENAS = 12
@@ -36,13 +36,13 @@ class Plot:
         """A position as a share of the chart's width."""
         return round(min(1, max(0, (position - self._first) / self._length)), 5)
 
-    def bounds(self, block: Placement) -> tuple[float, float, float, float]:
+    def bounds(self, block: ArenaBlock) -> tuple[float, float, float, float]:
         """The left, bottom, right and top of a block, as shares of the chart."""
         bottom, top = (round(offset / self._bytes, 5) for offset in (block.offset, block.offset + block.size))
         return self.across(block.start), bottom, self.across(block.end + 1), top
 
 
-def is_live(block: Placement, position: int) -> bool:
+def is_live(block: ArenaBlock, position: int) -> bool:
     return block.start <= position <= block.end
 
 
@@ -61,19 +61,19 @@ def peak_label(arena: ArenaPlan) -> str:
     return f"peak {format_bytes(arena.peak_bytes)}"
 
 
-def block_label(block: Placement) -> str:
+def block_label(block: ArenaBlock) -> str:
     return text.printable(text.op_label(block.node))
 
 
-def block_type(block: Placement) -> str:
+def block_type(block: ArenaBlock) -> str:
     return str(Tensor(block.dtype, block.shape))
 
 
-def describe(block: Placement) -> str:
+def describe(block: ArenaBlock) -> str:
     return f"{block.node.name}: {block_type(block)}, {format_bytes(block.size)} at offset {block.offset:,}"
 
 
-def hue_of(block: Placement) -> str:
+def hue_of(block: ArenaBlock) -> str:
     return style.FAMILY_HUES.get(record(block.node).family, style.GREY)
 
 

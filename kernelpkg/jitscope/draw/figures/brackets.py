@@ -1,4 +1,4 @@
-"""Brackets, which gather the many nodes of a fusion or a decomposition and point from the old to the new."""
+"""Draws a bracket around the many nodes of a fusion or a decomposition, with an arrow from the old to the new."""
 
 from __future__ import annotations
 

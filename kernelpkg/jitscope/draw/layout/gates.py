@@ -1,4 +1,8 @@
-"""Edges enter a frame through its gate: the gap between its title and its badge. Graphviz runs them through labels."""
+"""Keeps edges off the header of a frame, which is an open box.
+
+Graphviz runs edges straight through a frame's title and badge. This module bends them through the gap between the two,
+which is called the gate.
+"""
 
 from __future__ import annotations
 

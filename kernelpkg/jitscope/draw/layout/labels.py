@@ -1,4 +1,7 @@
-"""Places for the labels of edges. Graphviz bends edges round labels that it places itself, so it gets none."""
+"""Places the labels of edges, once the layout is done.
+
+Graphviz is not told of them, because it would bend the edges around labels that it places itself.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""What shows of an outline when some of its boxes are open: a bounded list of boxes and edges, for any renderer."""
+"""A scene is the part of an outline that is visible, given which of its boxes are open.
+
+It is a list of boxes and edges whose length is bounded, and every renderer draws from it.
+"""
 
 from __future__ import annotations
 

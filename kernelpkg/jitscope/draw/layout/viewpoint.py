@@ -1,4 +1,4 @@
-"""Which boxes of an outline are open, kept within what a browser draws at once."""
+"""Tracks which boxes of an outline are open, and keeps the number of visible boxes within what a browser can draw."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Composite ops, opened in place."""
+"""Finds the decomposition to draw inside the box of a composite op when the user opens it."""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""From a graph to a tree of parts whose only boxes are those of control flow."""
+"""Turns a graph into a tree of parts, which is the first step toward a picture.
+
+Each node becomes a part. Only control flow, calls and opened composites hold other parts so far; `fold` adds the
+other boxes.
+"""
 
 from __future__ import annotations
 

@@ -1,8 +1,16 @@
-"""Folding: boxes around parts, so that a graph of any size has a small and telling first picture.
+"""Folds a picture: puts boxes around parts, so that a graph of any size opens as a small picture that shows its design.
 
-Four steps run on the contents of each box. Nodes gather by their scope. Where that leaves many siblings, they are
-cut wherever one value alone is live, which finds residual blocks in a file with no scopes. Like neighbours are
-stacked. What is still too long is sliced in program order, which is topological.
+Four steps run on the contents of each box:
+
+1. Nodes gather by their scope, such as the module that they came from.
+2. Where that leaves many siblings, they are cut wherever only one value is live, and each piece gets a box. This finds
+   residual blocks in a file that has no scopes.
+3. Neighbours that do the same are stacked in one box, with a count.
+4. What is still too long is sliced in program order, which is topological.
+
+Take a file with no scopes that repeats `x = relu(x + conv(relu(conv(x))))` twenty times. Within a repetition `x` is
+still needed for the sum, so step 2 finds no cut there, and makes a box of each. Step 3 finds those boxes alike, and
+stacks them. Nearly all of the hundred nodes then show as one box, which the user can open.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""The two graphs of a diff as one tree: what they share once, and what only one has beside it."""
+"""Merges the two graphs of a diff into one tree. A part that both have appears once, among the added and removed."""
 
 from __future__ import annotations
 

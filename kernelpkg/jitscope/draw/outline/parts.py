@@ -1,4 +1,4 @@
-"""The tree of things that a picture can show."""
+"""Defines the outline: a tree of parts, each of which is a node, an input or output, or a box of further parts."""
 
 from __future__ import annotations
 

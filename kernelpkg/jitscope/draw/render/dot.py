@@ -1,4 +1,4 @@
-"""Scenes as DOT: an anonymous skeleton to lay out, and a labelled drawing to hand to users."""
+"""Writes a scene as DOT, in two forms: bare boxes for Graphviz to lay out, and a labelled drawing for users."""
 
 from __future__ import annotations
 

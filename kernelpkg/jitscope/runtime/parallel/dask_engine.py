@@ -55,7 +55,7 @@ class _Code:
 
 
 class _NodeFailed(Exception):
-    """An op's error on its way home: the node's name, those of its forks, and the original exception."""
+    """An op's error on its way back from a worker: the node's name, those of its forks, and the original exception."""
 
 
 def _itself(value: Any) -> Any:

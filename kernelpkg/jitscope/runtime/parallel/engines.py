@@ -1,4 +1,7 @@
-"""Engines carry out a graph's chains. The one here, "futures", runs each chain as a task of this process."""
+"""An engine is what runs the chains of a graph for the parallel executor.
+
+This module has the interface and the engine "futures", which runs each chain as a task of this process.
+"""
 
 from __future__ import annotations
 

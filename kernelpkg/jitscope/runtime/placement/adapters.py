@@ -1,8 +1,11 @@
-"""Kernels for the nodes of a graph that uses devices.
+"""Wraps the kernels of a graph that uses devices, so that each gets its operands in a form that it can take.
 
-Kernels follow their data through NumPy's dispatch, and the visible transfers have brought the data. What is left is
-what a graph's types cannot tell: shapes and indices must be Python's own, lists and small host arrays that meet a
-device array must go over, and a result that the host has made must arrive.
+NumPy's dispatch runs a kernel wherever its arrays lie, and the transfer nodes have already brought those over. The
+wrappers deal with what only shows at run time, since a graph's types cannot tell it:
+
+- A shape or an axis must be plain Python, even if a device computed it.
+- A list or a small host array that meets a device array must be moved to that device.
+- A result that had to be computed on the host must be moved to the node's device.
 """
 
 from __future__ import annotations
@@ -80,7 +83,7 @@ def adapt(
 
 
 def computes_on_device(node: Node, meta: Mapping[str, Any]) -> bool:
-    """Whether a node has a kernel for device arrays. Others are Python's own, draw, or make an array from numbers."""
+    """Whether a node has a kernel for device arrays. Python's own ops, random ops and creation ops have none."""
     op = record(node)
     if op.traits & (Trait.DEVICE_KERNEL | Trait.NESTED_OPERANDS):
         return not runs_on_host(node, meta)

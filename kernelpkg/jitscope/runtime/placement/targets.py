@@ -1,4 +1,4 @@
-"""Giving each instruction of a placed graph its device, and a kernel for that device."""
+"""Gives each instruction its device and a kernel for that device, once the graph has its transfers."""
 
 from __future__ import annotations
 

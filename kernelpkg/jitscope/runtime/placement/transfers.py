@@ -1,7 +1,18 @@
-"""Adding the transfers that a graph needs on its devices, as nodes that users can see, step and time.
+"""Adds the transfers that a graph needs on its devices, as nodes that users can see, step through and time.
 
-A value goes over just ahead of its first use on a device, and outside any loop that it can be. Arguments that are
-written are lent to the task's device when it starts, and written back when it ends.
+The nodes are visited in order, while `_Placer` tracks the device on which each value lies. When a node needs a value
+on another device, a `to` node is added ahead of it. If nothing writes the value, the `to` goes in the block where the
+value was made, and later users share its copy. Numbers and small constants, such as shapes, are not moved at all.
+On "sim:0", for example:
+
+    def f(x, w):                x_sim0 = to(x)
+        for i in range(9):      w_sim0 = to(w)         once, ahead of the loop
+            x = x @ w           loop: matmul
+        return x
+
+A value that is written is moved anew for each use, since an older copy may be stale. An argument that may be written
+is a special case, because the caller must see the write: a `lend` node takes it to the task's device when the task
+starts, and a `write_back` node returns the changes when it ends.
 """
 
 from __future__ import annotations
@@ -98,22 +109,26 @@ class _Placer(DeviceAssignment):
         self.builder = Builder(graph)
         self.aliases = aliases = Aliases(graph)
         self.written = {value for value in graph.values() if aliases.is_written(value)}
-        self.lies: dict[Value, str | None] = {}  # where a value's arrays are, if not as assigned; None is unknown
+        self.known_device: dict[
+            Value, str | None
+        ] = {}  # where a value's arrays are, if not as assigned; None is unknown
         self.free: set[Value] = set()  # values that need no transfer to be used anywhere
         self.copies: dict[tuple[Value, str], Value] = {}
         self.blocks = {value: block for node in graph.nodes() for block in node.blocks for value in block.inputs}
         self.blocks.update(dict.fromkeys(graph.inputs, graph.body))
         captures = [node for node in graph.nodes() if node.op == "capture"]
-        self.lies.update(dict.fromkeys(graph.inputs, "cpu" if task_device == "cpu" else None))
-        self.lies.update((node.output, None if accelerators_in(node.attrs["value"]) else "cpu") for node in captures)
+        self.known_device.update(dict.fromkeys(graph.inputs, "cpu" if task_device == "cpu" else None))
+        self.known_device.update(
+            (node.output, None if accelerators_in(node.attrs["value"]) else "cpu") for node in captures
+        )
         super().__init__(graph, task_device)
 
-    def location(self, value: Value, task_device: str) -> str | None:
-        return self.lies.get(value, self.away.get(value, task_device))
+    def device_holding(self, value: Value, task_device: str) -> str | None:
+        return self.known_device.get(value, self.away.get(value, task_device))
 
     def needs_moving(self, value: Value, device: str, task_device: str) -> bool:
         inert = value in self.free or is_immutable(value.type) or isinstance(value.type, Future)
-        return not inert and self.location(value, task_device) != device
+        return not inert and self.device_holding(value, task_device) != device
 
     def add(self, op: str, inputs: Sequence[Value], before: Node, beside: Node, device: str, *more: str) -> Node:
         """A transfer of some values, with the scope and source of the node that it is for."""
@@ -212,7 +227,7 @@ class _Placer(DeviceAssignment):
         if node.op in CONSTANT_OPS:
             value = node.attrs["value"]
             arrays = [each for each in (value if isinstance(value, tuple) else [value]) if isinstance(each, np.ndarray)]
-            self.lies[node.output] = "cpu"
+            self.known_device[node.output] = "cpu"
             if all(is_small(each.shape, each.dtype) or not is_movable(each) for each in arrays):
                 self.free.add(node.output)
         elif node.op in ("if", "loop", "fork"):
@@ -231,27 +246,29 @@ class _Placer(DeviceAssignment):
         if node.op == "loop":
             self.bring(node, [own[0], None, *own[2:]], task_device)
         elif node.op == "fork":
-            there = full_name(node.attrs.get("device") or task_device)
-            if there == task_device:
+            fork_device = full_name(node.attrs.get("device") or task_device)
+            if fork_device == task_device:
                 self.bring(node, own, task_device)
             for parameter, argument in zip(node.blocks[0].inputs, node.inputs, strict=True):
-                self.lies[parameter] = self.location(argument, task_device)
+                self.known_device[parameter] = self.device_holding(argument, task_device)
                 self.free.update([parameter] if argument in self.free else [])
         super().visit(node, task_device)
         if node.op == "fork":
             (result,) = node.blocks[0].outputs
-            self.lies[node.output] = task_device if result in self.free else self.location(result, there)
+            self.known_device[node.output] = (
+                task_device if result in self.free else self.device_holding(result, fork_device)
+            )
         elif node.op == "if":
             for at, output in enumerate(node.outputs):
-                found = {self.location(block.outputs[at], task_device) for block in node.blocks}
+                found = {self.device_holding(block.outputs[at], task_device) for block in node.blocks}
                 if found != {self.away.get(output, task_device)} and self.several:
-                    self.lies[output] = None
+                    self.known_device[output] = None
 
     def visit_wait(self, node: Node, task_device: str) -> None:
         (future,) = node.inputs
         direct = future.node is not None and future.node.op == "fork"
-        self.lies.update(
-            dict.fromkeys(node.outputs, self.lies[future] if direct else None if self.several else task_device)
+        self.known_device.update(
+            dict.fromkeys(node.outputs, self.known_device[future] if direct else None if self.several else task_device)
         )
         self.deliver(node, task_device, task_device)
 
@@ -262,7 +279,7 @@ class _Placer(DeviceAssignment):
         in_place = alias is Alias.UNKNOWN or (changed and (alias is not Alias.FRESH or anchor is not None))
         if device != "cpu" and not in_place and runs_on_host(node, self.graph.meta):
             self.bring(node, ["cpu"] * len(node.inputs), task_device)
-            self.lies.update(dict.fromkeys(node.outputs, "cpu"))
+            self.known_device.update(dict.fromkeys(node.outputs, "cpu"))
             self.deliver(node, device, task_device)
             return
         keeps = alias in (Alias.CONTAINER, Alias.ANY_VIEW, Alias.UNKNOWN) or node.op.startswith("method.")
@@ -274,4 +291,4 @@ class _Placer(DeviceAssignment):
         if record(node).family == "python" and self.free.issuperset(node.inputs) and not changed:
             self.free.update(node.outputs)
         elif any(self.needs_moving(value, device, task_device) for value in node.inputs):
-            self.lies.update(dict.fromkeys(node.outputs, None))
+            self.known_device.update(dict.fromkeys(node.outputs, None))

@@ -72,7 +72,7 @@ class Program:
     captures: dict[int, Any] = field(default_factory=dict)
     body: Body = field(init=False)
     slot_of: dict[str, int] = field(default_factory=dict)  # by the name of a visible value, if observed
-    draws: bool = False  # it, or a fork in it, has a random op
+    has_random_ops: bool = False  # those of its forks count too
     returns_constants: bool = False  # a result may be a constant array, or a view of one
     devices: tuple[Accelerator, ...] = ()  # those of the whole run, other than the host
     uses_streams: bool = False

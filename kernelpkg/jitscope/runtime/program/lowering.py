@@ -59,10 +59,10 @@ def _lower(graph: Graph, observed: bool, on_devices: bool) -> Program:
     lowered = clone(graph)
     visible = dict(zip(lowered.nodes(), graph.nodes(), strict=True))
     builder = Builder(lowered)
-    draws = itertools.count()  # not the nodes, whose number depends on the devices
+    random_keys = itertools.count()  # not the nodes, whose number depends on the devices
     for node in visible:
         if record(node).effect is Effect.RANDOM and RANDOM_KEY not in node.attrs:
-            node.attrs = {**node.attrs, RANDOM_KEY: (1 << 30, next(draws))}
+            node.attrs = {**node.attrs, RANDOM_KEY: (1 << 30, next(random_keys))}
         if observed and node.op not in SOURCE_OPS:
             builder.before = node.next
             builder.node("mark", node.outputs, {"node": visible[node]}, outputs=0)
@@ -78,7 +78,7 @@ def _lower(graph: Graph, observed: bool, on_devices: bool) -> Program:
     context.analyse()
     targets = Targets(graph, context, on_devices=on_devices) if "device" in graph.meta else None
     program = _Lowering(context, owners, targets, observed, lowered.body, graph.body).program
-    program.draws = any(record(node).effect is Effect.RANDOM for node in lowered.nodes())
+    program.has_random_ops = any(record(node).effect is Effect.RANDOM for node in lowered.nodes())
     program.returns_constants = any(root.is_constant for root in context.aliases.escaping)
     if targets is not None and program.devices:
         shares = any(OUTSIDE in context.aliases.reach(value) for value in lowered.outputs)

@@ -1,9 +1,19 @@
-"""The static executor's storage: results written into a planned arena.
+"""The static executor's storage. Results are written into an arena, one buffer that is planned once and used again.
 
-The first run with new input shapes, dtypes or strides measures, and makes a plan. Later runs take an arena that no
-other task is using, and their kernels write into it with `out=`. A kernel whose operands are not fixed by the inputs'
-shapes first checks that they are as they were measured, and makes a fresh array if not, so a plan never changes a
-result. Runs of elementwise ops are fused under the same check, unless the program is observed.
+The first run with new input shapes, dtypes or strides is a measuring run. It allocates as usual, and notes the layout
+of each result. From those layouts and the results' lifetimes, `memory` plans an offset for each. Later runs take an
+arena that no other task is using, and their kernels write into it with `out=`. For `exp(sin(cos(tanh(x))))` on 64
+bytes:
+
+    result   needed until   offset
+    tanh     cos            0
+    cos      sin            64
+    sin      exp            0        the result of tanh is no longer needed
+    exp      the caller     none     it outlives the run, so it is a fresh array
+
+The inputs' shapes do not fix every operand: the size of `x[x > 0]` depends on the numbers. A kernel with such an
+operand first checks that it is as it was measured, and makes a fresh array if not, so a plan never changes a result.
+Consecutive elementwise ops are fused under the same check, unless the debugger or the profiler observes the program.
 """
 
 from __future__ import annotations
@@ -25,7 +35,7 @@ from jitscope.ir.graph import Node
 from jitscope.ops.record import Alias, Kernel
 from jitscope.runtime.program.instructions import Instruction, Kind, Program
 from jitscope.runtime.static.fusion import Fusion, Measured, function_of, fuse
-from jitscope.runtime.static.memory import ALIGNMENT, ArenaPlan, Layout, Placement, layout_in, signature
+from jitscope.runtime.static.memory import ALIGNMENT, ArenaBlock, ArenaPlan, Layout, layout_in, signature
 from jitscope.runtime.static.replay import with_replay
 from jitscope.runtime.static.tuned import out_kernel_for
 from jitscope.runtime.tasks.interpreter import Code, Storage, Task, assemble
@@ -55,12 +65,12 @@ class _Plan:
             self.instructions = fuse(self.instructions, measured, self.hoisted, self.fusions.__setitem__)
         fused = {each for fusion in self.fusions.values() for each in fusion.members}
         self.blocks = {
-            each: Placement(each.node, each.lowered.output.name, *result[:3], *runtime.lifetimes[each.lowered.output])
+            each: ArenaBlock(each.node, each.lowered.output.name, *result[:3], *runtime.lifetimes[each.lowered.output])
             for each, (_, result) in measured.items()
             if each.lowered.output in runtime.lifetimes and (each.out_kernel or each in fused)
         }
         self._keep_apart()
-        by_device: dict[str, list[Placement]] = {}
+        by_device: dict[str, list[ArenaBlock]] = {}
         for each, block in self.blocks.items():
             by_device.setdefault(measured[each].result.device, []).append(block)
         task_device = next((each.device.name for each in runtime.program.body.walk() if each.device), "cpu")
@@ -172,7 +182,7 @@ class _Arena:
         self.memory = self.device.empty((layout.arena_bytes + ALIGNMENT,), np.dtype(np.uint8))
         self.base = -self.device.address(self.memory) % ALIGNMENT
 
-    def array(self, block: Placement) -> Any:
+    def array(self, block: ArenaBlock) -> Any:
         return self.device.view(self.memory, self.base + block.offset, block.shape, block.dtype, block.strides)
 
 

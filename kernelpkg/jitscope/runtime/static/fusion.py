@@ -1,4 +1,8 @@
-"""Finding runs of elementwise instructions in a measured program, for their device to make one kernel of."""
+"""Finds consecutive elementwise instructions that a back end can turn into one kernel.
+
+It works from the layouts that the measuring run noted. The instructions are kept behind the fused kernel, and run one
+by one if its operands turn out otherwise.
+"""
 
 from __future__ import annotations
 
@@ -8,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jitscope.backends.group import Group, Operand, Step
+from jitscope.backends.group import FusedOp, FusionGroup, Operand
 from jitscope.backends.select import backend_for
 from jitscope.devices import get_device
 from jitscope.devices.base import Device
@@ -30,7 +34,7 @@ class Fusion(NamedTuple):
     """A group, with the instructions that it stands for and the slots of its operands."""
 
     device: Device
-    group: Group
+    group: FusionGroup
     members: list[Instruction]
     args: list[int]
     expected: list[Any]  # the signatures of the operands
@@ -81,7 +85,7 @@ def _reads_as(name: str, function: Kernel, kinds: list[Any], dtype: np.dtype) ->
     return (np.dtype(bool), dtype, dtype) if name == "where" else (dtype,) * len(kinds)
 
 
-def _step(instruction: Instruction, measured: Measured | None) -> Step | None:
+def _step(instruction: Instruction, measured: Measured | None) -> FusedOp | None:
     """An instruction as a step whose sources are slots, if its device would fuse it."""
     found = function_of(instruction.lowered) if measured is not None else None
     if measured is None or found is None:
@@ -93,7 +97,7 @@ def _step(instruction: Instruction, measured: Measured | None) -> Step | None:
     reads_as = _reads_as(*found, kinds, result.dtype)
     if reads_as is None:
         return None
-    step = Step(*found, instruction.args[: len(reads_as)], reads_as, result.dtype)
+    step = FusedOp(*found, instruction.args[: len(reads_as)], reads_as, result.dtype)
     return step if backend_for(get_device(result.device)).can_fuse(step, result.shape, result.strides) else None
 
 
@@ -113,15 +117,15 @@ def _can_go_ahead(instruction: Instruction, run: list[Instruction]) -> bool:
 
 def _runs(
     instructions: Sequence[Instruction], measured: Mapping[Instruction, Measured]
-) -> Iterator[list[tuple[Instruction, Step | None]]]:
+) -> Iterator[list[tuple[Instruction, FusedOp | None]]]:
     """The instructions in the order to run them, in lists that either can be fused or hold just one."""
-    run: list[tuple[Instruction, Step | None]] = []
+    run: list[tuple[Instruction, FusedOp | None]] = []
     frame: Any = None
 
     def lengths() -> range:
         return backend_for(get_device(frame[1])).run_lengths(frame[0])
 
-    def closed() -> list[list[tuple[Instruction, Step | None]]]:
+    def closed() -> list[list[tuple[Instruction, FusedOp | None]]]:
         return [run] if frame and len(run) in lengths() else [[member] for member in run]
 
     for each in instructions:
@@ -159,7 +163,7 @@ def _fusion(run: list[tuple[Instruction, Any]], measured: Mapping[Instruction, M
     def is_stored(value: Value) -> bool:
         return not value.uses or not inside.issuperset(value.users())
 
-    group = Group(
+    group = FusionGroup(
         layout.shape,
         tuple(operand(layout_in(known)) for known in outer.values()),
         tuple(step._replace(sources=tuple(number[slot] for slot in step.sources)) for _, step in run),

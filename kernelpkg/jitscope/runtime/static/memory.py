@@ -1,4 +1,7 @@
-"""The memory plan: where in one arena each result of a task lies."""
+"""The memory plan, which gives each intermediate result of a task an offset in the task's arena.
+
+Two results may share bytes if they are never needed at the same time. `assign_offsets` does the packing.
+"""
 
 from __future__ import annotations
 
@@ -51,7 +54,7 @@ def layout_in(known: Any) -> Layout | None:
 
 
 @dataclass(eq=False)
-class Placement:
+class ArenaBlock:
     """One result in the arena. It is in use from position `start` to position `end`, both included."""
 
     node: Node
@@ -68,13 +71,13 @@ class Placement:
         self.size = -(-int(np.prod(self.shape)) * self.dtype.itemsize // ALIGNMENT) * ALIGNMENT
 
 
-def place(blocks: Sequence[Placement]) -> int:
+def assign_offsets(blocks: Sequence[ArenaBlock]) -> int:
     """Give each block an offset that no block in use at the same time covers, and return the arena's size.
 
     The largest go first, each into the tightest gap that holds it, which comes close to the peak of live bytes.
     """
-    neighbours: dict[Placement, list[Placement]] = {block: [] for block in blocks}
-    live: list[Placement] = []
+    neighbours: dict[ArenaBlock, list[ArenaBlock]] = {block: [] for block in blocks}
+    live: list[ArenaBlock] = []
     for block in sorted(blocks, key=lambda block: block.start):
         live = [other for other in live if other.end >= block.start]
         for other in live:
@@ -96,12 +99,12 @@ class ArenaPlan:
     """The arena of one task on one device. The task is the main one, or with `fork` the body of that fork."""
 
     fork: Node | None
-    blocks: list[Placement]
+    blocks: list[ArenaBlock]
     device: str = "cpu"
     arena_bytes: int = field(init=False)
 
     def __post_init__(self) -> None:
-        self.arena_bytes = place(self.blocks)
+        self.arena_bytes = assign_offsets(self.blocks)
 
     @property
     def unplanned_bytes(self) -> int:

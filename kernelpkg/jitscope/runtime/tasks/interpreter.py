@@ -29,9 +29,9 @@ from jitscope.runtime.program.instructions import Body, Instruction, Kind, Progr
 from jitscope.runtime.tasks.streams import Streams
 
 _BINARY, _UNARY, _GENERAL, _OTHER = range(4)
-Step = tuple[int, Any, Any, Any, Any, tuple[int, ...], Instruction]
+Assembled = tuple[int, Any, Any, Any, Any, tuple[int, ...], Instruction]
 """(form, kernel or nested code, operand slot(s), second operand slot, result slot, slots to free, instruction)"""
-Code = list[Step]
+Code = list[Assembled]
 
 
 class Ran(NamedTuple):
@@ -69,7 +69,7 @@ class Shortcut(Protocol):
         """Do the work of some code at once, or else do nothing and give False."""
 
 
-def shortcut_step(instruction: Instruction, shortcut: Shortcut, code: Code) -> Step:
+def shortcut_step(instruction: Instruction, shortcut: Shortcut, code: Code) -> Assembled:
     frees = instruction.frees if instruction.kind is Kind.SHORTCUT else ()
     return _OTHER, (shortcut, code), None, None, None, frees, dataclasses.replace(instruction, kind=Kind.SHORTCUT)
 

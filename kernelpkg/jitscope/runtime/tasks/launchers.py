@@ -1,4 +1,4 @@
-"""Where tasks run: launchers, and the thread pools behind the default one."""
+"""A launcher decides on which thread a task runs. This module has the default one, and its thread pools."""
 
 from __future__ import annotations
 

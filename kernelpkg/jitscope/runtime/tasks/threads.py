@@ -1,4 +1,4 @@
-"""A run whose tasks go on wherever a launcher puts them."""
+"""An ordinary run, as opposed to a stepped one: each task that is ready is handed to a launcher, to go on there."""
 
 from __future__ import annotations
 

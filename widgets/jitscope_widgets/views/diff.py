@@ -71,7 +71,7 @@ class DiffView(CanvasView):
 
     def _set_selected(self, parts: Sequence[Part]) -> None:
         super()._set_selected(parts)
-        nodes = (each.node for part in parts[:1] for each in (part, *part.quiet) if each.node is not None)
+        nodes = (each.node for part in parts[:1] for each in (part, *part.attached) if each.node is not None)
         self.current = next(filter(None, map(self.diff.change_of, nodes)), None)
 
     def do_change(self, number: int | None) -> None:
@@ -80,9 +80,9 @@ class DiffView(CanvasView):
             return
         change = self.changes[number]
         computing = [part for part in self.merged.parts[change] if part.node and part.node.op not in SOURCE_OPS]
-        if self.tidy and not change.quiet and computing and all(part.kind == "quiet" for part in computing):
+        if self.tidy and not change.quiet and computing and all(part.kind == "attached" for part in computing):
             self.do_untidy()
-        parts = sorted(self.merged.parts[change], key=lambda part: part.kind == "quiet")
+        parts = sorted(self.merged.parts[change], key=lambda part: part.kind == "attached")
         self.select(parts)
         self.bring_into_sight(parts)
         self.current = change

@@ -76,7 +76,7 @@ class ComparisonView(Evidence, DiffView):
 
     def inspect(self, part: Part) -> list[Data | None]:
         title, *rest = super().inspect(part)
-        if part.node is None or part.kind == "quiet":
+        if part.node is None or part.kind == "attached":
             return [title, *rest]
         error = self.finding.errors.get(part.node)
         if error is None:
@@ -112,7 +112,7 @@ class FaultView(Evidence, GraphView):
         self._meaning = "race" if finding.race else "began here"
         super().__init__(finding.graph)
         with self.changing():
-            if self.tidy and any(part.kind == "quiet" for part in self._guilty_parts()):
+            if self.tidy and any(part.kind == "attached" for part in self._guilty_parts()):
                 self.do_untidy()
             self.select(self._guilty_parts())
             self.bring_into_sight(self.selected)

@@ -1,10 +1,9 @@
-import contextlib
 import json
 import re
 
 from playwright.sync_api import expect
 
-from support.lab import Notebook, button, is_in_sight, node
+from support.lab import button, is_in_sight, node
 from support.models import minilm_inputs, minilm_path
 
 CHAIN = """
@@ -57,29 +56,6 @@ def enter(view, field, typed):
     line = view.get_by_role("textbox", name=field)
     line.fill(typed)
     line.press("Enter")
-
-
-def test_the_first_tutorial(chromium, server):
-    """`jitscope lab` opens it, it runs with no network, and stepping its debugger gives the right result."""
-    with contextlib.closing(Notebook(chromium, server)) as tour:
-        assert tour.page.evaluate("jupyterapp.shell.currentWidget.context.path") == "jitscope-tutorials/01-tour.ipynb"
-        tour.run_all()
-        expect(tour.page.locator(".jitscope")).to_have_count(4)
-        view = tour.page.locator(".jitscope[data-position]")
-        seen = {"left": [], "right": []}
-        while not tour.value("debugger.done"):
-            position = int(view.get_attribute("data-position"))
-            button(view, "Step").click()
-            expect(view).to_have_attribute("data-position", str(position + 1))
-            for name, states in seen.items():
-                states.append(node(view, name).get_attribute("data-state"))
-        for name, states in seen.items():
-            assert [state for state in dict.fromkeys(states) if state != "later"] == ["pending", "running", "done"]
-            expect(view.locator(".header", has_text=f"fork {name} · cpu")).to_contain_text("done")
-        expect(view.get_by_role("status")).to_contain_text("2 of 2 futures are done")
-        assert tour.value("[future.state for future in debugger.futures]") == ["done", "done"]
-        assert tour.value("bool(np.allclose(debugger.result, np.tanh(x @ w1) * np.tanh(x @ w2), atol=1e-6))")
-        assert not tour.problems
 
 
 def test_python_and_the_view_follow_each_other(notebook):

@@ -83,10 +83,11 @@ class Server:
         except subprocess.TimeoutExpired:
             self.process.kill()
 
-    def new_notebook(self):
+    def new_notebook(self, *sources):
         name = f"notebook-{next(self.numbers)}.ipynb"
         metadata = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
-        nbformat.write(nbformat.v4.new_notebook(metadata=metadata), self.root / name)
+        cells = [nbformat.v4.new_code_cell(source) for source in sources]
+        nbformat.write(nbformat.v4.new_notebook(cells=cells, metadata=metadata), self.root / name)
         return name
 
 
@@ -121,6 +122,27 @@ class Notebook:
 
     def run_all(self):
         self.command("notebook:run-all-cells")
+        self._refuse_errors()
+
+    def edit_and_run_on(self, index, source):
+        """Give a cell a new source, and run it and all cells below it."""
+        self.page.evaluate(
+            """([index, source]) => {
+                const notebook = jupyterapp.shell.currentWidget.content;
+                notebook.model.sharedModel.getCell(index).setSource(source);
+                notebook.deselectAll();
+                notebook.activeCellIndex = index;
+            }""",
+            [index, source],
+        )
+        self.command("notebook:run-all-below")
+        self._refuse_errors()
+
+    def content(self):
+        """The notebook as JupyterLab would save it."""
+        return nbformat.reads(self.page.evaluate("jupyterapp.shell.currentWidget.context.model.toString()"), 4)
+
+    def _refuse_errors(self):
         cells = self.page.evaluate("jupyterapp.shell.currentWidget.context.model.toJSON().cells")
         errors = [out for cell in cells for out in cell.get("outputs", ()) if out["output_type"] == "error"]
         assert not errors, "\n".join(errors[0]["traceback"])

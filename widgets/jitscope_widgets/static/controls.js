@@ -59,6 +59,6 @@ export class Controls {
       this.element.replaceChildren(...made);
     }
     this.controls = controls;
-    controls.forEach((control, at) => CONTROLS[control.type].update(this.element.children[at], control));
+    for (const [at, control] of controls.entries()) CONTROLS[control.type].update(this.element.children[at], control);
   }
 }

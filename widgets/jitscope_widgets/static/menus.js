@@ -20,12 +20,12 @@ export const menuControl = {
       if (!wanted) return;
       const options = { signal: listening.signal, capture: true };
       const root = menu.closest(".jitscope");
-      const escape = (event) => {
+      const closeOnEscape = (event) => {
         if (event.key !== "Escape") return;
         event.stopPropagation();
         open(false);
       };
-      root.addEventListener("keydown", escape, options);
+      root.addEventListener("keydown", closeOnEscape, options);
       document.addEventListener("pointerdown", ({ target }) => menu.contains(target) || open(false), options);
       const [outer, own] = [root.getBoundingClientRect(), menu.getBoundingClientRect()];
       const last = outer.right - panel.element.offsetWidth - MENU_MARGIN;
@@ -48,7 +48,10 @@ export const timerControl = {
   make: (_current, send) => Object.assign(element("span", { hidden: true }), { send, sentAt: -Infinity }),
   update(timer, { action, seconds }) {
     clearTimeout(timer.pending);
-    if (!action) return void (timer.sentAt = -Infinity);
+    if (!action) {
+      timer.sentAt = -Infinity;
+      return;
+    }
     if (timer.sentAt === -Infinity) timer.sentAt = performance.now();
     const ring = () => {
       timer.sentAt = performance.now();

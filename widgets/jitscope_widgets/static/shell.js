@@ -25,7 +25,8 @@ const BODY_HEIGHT = { least: 320, folded: 540, usual: 600, most: 760 };
 export class Shell {
   constructor(host) {
     this.host = host;
-    const send = (this.send = (action, latestOnly = false) => action && host.send(action, latestOnly));
+    const send = (action, latestOnly = false) => action && host.send(action, latestOnly);
+    this.send = send;
     this.panes = new Panes(send, () => this.root.matches(":focus-within"));
     this.canvas = this.panes.main;
     this.controls = new Controls(send);

@@ -56,12 +56,12 @@ function heatMapOf({ heat, sheet }, peek) {
     },
   });
   const context = canvas.getContext("2d");
-  heat.forEach((row, y) =>
-    row.forEach((cell, x) => {
+  for (const [y, row] of heat.entries()) {
+    for (const [x, cell] of row.entries()) {
       const finite = `rgb(${cell < 0 ? "40 110 220" : "220 70 50"} / ${Math.abs(cell)})`;
       context.fillStyle = { nan: "#f0f", inf: "#fc0" }[cell] ?? finite;
       context.fillRect(x, y, 1, 1);
-    }),
-  );
+    }
+  }
   return canvas;
 }

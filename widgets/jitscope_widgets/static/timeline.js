@@ -147,13 +147,17 @@ class SpanChart {
 
   point(event) {
     const { grip, data } = this;
-    if (grip && event.buttons === 1 && (grip.dragged ||= Math.abs(event.clientX - grip.x) > NEAR_BAR)) {
+    if (grip && event.buttons === 1 && (grip.dragged || Math.abs(event.clientX - grip.x) > NEAR_BAR)) {
+      grip.dragged = true;
       this.tracks.setPointerCapture(event.pointerId);
       return this.look(grip.start - ((event.clientX - grip.x) * this.length) / this.tracks.clientWidth, this.length);
     }
     const span = this.spanAt(event);
     this.tracks.classList.toggle("js-on-bar", span >= 0);
-    if (span < 0) return void (this.tracks.title = "Ctrl + wheel zooms, and dragging pans");
+    if (span < 0) {
+      this.tracks.title = "Ctrl + wheel zooms, and dragging pans";
+      return;
+    }
     const [label, name] = data.nodes[data.nodeOf[span]];
     const times = `${secondsText(data.lengths[span])}, from ${secondsText(data.starts[span])}`;
     this.tracks.title = `${label} ${name}\n${times}${data.critical[span] ? "\non the critical path" : ""}`;

@@ -13,6 +13,7 @@ from onnx import numpy_helper
 import jitscope as jit
 from jitscope.ir.types import Tensor
 
+pytestmark = pytest.mark.slow
 DIFFERENT = {
     r"test_bernoulli.*|test_training_dropout(_default)?(_mask)?": "it expects the draws of one particular generator",
     r"test_logsoftmax_small_log_probability.*_expanded.*": "the expansion itself rounds the small value away",
@@ -114,5 +115,7 @@ def test_node_cases(group):
 
 
 def test_the_listed_cases_are_few():
-    listed = sum(is_listed(case, DIFFERENT | NOT_RUN) for case in node_cases())
-    assert listed <= len(node_cases()) * (2228 - 2100) // 2228
+    """The manual counts 44 that fail. The patterns may excuse no others, so each takes only cases that do fail."""
+    listed = {case.name: at for at, case in enumerate(node_cases()) if is_listed(case, DIFFERENT | NOT_RUN)}
+    assert len(listed) <= 44
+    assert [name for name, at in listed.items() if not failure(at) and not is_listed(node_cases()[at], NOT_RUN)] == []

@@ -13,9 +13,11 @@ import pytest
 import jitscope as jit
 from jitscope.draw.convert import figure_of, picture_of
 from jitscope.draw.layout import positions as layout
+from jitscope.draw.layout.scene import HEADER_HEIGHT, header_widths
 from jitscope.draw.layout.viewpoint import MAX_BOXES, Viewpoint
 from jitscope.draw.render import svg
 from jitscope.ir.builder import Builder
+from support import shared_views as made
 from support.models import LIGHT_MODELS, light_model_path, minilm_path
 
 HOSTILE_NAMES = ["aten::add", "<> <>", "\\", "</script>", '"', "<b>", "a&amp;b", "\\N", "a:b", "{x|y}"]
@@ -115,6 +117,30 @@ def test_control_flow_and_calls_are_boxes():
     assert_tidy(scene)
 
 
+def course_of(edge):
+    """The x and the y of many points along an edge's cubic curves."""
+    knots, t = np.array(edge.points), np.linspace(0, 1, 100)[:, None]
+    weights = np.hstack([(1 - t) ** 3, 3 * (1 - t) ** 2 * t, 3 * (1 - t) * t**2, t**3])
+    return np.vstack([weights @ knots[at : at + 4] for at in range(0, len(knots) - 1, 3)]).T
+
+
+@pytest.mark.parametrize(
+    "make",
+    [lambda: jit.script(busy), lambda: made.towers, lambda: residual_net(10, scoped=True)],
+    ids=["control flow", "forks", "scopes"],
+)
+def test_edges_enter_a_frame_between_its_title_and_its_badge(make):
+    scene, entering = first_scene(make()), 0
+    for frame, edge in itertools.product(scene.boxes, scene.edges):
+        if frame.shape == "frame" and edge.target.parent is frame:
+            (x, y), (title, badge) = course_of(edge), header_widths(frame)
+            in_header = x[(frame.y + 4 < y) & (y < frame.y + HEADER_HEIGHT - 4)] - frame.x
+            on_words = ((in_header > 0) & (in_header < title)) | (abs(in_header - frame.width + badge / 2) < badge / 2)
+            assert not on_words.any(), f"{edge.source.label} → {edge.target.label} crosses {frame.label}"
+            entering += bool(in_header.size)
+    assert entering >= 2
+
+
 def test_scopes_fold_to_their_repeated_blocks_and_a_mask_gets_stubs():
     scene = first_scene(residual_net(10, scoped=True))
     assert labels(scene, "frame") == ["encoder/layer.0 – 9"]
@@ -158,6 +184,7 @@ def test_every_node_of_a_real_model_has_one_part(name):
     assert_tidy(scene)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("make", [lambda: residual_net(17_000), lambda: tangle(20_000)], ids=["regular", "random"])
 def test_the_picture_of_a_huge_graph_stays_small(make):
     viewpoint = Viewpoint(figure_of(make()).outline)

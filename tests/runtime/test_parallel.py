@@ -99,9 +99,10 @@ def test_workers_and_blas_threads_share_the_cores():
     def blas_threads():
         return max(each["num_threads"] for each in threadpoolctl.threadpool_info() if "numpy" in each["filepath"])
 
-    before = blas_threads()
-    assert jit.ParallelExecutor(jit.net([op("", "a", blas_threads), op("", "b")]), workers=core_count())()[0] == 1
-    assert blas_threads() == before
+    net = jit.net([op("", "a", blas_threads), op("", "b")])
+    with threadpoolctl.threadpool_limits(2, user_api="blas"):  # the suite's own workers start with one
+        assert jit.ParallelExecutor(net, workers=core_count())()[0] == 1
+        assert blas_threads() == 2
 
 
 def test_a_value_is_freed_after_its_last_chain():
@@ -151,6 +152,7 @@ def on_dask(graph, client, **options):
     return jit.ParallelExecutor(graph, engine="dask", client=client, **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name", ["lstm_cell", "forks", "writes_through_views", "containers", "printing", "early_exits", "calls"]
 )
@@ -165,6 +167,7 @@ def test_dask_gives_what_numpy_gives(client, name):
         )
 
 
+@pytest.mark.slow
 def test_dask_sends_weights_once_and_again_only_when_they_change(client, monkeypatch):
     weight, sent, submit = np.ones((50, 50)), [], client.submit
 
@@ -180,6 +183,7 @@ def test_dask_sends_weights_once_and_again_only_when_they_change(client, monkeyp
     assert not executor(x).any() and len(sent) == 2
 
 
+@pytest.mark.slow
 def test_dask_reports_the_failing_node_and_draws_as_the_others_do(client):
     with pytest.raises(jit.ExecutionError, match=r"left = jit\.fork") as caught:
         on_dask(jit.script(programs.two_products), client)(np.ones((2, 3)), np.ones((2, 3)))
@@ -188,6 +192,7 @@ def test_dask_reports_the_failing_node_and_draws_as_the_others_do(client):
     assert_same(on_dask(noisy, client, seed=1)(), jit.SimpleExecutor(noisy, seed=1)())
 
 
+@pytest.mark.slow
 def test_a_run_on_dask_outlives_a_worker_that_dies_in_it(client, tmp_path):
     mark, home = tmp_path / "died", os.getpid()
 

@@ -1,6 +1,9 @@
 """Drives a view without a browser, and a program with every kind of node to show in one."""
 
+import base64
+import gzip
 import json
+import re
 
 import numpy as np
 
@@ -42,6 +45,13 @@ def visit_every_part(view):
     for part in view.viewpoint.outline.parts[1:]:
         act(view, "go", id=part.id)
         assert view._right
+
+
+def export(obj, folder):
+    """The page without its recording, and the recording."""
+    page = jit.export(obj, folder / "view.html").read_text(encoding="utf-8")
+    packed = re.search(r'base64">([^<]*)</script>', page)[1]
+    return page.replace(packed, ""), json.loads(gzip.decompress(base64.b64decode(packed)))
 
 
 def words(sections):

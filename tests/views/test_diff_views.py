@@ -1,18 +1,24 @@
 """The Python side of the views of diffs and findings."""
 
+import html
 import json
 import re
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
 
 import jitscope as jit
 from support import shared_views as made
-from support.views import act, visit_every_part, words
+from support.views import act, export, visit_every_part, words
 
 
 def labels(view):
     return [control["text"] for control in view._header["controls"] if control["type"] == "label"]
+
+
+def nodes_in(svg):
+    return {group.get("data-node") for group in ElementTree.fromstring(svg).iterfind(".//*[@data-node]")}
 
 
 def test_the_sentence_and_the_counter_count_the_same_changes():
@@ -75,8 +81,15 @@ def test_every_finding_has_a_view_a_debugger_and_files(make, tmp_path):
     act(view, "debug")
     assert view.debugger is None
     visit_every_part(view)
-    for suffix in (".html", ".svg"):
-        assert "<svg" in (text := jit.export(finding, tmp_path / f"finding{suffix}").read_text()) or "recording" in text
+
+    drawn = nodes_in(jit.show(finding).still())
+    assert drawn and nodes_in(jit.export(finding, tmp_path / "finding.svg").read_text("utf-8")) == drawn
+    page, recording = export(finding, tmp_path)
+    assert f"<title>{html.escape(str(finding))}" in page
+    assert nodes_in(recording["pictures"][recording["start"]["picture"]]["svg"]) == drawn
+    (start,) = [frame["page"] for frame in recording["frames"] if frame["key"] == recording["start"]["key"]]
+    assert recording["pool"][start["_header"]]["tone"] == ("good" if finding.ok else "bad")
+    assert "Checked" in words([recording["pool"][at] for at in start["_right"]])
 
 
 def test_the_error_is_painted_from_the_guilty_change_on():

@@ -1,7 +1,5 @@
 """What an exported HTML file holds. tests/browser/test_exports.py works the files."""
 
-import base64
-import gzip
 import json
 import re
 
@@ -14,6 +12,7 @@ from jitscope_widgets.frame import view as base
 from jitscope_widgets.offline import recorder
 from jitscope_widgets.offline.pool import withhold
 from support import shared_views as made
+from support.views import export
 
 BIAS = np.array([0.511, 0.123457, 0.234568, 0.345679, 0.456781, -0.511])
 WEIGHT = np.array([BIAS * (at + 1) for at in range(6)])
@@ -23,13 +22,6 @@ SQUARE = np.array([[0.511, 0.123457], [0.234568, -0.511]])
 @jit.script
 def layer(x):
     return np.tanh(x @ WEIGHT.T + BIAS)[:2] @ SQUARE + BIAS.T.T[:1].sum() * 1
-
-
-def export(obj, folder):
-    """The page without its recording, and the recording."""
-    page = jit.export(obj, folder / "view.html").read_text(encoding="utf-8")
-    packed = re.search(r'base64">([^<]*)</script>', page)[1]
-    return page.replace(packed, ""), json.loads(gzip.decompress(base64.b64decode(packed)))
 
 
 def pinned():

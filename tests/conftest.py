@@ -1,8 +1,16 @@
+"""The suite's options, and how it is spread over the cores. It needs no plugin: see `pytest_ignore_collect`."""
+
 import os
+from pathlib import Path
 
 import pytest
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+
+TESTS = Path(__file__).parent
+SLOW_FOLDERS = [TESTS / "browser", TESTS / "tutorials", TESTS / "models"]
+"""Every test in these is marked slow. The one that takes longest comes first."""
+MOST_WORKERS = 4  # each collects the whole suite and loads torch
 
 
 def pytest_addoption(parser, pluginmanager):
@@ -12,12 +20,61 @@ def pytest_addoption(parser, pluginmanager):
     parser.addoption("--no-skips", action="store_true", help="fail a test that skips, unless it is marked gpu")
 
 
+def _is_worker(config):
+    return hasattr(config, "workerinput")
+
+
+def _gains_from_workers(config):
+    """Single files start sooner without workers, `-s` needs the terminal, and there is only one card."""
+    has_folder = any((config.invocation_params.dir / argument).is_dir() for argument in config.args)
+    return has_folder and config.option.capture != "no" and config.option.markexpr != "gpu"
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_cmdline_main(config):
+    """Run folders on several cores, unless `-n` says otherwise. `addopts` cannot ask for it where xdist is absent."""
+    option = config.option
+    if config.pluginmanager.has_plugin("xdist") and not _is_worker(config):
+        if option.numprocesses is None and _gains_from_workers(config):
+            option.numprocesses, option.maxprocesses = "auto", option.maxprocesses or MOST_WORKERS
+        if option.numprocesses:
+            if option.dist == "no":
+                option.dist, option.loadscopereorder = "loadfile", False
+            for library in ("OMP", "OPENBLAS", "MKL"):  # the workers inherit these, and so do their kernels
+                os.environ.setdefault(f"{library}_NUM_THREADS", "1")
+    return (yield)
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_make_scheduler(config, log):
+    """A worker takes a file at a time, and all of tests/browser at once, so that no shared fixture is made twice."""
+    from xdist.scheduler import LoadFileScheduling
+
+    class Scheduler(LoadFileScheduling):
+        def _split_scope(self, nodeid):
+            return "browser" if nodeid.startswith("tests/browser/") else super()._split_scope(nodeid)
+
+    return Scheduler(config, log) if config.option.dist == "loadfile" else None
+
+
 def pytest_ignore_collect(collection_path, config):
     """`-m gpu` is for machines that have a card but none of the packages that the other tests import."""
-    if config.getoption("markexpr") == "gpu" and not collection_path.name.startswith(
-        ("test_devices", "devices", "tests")
-    ):
+    marks = config.getoption("markexpr")
+    if marks == "gpu" and not collection_path.name.startswith(("test_devices", "devices", "tests")):
         return True
+    if marks == "not slow" and collection_path in SLOW_FOLDERS:
+        return True
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    for item in items:
+        if item.path.parent in SLOW_FOLDERS:
+            item.add_marker(pytest.mark.slow)
+    if _is_worker(config):  # the long files go first, so that the workers end together
+        slow_files = {item.path for item in items if item.get_closest_marker("slow")}
+        ranks = {folder: rank for rank, folder in enumerate(SLOW_FOLDERS)}
+        items.sort(key=lambda item: (ranks.get(item.path.parent, len(ranks)), item.path not in slow_files))
 
 
 def _refuse_skip(report, config):

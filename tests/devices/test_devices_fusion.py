@@ -127,6 +127,7 @@ def launches():
     return found
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
 def test_every_kernel_compiles_with_nvrtc(architecture, launches):
     nvrtc = pytest.importorskip("cupy").cuda.nvrtc

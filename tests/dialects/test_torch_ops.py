@@ -76,6 +76,7 @@ POINTWISE = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", POINTWISE)
 def test_pointwise(name):
     """On each mix of dtypes that torch takes."""
@@ -346,6 +347,7 @@ def test_random_ops_have_torchs_distributions():
         assert a.dtype == b.dtype and abs(a.mean() - b.mean()) < 0.04 and abs(a.std() - b.std()) < 0.04
 
 
+@pytest.mark.slow
 def test_everyday_ops_specialize_to_one_kernel():
     module = torch.nn.Sequential(
         torch.nn.Linear(4, 4), torch.nn.LayerNorm(4), torch.nn.GELU(), torch.nn.Dropout()

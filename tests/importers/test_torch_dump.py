@@ -87,6 +87,7 @@ def test_first_of_several_graphs():
         assert "aten::relu" in str(jit.load(f"Before:\n{DUMP}After:\n{DUMP.replace('relu', 'tanh')}"))
 
 
+@pytest.mark.slow
 def test_opens_draws_and_diffs_without_torch():
     program = """
 import sys; sys.modules["torch"] = None

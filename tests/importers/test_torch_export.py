@@ -53,6 +53,7 @@ class Everything(nn.Module):
         return {"flat": z.reshape(x.shape[0] * 3) * self.calls, "parts": (z.max(1)[1], z.split(1, 1)[2], z[z > 0.3])}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "prepare",
     [
@@ -225,6 +226,7 @@ def test_what_is_no_model():
         jit.load(nn.Linear(5, 2), (X,))
 
 
+@pytest.mark.slow
 def test_saved_import_runs_without_torch(tmp_path):
     net = Net().bfloat16()
     x = torch.tensor(X).bfloat16()

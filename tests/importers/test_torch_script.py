@@ -222,6 +222,7 @@ class Recurrent(nn.Module):
         return self.lstm(x)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("make", "shape"),
     [

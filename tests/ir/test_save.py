@@ -88,6 +88,7 @@ def test_scripted_graph_keeps_everything(again):
     assert not jit.diff(graph, loaded).changes
 
 
+@pytest.mark.slow
 def test_minilm(again):
     graph = jit.load(models.minilm_path())
     loaded, inputs = again(graph), models.minilm_inputs()

@@ -220,6 +220,7 @@ def test_the_given_graph_is_left_alone_and_ids_survive():
         result.history.at(10_000)
 
 
+@pytest.mark.slow
 def test_a_chain_of_many_nodes_needs_no_deep_stack():
     lines = "".join(f"%v{at + 1} = negative(%v{at})\n" for at in range(20_000))
     graph = jit.optimize(jit.parse(f"graph g(%v0) {{\n{lines}return %v20000 }}"))

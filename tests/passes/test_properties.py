@@ -1,4 +1,4 @@
-"""Generated programs against plain NumPy. `pytest tests/test_properties.py --programs 10000` is the long run."""
+"""Generated programs against plain NumPy. `pytest tests/passes/test_properties.py --programs 10000` is the long run."""
 
 import concurrent.futures
 import contextlib
@@ -26,7 +26,9 @@ BATCH = 25
 def pytest_generate_tests(metafunc):
     count = metafunc.config.getoption("--programs")
     batches = [range(start, min(start + BATCH, count)) for start in range(0, count, BATCH)]
-    metafunc.parametrize("seeds", batches, ids=[f"{batch[0]}-{batch[-1]}" for batch in batches])
+    marks = [pytest.mark.slow if batch.start else () for batch in batches]  # the quick loop takes the first batch
+    cases = [pytest.param(b, id=f"{b[0]}-{b[-1]}", marks=mark) for b, mark in zip(batches, marks, strict=True)]
+    metafunc.parametrize("seeds", cases)
 
 
 @functools.lru_cache(maxsize=256)

@@ -72,6 +72,7 @@ def relay(x, count):
     return jit.wait(future)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("inline", [False, True])
 def test_deep_and_wide_forks_finish_on_one_worker(make, one_worker, inline):
     launcher = (lambda work: work()) if inline else one_worker

@@ -111,6 +111,7 @@ def test_what_depends_on_constants_alone_is_outside_the_arena():
     assert [block.node.op for block in static.memory_plan.arenas[0].blocks] == ["multiply"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["minilm", "resnet50"])
 def test_the_arena_of_a_real_model_is_near_the_peak_of_live_bytes(model):
     if model == "minilm":

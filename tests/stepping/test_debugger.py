@@ -91,6 +91,7 @@ def test_a_value_is_what_it_was_despite_writes_and_reuse(executor, budget, capsy
     assert capsys.readouterr().out == "once\n"
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize("seed", range(45))
 def test_any_walk_sees_what_a_forward_run_saw(seed):
@@ -318,6 +319,7 @@ def test_the_recording_keeps_to_its_budget_and_closing_frees_it():
         debugger.step()
 
 
+@pytest.mark.slow
 @each_executor
 def test_a_real_model_steps_by_its_own_nodes(executor):
     graph, inputs = jit.load(models.minilm_path()), models.minilm_inputs(8)

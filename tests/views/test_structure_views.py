@@ -80,6 +80,7 @@ def test_the_layout_stays_still_through_a_history_and_keeps_ghosts():
     assert len(gone) >= 5
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize("seed", range(6))
 def test_each_position_shows_the_nodes_and_edges_of_that_graph(seed, monkeypatch):

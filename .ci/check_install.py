@@ -52,8 +52,9 @@ for result in results:
     assert " at 0x" not in repr(result) and len(repr(result)) < 400, repr(result)
 assert not {"IPython", "ipywidgets"} & sys.modules.keys(), "Jupyter was loaded before a view was asked for"
 
-for suffix, mark in {"svg": b">tanh<", "png": b"PNG", "dot": b"digraph", "html": b"<script"}.items():
+for suffix, mark in {"svg": b">tanh<", "png": b"PNG", "dot": b"digraph", "html": b"<title>twice takes"}.items():
     assert mark in jit.export(twice, f"twice.{suffix}").read_bytes(), suffix
+assert b"class Replay" in Path("twice.html").read_bytes()
 
 for package in ("jitscope", "jitscope_widgets"):
     assert (resources.files(package) / "py.typed").is_file(), package
@@ -66,7 +67,7 @@ def run(*command, **options):
 
 
 def requirements_of(route, folder):
-    """What pip is asked to install, when it runs in `folder`."""
+    """What the installer is asked to install, when it runs in `folder`."""
     if route == "wheel":
         run("uv", "build", "--quiet", "--out-dir", folder, ROOT)  # by way of the sdist, which is checked thereby
         return [*folder.glob("*.whl")]
@@ -74,6 +75,17 @@ def requirements_of(route, folder):
         return [f"git+{ROOT.as_uri()}"]
     run("git", "clone", "--quiet", ROOT, folder)
     return ["-r", "binder/requirements.txt"]
+
+
+def install(route, python, environment, folder):
+    """The wheel goes in with uv, which links from its cache. The other routes are instructions for pip."""
+    requirements = requirements_of(route, folder)
+    if route == "wheel":
+        run("uv", "venv", "--quiet", "--python", python, environment, cwd=folder)
+        run("uv", "pip", "install", "--quiet", "--python", environment, *requirements, cwd=folder)
+    else:
+        run(python, "-m", "venv", environment)
+        run(environment / "bin/pip", "install", "--quiet", "--no-compile", *requirements, cwd=folder)
 
 
 def check_binders_python(python):
@@ -120,14 +132,14 @@ def main():
     if options.route == "binder":
         check_binders_python(options.python)
     os.environ.pop("PYTHONPATH", None)
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or the script, the server and the kernel each compile it all
     expect.set_options(timeout=lab.PATIENCE_MS)
     with tempfile.TemporaryDirectory(prefix="jitscope-install-") as temporary:
         source, environment, work = (Path(temporary).resolve() / name for name in ("source", "environment", "work"))
         source.mkdir()
         work.mkdir()
         programs = environment / "bin"
-        run(options.python, "-m", "venv", environment)
-        run(programs / "pip", "install", "--quiet", "--no-compile", *requirements_of(options.route, source), cwd=source)
+        install(options.route, options.python, environment, source)
         shutil.rmtree(source)
         check_outside_jupyter(programs, work)
         drawn = check_lab(programs, work)

@@ -16,13 +16,13 @@ from jitscope.ir.types import Tensor
 pytestmark = pytest.mark.slow
 DIFFERENT = {
     r"test_bernoulli.*|test_training_dropout(_default)?(_mask)?": "it expects the draws of one particular generator",
-    r"test_logsoftmax_small_log_probability.*_expanded.*": "the expansion itself rounds the small value away",
+    r"test_logsoftmax_small_log_probability.*_expanded(_ver18)?": "the expansion itself rounds the small value away",
     r"test_attention_4d_causal_fp16_expanded": "float16 rounding puts two values one unit away",
     r"test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": "it counts the overhang",
 }
-"""The cases that give another value, each with its reason. docs/importing.md lists them too."""
+"""The cases that give another value, each with its reason. The manual lists them too."""
 NOT_RUN = {
-    r"test_flexattention_(?!.*expanded).*": "its subgraphs make it opaque",
+    r"test_flexattention_(score_mod|prob_mod|causal_mask|soft_cap|relative_positional)": "a modifier makes it opaque",
     r"test_image_decoder.*": "onnx.reference needs Pillow for it",
 }
 GROUPS = 8
@@ -115,7 +115,7 @@ def test_node_cases(group):
 
 
 def test_the_listed_cases_are_few():
-    """The manual counts 44 that fail. The patterns may excuse no others, so each takes only cases that do fail."""
+    """The patterns excuse the 44 that the manual counts, and none that passes, but for images where Pillow is."""
     listed = {case.name: at for at, case in enumerate(node_cases()) if is_listed(case, DIFFERENT | NOT_RUN)}
     assert len(listed) <= 44
-    assert [name for name, at in listed.items() if not failure(at) and not is_listed(node_cases()[at], NOT_RUN)] == []
+    assert [name for name, at in listed.items() if not failure(at) and "image_decoder" not in name] == []

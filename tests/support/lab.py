@@ -22,6 +22,7 @@ SETTINGS = {
     "notebook-extension/tracker": {"windowingMode": "none"},
 }
 
+KERNEL_IS_IDLE = "jupyterapp.shell.currentWidget.sessionContext.session?.kernel?.status == 'idle'"
 EVALUATE = """async code => {
     const kernel = jupyterapp.shell.currentWidget.sessionContext.session.kernel;
     const reply = await kernel.requestExecute({code, silent: true, user_expressions: {answer: "repr(_answer)"}}).done;
@@ -112,8 +113,26 @@ class Notebook:
         self.page.goto(f"{server.url}{path}?token={server.token}")
         self.page.wait_for_function("window.jupyterapp?.shell.currentWidget?.context?.isReady")
         self.page.wait_for_selector("#jupyterlab-splash", state="detached")
-        self.page.wait_for_function("jupyterapp.shell.currentWidget.sessionContext.session?.kernel?.status == 'idle'")
+        self.page.wait_for_function(KERNEL_IS_IDLE)
         self.page.evaluate("jupyterapp.shell.collapseLeft()")
+
+    def switch_to(self, path, kernel=True):
+        """End this notebook and its kernel, unsaved, and open another in the tab, which saves loading JupyterLab."""
+        self.page.evaluate(
+            """async () => {
+                const notebook = jupyterapp.shell.currentWidget;
+                await notebook.sessionContext.shutdown();
+                notebook.dispose();
+            }"""
+        )
+        self.problems.clear()
+        self.command("docmanager:open", path=path, kernelPreference={"shouldStart": kernel, "canStart": kernel})
+        self.page.wait_for_function(
+            "path => (context => context?.path == path && context.isReady)(jupyterapp.shell.currentWidget?.context)",
+            arg=path,
+        )
+        if kernel:
+            self.page.wait_for_function(KERNEL_IS_IDLE)
 
     def command(self, name, **arguments):
         self.page.evaluate(

@@ -66,6 +66,13 @@ def server(chromium, tmp_path_factory):
         yield started
 
 
+@pytest.fixture(scope="module")
+def tab(chromium, server):
+    """One tab for all tutorials but the first. Each gets a new kernel in it."""
+    with contextlib.closing(Notebook(chromium, server, server.new_notebook())) as opened:
+        yield opened
+
+
 def clean_outputs(notebook):
     """The outputs of all cells. IPython reports an error in showing an object as an output, and goes on."""
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
@@ -142,7 +149,7 @@ def step_to_the_end(tour):
     assert tour.value("bool(np.allclose(debugger.result, np.tanh(x @ w1) * np.tanh(x @ w2), atol=1e-6))")
 
 
-def test_the_tour_opens_first_is_stepped_and_solved_and_keeps_its_pictures_with_no_kernel(chromium, server):
+def test_the_tour_opens_first_is_stepped_and_solved_and_keeps_its_pictures_with_no_kernel(chromium, server, tab):
     name = "jitscope-tutorials/01-tour.ipynb"
     with contextlib.closing(Notebook(chromium, server)) as tour:
         assert tour.page.evaluate("jupyterapp.shell.currentWidget.context.path") == name
@@ -151,21 +158,21 @@ def test_the_tour_opens_first_is_stepped_and_solved_and_keeps_its_pictures_with_
         step_to_the_end(tour)
         solve(tour)
         assert not tour.problems
-    with contextlib.closing(Notebook(chromium, server, server.new_notebook())) as reader:
-        reader.command("docmanager:open", path=name, kernelPreference={"shouldStart": False, "canStart": False})
-        pictures = reader.page.locator(".jitscope-still img")
-        expect(pictures).to_have_count(4)
-        for picture in pictures.all():
-            expect(picture).to_be_visible()
-            assert picture.evaluate("image => image.decode().then(() => image.naturalWidth)") > 50
-        assert reader.page.evaluate("jupyterapp.shell.currentWidget.sessionContext.session") is None
+
+    tab.switch_to(name, kernel=False)
+    pictures = tab.page.locator(".jitscope-still img")
+    expect(pictures).to_have_count(4)
+    for picture in pictures.all():
+        expect(picture).to_be_visible()
+        assert picture.evaluate("image => image.decode().then(() => image.naturalWidth)") > 50
+    assert tab.page.evaluate("jupyterapp.shell.currentWidget.sessionContext.session") is None
 
 
 @pytest.mark.parametrize("path", TUTORIALS[1:], ids=lambda path: path.stem)
-def test_a_tutorial_runs_unsolved_and_its_solution_passes_its_check(chromium, server, path):
+def test_a_tutorial_runs_unsolved_and_its_solution_passes_its_check(tab, path):
     if path == TUTORIALS[-1] and not importlib.util.find_spec("torch"):
         pytest.skip("the last tutorial needs torch")
-    with contextlib.closing(Notebook(chromium, server, f"jitscope-tutorials/{path.name}")) as tutorial:
-        run_unsolved(tutorial, path)
-        solve(tutorial)
-        assert not tutorial.problems
+    tab.switch_to(f"jitscope-tutorials/{path.name}")
+    run_unsolved(tab, path)
+    solve(tab)
+    assert not tab.problems

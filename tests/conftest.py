@@ -1,5 +1,6 @@
 """The suite's options, and how it is spread over the cores. It needs no plugin: see `pytest_ignore_collect`."""
 
+import gc
 import os
 from pathlib import Path
 
@@ -75,6 +76,13 @@ def pytest_collection_modifyitems(config, items):
         slow_files = {item.path for item in items if item.get_closest_marker("slow")}
         ranks = {folder: rank for rank, folder in enumerate(SLOW_FOLDERS)}
         items.sort(key=lambda item: (ranks.get(item.path.parent, len(ranks)), item.path not in slow_files))
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _frozen_heap():
+    """Hide what earlier files left from the garbage collector, which would walk torch and all tests at each turn."""
+    gc.collect()
+    gc.freeze()
 
 
 def _refuse_skip(report, config):

@@ -123,6 +123,7 @@ def only_what_cupy_offers(cupy, monkeypatch):
         yield taken
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("op", "sample"), SAMPLES)
 def test_an_op_asks_only_for_what_cupy_offers(op, sample, only_what_cupy_offers):
     check_sample(op, sample, "sim:0")

@@ -75,6 +75,7 @@ def test_every_position_of_a_run_has_a_page(function, inputs, ending, executor):
     assert "Ready" in repr(view)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize("seed", range(8))
 def test_generated_programs_are_diffed_and_stepped(seed):

@@ -57,8 +57,8 @@ def test_a_view_is_saved_as_it_stands(notebook, chromium, tmp_path):
 
 
 SLOW = """
-import threading, jitscope_widgets.waiting
-jitscope_widgets.waiting.PATIENCE = 0
+import threading, jitscope_widgets.frame.waiting
+jitscope_widgets.frame.waiting.PATIENCE = 0
 from unittest import mock
 with mock.patch("jitscope.checks.comparison.GraphPair.judge", lambda *arguments: threading.Event().wait()):
     made.comparison()

@@ -171,7 +171,7 @@ def test_minilm_opens_at_its_layers_without_shape_arithmetic():
 def test_resnet_opens_at_its_residual_blocks():
     outline = figure_of(jit.load(light_model_path("resnet50"))).outline
     assert [part.note for part in outline.root.children if part.kind == "repeat"] == ["× 2", "× 3", "× 5", "× 2"]
-    assert {part.kind for part in outline.parts if part.label == "ConstantOfShape"} == {"quiet"}
+    assert {part.kind for part in outline.parts if part.label == "ConstantOfShape"} == {"attached"}
 
 
 @pytest.mark.parametrize("name", LIGHT_MODELS)

@@ -93,7 +93,7 @@ def test_each_position_shows_the_nodes_and_edges_of_that_graph(seed, monkeypatch
         act(view, "seek", value=position)
         graph, outline = history.at(position), view.viewpoint.outline
         marks = view.marks([each for each in outline.parts if each.node and view.frame.has_seen(each)])
-        drawn = [each for each in outline.parts if each.node and each.kind != "quiet" and view.frame.has_seen(each)]
+        drawn = [each for each in outline.parts if each.node and each.kind != "attached" and view.frame.has_seen(each)]
         live = [each.node for each in drawn if each not in marks or marks[each].state not in ("ghost", "removed")]
         sources = ("constant", "capture")
         assert sorted(node.name for node in live if node.op not in sources) == sorted(

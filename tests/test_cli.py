@@ -99,7 +99,7 @@ def test_json_is_all_that_goes_to_stdout(pair, capsys, monkeypatch):
     found = json.loads(out, parse_constant=pytest.fail)
     assert (found["ok"], found["node"]["name"], found["tried"][-1]) == (False, "s", "zeros")
     assert found["differences"][-1]["rows"][0]["after"] == "-inf"
-    assert "Trying zeros (3 of" in err
+    assert "Trying zeros (2 of" in err
 
 
 def test_a_saved_case_runs_again_from_its_files(pair, capsys):

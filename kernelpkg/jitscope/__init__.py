@@ -23,6 +23,7 @@ from jitscope.errors import Error
 from jitscope.importers.load import load
 from jitscope.importers.support import op_support
 from jitscope.ir.graph import Graph
+from jitscope.ir.graph import set_loader as _set_loader
 from jitscope.passes.pipeline import decompose, optimize, preoptimize
 from jitscope.passes.rules import rule
 from jitscope.profiling.profile import profile
@@ -76,6 +77,7 @@ __all__ = [
     "wait",
 ]
 
+_set_loader(load)
 register_formatters()
 del register_formatters
 

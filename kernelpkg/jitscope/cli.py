@@ -8,6 +8,7 @@ import shutil
 import sys
 import time
 import traceback
+import warnings
 import zipfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -37,7 +38,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         if options.command == "lab":
             return _lab(further)
-        with _Progress() as progress:
+        with _Progress() as progress, warnings.catch_warnings():
+            warnings.showwarning = lambda message, *where, **more: progress.say(f"jitscope: {message}")
             return options.run(options, progress)
     except Error as error:
         print(f"jitscope: {error}", file=sys.stderr)
@@ -71,6 +73,7 @@ def _parser() -> argparse.ArgumentParser:
         each.add_argument("--json", action="store_true", help="print all that was found as JSON")
     diff.add_argument("--full", action="store_true", help="print the nodes of each change, too")
     compare.add_argument("--inputs", metavar="X.npz", help="inputs of A to try first, by name or as arr_0, arr_1, ...")
+    compare.add_argument("--no-edge-values", action="store_true", help="try only --inputs, or one random set")
     compare.add_argument("--rtol", type=float, help="the relative tolerance; by default it follows the dtype")
     compare.add_argument("--atol", type=float, help="the absolute tolerance")
     compare.add_argument("--seed", type=int, default=0, help="for made-up inputs and random ops")
@@ -100,14 +103,18 @@ class _Progress:
     def __exit__(self, *error: object) -> None:
         self.clear()
 
+    def say(self, text: str) -> None:
+        self.clear()
+        print(text, file=sys.stderr, flush=True)
+
     def clear(self) -> None:
         if self._in_place:
             self("")
 
 
-def _load(path: str, progress: _Progress) -> jitscope.Graph:
+def _load(path: str, progress: _Progress, *, strict: bool = True) -> jitscope.Graph:
     progress(f"Loading {path}")
-    return jitscope.load(Path(path))
+    return jitscope.load(Path(path), strict=strict)
 
 
 def _export(result: Any, path: str, progress: _Progress) -> Path:
@@ -118,12 +125,12 @@ def _export(result: Any, path: str, progress: _Progress) -> Path:
 
 
 def _show(options: argparse.Namespace, progress: _Progress) -> int:
-    print(f"Wrote {_export(_load(options.file, progress), options.output, progress)}.")
+    print(f"Wrote {_export(_load(options.file, progress, strict=False), options.output, progress)}.")
     return 0
 
 
 def _diff(options: argparse.Namespace, progress: _Progress) -> int:
-    graphs = _load(options.before, progress), _load(options.after, progress)
+    graphs = [_load(path, progress, strict=False) for path in (options.before, options.after)]
     progress("Matching the graphs")
     diff = jitscope.diff(*graphs)
     progress.clear()
@@ -137,7 +144,13 @@ def _compare(options: argparse.Namespace, progress: _Progress) -> int:
     inputs = None if options.inputs is None else _read_inputs(options.inputs)
     graphs = _load(options.before, progress), _load(options.after, progress)
     finding = jitscope.compare(
-        *graphs, inputs, rtol=options.rtol, atol=options.atol, seed=options.seed, progress=progress
+        *graphs,
+        inputs,
+        rtol=options.rtol,
+        atol=options.atol,
+        seed=options.seed,
+        edge_values=not options.no_edge_values,
+        progress=progress,
     )
     progress.clear()
     print(reports.as_json(finding) if options.json else reports.as_text(finding), flush=True)

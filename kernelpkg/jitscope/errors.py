@@ -68,3 +68,7 @@ def point_at(line: str, start: int, end: int | None = None) -> str:
     left = max(indent, start - 80)
     stop = min(len(text) if end is None else end, start + 80)
     return f"    {text[left : start + 120]}\n    {' ' * (start - left)}{'^' * max(1, stop - start)}"
+
+
+class CannotRun(Error, NotImplementedError):
+    """Nothing here can run an op."""

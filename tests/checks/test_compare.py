@@ -37,6 +37,7 @@ def test_a_dropped_epsilon_is_found_with_no_inputs():
     finding = jit.compare(a, b)
     assert str(finding) == (
         "Results differ. Removing Add(·, 1e-09) 'a' before Log turns -20.72 into -inf at output y[0, 0], with zeros."
+        " The error is inf."
     )
     assert repr(finding) == "<Finding of compare: not ok at onnx::Add 'a'>"
     assert (ops(finding.before), finding.after) == (["Add"], [])
@@ -285,7 +286,7 @@ def test_a_graph_with_no_types_asks_for_inputs():
 def test_progress_is_told():
     heard = []
     compare(lambda x: x, lambda x: x + 0, progress=lambda *news: heard.append(news))
-    assert ("Trying zeros", 1, 15) in heard and all(0 <= done <= total for _, done, total in heard)
+    assert ("Trying zeros", 1, 17) in heard and all(0 <= done <= total for _, done, total in heard)
 
 
 def many_rewrites():

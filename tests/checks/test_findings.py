@@ -96,6 +96,37 @@ def test_a_nan_in_an_input_is_named_as_that():
     assert blame(lambda x: x, MASK).node is None
 
 
+def test_an_overflow_that_decides_finite_outputs_is_a_finding():
+    def rms_norm(x):
+        gate = 1 / (1 + np.exp(x))  # overflows first, and harmlessly
+        return gate + x / np.sqrt(np.mean(x * x, axis=-1, keepdims=True))
+
+    finding = blame(rms_norm, X.astype(np.float16))
+    assert not finding.ok and finding.node.op == "multiply" and "finite, but an overflow decides it" in str(finding)
+    assert blame(lambda x: x / np.square(x), X.astype(np.float16) + 3).node.op == "square"
+    for harmless in (lambda x: 1 / (1 + np.exp(x)), lambda x: np.tanh(np.exp(x)), lambda x: np.exp(np.log(x * 0))):
+        assert blame(harmless).ok and "reaches no output" in str(blame(harmless))
+
+
+def test_a_nan_in_a_returned_future_is_seen():
+    assert blame(lambda x: [jit.fork(np.sqrt, x)]).node.op == "sqrt"
+
+
+def test_a_nan_that_a_where_drops_is_mentioned():
+    given = blame(lambda x: np.where(np.isnan(x), 0, x), X * np.nan)
+    assert given.ok and "from the input 'x' reaches no output" in str(given)
+    assert "No NaN" not in str(blame(lambda x: np.where(x > -5, x, np.nan)))
+
+
+def test_a_nan_is_followed_by_rows_through_products_and_norms():
+    def f(x):
+        h = np.concatenate([np.sqrt(x[:1]), np.arcsin(x[1:])])
+        return jit.nn.softmax(jit.nn.layer_norm(h @ np.ones((3, 4))))[1]
+
+    assert blame(f).node.op == "arcsin"
+    assert blame(lambda x: (np.sqrt(x) @ np.full((3, 2), 1e307))[1]).node.op == "matmul"
+
+
 def test_a_nan_planted_in_minilm_is_found_by_name(tmp_path):
     minilm = jit.load(minilm_path())
     assert jit.first_nonfinite(minilm, minilm_inputs()).ok

@@ -277,9 +277,12 @@ def test_text_and_repr():
     ]
 
 
-def test_only_graphs_are_taken():
-    with pytest.raises(jit.Error, match=r"jit\.load"):
-        jit.diff("model.onnx", mlp(1))
+def test_whatever_load_takes_is_taken(tmp_path):
+    mlp(1).save(tmp_path / "mlp.jitscope")
+    assert not jit.diff(tmp_path / "mlp.jitscope", mlp(1)).changes
+    for wrong, words in [("absent.onnx", "no file"), (3, r"jit\.load takes"), (lambda x: x, r"jit\.script")]:
+        with pytest.raises(jit.Error, match=words):
+            jit.diff(wrong, mlp(1))
 
 
 def test_a_long_chain_needs_no_recursion():

@@ -8,8 +8,9 @@ import pytest
 
 import jitscope as jit
 from jitscope.ir.builder import Builder, clone
+from support import onnx_nets
 from support.diff_edits import scramble
-from support.models import minilm_path
+from support.models import minilm_inputs, minilm_path
 from support.optimizers import by_onnxruntime, by_onnxscript, by_onnxslim, share_in_small_changes
 
 
@@ -77,3 +78,27 @@ def test_a_changed_weight_is_traced(path):
     weight = [node for node in edited.nodes() if node.op == "constant" and len(node.output.shape or ()) == 2][-3]
     weight.attrs = {"value": weight.attrs["value"] * np.float32(1.05)}
     assert jit.compare(original, edited).after == [weight]
+
+
+def test_minilm_in_int8_differs_and_in_float16_agrees(tmp_path):
+    model, inputs = onnx.load(minilm_path()), minilm_inputs()
+    original, quantized = jit.load(model), jit.load(onnx_nets.int8(model, inputs, tmp_path, "dynamic"))
+    finding = jit.compare(original, quantized, inputs)
+    assert not finding.ok and 0.1 < finding.error < 0.6 and f"{finding.error:.2g}" in str(finding)
+
+    weight = quantized.node("/encoder/layer.3/output/dense/MatMul_quant").inputs[1].node
+    weight.attrs = {"value": np.zeros_like(weight.attrs["value"])}
+    finding = jit.compare(original, clone(quantized), inputs)
+    assert not finding.ok and "layer.3/output/dense" in finding.debug("before").node.name
+
+    finding = jit.compare(original, onnx_nets.float16(model), inputs)
+    assert finding.ok and 3e-4 < finding.error < 3e-3 and not finding.unchecked, str(finding)
+
+
+def test_only_what_follows_a_fault_is_marked(tmp_path):
+    original, optimized = jit.load(minilm_path()), by_onnxruntime(minilm_path(), tmp_path)
+    weight = optimized.node("/encoder/layer.3/attention/output/dense/MatMul").inputs[1].node
+    weight.attrs = {"value": weight.attrs["value"] * np.float32(1.2)}
+    finding = jit.compare(original, optimized, minilm_inputs())
+    marked = {node.scope[:15] for node in original.nodes() if finding.errors.get(node, 0) > 1e-4}
+    assert finding.after == [weight] and marked == {f"encoder/layer.{at}" for at in (3, 4, 5)}

@@ -66,6 +66,9 @@ def scramble(graph, rng, reuse_names=False):
         names = [item.name if reuse_names else f"s{at}" for at, item in enumerate(items)]
         for item, at in zip(items, rng.permutation(len(items)), strict=True):
             item.name = names[at]
+    if {value.name for value in new.inputs} == {value.name for value in graph.inputs}:  # then their names bind
+        for value, old in zip(new.inputs, graph.inputs, strict=True):
+            value.name = old.name
     for node in new.nodes():
         node.scope = ""
     new.node_names = Names(node.name for node in new.nodes())

@@ -1,280 +1,318 @@
-"""Compares the values inside two graphs, and follows a differing result back to the change at which it began.
+"""Names the cause of a difference: the nodes that make the error, and in what way.
 
-The two runs go in step, and a value is held only until its partner has been computed.
+`shares` finds the step at which most of the error is made. The nodes of both graphs that lead to that step are the
+suspects, and what they are decides the kind: a change to the computation, a quantizer, or the same computation in a
+narrower float, which overflows, underflows or only rounds.
 """
 
 from __future__ import annotations
 
-import collections
-import concurrent.futures
-import functools
-from collections.abc import Iterable, Iterator, Sequence
+import contextlib
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
-from jitscope.checks.comparison import Comparison, GraphPair
-from jitscope.checks.running import Execution, Runner
-from jitscope.checks.tolerance import Difference, difference
-from jitscope.devices.copies import size_of, snapshot
+import numpy as np
+
+from jitscope.base.dtypes import float_info, is_float
+from jitscope.checks.align import Alignment, by_old
+from jitscope.checks.measure import as_doubles, relative_error, with_clamps_undone
+from jitscope.checks.pair import Result, epsilon
+from jitscope.checks.pairs import ValuePair
+from jitscope.checks.recording import is_source
+from jitscope.checks.replay import ReplayFailed
+from jitscope.checks.shares import largest_share
+from jitscope.checks.tolerance import has_numbers
+from jitscope.checks.trail import Trail
 from jitscope.diffing.changes import Change
+from jitscope.ir.extract import upstream
 from jitscope.ir.graph import SOURCE_OPS, Node, Value
+from jitscope.ops.record import Trait, has_trait
 
-_JUMP = 10  # an operand with this many times less error than a result did not cause that error
-
-
-@dataclass(eq=False)
-class ValuePair:
-    """Two values that should be equal. `difference` is of the first time they are not, or else of the worst time."""
-
-    values: tuple[Value, Value]
-    difference: Difference | None = None
-    moment: int = 0  # when that was, counted in comparisons
-    positions: tuple[int, int] = (0, 0)  # and in the ops of each run
-    waiting: tuple[collections.deque[Any], ...] = field(
-        default_factory=lambda: (collections.deque(), collections.deque())
-    )
-
-    @property
-    def error(self) -> float:
-        return self.difference.error if self.difference else 0.0
-
-    @property
-    def has_parted(self) -> bool:
-        return self.difference is not None and self.difference.count > 0
+FEW = 8
+"""A cause that lies among more nodes than this, in both graphs, has not been narrowed down."""
+_MOST = 0.4  # of the error; a step with less is the cause only if it stands out from the others
+_ULPS = 8  # that rounding may cost in one step
 
 
 @dataclass
 class Cause:
-    """`trail` runs from the values that first part to those of the result."""
+    """`before` and `after` are the guilty nodes of each graph, and `trail` the pairs from there towards the result."""
 
+    kind: Literal["change", "rewiring", "quantization", "overflow", "underflow", "rounding", "unknown"]
     change: Change | None
+    before: list[Node]
+    after: list[Node]
     trail: list[ValuePair]
-
-
-class Alignment:
-    """The matched values of two graphs, compared on the inputs of one comparison."""
-
-    def __init__(self, pair: GraphPair, comparison: Comparison) -> None:
-        self.pair, self.comparison, self.diff = pair, comparison, pair.diff
-        self.sides = pair.a, pair.b
-        self.matches = [ValuePair(pair) for pair in dict.fromkeys(self._pairs())]
-        self._of: dict[tuple[int, Value], list[ValuePair]] = {}
-        for match in self.matches:
-            for side, value in enumerate(match.values):
-                self._of.setdefault((side, value), []).append(match)
-        self._tolerance = pair.tolerance(comparison.trial)
-        self._moment, self._held = 0, [0, 0]
-        self._compare_all()
-
-    def _pairs(self) -> Iterator[tuple[Value, Value]]:
-        diff, ports = self.diff, self.pair.ports
-        a, b = diff.before, diff.after
-        yield from ((a.inputs[i], b.inputs[j]) for i, j in ports.inputs.items())
-        inputs = {*a.inputs, *b.inputs}
-        for old, new in diff.values.items():
-            if old not in inputs and new not in inputs and not self._is_inner(old) and not self._is_inner(new):
-                yield old, new
-        for mine, theirs in diff.nodes.items():
-            if diff.change_of(mine) is None:
-                for left, right in (
-                    (mine, theirs),
-                    *((x.end, y.end) for x, y in zip(mine.blocks, theirs.blocks, strict=False)),
-                ):
-                    if left.keywords == right.keywords:
-                        yield from zip(left.inputs, right.inputs, strict=False)
-        yield from ((a.outputs[i], b.outputs[j]) for i, j in ports.outputs.items())
-
-    def _is_inner(self, value: Value) -> bool:
-        """Whether a value never leaves its change, so that its partner need not mean the same."""
-        change = value.node and self.diff.change_of(value.node)
-        return change is not None and all(self.diff.change_of(user) is change for user in value.users())
-
-    # Comparing
-
-    def _compare_all(self) -> None:
-        for match in self.matches:
-            old, new = match.values
-            if _is_source(old) and _is_source(new) and any(self.diff.change_of(x.node) for x in (old, new) if x.node):
-                self._compare(match, (0, old.constant), (0, new.constant))
-        values = self.comparison.trial.values
-        inputs = values, self.pair.ports.second_inputs(values)
-        self._executions = [
-            Execution(runner, inputs[side], watch=functools.partial(self._hear, side))
-            for side, runner in enumerate(self.sides)
-        ]
-        left = [self.comparison.before.steps + 1, self.comparison.after.steps + 1]
-        while any(left):
-            side = int(not left[0] or (left[1] > 0 and self._held[1] < self._held[0]))
-            left[side] = left[side] - 1 if self._executions[side].step() else 0
-        del self._executions
-        for match in self.matches:
-            match.waiting = ()
-
-    def _hear(self, side: int, node: Node | None, values: Sequence[Value], items: Sequence[Any]) -> None:
-        position = self._executions[side].run.position
-        for value, item in zip(values, items, strict=True):
-            for match in () if isinstance(item, concurrent.futures.Future) else self._of.get((side, value), ()):
-                partner, waiting = match.values[1 - side], match.waiting[1 - side]
-                if _is_source(partner):
-                    other = 0, partner.constant
-                elif waiting:
-                    other = waiting.popleft()
-                    self._held[1 - side] -= size_of(other[1])
-                else:
-                    kept = snapshot(item) if self.sides[side].aliases.is_written(value) else item
-                    match.waiting[side].append((position, kept))
-                    self._held[side] += size_of(kept)
-                    continue
-                self._compare(match, *((other, (position, item)) if side else ((position, item), other)))
-
-    def _compare(self, match: ValuePair, old: tuple[int, Any], new: tuple[int, Any]) -> None:
-        if not match.has_parted:
-            self._moment += 1
-            found = difference(match.values[0].name, old[1], new[1], self._tolerance)
-            if match.difference is None or found.count or found.error > match.error:
-                match.difference, match.moment, match.positions = found, self._moment, (old[0], new[0])
+    nodes: tuple[Node | None, Node | None] = (None, None)  # the one to look at in each graph, where that is known
+    share: float | None = None  # of the error, where that was measured
+    is_spread: bool = False  # no one place makes most of the error
+    is_vague: bool = False  # the values among its many nodes have no partners
+    facts: dict[str, Any] = field(default_factory=dict)  # for the sentence
 
     @property
-    def counts(self) -> tuple[int, int]:
-        """How many of the second graph's computed values were compared, and how many it has."""
-        computed = {value for node in self.diff.after.nodes() if node.op not in SOURCE_OPS for value in node.outputs}
-        return len(computed.intersection(match.values[1] for match in self.matches if match.difference)), len(computed)
+    def is_precision(self) -> bool:
+        """Whether both graphs compute the same there, and one does so in a narrower float."""
+        return self.kind in ("overflow", "underflow", "rounding")
 
-    def errors(self) -> dict[Node, float]:
-        """For each node of either graph whose results were compared, the largest relative error in them."""
-        found: dict[Node, float] = {}
-        for match in self.matches:
-            for side, value in enumerate(match.values):
-                if value.node is not None and match.difference is not None and not self._is_stand_in(match, side):
-                    found[value.node] = max(found.get(value.node, 0.0), match.error)
-        return found
 
-    def _is_stand_in(self, match: ValuePair, side: int) -> bool:
-        """Whether a value has a partner of its own, and is in this match only because a node came or went."""
-        others = (other for other in self._of[side, match.values[side]] if other is not match)
-        return any(self.diff.values.get(other.values[0]) is other.values[1] for other in others)
+def find_cause(alignment: Alignment, result: Result | None, leaf: str = "") -> Cause:
+    """The cause of the difference in the array `leaf` of a result, or with no result, of one graph's failure."""
+    comparison = alignment.comparison
+    if comparison.after.refusal:
+        change = next((each for each in alignment.diff.changes if each.title == "graph inputs"), None)
+        return Cause("change" if change else "unknown", change, [], [], [])
+    found = largest_share(alignment, result, leaf) if result is not None else None
+    if found is None:
+        return _by_trail(alignment, result, None)
+    step, share = found
+    cause = _Suspects(alignment, step).cause()
+    moving = sum(bool(each.local) for each in alignment.steps)
+    cause.share, cause.is_spread = share, share < _MOST and (share < _MOST / 2 or share * moving < 8)
+    return cause
 
-    # Following a difference back
 
-    def blame(self) -> Cause:
-        comparison = self.comparison
-        ends: list[list[Value]] = [[], []]
-        failing = [outcome.error.node if outcome.error else None for outcome in (comparison.before, comparison.after)]
-        if comparison.result is not None:
-            ends = [[value] if value else [] for value in (comparison.result.old, comparison.result.new)]
-        if not any(ends):
-            for side, runner in enumerate(self.sides):
-                culprits = [node for node in runner.graph.nodes() if node is failing[side] or self._may_tell(node)]
-                ends[side] = [value for node in culprits for value in _read_by(node)]
-        nodes, matches = self._behind(ends, None)
-        nodes[:0] = filter(None, failing)
-        trail = self._trail(matches)
-        if trail:
-            nodes = self._behind([[value] for value in trail[0].values], trail[0])[0]
-        change = self._first_change(nodes)
-        if change is None:  # the difference was there before, too small to notice
-            change, earlier = self._faint_cause(self._causes(trail[0]) if trail else matches)
-            trail[:0] = earlier
-        return Cause(change or next((each for each in self.diff.changes if not each.quiet), None), trail)
+def _by_trail(alignment: Alignment, result: Result | None, start: ValuePair | None) -> Cause:
+    change, trail = Trail(alignment, result).follow(start)
+    loud = [each for each in alignment.diff.changes if not each.quiet]
+    change = change or (loud[0] if len(loud) == 1 else None)
+    if change is None:
+        return Cause("unknown", None, [], [], trail)
+    narrows = alignment.comparison.narrowing is not None and _only_narrows(change, alignment)
+    kind: Literal["rounding", "change"] = (
+        "rounding" if narrows and trail and not trail[-1].difference.in_form else "change"
+    )
+    vague = min(len(_working(nodes, alignment)) for nodes in (change.before, change.after)) > FEW
+    return Cause(kind, change, change.before, change.after, trail, is_vague=vague)
 
-    def _may_tell(self, node: Node) -> bool:
-        """Whether a node shows a fault that is neither a differing value nor an error."""
-        before, after = self.comparison.before, self.comparison.after
-        return node.op == "loop" if before.cut_off or after.cut_off else node.op == "print" and not after.failed
 
-    def _trail(self, ends: list[ValuePair]) -> list[ValuePair]:
-        """Of all the ways back from some values along values that differ, the one that leads furthest."""
-        after: dict[ValuePair, ValuePair | None] = dict.fromkeys(
-            _telling([match for match in ends if match.has_parted])
+def _working(nodes: list[Node], alignment: Alignment) -> list[Node]:
+    """Those that work on data, or else those that compute at all."""
+    computing = [node for node in nodes if node.op not in SOURCE_OPS]
+    return [node for node in computing if node not in alignment.shape_nodes] or computing
+
+
+def _only_narrows(change: Change, alignment: Alignment) -> bool:
+    """Whether a change does nothing but hold the same numbers in another dtype."""
+    sources = [[node for node in nodes if node.op in SOURCE_OPS] for nodes in (change.before, change.after)]
+    computing = [node for node in change.before + change.after if node.op not in SOURCE_OPS]
+    if computing:
+        return all(_keeps_numbers(node, alignment) for node in computing)
+    return len(sources[0]) == len(sources[1]) == 1 and is_converted(*(nodes[0].attrs["value"] for nodes in sources))
+
+
+def _keeps_numbers(node: Node, alignment: Alignment) -> bool:
+    """Whether a node is a cast to a float, or to the kind of number that it is given."""
+    if not has_trait(node, Trait.CAST):
+        return False
+    kinds = [_dtype(value, alignment) for value in (node.inputs[0], node.outputs[0])]
+    return kinds[1] is not None and (is_float(kinds[1]) or (kinds[0] is not None and kinds[0].kind == kinds[1].kind))
+
+
+def _dtype(value: Value, alignment: Alignment) -> np.dtype | None:
+    samples = alignment.values[0].samples(value) or alignment.values[1].samples(value)
+    return getattr(samples[0].item, "dtype", None) if samples else value.dtype
+
+
+def is_converted(old: Any, new: Any) -> bool:
+    """Whether two constants are the same numbers, as far as the narrower of their two float dtypes can hold them."""
+    if not (has_numbers(old) and has_numbers(new)) or np.shape(old) != np.shape(new):
+        return False
+    wide, narrow = sorted((np.asarray(old), np.asarray(new)), key=lambda array: epsilon(array.dtype))
+    if wide.dtype == narrow.dtype or not epsilon(wide.dtype):
+        return False
+    info, x = float_info(narrow.dtype), as_doubles(wide)
+    with np.errstate(all="ignore"):
+        y = as_doubles(with_clamps_undone(wide, narrow))
+        close = np.abs(x - y) <= float(info.eps) * np.abs(x) + 2 * float(info.smallest_subnormal)
+        return bool((close | (y == as_doubles(wide.astype(narrow.dtype))) | (np.isnan(x) & np.isnan(y))).all())
+
+
+class _Suspects:
+    """The nodes of both graphs between one step and the steps before it."""
+
+    def __init__(self, alignment: Alignment, step: ValuePair) -> None:
+        self.alignment, self.step = alignment, step
+        self.before, self.starts = alignment.behind(step, by_old(alignment.steps))
+        earlier = alignment.steps[: alignment.steps.index(step)]
+        stops = {each.new for each in earlier if not is_source(each.new) or each.new is not step.new}
+        after, self.operands = upstream([step.new], stops)
+        self.after = sorted(after, key=alignment.position[1].__getitem__)
+
+    def cause(self) -> Cause:
+        alignment, step = self.alignment, self.step
+        is_opaque = any(node.blocks or node.op == "wait" for node in self.before + self.after) or self._reads_written()
+        if is_opaque and (cause := _by_trail(alignment, None, step)).kind != "unknown":
+            return cause
+        changes = self._changes()
+        real = [change for change in changes if not _only_narrows(change, alignment)]
+        quantizers = [node for node in self.after[::-1] + self.before[::-1] if has_trait(node, Trait.QUANTIZES)]
+        cause = Cause("change", None, self.before, self.after, list(self._onward()), self._last_nodes())
+        cause.is_vague = min(len(_working(nodes, alignment)) for nodes in (self.before, self.after)) > FEW
+        if (rewired := self._rewired()) is not None:
+            return rewired
+        if self._is_range(cause) and (cause.kind == "overflow" or not real):
+            cause.change = next(filter(None, map(alignment.diff.change_of, cause.after + cause.before)), None)
+        elif (
+            quantizers
+            and not all(alignment.diff.change_of(node) is None for node in quantizers)
+            and self._is_one_sided()
+        ):
+            cause.kind, cause.change = "quantization", alignment.diff.change_of(quantizers[0])
+            self._note_clipping(cause, quantizers[0])
+        elif alignment.comparison.narrowing is not None and (not real or (step.local or 0) <= self._rounding()):
+            cause.kind, cause.change = "rounding", next(iter(changes), None)
+        elif changes:
+            cause.change = change = (real or changes)[0]
+            if len(_working(change.after, alignment)) <= max(FEW, len(_working(self.after, alignment))):
+                cause.before, cause.after, cause.is_vague = (
+                    change.before,
+                    change.after,
+                    cause.is_vague and len(real) > 1,
+                )
+                cause.nodes = self._nodes_of(change)
+            if len(real) > 1:
+                cause.facts["others"] = real[1:]
+        else:
+            cause.kind = "unknown"
+        return cause
+
+    def _reads_written(self) -> bool:
+        sides = zip(self.alignment.runners, (self.before, self.after), strict=True)
+        return any(
+            runner.aliases.is_written(value) for runner, nodes in sides for node in nodes for value in node.inputs
         )
-        pending, roots = list(after), []
-        for match in pending:
-            causes = [each for each in self._causes(match) if each.has_parted or 0 < match.error < _JUMP * each.error]
-            roots += [] if causes else [match]
-            for cause in _telling(causes):
-                if cause not in after:
-                    after[cause] = match
-                    pending.append(cause)
-        trail = [min(roots, key=lambda match: match.moment)] if roots else []
-        while trail and (following := after[trail[-1]]) is not None:
-            trail.append(following)
-        return trail
 
-    def _faint_cause(self, starts: list[ValuePair]) -> tuple[Change | None, list[ValuePair]]:
-        trail: list[ValuePair] = []
-        while (match := max(starts, key=lambda each: each.error, default=None)) is not None and match.error:
-            trail.insert(0, match)
-            if change := self._first_change(self._behind([[value] for value in match.values], match)[0]):
-                return change, trail
-            starts = self._causes(match)
-        return None, []
+    def _changes(self) -> list[Change]:
+        """The changes among the suspects. Those that alter a number or an attribute come first, and folds last."""
+        nodes = (*self.after[::-1], *self.before[::-1])
+        changes = dict.fromkeys(filter(None, map(self.alignment.diff.change_of, nodes)))
 
-    def _causes(self, match: ValuePair) -> list[ValuePair]:
-        found = self._behind([[value] for value in match.values], match)[1]
-        return [each for each in found if each.moment < match.moment]
+        def rank(change: Change) -> tuple[bool, bool, bool]:
+            only_shapes = self.alignment.shape_nodes.issuperset(change.before + change.after)
+            return change.quiet, only_shapes and change.kind != "modified", not change.details
 
-    def _first_change(self, nodes: Iterable[Node]) -> Change | None:
-        changes = [change for node in nodes if (change := self.diff.change_of(node)) is not None]
-        return next((change for change in changes if not change.quiet), changes[0] if changes else None)
+        return sorted(changes, key=rank)
 
-    def _behind(self, starts: list[list[Value]], origin: ValuePair | None) -> tuple[list[Node], list[ValuePair]]:
-        """The nearest compared values that some values come from, and the nodes in between, the nearest first."""
-        nodes: dict[Node, None] = {}
-        matches: dict[ValuePair, None] = {}
-        for side, values in enumerate(starts):
-            pending, seen = list(values), set(values)
-            for value in pending:
-                found = [each for each in self._of.get((side, value), ()) if each is not origin and each.difference]
-                found = [each for each in found if origin is None or each.moment < origin.moment]
-                matches.update(dict.fromkeys(found))
-                makers = self._writers(self.sides[side], value) + ([] if found else self._makers(side, value))
-                nodes.update(dict.fromkeys(makers))
-                for source in (source for node in makers for source in _read_by(node) if source not in seen):
-                    seen.add(source)
-                    pending.append(source)
-        return list(nodes), list(matches)
+    def _is_one_sided(self) -> bool:
+        return not all(any(has_trait(node, Trait.QUANTIZES) for node in nodes) for nodes in (self.before, self.after))
 
-    def _makers(self, side: int, value: Value) -> list[Node]:
-        node = value.node or self._owners[side].get(value)
-        return [node] if node else []
+    def _readers(self) -> tuple[Node | None, Node | None]:
+        """In each graph, the first node that reads the step's value."""
+        step = self.step
+        order = self.alignment.position[0]
+        readers = sorted(step.readers or step.old.users(), key=lambda node: order.get(node, len(order)))
+        old = next((node for node in readers if node.op != "return"), None)
+        new = self.alignment.diff.nodes.get(old) if old else None
+        return old, new if new in step.new.users() else next((x for x in step.new.users() if x.op != "return"), None)
 
-    @functools.cached_property
-    def _owners(self) -> list[dict[Value, Node]]:
-        """The node that each input of a block belongs to."""
-        graphs = (list(runner.graph.nodes()) for runner in self.sides)
-        return [{value: node for node in nodes for block in node.blocks for value in block.inputs} for nodes in graphs]
+    def _last_nodes(self) -> tuple[Node | None, Node | None]:
+        old, new = (next(reversed(_working(nodes, self.alignment)), None) for nodes in (self.before, self.after))
+        readers = self._readers()
+        return old or readers[0], new or readers[1]
 
-    def _writers(self, runner: Runner, value: Value) -> list[Node]:
-        if not runner.aliases.is_written(value):
-            return []
-        reach = runner.aliases.reach(value)
-        return [node for node, roots in self._writes[runner] if not roots.isdisjoint(reach)]
+    def _nodes_of(self, change: Change) -> tuple[Node | None, Node | None]:
+        """In each graph, the change's last node among the suspects, or else the suspect that reads its constant."""
+        found = []
+        for own, suspects, last in zip(
+            (change.before, change.after), (self.before, self.after), self._last_nodes(), strict=True
+        ):
+            inside = _working([node for node in suspects if node in own], self.alignment)[::-1]
+            readers = (node for node in suspects if any(value.node in own for value in node.inputs))
+            found.append(next(iter((*inside, *readers)), last))
+        return found[0], found[1]
 
-    @functools.cached_property
-    def _writes(self) -> dict[Runner, list[tuple[Node, set[Value]]]]:
-        return {
-            side: [
-                (node, roots) for node in side.graph.nodes() if not node.blocks and (roots := side.aliases.writes(node))
-            ]
-            for side in self.sides
-        }
+    def _onward(self) -> Iterator[ValuePair]:
+        """The step, and the next few that are computed from it."""
+        yield self.step
+        steps, pending = by_old(self.alignment.steps), [self.step.old]
+        for value in pending:
+            for result in (result for user in value.users() for result in user.outputs if len(pending) < FEW):
+                pending.append(result)
+                yield from steps.get(result, ())[:1]
+
+    def _rewired(self) -> Cause | None:
+        """The cause, if the second graph's suspects read another value than the first's do, be they fused or not."""
+        step, steps = self.step, self.alignment.steps
+        if step.readers is not None and not self.before and not self.after:
+            values, (old, new) = step.values, self._readers()
+        else:
+            mine = [x for x in self.starts if not is_source(x.old) and x.old.node not in self.alignment.shape_nodes]
+            meanings = {x: {each.old for each in steps if each.new is x} for x in self.operands if not is_source(x)}
+            lost = [x.old for x in mine if not any(x.old in olds for olds in meanings.values())]
+            gained = [x for x, olds in meanings.items() if olds and olds.isdisjoint(each.old for each in self.starts)]
+            if (
+                len(lost) != 1
+                or len(gained) != 1
+                or np.shape(self._held(lost[0], 0)) != np.shape(self._held(gained[0], 1))
+            ):
+                return None
+            values = lost[0], gained[0]
+            old, new = (
+                next((x for x in nodes if value in x.inputs), None)
+                for nodes, value in zip((self.before, self.after), values, strict=True)
+            )
+        if old is None or new is None:
+            return None
+        change = self.alignment.diff.change_of(new)
+        return Cause("rewiring", change, [old], [new], list(self._onward()), (old, new), facts={"values": values})
+
+    def _held(self, value: Value, side: int) -> Any:
+        return self.alignment.values[side].only(value)
+
+    def _rounding(self) -> float:
+        """The local error that rounding alone can give in the floats of the suspects."""
+        values = [*self.step.values, *self.operands, *(x for node in self.before + self.after for x in node.outputs)]
+        return _ULPS * max(epsilon(_dtype(value, self.alignment)) for value in values)
+
+    def _is_range(self, cause: Cause) -> bool:
+        """Whether numbers leave the range of the narrower float here. If so, the cause says how and at which node."""
+        narrowing = self.alignment.comparison.narrowing
+        if narrowing is None:
+            return False
+        side, values, info = narrowing.side, self.alignment.values[narrowing.side], float_info(narrowing.dtype)
+        held = self.step.form.read(self.step.samples[0][1].item)
+        wide, narrow = (as_doubles(each) for each in ((self._computed(), held) if side else (held, self._computed())))
+        cause.facts = {"dtype": narrowing.dtype, "side": side}
+        for node in (self.before, self.after)[side]:
+            made, read = ([values.only(value) for value in each] for each in (node.outputs, node.inputs))
+            if any(getattr(x, "dtype", None) == narrowing.dtype and _has_inf(x) for x in made) and not any(
+                map(_has_inf, read)
+            ):
+                is_last = self.step.values[side] in node.outputs
+                reach = np.abs(wide[np.isfinite(wide)]).max(initial=0)
+                if not is_last or reach >= 0.99 * float(info.max):
+                    cause.kind, cause.facts["reach"] = "overflow", reach if is_last else None
+                    self._narrow_to(cause, node, side)
+                    return True
+        small = (np.abs(wide) < float(info.tiny)) & (wide != 0)
+        if small.any() and relative_error(wide, np.where(small, wide, narrow)) < (self.step.local or 0) / 2:
+            cause.kind, cause.facts["reach"] = "underflow", np.abs(wide[small]).max()
+            return True
+        return False
+
+    def _computed(self) -> Any:
+        with contextlib.suppress(ReplayFailed):
+            if np.shape(found := self.alignment.computed_for(self.step)) == np.shape(self.step.samples[0][0].item):
+                return found
+        return self.step.samples[0][0].item
+
+    def _narrow_to(self, cause: Cause, node: Node, side: int) -> None:
+        if node.op not in SOURCE_OPS:
+            cause.nodes = (cause.nodes[0], node) if side else (node, cause.nodes[1])
+        cause.before, cause.after = (cause.before, [node]) if side else ([node], cause.after)
+        cause.is_vague = False
+
+    def _note_clipping(self, cause: Cause, quantizer: Node) -> None:
+        side = int(quantizer in self.after)
+        cause.nodes = (cause.nodes[0], quantizer) if side else (quantizer, cause.nodes[1])
+        cause.facts = {"side": side}
+        exact, held = as_doubles(self._computed()), as_doubles(self.step.form.read(self.step.samples[0][1].item))
+        if side and exact.size and np.isfinite(held).all():
+            clipped = np.clip(exact, held.min(), held.max())
+            if relative_error(exact, clipped) > 0.7 * (self.step.local or 0) > 0:
+                cause.facts["clipped"] = (exact.min(), exact.max()), (held.min(), held.max())
 
 
-def _is_source(value: Value) -> bool:
-    return value.node is not None and value.node.op in SOURCE_OPS
-
-
-def _read_by(node: Node) -> list[Value]:
-    return [*node.inputs, *(value for block in node.blocks for value in block.outputs)]
-
-
-def _telling(matches: list[ValuePair]) -> list[ValuePair]:
-    """Those that differ in computed numbers, if any do. A shape or a constant can be spelt anew, and mean the same."""
-
-    def rank(match: ValuePair) -> int:
-        assert match.difference is not None
-        is_shape = all(value.dtype == "int64" and len(value.shape or ()) == 1 for value in match.values)
-        return 2 if match.difference.in_form else int(is_shape or any(map(_is_source, match.values)))
-
-    best = min(map(rank, matches), default=0)
-    return [match for match in matches if rank(match) == best]
+def _has_inf(item: Any) -> bool:
+    return has_numbers(item) and is_float(np.asarray(item).dtype) and bool(np.isinf(as_doubles(item)).any())

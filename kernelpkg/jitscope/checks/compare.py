@@ -3,19 +3,24 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping
+import math
+from collections.abc import Iterable, Mapping
 from typing import Any
 
+import numpy as np
+
 from jitscope.base.progress import Progress, silent
-from jitscope.base.words import plural
-from jitscope.checks import wording
-from jitscope.checks.blame import Alignment, Cause
-from jitscope.checks.comparison import Comparison, GraphPair
+from jitscope.checks import sentences, wording
+from jitscope.checks.align import Alignment
+from jitscope.checks.blame import Cause, find_cause
+from jitscope.checks.depth import depth_profile
 from jitscope.checks.finding import Finding, Stop
+from jitscope.checks.pair import Comparison, GraphPair
+from jitscope.checks.plan import TrialPlan
 from jitscope.checks.reproducer import Case
 from jitscope.checks.running import Execution, Runner, as_arguments
 from jitscope.checks.shrinking import smallest_pair
-from jitscope.checks.suite import SuiteResult, TrialSuite
+from jitscope.checks.suite import SuiteResult, run_suite
 from jitscope.checks.tolerance import Tolerance
 from jitscope.diffing.diff import Diff
 from jitscope.ir.attributes import RANDOM_KEY
@@ -30,6 +35,8 @@ def compare(
     b: Any,
     inputs: Any = None,
     *,
+    batches: Iterable[Any] = (),
+    edge_values: bool = True,
     rtol: float | None = None,
     atol: float | None = None,
     seed: int = 0,
@@ -37,9 +44,11 @@ def compare(
 ) -> Finding:
     """Whether two graphs give the same results. If not, `.before` and `.after` hold the change at which they part.
 
-    `inputs`, which are those of `a`, are tried first, or else random ones made from the types. Edge values follow.
-    The tolerance follows the dtype unless `rtol` or `atol` is given. `seed` is for made-up inputs and for random
-    ops. `progress(what, done, total)` is called as the work goes on.
+    `inputs`, which are those of `a`, are tried first, and then each of `batches`; with neither, random ones are made
+    from the types. Edge values, other sizes and inputs that aim at the changes follow, unless `edge_values` is false.
+    `.error` is the measured error, and `.unchecked` has the changes that no input reached. The tolerance follows the
+    dtype unless `rtol` or `atol` is given. `seed` is for made-up inputs and for random ops.
+    `progress(what, done, total)` is called as the work goes on.
 
     >>> a = jit.script(lambda x: np.log(x + 1e-9))
     >>> finding = jit.compare(a, jit.script(lambda x: np.log(x)), (np.ones(3, np.float32),))
@@ -48,21 +57,21 @@ def compare(
     """
     tolerance, progress = Tolerance(rtol, atol), progress or silent
     progress("Matching the graphs", 0, 1)
-    diff = _with_same_draws(Diff(visible_graph(as_graph(a)), visible_graph(as_graph(b))))
+    diff = _with_same_random_keys(Diff(visible_graph(as_graph(a, inputs)), visible_graph(as_graph(b, inputs))))
     pair = GraphPair(Runner(diff.before, seed), Runner(diff.after, seed), tolerance, diff)
-    tested = TrialSuite(pair.a, pair.ports, inputs).run_against(pair, progress)
+    tested = run_suite(TrialPlan(pair.a, pair.ports, inputs, batches, edge_values=edge_values), pair, progress)
     progress("Comparing the values inside", 0, 1)
     finding = report(pair, tested, by_name=isinstance(inputs, Mapping))
     if finding.ok and (lost := pair.ports.lost):
         finding.ok, finding.headline, finding.explanation = False, "Results differ.", lost
         finding.change = next((change for change in diff.changes if change.title == "graph outputs"), None)
-        assert tested.sample is not None
-        finding.make_case = functools.partial(Case.of_pair, diff.before, diff.after, tested.sample.trial.values)
+        finding.error = math.inf
+        finding.make_case = functools.partial(Case.of_pair, diff.before, diff.after, tested.passed[0].trial.values)
     progress("Comparing the values inside", 1, 1)
     return finding
 
 
-def _with_same_draws(diff: Diff) -> Diff:
+def _with_same_random_keys(diff: Diff) -> Diff:
     """The diff of two graphs in which paired random ops draw the same numbers, wherever they stand."""
     random = [(old, new) for old, new in diff.nodes.items() if record(old).effect is Effect.RANDOM]
     if all(RANDOM_KEY in old.attrs and old.attrs[RANDOM_KEY] == new.attrs.get(RANDOM_KEY) for old, new in random):
@@ -77,84 +86,69 @@ def _with_same_draws(diff: Diff) -> Diff:
 
 
 def report(pair: GraphPair, tested: SuiteResult, *, by_name: bool) -> Finding:
-    """The finding for what a bench found, with the values inside the graphs compared on the trial that matters."""
-    comparison = tested.fault or tested.sample
-    assert comparison is not None
+    """The finding for what a suite found, with the values inside the graphs compared on the trial that matters."""
+    comparison = tested.fault or tested.passed[0]
     alignment, values = Alignment(pair, comparison), comparison.trial.values
     a, b = pair.a.graph, pair.b.graph
-    inputs = (
-        as_arguments(a, values, by_name=by_name),
-        as_arguments(b, pair.ports.second_inputs(values), by_name=True),
-    )
-    finding = Finding("compare", comparison.ok, "Results agree.", "", b, inputs[0], seed=pair.a.seed)
+    first = as_arguments(a, values, by_name=by_name)
+    second = first if comparison.after.refusal else as_arguments(b, pair.ports.second_inputs(values), by_name=True)
+    finding = Finding("compare", comparison.ok, "", "", b, first, seed=pair.a.seed, error=comparison.error)
     finding.diff, finding.matched, finding.errors = pair.diff, alignment.counts, alignment.errors()
-    tested.remarks += pair.ports.remarks()
-    finding.tried, finding.remarks = tested.tried, tested.remarks
-    finding.stops = {"after": Stop(b, inputs[1]), "before": Stop(a, inputs[0])}
+    finding.local_errors, finding.depth = alignment.errors(local=True), depth_profile(alignment)
+    finding.tolerance = alignment.tolerance.relative(np.dtype(np.float64))
+    tested.note(pair.ports.remarks())
+    finding.tried, finding.remarks, finding.unchecked = tested.tried, tested.remarks, tested.unchecked
+    finding.stops = {"after": Stop(b, second), "before": Stop(a, first)}
     if comparison.ok:
-        finding.explanation = agreement(
-            tested, f", and {alignment.counts[0]:,} of {alignment.counts[1]:,} values were matched"
-        )
+        matched = f", and {alignment.counts[0]:,} of {alignment.counts[1]:,} values were matched"
+        finding.headline = f"Results agree{sentences.caveat(tested.unchecked)}"
+        finding.explanation = sentences.agreement(tested, matched)
         return finding
-    blame = alignment.blame()
-    finding.headline, finding.change = "Results differ.", blame.change
-    finding.explanation = f"{wording.doing(blame.change)} {_effect(comparison)}."
+
+    cause = find_cause(alignment, comparison.result, comparison.difference.name if comparison.difference else "")
+    finding.headline, finding.explanation = "Results differ.", sentences.disagreement(comparison, cause)
+    finding.change, finding.before, finding.after = cause.change, cause.before, cause.after
+    finding.is_narrowed = cause.kind != "unknown" and not cause.is_spread and not cause.is_vague
     last = comparison.result and (comparison.result.old, comparison.result.new)
-    first = next((match.difference for match in blame.trail if match.has_parted and match.values != last), None)
-    finding.differences = [each for each in (first, comparison.difference) if each is not None]
-    nodes = [_node_to_show(pair, comparison, blame, side) for side in (0, 1)]
+    inner = next((each.difference for each in cause.trail if each.has_parted and each.values != last), None)
+    finding.differences = [each for each in (inner, comparison.difference) if each is not None]
+    nodes = [cause.nodes[side] or _node_to_show(comparison, cause, side) for side in (0, 1)]
     stops = [
-        Stop(graph, inputs[side], _position(pair, comparison, blame, side, nodes[side]))
-        for side, graph in enumerate((a, b))
+        Stop(graph, inputs, _position(pair, comparison, cause, side, nodes[side]))
+        for side, (graph, inputs) in enumerate(((a, first), (b, second)))
     ]
-    if nodes[1] is None or (wording.computing(finding.before) and not finding.after and not comparison.after.failed):
+    only_removes = wording.computing(cause.before) and not cause.after and not comparison.after.failed
+    if nodes[1] is None or only_removes or cause.facts.get("side") == 0:
         finding.node, finding.graph, finding.stops = nodes[0], a, {"before": stops[0], "after": stops[1]}
     else:
         finding.node, finding.stops = nodes[1], {"after": stops[1], "before": stops[0]}
-    finding.make_case = functools.partial(smallest_pair, alignment, blame)
+    finding.make_case = smallest_pair(alignment, cause)
     return finding
 
 
-def agreement(tested: SuiteResult, more: str = "") -> str:
-    how = f"differ by rounding only (at most {tested.error:.1g} relative)" if tested.error else "are equal"
-    aside = "".join(f"; {remark[0].lower()}{remark[1:-1]}" for remark in tested.remarks[:1])
-    return f"On {plural(len(tested.tried), 'input set')} they {how}{more}{aside}."
-
-
-def _effect(comparison: Comparison) -> str:
-    """What a faulty change does, as the rest of a sentence."""
-    given = f", with {comparison.trial}" if comparison.trial.values else ""
-    if comparison.difference is not None:
-        return f"turns {wording.turning(comparison.difference)}{given}"
-    if comparison.after.failed:
-        return f"gives a graph that {wording.failing(comparison.after)}{given}"
-    return f"gives a result where the first graph {wording.failing(comparison.before)}{given}"
-
-
-def _node_to_show(pair: GraphPair, comparison: Comparison, blame: Cause, side: int) -> Node | None:
+def _node_to_show(comparison: Comparison, cause: Cause, side: int) -> Node | None:
     """In one graph: the node of the change that gives the wrong value, or else the first that reads that value."""
-    changed = (blame.change.before, blame.change.after)[side] if blame.change else []
+    changed = (cause.before, cause.after)[side]
     error = (comparison.before, comparison.after)[side].error
-    made = [node for match in blame.trail if (node := match.values[side].node) and node.op not in SOURCE_OPS]
+    made = [node for each in cause.trail if (node := each.values[side].node) and node.op not in SOURCE_OPS]
     failed = [error.node] if error else []
     candidates = (
         *(node for node in (*made, *failed) if node in changed),
         *wording.computing(changed)[::-1],
-        *(made[1:] if blame.change and not changed else made),
+        *(made[1:] if cause.change and not changed else made),
         *failed,
         *(user for node in changed for value in node.outputs for user in value.users() if user.op != "return"),
     )
     return next(iter(candidates), None)
 
 
-def _position(pair: GraphPair, comparison: Comparison, blame: Cause, side: int, node: Node | None) -> int:
+def _position(pair: GraphPair, comparison: Comparison, cause: Cause, side: int, node: Node | None) -> int:
     """The position just after a node: the time that its result parts, if that is known, and else its first time."""
-    for match in blame.trail:
-        if node is not None and match.values[side].node is node:
-            return match.positions[side]
-    values = comparison.trial.values
-    execution = Execution(pair.b, pair.ports.second_inputs(values)) if side else Execution(pair.a, values)
-    for position in range(1, (comparison.before, comparison.after)[side].steps + 1) if node else ():
-        if execution.step() and execution.run.steps[-1].node is node:
-            return position
-    return 0
+    for each in cause.trail:
+        if node is not None and each.values[side].node is node:
+            return each.positions[side]
+    steps = (comparison.before, comparison.after)[side].steps
+    if node is None or not steps:
+        return 0
+    execution = Execution((pair.a, pair.b)[side], pair.inputs(comparison.trial)[1] if side else comparison.trial.values)
+    return next((at for at in range(1, steps + 1) if execution.step() and execution.run.steps[-1].node is node), 0)

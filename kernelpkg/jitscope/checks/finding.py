@@ -10,6 +10,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from jitscope.checks.depth import DepthPoint
 from jitscope.checks.reproducer import Case, write_case
 from jitscope.checks.summary import Summary
 from jitscope.checks.tolerance import Difference
@@ -58,9 +59,17 @@ class Finding:
     seed: int = 0
 
     diff: Diff | None = None
+    error: float | None = None  # measured on `inputs`, whatever it was put down to
+    unchecked: list[Change] = field(default_factory=list)  # the changes that no trial exercised
     change: Change | None = None
+    before: list[Node] = field(default_factory=list)  # the guilty nodes of the first graph
+    after: list[Node] = field(default_factory=list)  # and of the second
+    is_narrowed: bool = True  # if not, those are only the likeliest place
     matched: tuple[int, int] = (0, 0)  # how many of the second graph's values were compared, and how many it has
     errors: dict[Node, float] = field(default_factory=dict)
+    local_errors: dict[Node, float] = field(default_factory=dict)
+    tolerance: float = 0.0  # the relative one for values inside the graphs
+    depth: list[DepthPoint] = field(default_factory=list)
 
     history: History | None = None  # of the call that made `rewrite`, or else of the last
     last_history: History | None = None  # of the last call, which is the one that was asked about
@@ -74,16 +83,6 @@ class Finding:
 
     stops: Mapping[str, Stop] = field(default_factory=dict)  # by side, the default one first
     make_case: Callable[[], Case] | None = None
-
-    @property
-    def before(self) -> list[Node]:
-        """The first graph's nodes of the change at which results first part."""
-        return self.change.before if self.change else []
-
-    @property
-    def after(self) -> list[Node]:
-        """The second graph's nodes of that change."""
-        return self.change.after if self.change else []
 
     def debug(self, side: Literal["before", "after"] | None = None) -> Debugger:
         """A debugger on `inputs` that has just run `node`. Of two graphs, `side` chooses the one that runs."""

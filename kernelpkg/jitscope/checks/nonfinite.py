@@ -1,40 +1,38 @@
-"""`jit.first_nonfinite`: the node at which the NaN or inf in an output began.
-
-Each element that is not finite carries the number of its origin through the run. So one that is absorbed or dropped
-on the way, as a mask's -inf is by a softmax, is never blamed.
-"""
+"""`jit.first_nonfinite`: the node at which the NaN or inf in an output began, or an overflow that decides an output."""
 
 from __future__ import annotations
 
-import contextlib
+import bisect
 import functools
-import weakref
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
-from jitscope.base.dtypes import is_float, widened
+from jitscope.base.dtypes import float_info, is_float, widened
 from jitscope.base.progress import Progress, silent
 from jitscope.base.words import plural
 from jitscope.checks import wording
 from jitscope.checks.finding import Finding, Stop
+from jitscope.checks.origins import WORDS, Origin, Tracker, resolved
+from jitscope.checks.pair import step_limit
 from jitscope.checks.reproducer import Case, excerpt
-from jitscope.checks.running import Execution, Runner, as_arguments
+from jitscope.checks.running import Outcome, Runner, as_arguments
 from jitscope.checks.summary import summarize
-from jitscope.devices.copies import arrays_in, has_nonfinite, snapshot
-from jitscope.ir.graph import Node, Value
+from jitscope.checks.tolerance import Tolerance, difference, paired_leaves
+from jitscope.devices.copies import has_nonfinite
+from jitscope.ir.graph import SOURCE_OPS, Node, Value
 from jitscope.ir.types import type_of
-from jitscope.ops.record import Kernel, Trait, has_trait, record
+from jitscope.ops.record import Kernel
 from jitscope.runtime.program.instructions import Instruction
 
-_NAN, _PLUS, _MINUS = 1, 2, 3
-_WORDS = {_NAN: "NaN", _PLUS: "inf", _MINUS: "-inf"}
 _OPERANDS = 4  # whose ranges the sentence gives
 
 
 def first_nonfinite(graph: Any, inputs: Any, *, seed: int = 0, progress: Progress | None = None) -> Finding:
     """Whether the outputs are finite for these inputs. If not, `.node` is where their NaN or inf began.
+
+    An overflow that leaves the outputs finite and yet decides them, as in `x / inf`, is a finding too.
 
     >>> finding = jit.first_nonfinite(jit.script(lambda x: 1 / np.sqrt(x)), (np.array([4.0, -1.0]),))
     >>> finding.node.op, str(finding.operands[0])
@@ -42,7 +40,7 @@ def first_nonfinite(graph: Any, inputs: Any, *, seed: int = 0, progress: Progres
     """
     runner = Runner(graph, seed)
     values = runner.bind(inputs)
-    tracker = _Tracker(runner, values, progress or silent)
+    tracker = Tracker(runner, values, progress or silent)
     outcome = tracker.execution.finish()
     if outcome.error is not None:
         raise outcome.error
@@ -54,16 +52,22 @@ def first_nonfinite(graph: Any, inputs: Any, *, seed: int = 0, progress: Progres
         for value, result in zip(runner.graph.outputs, outcome.outputs, strict=True)
         for origin in tracker.origins_in(result, value)
     ]
-    if not traced:
-        made = [origin.node for origin in tracker.origins if origin.node is not None and not origin.was_given]
+    if traced:
+        origin, output = min(traced, key=lambda item: (item[0].is_meant, item[0].position))
+        finding.headline = f"The output {output.name!r} is not finite."
+    elif (deciding := _deciding_overflow(runner, values, outcome, tracker.origins)) is not None:
+        origin, output = deciding
+        finding.headline = f"The output {output.name!r} is finite, but an overflow decides it."
+    else:
+        made = dict.fromkeys(wording.named(x.node) for x in tracker.origins if x.node is not None and not x.holder)
         finding.remarks = [
-            f"The NaN or inf from {wording.named(node)} reaches no output." for node in dict.fromkeys(made)
+            f"The NaN or inf from {name} reaches no output." for name in (*made, *_holders(runner, values))
         ]
         finding.explanation = next(iter(finding.remarks), f"No NaN or inf arose in {plural(outcome.steps, 'op')}.")
         return finding
-    origin, output = min(traced, key=lambda item: (item[0].is_meant, item[0].position))
-    node, word = origin.node, _WORDS[origin.kind]
-    finding.ok, finding.node, finding.headline = False, node, f"The output {output.name!r} is not finite."
+
+    node, word = origin.node, WORDS[origin.kind]
+    finding.ok, finding.node = False, node
     finding.stops = {"": Stop(runner.graph, arguments, origin.position)}
     finding.make_case = functools.partial(Case.of_graph, runner.graph, values)
     if node is None:
@@ -80,12 +84,76 @@ def first_nonfinite(graph: Any, inputs: Any, *, seed: int = 0, progress: Progres
         else f"The {word} began at {where}."
     )
     if (
-        node.outputs
+        traced
+        and node.outputs
         and not node.blocks
         and all(value.is_constant or _is_plain(x) for value, x in zip(operands, data, strict=True))
     ):
         finding.make_case = functools.partial(_one_node, runner, node, dict(zip(operands, data, strict=True)))
     return finding
+
+
+def _holders(runner: Runner, values: Sequence[Any]) -> Iterator[str]:
+    """The inputs and the constants that hold a NaN or an infinity."""
+    yield from (
+        f"the input {x.name!r}" for x, item in zip(runner.graph.inputs, values, strict=True) if has_nonfinite(item)
+    )
+    sources = (node for node in runner.graph.nodes() if node.op in SOURCE_OPS and node.output.uses)
+    yield from (f"the constant {node.output.name!r}" for node in sources if has_nonfinite(node.attrs["value"]))
+
+
+def _deciding_overflow(
+    runner: Runner, values: Sequence[Any], outcome: Outcome, origins: Sequence[Origin]
+) -> tuple[Origin, Value] | None:
+    """The first overflow on whose being infinite an output depends, and that output.
+
+    The run is repeated with the largest finite number in place of the infinities of the first k nodes that overflow,
+    and of what they make overflow in turn. A sigmoid gives the same either way. `x / sqrt(inf)` does not, and so it
+    would not for the true number either.
+    """
+    overflows = [origin for origin in origins if origin.is_overflow and origin.node is not None]
+    firsts = list({origin.node: origin for origin in reversed(overflows)}.values())
+    firsts.sort(key=lambda origin: origin.position)
+
+    @functools.cache
+    def moved_output(count: int) -> Value | None:
+        spared = {origin.node for origin in firsts[count:]}
+
+        def wrap(instruction: Instruction, kernel: Kernel) -> Kernel:
+            return kernel if instruction.node in spared else functools.partial(_capped, kernel)
+
+        other = runner.run(values, step_limit(outcome.steps), wrap=wrap)
+        pairs = () if other.failed else zip(runner.graph.outputs, outcome.outputs, other.outputs, strict=True)
+        return next((output for output, old, new in pairs if _has_moved(resolved(old), resolved(new))), None)
+
+    if not firsts or moved_output(len(firsts)) is None:
+        return None
+    count = 1 + bisect.bisect_left(range(1, len(firsts)), True, key=lambda count: moved_output(count) is not None)
+    output = moved_output(count)
+    return None if output is None else (firsts[count - 1], output)
+
+
+def _capped(kernel: Kernel, *args: Any) -> Any:
+    """A kernel's result, with the largest finite number where finite operands have overflowed."""
+    flags: set[str] = set()
+    with np.errstate(divide="call", call=lambda kind, _: flags.add(kind)):
+        result = kernel(*args)
+    if not isinstance(result, np.ndarray | np.generic) or not is_float(result.dtype) or result.dtype.kind == "c":
+        return result
+    if "divide by zero" in flags or not np.isinf(widened(np.asarray(result))).any() or has_nonfinite(args):
+        return result
+    largest = float_info(result.dtype).max
+    return np.clip(result, -largest, largest).astype(result.dtype)
+
+
+def _has_moved(old: Any, new: Any) -> bool:
+    """Whether two results differ by more than the tolerance, and by more than one over the largest number."""
+    for _, mine, theirs in paired_leaves("", old, new):
+        dtype = getattr(mine, "dtype", np.dtype(float))
+        tolerance = Tolerance(atol=4 * float(float_info(dtype).tiny) if is_float(dtype) else 0)
+        if difference("", mine, theirs, tolerance).count and not has_nonfinite(theirs):
+            return True
+    return False
 
 
 def _is_plain(value: Any) -> bool:
@@ -97,166 +165,3 @@ def _one_node(runner: Runner, node: Node, operands: dict[Value, Any]) -> Case:
     nodes = {node, *(value.node for value in operands if value.node and value.is_constant)}
     graph = excerpt(runner.graph, nodes, ports.values(), ports, node.outputs)
     return Case.of_graph(graph, [operands[value] for value in ports])
-
-
-class _Origin(NamedTuple):
-    """A node that made elements of one kind, or the first to read them from their `holder`: an input or a constant."""
-
-    node: Node | None
-    position: int
-    kind: int
-    holder: str = ""
-    was_given: bool = False
-
-    @property
-    def is_meant(self) -> bool:
-        """Whether this is an infinity that somebody wrote down, as in a mask."""
-        return self.was_given and self.kind != _NAN
-
-
-class _Taint(NamedTuple):
-    """For each element of an array, its kind and the number of its origin, or zeros where it is finite."""
-
-    kinds: np.ndarray
-    labels: np.ndarray
-
-
-def _kinds(item: Any) -> np.ndarray | None:
-    if isinstance(item, int) or not is_float((array := np.asarray(item)).dtype):
-        return None
-    array = widened(array)
-    finite = np.isfinite(array)
-    if finite.all():
-        return None
-    return np.select([finite, np.isnan(array), array.real < 0], [0, _NAN, _MINUS], _PLUS).astype(np.int8)
-
-
-class _Tracker:
-    """Labels follow the arrays themselves, so they pass through containers, loops and futures at no cost."""
-
-    def __init__(self, runner: Runner, inputs: Sequence[Any], progress: Progress) -> None:
-        self.origins: list[_Origin] = []
-        self.execution = Execution(runner, inputs, wrap=lambda *what: functools.partial(self._run, *what))
-        self._progress, self._total = progress, sum(1 for node in runner.graph.nodes() if node.inputs)
-        self._labels: dict[int, tuple[Any, np.ndarray]] = {}  # by id, with what keeps the id from being reused
-        self._written: list[tuple[np.ndarray, np.ndarray]] = []
-        self._known: dict[tuple[Any, ...], int] = {}
-
-    def origins_in(self, result: Any, value: Value) -> list[_Origin]:
-        taints = filter(None, (self._taint(item, value, None) for item in arrays_in(result)))
-        return [self.origins[label - 1] for taint in taints for label in np.unique(taint.labels) if label]
-
-    def _origin(self, node: Node | None, kind: int, holder: str = "", was_given: bool = False) -> int:
-        position = self.execution.run.position if node else 0
-        key = (holder, kind) if holder else (node, position, kind)
-        if key not in self._known:
-            self.origins.append(_Origin(node, position, kind, holder, was_given))
-            self._known[key] = len(self.origins)
-        return self._known[key]
-
-    def _remember(self, item: Any, labels: np.ndarray) -> None:
-        key = id(item)
-        keeper = weakref.ref(item, lambda _: self._labels.pop(key, None)) if isinstance(item, np.ndarray) else item
-        self._labels[key] = keeper, labels
-
-    def _taint(self, item: Any, value: Value, reader: Node | None) -> _Taint | None:
-        """Elements with no label were written through another view, or else did not come from an op."""
-        if (kinds := _kinds(item)) is None:
-            return None
-        labels = np.where(kinds > 0, self._labels[id(item)][1] if id(item) in self._labels else 0, 0).astype(np.int32)
-        for kind in np.unique(kinds[(labels == 0) & (kinds > 0)]).tolist():
-            writes = (marks for target, marks in reversed(self._written) if np.may_share_memory(target, item))
-            label = next((int(marks.max()) for marks in writes), 0)
-            labels[(labels == 0) & (kinds == kind)] = label or self._origin(
-                reader, kind, self._holder(item, value), True
-            )
-        return _Taint(kinds, labels)
-
-    def _holder(self, item: Any, value: Value) -> str:
-        for port, given in zip(self.execution.runner.graph.inputs, self.execution.outcome.inputs, strict=True):
-            if any(item is each for each in arrays_in(given)):
-                return f"the input {port.name!r}"
-        return f"the {'constant' if value.is_constant else 'value'} {value.name!r}"
-
-    def _run(self, instruction: Instruction, kernel: Kernel, *args: Any) -> Any:
-        node, lowered = instruction.node, instruction.lowered
-        if self.execution.run.position % 64 == 1:
-            self._progress("Running", min(self.execution.run.position, self._total), self._total)
-        targets = self.execution.runner.program.aliases.writes(lowered) and [
-            x for x in args if isinstance(x, np.ndarray)
-        ]
-
-        def read() -> dict[int, _Taint]:
-            items = ((item, value) for arg, value in zip(args, lowered.inputs, strict=True) for item in arrays_in(arg))
-            return {id(item): taint for item, value in items if (taint := self._taint(item, value, node))}
-
-        taints = read() if targets else None  # what it overwrites cannot be read afterwards
-        result = kernel(*args)
-        for target in targets or ():
-            if (kinds := _kinds(target)) is not None and taints is not None:
-                was = taints.get(id(target))
-                if was is None or not np.array_equal(was.kinds, kinds):
-                    others = {key: taint for key, taint in taints.items() if taint is not was}
-                    elementwise = record(lowered).family == "elementwise"
-                    labels = self._derive(instruction, kinds, list((taints if elementwise else others).values()))
-                    labels = labels if was is None else np.where(was.kinds == kinds, was.labels, labels)
-                    self._remember(target, labels)
-                    self._written = [*(each for each in self._written if each[0] is not target), (target, labels)]
-        given = {id(item) for item in arrays_in(args)}
-        for at, item in enumerate(arrays_in(result)):
-            if id(item) not in given and (kinds := _kinds(item)) is not None:
-                taints = read() if taints is None else taints
-                moved = self._moved(instruction, kernel, args, taints, kinds, at)
-                self._remember(
-                    item, self._derive(instruction, kinds, list(taints.values())) if moved is None else moved
-                )
-        return result
-
-    def _moved(
-        self, instruction: Instruction, kernel: Kernel, args: Any, taints: dict[int, _Taint], kinds: np.ndarray, at: int
-    ) -> np.ndarray | None:
-        """For an op that only moves or picks elements, what it does to their labels."""
-        lowered = instruction.lowered
-        picks = record(lowered).family == "shape" or has_trait(lowered, Trait.SELECTS)
-        if not picks or "out" in lowered.keywords or len(self.origins) < 2:
-            return None
-
-        def as_labels(array: np.ndarray) -> np.ndarray:
-            if not is_float(array.dtype):
-                return array
-            return (
-                taints[id(array)].labels.astype(np.float32)
-                if id(array) in taints
-                else np.zeros(array.shape, np.float32)
-            )
-
-        with contextlib.suppress(Exception):  # an op that cannot take labels is treated as any other
-            labels = np.asarray(list(arrays_in(kernel(*snapshot(args, as_labels))))[at])
-            if labels.shape == kinds.shape and np.isin(labels[kinds > 0], range(1, len(self.origins) + 1)).all():
-                return np.where(kinds > 0, labels, 0).astype(np.int32)
-        return None
-
-    def _derive(self, instruction: Instruction, kinds: np.ndarray, taints: list[_Taint]) -> np.ndarray:
-        """An element takes the origin of an operand of its kind, or else of an infinite one, or else begins here.
-
-        A NaN does not take that of an infinity that was meant: the op that could not absorb it is to blame.
-        """
-        elementwise = record(instruction.lowered).family == "elementwise"
-        meant = np.array([False, *(origin.is_meant for origin in self.origins)])
-        labels = np.zeros(kinds.shape, np.int32)
-        for kind in np.unique(kinds[kinds > 0]).tolist():
-            for source in dict.fromkeys((kind, _PLUS, _MINUS)):
-                for taint in sorted(taints, key=lambda taint: (meant[taint.labels.max()], taint.labels.max())):
-                    usable = (taint.kinds == source) & ~(meant[taint.labels] & (kind == _NAN))
-                    offered = np.where(usable, taint.labels, 0)
-                    if not (elementwise and _fits(offered.shape, kinds.shape)):
-                        offered = offered[usable].min() if usable.any() else offered.max()
-                    labels = np.where((kinds == kind) & (labels == 0), offered, labels)
-            if (fresh := (kinds == kind) & (labels == 0)).any():
-                spelt_out = has_nonfinite(list(instruction.lowered.attrs.values()))
-                labels = np.where(fresh, self._origin(instruction.node, kind, was_given=spelt_out), labels)
-        return labels.astype(np.int32)
-
-
-def _fits(shape: tuple[int, ...], target: tuple[int, ...]) -> bool:
-    return len(shape) <= len(target) and all(x in (1, y) for x, y in zip(shape[::-1], target[::-1], strict=False))

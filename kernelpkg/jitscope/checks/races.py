@@ -24,8 +24,8 @@ from jitscope.base.progress import Progress, silent
 from jitscope.base.trees import walk
 from jitscope.base.words import plural
 from jitscope.checks import wording
-from jitscope.checks.comparison import step_limit
 from jitscope.checks.finding import Finding, Stop
+from jitscope.checks.pair import step_limit
 from jitscope.checks.reproducer import Case
 from jitscope.checks.running import Execution, Outcome, Runner, as_arguments
 from jitscope.checks.tolerance import EXACT, Difference, difference

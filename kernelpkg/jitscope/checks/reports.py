@@ -11,6 +11,7 @@ import numpy as np
 
 from jitscope.base.words import format_number, plural
 from jitscope.checks.finding import Finding
+from jitscope.checks.sentences import unchecked_change
 from jitscope.checks.tolerance import Difference
 from jitscope.diffing.changes import Change
 from jitscope.diffing.diff import Diff
@@ -47,7 +48,8 @@ def _finding_lines(finding: Finding) -> Iterator[str]:
         yield from (
             f"  {list(at or ())}  {format_number(old, 7)} → {format_number(new, 7)}" for at, old, new in each.rows[:3]
         )
-    yield from finding.remarks[finding.ok :]  # the sentence of one that is ok has the first
+    yield from _some([f"  not exercised: {unchecked_change(change)}" for change in finding.unchecked], "change")
+    yield from (remark for remark in finding.remarks if remark not in finding.explanation)
 
 
 def as_json(result: Diff | Finding) -> str:
@@ -91,6 +93,9 @@ def _finding_data(finding: Finding) -> dict[str, Any]:
     return {
         "ok": finding.ok,
         "summary": str(finding),
+        "error": _plain(finding.error),
+        "unchecked": list(map(_change_data, finding.unchecked)),
+        "narrowed": finding.is_narrowed,
         "remarks": finding.remarks,
         "tried": finding.tried,
         "matched": finding.matched,

@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from jitscope.base.progress import Progress, silent
 from jitscope.base.words import plural
-from jitscope.checks.compare import agreement, report
-from jitscope.checks.comparison import Comparison, GraphPair
+from jitscope.checks import sentences
+from jitscope.checks.compare import report
 from jitscope.checks.finding import Finding, Stop
+from jitscope.checks.judge import judge
+from jitscope.checks.pair import Comparison, GraphPair
+from jitscope.checks.plan import TrialPlan
 from jitscope.checks.running import Runner, as_arguments
-from jitscope.checks.suite import SuiteResult, TrialSuite
+from jitscope.checks.suite import SuiteResult, run_suite
 from jitscope.checks.tolerance import Tolerance
 from jitscope.errors import ArgumentError
 from jitscope.ir.graph import as_graph
+from jitscope.passes.history import History
 from jitscope.runtime.function import Function
 
 
@@ -22,6 +26,8 @@ def check_rewrites(
     graph: Any,
     inputs: Any = None,
     *,
+    batches: Iterable[Any] = (),
+    edge_values: bool = True,
     rtol: float | None = None,
     atol: float | None = None,
     seed: int = 0,
@@ -30,13 +36,16 @@ def check_rewrites(
     """Whether an optimized graph gives what its original did. If not, `.rewrite` is the first that changed that.
 
     It goes back through earlier calls of `jit.optimize`, too. For a scripted function it checks
-    `optimized_graph`. The other arguments are as for `jit.compare`.
+    `optimized_graph`, and it also takes a history. The other arguments are as for `jit.compare`.
 
     >>> wrong = jit.rule(lambda x: x * 0, lambda x: np.zeros_like(x), name="times_zero")
     >>> graph = jit.optimize(jit.script(lambda x: x.T.T * 0), ["peephole", wrong])
     >>> jit.check_rewrites(graph, (np.ones(3),)).rewrite.rule
     'times_zero'
     """
+    if isinstance(given := graph, History):
+        graph = given.at(-1)
+        graph.history = given
     graph = graph.optimized_graph if isinstance(graph, Function) else as_graph(graph)
     last, tolerance, progress = graph.history, Tolerance(rtol, atol), progress or silent
     if last is None:
@@ -52,15 +61,18 @@ def check_rewrites(
         return GraphPair(first, Runner(history.at(count), seed), tolerance)
 
     final = against(original, total)
-    suite = TrialSuite(original, final.ports, inputs)
-    if suite.first.failed:
-        raise suite.refusal()
-    tested = suite.run_against(final, progress)
+    plan = TrialPlan(original, final.ports, inputs, batches, edge_values=edge_values)
+    if plan.first.failed:
+        raise plan.refusal()
+    tested = run_suite(plan, final, progress)
     if tested.fault is None:
-        values = as_arguments(graph, suite.trials[0].values, by_name=by_name)
+        values = as_arguments(graph, plan.trials[0].values, by_name=by_name)
         verb = "keeps" if total == 1 else "keep"
-        headline = f"The {plural(total, 'rewrite')} {verb} the results."
-        finding = Finding("check_rewrites", True, headline, agreement(tested), final.b.graph, values, seed=seed)
+        headline = f"The {plural(total, 'rewrite')} {verb} the results{sentences.caveat(tested.unchecked)}"
+        finding = Finding(
+            "check_rewrites", True, headline, sentences.agreement(tested), final.b.graph, values, seed=seed
+        )
+        finding.error, finding.unchecked = tested.passed[0].error, tested.unchecked
         finding.tried, finding.remarks = tested.tried, tested.remarks
         finding.history = finding.last_history = last
         finding.stops = {"after": Stop(final.b.graph, values), "before": Stop(original.graph, values)}
@@ -71,7 +83,7 @@ def check_rewrites(
         while bad - good > 1:
             progress("Searching the history", rounds - (bad - good - 1).bit_length(), rounds)
             middle = (good + bad) // 2
-            if against(original, middle).judge(fault.trial, fault.before).ok:
+            if judge(against(original, middle), fault.trial, fault.before).ok:
                 good = middle
             else:
                 bad = middle
@@ -79,14 +91,14 @@ def check_rewrites(
 
     # An earlier rewrite may be at fault on other inputs, so what precedes the guilty one gets all the trials again.
     count, fault = bisect(tested.fault, total), tested.fault
-    while count > 1 and (earlier := suite.run_against(against(original, count - 1), progress)).fault is not None:
+    while count > 1 and (earlier := run_suite(plan, against(original, count - 1), progress)).fault is not None:
         count, fault, tested = bisect(earlier.fault, count - 1), earlier.fault, earlier
 
     pair = against(Runner(history.at(max(0, count - 1)), seed), count)
-    comparison = pair.judge(fault.trial, pair.a.run(fault.trial.values))
+    comparison = judge(pair, fault.trial, pair.a.run(fault.trial.values))
     if comparison.ok:  # its error only adds to that of the rewrites before it
         pair = against(original, count)
-        comparison = pair.judge(fault.trial, fault.before)
+        comparison = judge(pair, fault.trial, fault.before)
     if comparison.ok or not count:
         raise ArgumentError(f"{graph.name} gives other results each time it runs, so no rewrite can be blamed.")
     finding = report(pair, SuiteResult(comparison, tried=tested.tried), by_name=by_name)

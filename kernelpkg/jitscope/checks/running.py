@@ -10,10 +10,9 @@ import numpy as np
 
 from jitscope.analysis.aliases import OUTSIDE, Aliases
 from jitscope.devices.copies import joint_copy, snapshot
-from jitscope.errors import Error
+from jitscope.errors import CannotRun, Error
 from jitscope.ir.graph import SOURCE_OPS, Graph, Node, Value, as_graph, split_inputs
 from jitscope.ops.record import Kernel
-from jitscope.passes.registry import CannotRun
 from jitscope.runtime.arguments import bind_inputs
 from jitscope.runtime.failure import ExecutionError
 from jitscope.runtime.program.instructions import Instruction
@@ -37,11 +36,13 @@ class Outcome:
     error: ExecutionError | None = None
     cut_off: bool = False  # it had not ended at the limit on its ops
     steps: int = 0
-    flags: set[str] = field(default_factory=set)  # "overflow" and "underflow", if NumPy met them
+    refusal: str = ""  # why the graph does not take the inputs
+    flags: set[str] = field(default_factory=set)  # "overflow", "underflow" and "divide by zero", if NumPy met them
+    dtypes: dict[np.dtype, Value] = field(default_factory=dict)  # those of the run's arrays, each with its first value
 
     @property
     def failed(self) -> bool:
-        return self.error is not None or self.cut_off
+        return self.error is not None or self.cut_off or bool(self.refusal)
 
 
 class Runner:
@@ -54,6 +55,12 @@ class Runner:
         self.aliases = Aliases(self.graph)
         self.captures = {id(node.attrs["value"]): node for node in self.graph.nodes() if node.op == "capture"}
         self.has_forks = any(node.op == "fork" for node in self.graph.nodes())
+        self.weight_dtypes = {
+            value.constant.dtype: value
+            for node in reversed(list(self.graph.nodes()))
+            for value in (node.outputs if node.op in SOURCE_OPS else ())
+            if value.uses and isinstance(value.constant, np.ndarray) and value.constant.size > 1
+        }
 
     @property
     def writes_inputs(self) -> bool:
@@ -99,13 +106,17 @@ class Execution:
         order: Order | None = None,
         watch: Watch | None = None,
         wrap: Wrap | None = None,
+        in_place: bool = False,
     ) -> None:
+        """It works on copies of the inputs that the graph writes to, unless it is to run `in_place`."""
         self.runner, self._watch, self._wrap = runner, watch, wrap
         owned = [*inputs, *(node.attrs["value"] for node in runner.captures.values())]
-        owned = joint_copy(owned) if runner.writes_inputs else owned
+        owned = joint_copy(owned) if runner.writes_inputs and not in_place else owned
         captures = dict(zip(runner.captures, owned[len(inputs) :], strict=True))
         self.outcome = outcome = Outcome(inputs=owned[: len(inputs)], captures=captures)
-        with np.errstate(all="ignore", over="call", under="call", call=lambda kind, _: outcome.flags.add(kind)):
+        with np.errstate(
+            all="ignore", over="call", under="call", divide="call", call=lambda kind, _: outcome.flags.add(kind)
+        ):
             self.run = SteppedRun(Storage(self._kernel), runner.seed, order or Order(), self._hear)
         self.run.stand_ins = captures
         self.run.main.routine = call(runner.program, outcome.inputs, self.run.main)
@@ -121,12 +132,15 @@ class Execution:
         return kernel if self._wrap is None else self._wrap(instruction, kernel)
 
     def _hear(self, run: SteppedRun, event: Entered | Ran) -> None:
-        if self._watch is None:
-            return
         if isinstance(event, Entered):
-            self._watch(None, event.block.inputs, event.inputs)
+            node, values, items = None, event.block.inputs, event.inputs
         else:
-            self._watch(event.instruction.node, event.instruction.node.outputs, event.outputs)
+            node, values, items = event.instruction.node, event.instruction.node.outputs, event.outputs
+        for value, item in zip(values, items, strict=True):
+            if isinstance(item, np.ndarray | np.generic):
+                self.outcome.dtypes.setdefault(item.dtype, value)
+        if self._watch is not None:
+            self._watch(node, values, items)
 
     def step(self) -> bool:
         """Run one more op. Gives False at the end."""
@@ -147,6 +161,7 @@ class Execution:
         self.advance(limit)
         outcome, count = self.outcome, len(self.runner.graph.outputs)
         outcome.steps, outcome.cut_off = len(self.run.steps), not self.run.finished
+        outcome.dtypes = self.runner.weight_dtypes | outcome.dtypes
         if not outcome.cut_off:
             try:
                 result = self.run.outcome()

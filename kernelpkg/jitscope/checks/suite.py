@@ -1,128 +1,92 @@
-"""The trials that are valid for a graph, and what holding another graph against them comes to."""
+"""Runs both graphs of a pair on each trial of a plan, and collects the results.
+
+Made-up inputs on which the first graph fails are left out.
+"""
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from jitscope.base.dtypes import is_float
-from jitscope.base.progress import Progress, silent
-from jitscope.checks.comparison import Comparison, GraphPair, step_limit
-from jitscope.checks.inputs import generate as trials
-from jitscope.checks.inputs.generate import Slot, Trial
-from jitscope.checks.inputs.ports import Ports
-from jitscope.checks.running import Outcome, Runner
-from jitscope.devices.copies import has_nonfinite
-from jitscope.errors import ArgumentError
+import numpy as np
 
-_LONGEST = 1_000_000  # the number of ops at which a run on made-up inputs counts as endless
+from jitscope.base.progress import Progress, silent
+from jitscope.base.trees import leaves
+from jitscope.checks.coverage import Reach, unexercised
+from jitscope.checks.inputs.aims import Aims
+from jitscope.checks.judge import judge
+from jitscope.checks.measure import as_doubles
+from jitscope.checks.pair import Comparison, GraphPair
+from jitscope.checks.plan import TrialPlan
+from jitscope.checks.tolerance import has_numbers
+from jitscope.diffing.changes import Change
 
 
 @dataclass
 class SuiteResult:
-    """`fault` is the first verdict that is not ok, and `sample` the first trial on which both graphs ran."""
+    """`fault` is the first comparison that is not ok, and `passed` has those before it on which both graphs ran."""
 
     fault: Comparison | None = None
-    sample: Comparison | None = None
+    passed: list[Comparison] = field(default_factory=list)
     tried: list[str] = field(default_factory=list)
-    error: float = 0.0
     remarks: list[str] = field(default_factory=list)
+    unchecked: list[Change] = field(default_factory=list)
+
+    def note(self, remarks: Iterable[str | None]) -> None:
+        self.remarks = list(dict.fromkeys([*self.remarks, *filter(None, remarks)]))
 
 
-class TrialSuite:
-    """`first` is the run of `subject` on the first of the `trials`. `ports` tells more about the inputs."""
-
-    def __init__(self, runner: Runner, ports: Ports, inputs: Any) -> None:
-        self.runner = runner
-        given = None if inputs is None else runner.bind(inputs)
-        slots, known = ports.slots(given)
-        if given is None:
-            self.trials, self.first = self._generate(slots, known)
-        else:
-            self.trials, self.first = [Trial(trials.GIVEN, given)], runner.run(given)
-        self.trials += trials.edge_trials(self.trials[0], slots, trials.Sizes(known=known), runner.seed)
-        self._is_free = [_holds_floats(slot) for slot in slots]
-
-    def _generate(self, slots: Sequence[Slot], known: dict[str, int]) -> tuple[list[Trial], Outcome]:
-        """Ordinary inputs of the first sizes that the graph takes, and of other sizes if it took the very first."""
-        graph = self.runner.graph
-        defaults: dict[str, Any] = graph.defaults | {
-            name: () if star == "*" else {} for name, star in graph.stars.items()
-        }
-        for value, slot in zip(graph.inputs, slots, strict=True):
-            if not trials.can_generate(slot.type) and slot.name not in defaults:
-                raise trials.no_type(graph, value)
-        made = (
-            Trial(trial.label, [defaults.get(slot.name, data) for slot, data in zip(slots, trial.values, strict=True)])
-            for trial in trials.random_trials(slots, known, self.runner.seed)
-        )
-        failures: list[tuple[list[Trial], Outcome]] = []
-        for trial in made:
-            outcome = self.runner.run(trial.values, _LONGEST)
-            if not outcome.failed:
-                chosen = [trial, *itertools.islice(made, 0 if failures else 1)]
-                if any(slot.role.kind == "mask" for slot in slots) and has_nonfinite(outcome.outputs):
-                    inverted = [trials.with_masks_inverted(each, slots) for each in chosen]
-                    other = self.runner.run(inverted[0].values, _LONGEST)
-                    if not other.failed and not has_nonfinite(other.outputs):
-                        return inverted, other
-                return chosen, outcome
-            failures.append(([trial], outcome))
-        return failures[0]
-
-    def _runs(self) -> Iterator[tuple[Trial, Outcome]]:
-        """If edge values in all inputs make the graph fail, they are tried in its floats alone."""
-        base = self.trials[0]
-        yield base, self.first
-        limit = step_limit(0 if self.first.cut_off else self.first.steps)
-        for trial in self.trials[1:]:
-            outcome = self.runner.run(trial.values, limit)
-            if outcome.failed and trial.label != trials.RANDOM and any(self._is_free) and not all(self._is_free):
-                choices = zip(self._is_free, trial.values, base.values, strict=True)
-                trial = trial._replace(values=[new if is_free else old for is_free, new, old in choices])
-                outcome = self.runner.run(trial.values, limit)
-            yield trial, outcome
-
-    def run_against(self, pair: GraphPair, progress: Progress = silent) -> SuiteResult:
-        """Try the second graph of a contest until it is at fault. Made-up inputs that the first refuses are skipped."""
-        tested = SuiteResult()
-        for done, (trial, before) in enumerate(self._runs()):
-            progress(f"Trying {trial}", done, len(self.trials))
-            if before.failed and trial.label != trials.GIVEN:
-                continue
-            comparison = pair.judge(trial, before)
-            tested.tried.append(str(trial))
-            if not comparison.ok:
-                tested.fault = comparison
-                if tested.sample is not None and tested.sample.trial.label == trials.GIVEN:
-                    tested.remarks.append("On the given inputs the results agree.")
-                return tested
-            remark = "Both graphs fail on the given inputs." if before.failed else comparison.excuse
-            tested.remarks += [remark] if remark and remark not in tested.remarks else []
-            if not before.failed:
-                tested.sample, tested.error = tested.sample or comparison, max(tested.error, comparison.error)
-        if tested.sample is None:
-            tested.fault = pair.judge(self.trials[0], self.first)
-            tested.tried = [str(self.trials[0])]
-            if tested.fault.ok:
-                raise self.refusal()
+def run_suite(plan: TrialPlan, pair: GraphPair, progress: Progress = silent) -> SuiteResult:
+    """Try the second graph of a pair until it is at fault."""
+    tested, aims = SuiteResult(), Aims(pair.diff, pair.ports)
+    reaches = [Reach(runner, aims.rows) for runner in (pair.a, pair.b)]
+    trials = plan.all_trials(aims, lambda: [value for reach in reaches for value in reach.missed()[1]])
+    for done, planned in enumerate(trials):
+        progress(f"Trying {planned}", done, len(plan.trials))
+        now = [Reach(runner, aims.rows) for runner in (pair.a, pair.b)]
+        trial, before = plan.run(planned, now[0].hear)
+        if before.failed and trial.origin != "given":
+            continue
+        comparison = judge(pair, trial, before, now[1].hear)
+        tested.tried.append(str(trial))
+        tested.note(comparison.remarks)
+        if not comparison.ok:
+            tested.fault = comparison
+            for first in (each for each in tested.passed[:1] if each.trial.origin == "given"):
+                tested.note([f"On {first.trial} the results agree, with an error of {first.error:.2g}."])
+            return tested
+        tested.note([f"Both graphs fail on {trial}." if before.failed else comparison.excuse])
+        if before.failed:
+            continue
+        if _has_finite(before.outputs) and (comparison.excuse is None or trial.is_ordinary):
+            for total, reach in zip(reaches, now, strict=True):
+                total.add(reach)
+        if tested.passed:  # only the first is looked into, and the results of all could fill the memory
+            before.outputs, comparison.after.outputs = [], []
+        tested.passed.append(comparison)
+    if not tested.passed:
+        tested.fault, tested.tried = judge(pair, plan.trials[0], plan.first), [str(plan.trials[0])]
+        if tested.fault.ok:
+            raise plan.refusal()
         return tested
-
-    def refusal(self) -> Exception:
-        """The error for a graph that fails on the first trial."""
-        error = self.first.error
-        if error is not None and self.trials[0].label == trials.GIVEN:
-            return error
-        refusal = ArgumentError(
-            f"{self.runner.graph.name} does not run on inputs made from its types. Pass inputs=, as a tuple or a "
-            f"dict by name. {error or f'It had not ended after {_LONGEST:,} ops.'}"
-        )
-        refusal.__cause__ = error
-        return refusal
+    missed = {*unexercised(pair.diff.changes, reaches, aims.rows), *plan.too_long, *_fixed_sizes(pair)}
+    tested.unchecked = [change for change in pair.diff.changes if change in missed]
+    masks = (slot.name for slot in plan.slots if slot.role.kind == "mask" and slot.holds_floats and plan.edge_values)
+    tested.note(f"The input {name!r} is used as a mask, so it was given no edge values." for name in masks)
+    return tested
 
 
-def _holds_floats(slot: Slot) -> bool:
-    dtype = getattr(slot.type, "dtype", None)
-    return dtype is not None and is_float(dtype)
+def _fixed_sizes(pair: GraphPair) -> list[Change]:
+    """The change of the inputs, if the second graph fixes a size that is open in the first. No trial had another."""
+    a, b = pair.a.graph, pair.b.graph
+    shapes = ((a.inputs[i].shape or (), b.inputs[j].shape or ()) for i, j in pair.ports.inputs.items())
+    sizes = (each for old, new in shapes for each in zip(old, new, strict=False))
+    is_fixed = any(isinstance(new, int) and not isinstance(old, int) for old, new in sizes)
+    return [change for change in pair.diff.changes if change.title == "graph inputs" and is_fixed]
+
+
+def _has_finite(outputs: Any) -> bool:
+    """Results that are all NaN are equal whatever led to them, and so exercise nothing."""
+    numbers = [each for each in leaves(outputs) if has_numbers(each) and np.size(each)]
+    return not numbers or any(np.isfinite(as_doubles(each)).any() for each in numbers)

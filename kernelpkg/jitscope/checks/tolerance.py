@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import concurrent.futures
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -12,12 +12,14 @@ import numpy as np
 
 from jitscope.base.dtypes import float_info, is_float, widened
 from jitscope.base.trees import zip_leaves
+from jitscope.checks.measure import fill_bound, odd_elements, relative_error
 from jitscope.errors import ArgumentError
 from jitscope.ir.types import type_of
 
 ROWS = 8
 """How many differing elements a `Difference` lists."""
 _SAMPLE = 2048
+_BELOW_DOUBLES = 2.0**-64  # the error of integers that differ only in digits which a double lacks
 _BY_EPSILON = ((1e-12, 1e-9), (1e-6, 1e-4), (1e-3, 1e-2), (1e-2, 5e-2), (math.inf, 0.25))
 """The default tolerance for float64, float32, float16, bfloat16 and what is coarser, by their machine epsilons."""
 
@@ -26,8 +28,9 @@ _BY_EPSILON = ((1e-12, 1e-9), (1e-6, 1e-4), (1e-3, 1e-2), (1e-2, 5e-2), (math.in
 class Tolerance:
     """Floats agree if they are within `atol + rtol * (size + typical)`. All else must be equal.
 
-    `size` is the larger of the two, and `typical` the lower quartile of the array's sizes other than zero. So an
-    element that cancels to nearly zero is not held to digits that it cannot have, and a huge one hides nothing.
+    `size` is the larger of the two, and `typical` the lower quartile of the array's sizes, zeros and the fill of
+    a mask aside. So an element that cancels to nearly zero is not held to digits that it cannot have, and huge ones
+    hide nothing.
     """
 
     rtol: float | None = None  # None follows the dtype
@@ -63,7 +66,7 @@ class Row(NamedTuple):
 
 @dataclass
 class Difference:
-    """How two values compare. `error` is the largest relative one; NaN for a number, or another form, makes it inf."""
+    """How two values compare. `error` is ‖a − b‖ / ‖a‖; a NaN for a number, or another shape, makes it inf."""
 
     name: str
     error: float = 0.0
@@ -83,19 +86,18 @@ class Gap(NamedTuple):
     before: np.ndarray
     after: np.ndarray
     beyond: np.ndarray
-    error: float
 
 
 def paired_leaves(name: str, old: Any, new: Any) -> Iterator[tuple[str, Any, Any]]:
     """The items in the same place in two values. A finished future stands for its result."""
     for path, mine, theirs in zip_leaves(name, old, new):
-        if _has_result(mine) and _has_result(theirs):
+        if has_result(mine) and has_result(theirs):
             yield from paired_leaves(path, mine.result(), theirs.result())
         else:
             yield path, mine, theirs
 
 
-def _has_result(value: Any) -> bool:
+def has_result(value: Any) -> bool:
     return isinstance(value, concurrent.futures.Future) and value.done() and value.exception() is None
 
 
@@ -112,21 +114,37 @@ def gap(old: Any, new: Any, tolerance: Tolerance) -> Gap | None:
         return None
     with np.errstate(all="ignore"):
         unequal = np.asarray(old != new)
-        if not unequal.any():
-            return Gap(old, new, unequal, 0.0)
-        if not is_float(old.dtype):
-            return Gap(old, new, unequal, 1.0)
+        if not is_float(old.dtype) or not unequal.any():
+            return Gap(old, new, unequal)
         x, y = widened(old), widened(new)
         finite = np.isfinite(x) & np.isfinite(y)
         size = np.where(finite, np.maximum(np.abs(x), np.abs(y)), 0)
         distance, half_scale = np.where(finite, np.abs(x - y), 0), size / 2 + _typical(size) / 2
-        odd = unequal & ~finite & ~(np.isnan(x) & np.isnan(y))
-        beyond = odd | (distance > (tolerance.atol or 0) + 2 * tolerance.relative(old.dtype) * half_scale)
-        error = np.max(distance / 2 / half_scale, where=half_scale > 0, initial=0)
-    return Gap(old, new, np.asarray(beyond), math.inf if odd.any() else float(error))
+        beyond = distance > (tolerance.atol or 0) + 2 * tolerance.relative(old.dtype) * half_scale
+    return Gap(old, new, np.asarray(beyond if finite.all() else beyond | odd_elements(x, y)))
+
+
+def has_numbers(value: Any) -> bool:
+    """Whether a value is a number or an array of numbers, of which an error can be measured."""
+    return _is_numeric(value) and (dtype := np.asarray(value).dtype).kind not in "OUSTmM" and dtype.names is None
+
+
+def error_of(old: Any, new: Any, measure: Callable[[Any, Any], float] = relative_error) -> float:
+    """The largest error in the arrays of two values. What cannot be measured has 0 if it is equal, and else inf."""
+    errors = [0.0]
+    for name, mine, theirs in paired_leaves("", old, new):
+        if has_numbers(mine) and has_numbers(theirs) and np.shape(mine) == np.shape(theirs):
+            error = measure(mine, theirs)
+            whole = not is_float(np.asarray(mine).dtype) and not is_float(np.asarray(theirs).dtype)
+            errors.append(error or (_BELOW_DOUBLES if whole and not np.array_equal(mine, theirs) else 0.0))
+        else:
+            errors.append(math.inf if _elements(name, mine, theirs, EXACT).count else 0.0)
+    return max(errors)
 
 
 def _typical(sizes: np.ndarray) -> Any:
+    if (bound := fill_bound(sizes)) < math.inf:
+        sizes = sizes[(sizes < bound) & (sizes > 0)]
     sample = sizes.flat[:: sizes.size // _SAMPLE | 1]
     sample = sample[sample > 0]
     return np.partition(sample, (sample.size - 1) // 4)[(sample.size - 1) // 4] if sample.size else 0
@@ -144,6 +162,12 @@ def difference(name: str, old: Any, new: Any, tolerance: Tolerance) -> Differenc
 
 
 def _leaf_difference(name: str, old: Any, new: Any, tolerance: Tolerance) -> Difference:
+    found = _elements(name, old, new, tolerance)
+    found.error = 0.0 if old is new else error_of(old, new)
+    return found
+
+
+def _elements(name: str, old: Any, new: Any, tolerance: Tolerance) -> Difference:
     if old is new:
         return Difference(name)
     found = gap(old, new, tolerance)
@@ -155,7 +179,7 @@ def _leaf_difference(name: str, old: Any, new: Any, tolerance: Tolerance) -> Dif
     places = np.flatnonzero(found.beyond)
     indices = [tuple(map(int, np.unravel_index(place, found.beyond.shape))) for place in places[:ROWS]]
     rows = [Row(index, found.before[index], found.after[index]) for index in indices]
-    return Difference(name, found.error, places.size, found.beyond.size, rows)
+    return Difference(name, 0.0, places.size, found.beyond.size, rows)
 
 
 def _form(value: Any) -> str:

@@ -7,10 +7,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from jitscope.base.words import format_number, tell_apart
+from jitscope.checks.pair import Narrowing
 from jitscope.checks.running import Outcome
 from jitscope.checks.tolerance import Difference
 from jitscope.diffing.changes import Change
 from jitscope.ir.graph import SOURCE_OPS, Node
+
+ORDINALS = ("first", "second")
 
 
 def turning(difference: Difference) -> str:
@@ -79,8 +82,24 @@ def doing(change: Change | None) -> str:
 
 def failing(outcome: Outcome) -> str:
     """Such as "fails at matmul (ValueError: ...)"."""
+    if outcome.refusal:
+        return f"refuses its inputs ({outcome.refusal.rstrip('.')})"
     if outcome.error is None:
         return f"has not ended after {outcome.steps:,} ops"
     cause = outcome.error.__cause__
     message = str(cause).partition("\n")[0].rstrip(" .")
     return f"fails at {named(outcome.error.node)} ({type(cause).__name__}: {message[:120]})"
+
+
+def format_error(error: float) -> str:
+    return f"{error:.2g}"
+
+
+def narrowing(found: Narrowing) -> str:
+    """Such as "Only the second graph computes in float16, from Cast 'h' on."."""
+    node = found.value.node
+    if node is None or node.op in SOURCE_OPS:
+        start = f"the {'input' if node is None else 'constant'} {found.value.name!r}"
+    else:
+        start = f"{named(node)}{place(node)}"
+    return f"Only the {ORDINALS[found.side]} graph computes in {found.dtype}, from {start} on."

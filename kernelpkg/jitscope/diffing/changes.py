@@ -128,6 +128,7 @@ def _describe(pairs: Pairing, region: Region, details: dict[Node, list[Detail]])
     title = " → ".join(_ops(nodes) for nodes in (old or before, new or after) if nodes)
     if len(old) == len(new) == 1 and old[0].op == new[0].op:
         texts = tuple(text for _, text in attribute_details(pairs, old[0], new[0]))
+    texts += tuple(str(node.attrs.get("problem")) for node in before + after if node.op == "invalid")
     if kind == "removed" and old and (twin := _surviving_twin(pairs, old[-1])) is not None:
         title, texts = f"duplicate {title}", (f"its users now read {twin.name}",)
     return Change(kind, before, after, title, texts)

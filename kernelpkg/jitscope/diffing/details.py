@@ -9,7 +9,7 @@ import numpy as np
 
 from jitscope.base.dtypes import bits
 from jitscope.diffing.contents import default_attributes
-from jitscope.diffing.pairing import Pairing
+from jitscope.diffing.pairing import Pairing, share_names
 from jitscope.diffing.side import Side
 from jitscope.ir.graph import SOURCE_OPS, Node, Value
 from jitscope.ir.literals import format_literal
@@ -184,6 +184,12 @@ def interface_details(pairs: Pairing) -> Iterator[Detail]:
         before, after = (", ".join(f"%{value.name}" for value in graph.inputs) for graph in (a, b))
         yield Detail("inputs", f"input order: ({before}) → ({after})")
     yield from (Detail("outputs", text) for _, text in _operand_details(pairs, a.body.end, b.body.end, "output"))
+    if a.conventions.named_outputs and b.conventions.named_outputs and share_names(a.outputs, b.outputs):
+        names = {value.name for value in a.outputs} & {value.name for value in b.outputs}
+        for value in a.outputs:
+            partner = pairs.values.get(value)
+            if partner in b.outputs and partner is not None and partner.name != value.name and value.name in names:
+                yield Detail("outputs", f"what was the output %{value.name} is now %{partner.name}")
     versions = b.meta.get("opsets", {})
     for domain, version in a.meta.get("opsets", {}).items():
         if versions.get(domain, version) != version:

@@ -30,7 +30,7 @@ def diff(a: Any, b: Any) -> Diff:
     >>> jit.diff(a, b).changes
     [<Change added: negative>]
     """
-    return Diff(as_graph(a), as_graph(b))
+    return Diff(as_graph(a, strict=False), as_graph(b, strict=False))
 
 
 class Diff:
@@ -91,7 +91,7 @@ class Diff:
     def summary(self) -> str:
         """One sentence that says what changed."""
         if not self.changes:
-            return "The graphs are the same, apart from names and order."
+            return "The graphs are the same, apart from names and order." + self._broken()
         loud = [group for group in self.groups if not group.quiet]
         counts: collections.Counter[str] = collections.Counter()
         for group in loud:
@@ -104,7 +104,17 @@ class Diff:
         if quiet := [group.title.split()[0] for group in self.groups if group.quiet]:
             parts.append(f"{'also' if loud else 'Only'} {' and '.join(quiet)} constants")
         old, new = self.node_counts
-        return "; ".join([*parts, f"{old:,} → {plural(new, 'node')}" if old != new else plural(new, "node")]) + "."
+        return (
+            "; ".join([*parts, f"{old:,} → {plural(new, 'node')}" if old != new else plural(new, "node")])
+            + "."
+            + self._broken()
+        )
+
+    def _broken(self) -> str:
+        sides = zip(("first", "second"), self.op_counts.get("invalid", (0, 0)), strict=True)
+        return "".join(
+            f" The {side} has {plural(count, 'bad place')}, so it cannot run." for side, count in sides if count
+        )
 
     def text(self, quiet: bool = False) -> str:
         """The diff as text, group by group. The nodes of quiet groups are listed only with `quiet=True`."""

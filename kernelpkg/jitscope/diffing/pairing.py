@@ -40,6 +40,15 @@ def bucket_pairs(
             yield item, right[at]
 
 
+def share_names(left: Sequence[Value], right: Sequence[Value]) -> bool:
+    """Whether one graph has all the names that the other has for its inputs, or for its outputs.
+
+    Callers pass and fetch by those names, so they bind, however much closer the graphs would be without them.
+    """
+    mine, theirs = set(map(_name, left)), set(map(_name, right))
+    return mine <= theirs or theirs <= mine
+
+
 class Partition(Generic[T]):
     """Disjoint sets. An item that was never joined is a set of its own."""
 
@@ -97,6 +106,7 @@ class Pairing:
     def add_blocks(self, old: Block, new: Block) -> None:
         self.nodes[old.end], self.nodes_back[new.end] = new.end, old.end
         by_name = self.use_names and (old.owner is None or len(old.inputs) != len(new.inputs))
+        by_name = by_name or (old.owner is None and share_names(old.inputs, new.inputs))
         self._add_ports(old.inputs, new.inputs, by_name)
 
     def _add_ports(self, left: Sequence[Value], right: Sequence[Value], by_name: bool) -> None:

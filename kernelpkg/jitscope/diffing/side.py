@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jitscope.analysis.constancy import constant_nodes, shape_nodes
 from jitscope.diffing.contents import Contents
 from jitscope.ir.graph import SOURCE_OPS, Graph, Node, Value, callees
 from jitscope.ir.literals import INLINE_ELEMENTS
-from jitscope.ops.record import Alias, Effect, record
 
 DEPTH = 3
 """How many steps around a node its `Fingerprint` tells apart."""
@@ -76,21 +76,12 @@ class Side:
     @functools.cached_property
     def static(self) -> set[Node]:
         """The nodes whose results follow from constants alone."""
-        return self._closure({node for node in self.sources if node.op != "capture"})
+        return constant_nodes(self.position)
 
     @functools.cached_property
     def shape_arithmetic(self) -> set[Node]:
         """The nodes whose results follow from constants and the shapes of arrays alone."""
-        readers = {node for node in self.nodes if record(node).reads_shape}
-        return self._closure(self.static | readers)
-
-    def _closure(self, found: set[Node]) -> set[Node]:
-        for node in self.nodes:
-            if all(value.node in found for value in node.inputs) and not node.blocks and node.op != "call":
-                op = record(node)
-                if op.effect is Effect.NONE and op.alias not in (Alias.UPDATE, Alias.WRITE):
-                    found.add(node)
-        return found
+        return shape_nodes(self.position)
 
     @functools.cached_property
     def fingerprints(self) -> dict[Node, Fingerprint]:

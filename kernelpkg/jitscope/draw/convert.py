@@ -46,7 +46,7 @@ class Figure(NamedTuple):
 @functools.singledispatch
 def figure_of(obj: Any, whole: bool = False) -> Figure:
     """The figure of an object. Unless it is `whole`, a large one has its shape arithmetic hidden."""
-    graph = as_graph(obj)
+    graph = as_graph(obj, strict=False)
     root = flatten(graph, tidy=not whole and is_large(graph))
     return Figure(Outline(root) if whole else fold(root), {})
 
@@ -135,7 +135,7 @@ def to_networkx(obj: Any) -> networkx.DiGraph:
     """
     import networkx
 
-    graph = as_graph(obj)
+    graph = as_graph(obj, strict=False)
     inputs, outputs = ([value.name for value in values] for values in (graph.inputs, graph.outputs))
     result = networkx.DiGraph(name=graph.name, inputs=inputs, outputs=outputs)
     result.add_nodes_from((node.name, _attributes(node)) for node in graph.nodes())

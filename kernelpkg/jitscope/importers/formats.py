@@ -7,8 +7,6 @@ import re
 import zipfile
 from typing import BinaryIO
 
-import charset_normalizer
-
 from jitscope.errors import LoadError
 from jitscope.importers.limits import MAX_BRACKETS
 from jitscope.ir.saving.archive import MANIFEST
@@ -55,6 +53,8 @@ _TOKEN = re.compile(r'"(?:[^"\\]|\\.)*+"|#[^\n]*|[][(){}]', re.DOTALL)
 
 def decode(content: bytes, name: str) -> str:
     """The text of a file in one of the encodings that the manual lists."""
+    import charset_normalizer
+
     # Above this threshold, a UTF-8 log that is full of colour codes can pass for UTF-16.
     found = charset_normalizer.from_bytes(content, cp_isolation=_ENCODINGS, threshold=0.1).best()
     if found is None:

@@ -25,12 +25,13 @@ _MODEL_SUFFIXES = (".onnx", ".onnxtxt", ".pt", ".pt2", ".jitscope")
 
 
 @paused_gc()
-def load(source: Any, inputs: Any = None) -> Graph:
+def load(source: Any, inputs: Any = None, *, strict: bool = True) -> Graph:
     """The graph of a model: a path, an `onnx.ModelProto`, a torch model, or a file's content as bytes or text.
 
     The format is told by content, so the extension does not matter. `inputs` are examples for a source that has to be
     run to be read, and they give a scripted function or a graph its shapes and dtypes; other sources ignore them.
     What is odd about a model that still loads is given as a warning, and kept in `graph.meta["notices"]`.
+    With `strict=False`, a malformed ONNX model loads too, with its bad places marked. It draws and diffs.
 
     >>> graph = jit.load('''
     ...     <ir_version: 10, opset_import: ["" : 21]>
@@ -41,25 +42,25 @@ def load(source: Any, inputs: Any = None) -> Graph:
     if isinstance(source, Graph) or hasattr(type(source), "__jit_graph__"):
         return with_input_types(as_graph(source), inputs)
     if isinstance(source, bytes | bytearray):
-        graph = _read_file(io.BytesIO(source), "The content", None, inputs)
+        graph = _read_file(strict, io.BytesIO(source), "The content", None, inputs)
     elif isinstance(source, str) and ("{" in source or "graph(" in source) and not os.path.exists(source):
-        graph = _read_text(source.encode(errors="replace").decode("utf-8-sig"), "The text", None)
+        graph = _read_text(strict, source.encode(errors="replace").decode("utf-8-sig"), "The text", None)
     elif isinstance(source, str | os.PathLike):
-        graph = _read_path(source, inputs)
+        graph = _read_path(strict, source, inputs)
     else:
-        graph = _read_object(source, inputs)
+        graph = _read_object(strict, source, inputs)
     for notice in graph.meta.get("notices", ()):
         warnings.warn(notice, stacklevel=2)
     return graph
 
 
-def _read_object(source: Any, inputs: Any) -> Graph:
+def _read_object(strict: bool, source: Any, inputs: Any) -> Graph:
     """A library whose object this could be has been imported already, so none is imported to find out."""
     onnx = sys.modules.get("onnx")
     if onnx is not None and isinstance(source, onnx.ModelProto):
         from jitscope.importers.onnx.convert import convert
 
-        return convert(source, "The model", None)
+        return convert(source, "The model", None, strict=strict)
     if any(kind.__module__.partition(".")[0] == "torch" for kind in type(source).__mro__):
         from jitscope.importers.torch.read import read_object
 
@@ -70,7 +71,7 @@ def _read_object(source: Any, inputs: Any) -> Graph:
     )
 
 
-def _read_path(given: str | os.PathLike[str], inputs: Any) -> Graph:
+def _read_path(strict: bool, given: str | os.PathLike[str], inputs: Any) -> Graph:
     name = os.fspath(given)
     if name.startswith(("http://", "https://")):
         raise LoadError(f"{name} is a URL. Download the file, and load its path.")
@@ -87,16 +88,16 @@ def _read_path(given: str | os.PathLike[str], inputs: Any) -> Graph:
         if not path.is_file():
             raise LoadError(f"{name} is not a regular file. Save the model to one, or give jit.load its bytes.")
         with path.open("rb") as file:
-            return _read_file(file, name, path, inputs)
+            return _read_file(strict, file, name, path, inputs)
     except OSError as error:
         raise LoadError(f"{name} cannot be read: {error.strerror or error}.") from error
 
 
-def _read_file(file: BinaryIO, name: str, path: Path | None, inputs: Any = None) -> Graph:
+def _read_file(strict: bool, file: BinaryIO, name: str, path: Path | None, inputs: Any = None) -> Graph:
     if (kind := formats.binary_format(file, name)) is None:
-        return _read_text(formats.decode(_read_all(file, MAX_TEXT_BYTES, name), name), name, path)
+        return _read_text(strict, formats.decode(_read_all(file, MAX_TEXT_BYTES, name), name), name, path)
     if kind is Format.ONNX:
-        return _read_onnx(_read_all(file, MAX_PROTOBUF_BYTES, name), kind, name, path)
+        return _read_onnx(strict, _read_all(file, MAX_PROTOBUF_BYTES, name), kind, name, path)
     if kind is Format.SAVED:
         with _faults_of(kind, name):
             verify(graph := archive.read(file, name))
@@ -106,7 +107,7 @@ def _read_file(file: BinaryIO, name: str, path: Path | None, inputs: Any = None)
     return read_file(file, kind, name, path.stem if path else "program", inputs)
 
 
-def _read_text(text: str, name: str, path: Path | None) -> Graph:
+def _read_text(strict: bool, text: str, name: str, path: Path | None) -> Graph:
     kind, text = formats.text_format(text, name)
     if kind is Format.TEXT:
         with _faults_of(kind, name):
@@ -115,15 +116,15 @@ def _read_text(text: str, name: str, path: Path | None) -> Graph:
         from jitscope.importers.torch.read import read_text
 
         return read_text(text, name)
-    return _read_onnx(text, kind, name, path)
+    return _read_onnx(strict, text, kind, name, path)
 
 
-def _read_onnx(content: str | bytes, kind: Format, name: str, path: Path | None) -> Graph:
+def _read_onnx(strict: bool, content: str | bytes, kind: Format, name: str, path: Path | None) -> Graph:
     from jitscope.importers.onnx.convert import convert
     from jitscope.importers.onnx.files import parse_model
 
     model, content = parse_model(content, kind, name), b""  # the model holds a copy of every weight
-    return convert(model, name, path)
+    return convert(model, name, path, strict=strict)
 
 
 @contextlib.contextmanager

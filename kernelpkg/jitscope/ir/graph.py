@@ -14,8 +14,9 @@ from __future__ import annotations
 
 import itertools
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from types import FunctionType
 from typing import Any, NamedTuple, NoReturn, TypedDict
 
 import numpy as np
@@ -349,14 +350,23 @@ class Graph:
         return clone(self)
 
 
-def as_graph(source: Any) -> Graph:
-    """The graph itself, or the graph of a scripted function."""
+_loaders: list[Callable[..., Graph]] = []
+
+
+def set_loader(load: Callable[..., Graph]) -> None:
+    """Name the function that reads files and other frameworks' models, which lives rows above this one."""
+    _loaders[:] = [load]
+
+
+def as_graph(source: Any, inputs: Any = None, *, strict: bool = True) -> Graph:
+    """The graph itself, that of a scripted function, or what `jit.load` makes of anything else with these arguments."""
     if isinstance(source, Graph):
         return source
     if hasattr(type(source), "__jit_graph__"):
         return source.__jit_graph__()
-    hint = "Wrap it in jit.script first." if callable(source) else "Use jit.load for a file or a model."
-    raise ArgumentError(f"Expected a graph or a scripted function, got {type(source).__name__}. {hint}")
+    if isinstance(source, FunctionType):
+        raise ArgumentError("Expected a graph or a scripted function, got function. Wrap it in jit.script first.")
+    return _loaders[0](source, inputs, strict=strict)
 
 
 def split_inputs(inputs: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:

@@ -107,6 +107,7 @@ _python(
     Sample(_M, (slice(1, None), None, 0)),
     alias=Alias.ITEM,
     family="shape",
+    traits=Trait.LIMITS,
 )
 _python(
     "setitem", "x, index, value", "`x[index] = value`.", operator.setitem, None, Sample(_M, 0, 1), alias=Alias.WRITE

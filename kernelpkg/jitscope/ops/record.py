@@ -18,7 +18,19 @@ from jitscope.ops.samples import Sample
 
 Kernel = Callable[..., Any]
 
-FAMILIES = ("elementwise", "linear", "nn", "reduction", "shape", "creation", "random", "write", "python", "control")
+FAMILIES = (
+    "elementwise",
+    "linear",
+    "nn",
+    "reduction",
+    "shape",
+    "creation",
+    "random",
+    "write",
+    "python",
+    "control",
+    "invalid",
+)
 """The groups by which views colour ops, and by which the manual lists them."""
 
 
@@ -54,6 +66,7 @@ class Trait(enum.Flag):
     SUBTRACTS = enum.auto()  # first operand less second
     SUBTRACTS_REVERSED = enum.auto()  # second operand less first
     SELECTS = enum.auto()  # each element of its result is one of an operand's, as a condition chooses
+    LIMITS = enum.auto()  # it leaves alone what lies within some bounds, of values or of positions, and cuts the rest
     INDEXES_SEVERAL_AXES = enum.auto()  # the last axis of its indices holds a coordinate for each of several axes
     QUANTIZES = enum.auto()  # it makes or takes integers that stand for real numbers, with scales and zero points
     POINTWISE = enum.auto()  # no ufunc, but the back ends have a scalar formula for it

@@ -12,7 +12,7 @@ from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
-from jitscope.errors import ArgumentError, Error, suggest
+from jitscope.errors import ArgumentError, CannotRun, suggest
 from jitscope.ir.graph import Node
 from jitscope.ops.record import Kernel, all_ops, bind, find, kernel_of, keywords_for, record
 
@@ -110,10 +110,6 @@ class Registration:
 
     def __repr__(self) -> str:
         return f"<decomposition of {self._decomposition.op}>"
-
-
-class CannotRun(Error, NotImplementedError):
-    """Nothing here can run an op."""
 
 
 def plain_kernel(node: Node, meta: Meta) -> Kernel:

@@ -130,6 +130,11 @@ class CanvasView(View):
         shown = {box.part.family for box in self._scene.boxes if box.shape == "op"} if self._scene else set()
         return [panels.legend("■", family, hue) for family, hue in style.FAMILY_HUES.items() if family in shown]
 
+    def reveal_invalid(self) -> None:
+        """Open the picture to the bad places of a broken model."""
+        if invalid := [part for part in self.viewpoint.outline.parts if part.family == "invalid"]:
+            self.bring_into_sight(invalid)
+
     def inspect(self, part: Part) -> list[Data | None]:
         return inspector.describe(part, self.viewpoint.outline, self.peek)
 

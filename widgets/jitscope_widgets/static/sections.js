@@ -2,6 +2,7 @@
 
 import { arenaSection } from "./arena.js";
 import { Controls } from "./controls.js";
+import { depthSection } from "./depth.js";
 import { element, spanElements } from "./dom.js";
 import { fieldSection, itemsSection } from "./forms.js";
 import { lanesSection } from "./lanes.js";
@@ -48,6 +49,7 @@ const SECTIONS = {
   items: itemsSection,
   field: fieldSection,
   arena: arenaSection,
+  depth: depthSection,
   chart: chartSection,
   definition: definitionSection,
   excerpt: ({ name, section }, send) => excerptSection(name, SECTIONS[section.type](section, send)),

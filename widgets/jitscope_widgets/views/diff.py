@@ -39,6 +39,7 @@ class DiffView(CanvasView):
         elif self.list.loud <= _FEW_CHANGES:
             loud = self.changes[: self.list.loud]
             self.bring_into_sight([part for change in loud for part in self.merged.parts[change]])
+        self.reveal_invalid()
         self.publish()
 
     @property

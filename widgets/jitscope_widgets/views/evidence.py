@@ -8,6 +8,7 @@ from pathlib import Path
 
 from jitscope.base.words import plural, tell_apart
 from jitscope.checks.finding import Finding
+from jitscope.checks.sentences import unchecked_change
 from jitscope.checks.tolerance import Difference
 from jitscope.draw.render import text
 from jitscope.stepping.debugger import Debugger
@@ -30,7 +31,7 @@ class Evidence(View):
     def page(self) -> Page:
         page = super().page()
         page.headline = [strong(self.finding.headline), " ", self.finding.explanation]
-        page.tone = "good" if self.finding.ok else "bad"
+        page.tone = "bad" if not self.finding.ok else "" if self.finding.unchecked else "good"
         return page
 
     def embeds(self) -> list[str]:
@@ -71,6 +72,8 @@ class Evidence(View):
         yield {**panels.line(f"{words}.{found}"), "heading": "Checked"}
         if len(kinds) > 1:
             yield panels.line(muted(f"Tried: {listed}."))
+        unchecked = ([unchecked_change(change)] for change in finding.unchecked)
+        yield from filter(None, [panels.table("Not exercised", unchecked, _LISTED_TRIALS)])
         yield from (panels.line(remark) for remark in finding.remarks[:_LISTED_TRIALS])
 
     def do_debug(self) -> None:

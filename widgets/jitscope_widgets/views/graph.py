@@ -42,6 +42,7 @@ class GraphView(CanvasView):
         self._support: dict[Node, str] = {}
         self._notices = [str(notice) for notice in graph.meta.get("notices", ())]
         super().__init__(is_large(graph))
+        self.reveal_invalid()
         self._headline = self._summarize()
         self._overview = [*inspector.overview(graph)]
         self._overview.insert(2, panels.table("Notices", ([notice] for notice in self._notices)))
@@ -126,7 +127,8 @@ class GraphView(CanvasView):
         repeats = [part for part in self.viewpoint.outline.parts if part.kind == "repeat"]
         if repeats and (most := max(repeats, key=lambda part: part.count)).count * 2 > len(nodes):
             sentence += [". Most are in ", strong(most.label), f", one block {most.note}"]
-        return [*sentence, "."]
+        broken = [" ", panels.span(f"It has {plural(ops['invalid'], 'bad place')}, so it cannot run.", "failed")]
+        return [*sentence, ".", *(broken if ops["invalid"] else ())]
 
     def dials(self) -> list[Dial]:
         return [Dial("levels of detail", "untidy", "", [True, False], self.tidy)] if self.large else []

@@ -132,10 +132,8 @@ class HistoryView(CanvasView):
         self.do_seek(next((at for at in starts[::way] if (at - self.position) * way > 0), self.position))
 
     def do_check(self) -> None:
-        graph = self.history.at(-1)
-        graph.history = self.history
         try:
-            self.finding = check_rewrites(graph, progress=self.report)
+            self.finding = check_rewrites(self.history, progress=self.report)
         except ArgumentError as error:
             raise ArgumentError(f"{error} In a cell, that is jit.check_rewrites(graph, inputs).") from error
         self.do_seek(self._guilty() or self.position)

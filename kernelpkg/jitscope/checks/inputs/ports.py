@@ -10,8 +10,9 @@ import numpy as np
 
 from jitscope.analysis.inference import infer_types
 from jitscope.base.dtypes import is_float
-from jitscope.checks.inputs.generate import Sizes, Slot, can_generate, no_type, ordinary
+from jitscope.checks.inputs.generate import Slot, can_generate, no_type, ordinary
 from jitscope.checks.inputs.roles import role_of
+from jitscope.checks.inputs.sizes import Sizes
 from jitscope.diffing.diff import Diff
 from jitscope.diffing.pairing import bucket_pairs
 from jitscope.ir.builder import clone

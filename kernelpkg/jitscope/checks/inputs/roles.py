@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
@@ -10,18 +11,24 @@ from jitscope.ir.graph import Node, Value
 from jitscope.ir.types import Dim
 from jitscope.ops.record import Trait, has_trait, record
 
+_MASK = re.compile("mask(?!ed|ing)", re.IGNORECASE)
+
 
 class Role(NamedTuple):
-    """An `index` lies below each of its `bounds`, a `size` is small, and a `mask` holds ones and then zeros."""
+    """An `index` lies below each of its `bounds`, a `size` is small, and a `mask` holds ones and then zeros.
 
-    kind: Literal["data", "index", "size", "mask"]
+    `weights` are floats that are named as a mask and only computed with. They begin as one, and then take any value.
+    """
+
+    kind: Literal["data", "index", "size", "mask", "weights"]
     bounds: tuple[Dim, ...] = ()
 
 
 def role_of(value: Value) -> Role:
-    named_mask = "mask" in value.name.lower()
+    named_mask = bool(_MASK.search(value.name))
     if value.dtype is not None and is_float(value.dtype):
-        return Role("mask" if named_mask else "data")
+        is_tested = named_mask and any(_takes_as_mask(user, slot) for user, slot, _ in _uses(value))
+        return Role("mask" if is_tested else "weights" if named_mask else "data")
     bounds: list[Dim] = []
     is_size, is_mask = False, named_mask
     for user, slot, converted in _uses(value):
@@ -33,6 +40,13 @@ def role_of(value: Value) -> Role:
         elif op.takes_sizes(user, slot):
             is_size = True
     return Role("index", tuple(bounds)) if bounds else Role("mask" if is_mask else "size" if is_size else "data")
+
+
+def _takes_as_mask(user: Node, slot: int) -> bool:
+    """Whether an op reads floats as yes and no, so that other numbers would be no valid input."""
+    gives_flags = any(value.dtype is not None and value.dtype.kind in "biu" for value in user.outputs)
+    is_named = record(user).operand_name(user, slot) in ("mask", "condition")
+    return is_named or _is_complement(user) or (gives_flags and not record(user).reads_shape)
 
 
 def _uses(start: Value) -> Iterator[tuple[Node, int, bool]]:

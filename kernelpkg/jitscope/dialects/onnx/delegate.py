@@ -15,9 +15,10 @@ from onnx import helper
 
 from jitscope.base.dtypes import is_numpys
 from jitscope.dialects.onnx.protos import code_of, find_schema, opset_of, prefix_of, split_op, write_node
+from jitscope.errors import CannotRun
 from jitscope.ir.builder import frozen
 from jitscope.ir.graph import Node
-from jitscope.ir.types import Tensor
+from jitscope.ir.types import Shape, Tensor
 from jitscope.ops.record import Kernel
 
 Engine = Callable[[dict[str, Any]], Sequence[Any]]
@@ -50,7 +51,8 @@ def delegate(node: Node, meta: Mapping[str, Any]) -> Kernel | None:
     if node.blocks or (find_schema(node.op, opset) is None and node.op not in onnxruntime_ops()):
         return None
     dtypes = [value.type.dtype if isinstance(value.type, Tensor) else None for value in node.outputs]
-    return _Delegated(node.op, node.attrs, opset, dtypes)
+    shapes = [value.shape if value.is_constant else None for value in node.inputs]
+    return _Delegated(node.op, node.attrs, opset, dtypes, shapes)
 
 
 def _is_native(dtype: np.dtype | None) -> bool:
@@ -66,21 +68,24 @@ def _as_input(value: Any) -> Any:
     return frozen(array.astype(object) if array.dtype.kind in "UST" else array)
 
 
-def _type_proto(value: Any) -> onnx.TypeProto:
+def _type_proto(value: Any, shape: Shape | None = None) -> onnx.TypeProto:
     if isinstance(value, list):
         return helper.make_sequence_type_proto(_type_proto(value[0] if value else np.float32(0)))
     if isinstance(value, dict):
         key, item = map(_as_input, next(iter(value.items()), (0, 0.0)))
         item_type = _type_proto(item.astype(np.float32) if item.dtype == np.float64 else item)
         return helper.make_map_type_proto(code_of(key.dtype), item_type)
-    return helper.make_tensor_type_proto(code_of(value.dtype), None)
+    return helper.make_tensor_type_proto(code_of(value.dtype), shape)
 
 
 class _Delegated:
     """An engine is built on first use, for each combination of input dtypes."""
 
-    def __init__(self, op: str, attrs: dict[str, Any], opset: int, dtypes: list[np.dtype | None]) -> None:
+    def __init__(
+        self, op: str, attrs: dict[str, Any], opset: int, dtypes: list[np.dtype | None], shapes: list[Shape | None]
+    ) -> None:
         self.op, self.attrs, self.opset, self.dtypes = op, attrs, opset, dtypes
+        self.shapes = shapes  # of the operands that are constants, which some of onnxruntime's ops must know ahead
         self.engines: dict[tuple[Any, ...], Engine] = {}
 
     def __call__(self, *inputs: Any) -> Any:
@@ -95,7 +100,11 @@ class _Delegated:
     def _engine(self, arrays: list[Any]) -> Engine:
         schema = find_schema(self.op, self.opset)
         node = write_node(self.op, self.attrs, [x is not None for x in arrays], len(self.dtypes), schema)
-        inputs = [helper.make_value_info(f"in{at}", _type_proto(x)) for at, x in enumerate(arrays) if x is not None]
+        inputs = [
+            helper.make_value_info(f"in{at}", _type_proto(x, self.shapes[at]))
+            for at, x in enumerate(arrays)
+            if x is not None
+        ]
         outputs = [onnx.ValueInfoProto(name=name) for name in node.output]
         # The oldest opset with this meaning, since onnxruntime refuses one that is newer than itself.
         opsets = {"": 21, split_op(self.op)[0]: schema.since_version if schema else min(self.opset, 21)}
@@ -106,10 +115,15 @@ class _Delegated:
         if schema is None or (native and self.op not in _BETTER_IN_REFERENCE and self.op in onnxruntime_ops()):
             try:
                 return _onnxruntime_engine(model)
-            except Exception:  # it has no kernel for this version or these dtypes, and says so in a class of its own
+            except (
+                Exception
+            ) as error:  # it has no kernel for this version or these dtypes, and says so in its own class
                 if schema is None:
-                    raise
-        return _reference_engine(model)
+                    raise CannotRun(f"jitscope has no kernel for it, and onnxruntime refuses it. {error}") from error
+        try:
+            return _reference_engine(model)
+        except NotImplementedError as error:
+            raise CannotRun(f"neither jitscope, onnxruntime nor onnx.reference has a kernel for it. {error}") from error
 
 
 def _onnxruntime_engine(model: onnx.ModelProto) -> Engine:

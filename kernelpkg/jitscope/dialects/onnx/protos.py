@@ -10,6 +10,7 @@ import numpy as np
 import onnx
 from onnx import AttributeProto, helper, numpy_helper
 
+from jitscope.base.words import plural
 from jitscope.ir.attributes import RANDOM_KEY
 from jitscope.ir.graph import Node
 from jitscope.ir.types import ANY, Dim, List, Tensor, Type
@@ -133,3 +134,18 @@ def _defaults(op: str, opset: int) -> dict[str, Any]:
             value = onnx.helper.get_attribute_value(attribute.default_value)
             defaults[key] = value.decode() if isinstance(value, bytes) else value
     return defaults
+
+
+def misfit(op: str, opset: int, inputs: Sequence[Any], attrs: Mapping[str, Any], outputs: int) -> str | None:
+    """In what way a node does not fit the standard's definition of its op, if it does not."""
+    if (schema := find_schema(op, opset)) is None:
+        return None
+    for noun, count, least, most in (
+        ("input", len(inputs), schema.min_input, schema.max_input),
+        ("output", outputs, schema.min_output, schema.max_output),
+    ):
+        if not least <= count <= most:
+            needed = f"at least {least}" if count < least else f"at most {most}"
+            return f"it has {plural(count, noun)}, and needs {needed}."
+    required = (name for name, attribute in schema.attributes.items() if attribute.required and name not in attrs)
+    return next((f"it lacks the attribute {name!r}." for name in required), None)

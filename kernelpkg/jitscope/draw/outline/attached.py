@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import enum
 import math
+import textwrap
 
 from jitscope.draw.render import text
 from jitscope.ir.attributes import OVERLOAD, RANDOM_KEY, VARIANT
@@ -104,6 +105,8 @@ def row_roles(node: Node) -> list[str]:
 
 def attribute_rows(node: Node) -> list[str]:
     """A node's attributes, if they fit on one row. The inspector has them all."""
+    if node.op == "invalid":
+        return textwrap.wrap(str(node.attrs.get("problem")), ROW_LENGTH, max_lines=3, placeholder="…")
     if node.op == "to" and (device := node.attrs.get("device")):
         return [text.device_label(device)]
     if not node.attrs or len(node.attrs) > 4:

@@ -19,6 +19,7 @@ FAMILY_HUES = {
     "write": "#e2634a",
     "python": "#a08b78",
     "control": PURPLE,
+    "invalid": RED,
 }
 BAND_HUES = {
     f"band{at}": hue

@@ -52,6 +52,8 @@ def op_label(node: Node) -> str:
     """What a node is called in a picture: its op without the usual domains, its callee, or in a net its name."""
     if isinstance(callee := node.attrs.get("callee"), Graph):
         return callee.name
+    if node.op == "invalid":
+        return f"✕ {node.attrs.get('was', 'invalid')}"
     return node.name if node.op == "net.op" else display_name(node.op)
 
 

@@ -10,7 +10,7 @@ from __future__ import annotations
 import dataclasses
 import itertools
 from collections import ChainMap
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -21,7 +21,7 @@ from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, ValueInfo
 
 from jitscope.analysis.inference import infer_types
 from jitscope.dialects.onnx import ops
-from jitscope.dialects.onnx.protos import prefix_of, read_type, subgraphs, text
+from jitscope.dialects.onnx.protos import misfit, prefix_of, read_type, subgraphs, text
 from jitscope.errors import LoadError, suggest
 from jitscope.importers.onnx import control
 from jitscope.importers.onnx.functions import Attributes, Functions, attributes_of, check_limits
@@ -37,14 +37,22 @@ from jitscope.ops.record import OPS, Effect
 _CONSTANT_DTYPES = {"float": np.float32, "int": np.int64, "string": np.object_}
 
 
-def convert(model: onnx.ModelProto, name: str, path: Path | None) -> Graph:
-    """The graph of a model. `name` is what errors call it, and external data is looked for beside `path`."""
+def convert(model: onnx.ModelProto, name: str, path: Path | None, *, strict: bool = True) -> Graph:
+    """The graph of a model. `name` is what errors call it, and external data is looked for beside `path`.
+
+    Unless it is `strict`, each bad place becomes an `invalid` node, with a notice, and the rest loads as usual.
+    """
     if not model.HasField("graph"):
         raise LoadError(f"{name} holds no graph: it is cut off, or it is some other protobuf, such as one tensor.")
     try:
-        return _Converter(model, path).run()
+        return _Converter(model, path, strict).run()
     except LoadError as error:
-        raise LoadError(f"{name} cannot be loaded: {error}") from error.__cause__
+        hint = " To look at it all the same, load it with strict=False." if isinstance(error, BadPlace) else ""
+        raise LoadError(f"{name} cannot be loaded: {error}{hint}") from error.__cause__
+
+
+class BadPlace(LoadError):
+    """A fault in one node or one value, around which the rest of a model can be read."""
 
 
 class _FileNames:
@@ -64,7 +72,7 @@ class _FileNames:
 
 
 @dataclasses.dataclass
-class _Place:
+class _Context:
     """Where nodes are being read: one graph, or the body of one call of a local function."""
 
     values: ChainMap[str, Value | None]
@@ -92,8 +100,8 @@ def _join(*parts: str) -> str:
 
 
 class _Converter:
-    def __init__(self, model: onnx.ModelProto, path: Path | None) -> None:
-        self.model = model
+    def __init__(self, model: onnx.ModelProto, path: Path | None, strict: bool) -> None:
+        self.model, self.strict = model, strict
         self.functions = Functions(model)
         self.tensors = Tensors(path)
         self.graph = Graph(text(model.graph.name) or (path.stem if path else "model"))
@@ -104,7 +112,7 @@ class _Converter:
         self.notices: dict[str, None] = {}
         self.declared: dict[Value, Type] = {}
         self.weights: list[Node] = []
-        self.draws, self.count = itertools.count(), itertools.count(1)
+        self.random_keys, self.count = itertools.count(), itertools.count(1)
         main, nested = model.graph, _nested_graphs(model.graph)
         inner_values = {name for each in nested for name in defined_names(each)}
         self.value_names = _FileNames(self.graph.value_names, defined_names(main), inner_values)
@@ -113,14 +121,14 @@ class _Converter:
 
     def run(self) -> Graph:
         graph, proto = self.graph, self.model.graph
-        place = _Place(ChainMap(), _declared(proto.value_info, proto.output))
+        context = _Context(ChainMap(), _declared(proto.value_info, proto.output))
         weights = {each.name for each in proto.initializer} | {each.values.name for each in proto.sparse_initializer}
         for info in proto.input:
-            if info.name not in weights and info.name not in place.values:
+            if info.name not in weights and info.name not in context.values:
                 kind = read_type(info.type)
-                value = place.values[info.name] = Value(self.value_name(info.name or "input", place), kind)
+                value = context.values[info.name] = Value(self.value_name(info.name or "input", context), kind)
                 graph.inputs.append(value)
-        graph.body.end.set_inputs(self.body(proto, place))
+        graph.body.end.set_inputs(self.body(proto, context))
         for weight in self.weights:
             weight.scope = next((user.scope for user in weight.output.users()), "")
         graph.meta = {"format": "onnx", "opsets": self.opsets | self.used}
@@ -144,15 +152,15 @@ class _Converter:
 
     # Graphs
 
-    def body(self, proto: GraphProto, place: _Place) -> list[Value]:
+    def body(self, proto: GraphProto, context: _Context) -> list[Value]:
         for tensor in proto.initializer:
-            self.weight(tensor.name, self.tensors.dense(tensor), place)
+            self.weight(tensor.name, partial(self.tensors.dense, tensor), context)
         for sparse in proto.sparse_initializer:
-            self.weight(sparse.values.name, self.tensors.sparse(sparse), place)
-        self.nodes(proto.node, place)
-        return [self.read(value.name, place, "its output") or self.none() for value in proto.output]
+            self.weight(sparse.values.name, partial(self.tensors.sparse, sparse), context)
+        self.nodes(proto.node, context)
+        return [self.read(value.name, context, "its output") or self.none() for value in proto.output]
 
-    def subgraph(self, proto: GraphProto, args: Sequence[Value], outer: _Place) -> list[Value]:
+    def subgraph(self, proto: GraphProto, args: Sequence[Value], outer: _Context) -> list[Value]:
         """Add the nodes of a subgraph where the builder stands, and give its results."""
         build, weights = self.builder, {tensor.name for tensor in proto.initializer}
         scope, source = build.scope, build.source
@@ -161,63 +169,90 @@ class _Converter:
             raise LoadError(f"its subgraph {proto.name!r} has {len(inputs)} inputs, and is given {len(args)}.")
         values = outer.values.new_child({info.name: value for info, value in zip(inputs, args, strict=True)})
         declared = _declared(proto.value_info, proto.output)
-        place = dataclasses.replace(outer, values=values, declared=declared, depth=outer.depth + 1, outer_scope=scope)
+        context = dataclasses.replace(outer, values=values, declared=declared, depth=outer.depth + 1, outer_scope=scope)
         for info, value in zip(inputs, args, strict=True):
-            value.name = self.value_name(info.name or "input", place)
+            value.name = self.value_name(info.name or "input", context)
             self.declared[value] = read_type(info.type)
-        results = self.body(proto, place)
+        results = self.body(proto, context)
         build.scope, build.source = scope, source
         return results
 
-    def nodes(self, nodes: Sequence[NodeProto], place: _Place) -> None:
-        ordered = in_order(nodes, place.values.__contains__)
+    def nodes(self, nodes: Sequence[NodeProto], context: _Context) -> None:
+        try:
+            ordered = in_order(nodes, context.values.__contains__)
+        except LoadError as error:  # in the file's own order, one node of the cycle reads what nothing has defined
+            self.note(error)
+            ordered = None
         if ordered is not None:
             self.notices["The model lists some nodes before those that feed them, so its nodes were sorted."] = None
         for node in ordered or nodes:
-            check_limits(next(self.count), place.depth)  # a graph that is passed to a function may be used many times
-            self.node(node, place)
+            check_limits(next(self.count), context.depth)  # a graph that is passed to a function may be used many times
+            self.node(node, context)
 
     # Values
 
-    def value_name(self, name: str, place: _Place) -> str:
-        return self.value_names.take(place.prefix + text(name), not place.depth)
+    def value_name(self, name: str, context: _Context) -> str:
+        return self.value_names.take(context.prefix + text(name), not context.depth)
 
-    def read(self, name: str, place: _Place, reader: str) -> Value | None:
-        try:
-            return place.values[name] if name else None
-        except KeyError:
-            raise LoadError(
-                f"nothing defines {name!r}, {reader}.{suggest(text(name), map(text, place.values))}"
-            ) from None
+    def read(self, name: str, context: _Context, reader: str) -> Value | None:
+        if name and name not in context.values:
+            hint = suggest(text(name), map(text, context.values)) if self.strict else ""
+            self.invalid(LoadError(f"nothing defines {name!r}, {reader}.{hint}"), "missing", (), [name], context)
+        return context.values[name] if name else None
+
+    def note(self, error: LoadError) -> str:
+        """Raise an error if the model is read strictly, and else make it a notice."""
+        if self.strict:
+            raise BadPlace(str(error)) from error.__cause__
+        self.notices[problem := str(error)[:1].upper() + str(error)[1:]] = None
+        return problem
+
+    def invalid(
+        self, error: LoadError, was: str, inputs: Iterable[Value], outputs: Iterable[str], context: _Context
+    ) -> Node:
+        """Add a node that marks a bad place, and gives the values that should have been made there."""
+        node = Node("invalid", "", inputs, {"was": was, "problem": self.note(error)})
+        for name in filter(None, outputs):
+            node.outputs.append(Value(self.value_name(name, context), context.declared.get(name, ANY), node))
+            context.values[name] = node.outputs[-1]
+        node.name = self.graph.node_names.claim(node.outputs[0].name if node.outputs else was)
+        node.scope, node.source = self.builder.scope, self.builder.source
+        self.builder.place(node)
+        return node
 
     def none(self) -> Value:
         return self.builder.constant(None, "omitted")
 
-    def weight(self, name: str, array: Any, place: _Place) -> None:
-        value = Value(self.value_name(name or "weight", place), type_of(array))
+    def weight(self, name: str, read: Callable[[], Any], context: _Context) -> None:
+        try:
+            array = read()
+        except LoadError as error:
+            self.invalid(error, "weight", (), [name], context)
+            return
+        value = Value(self.value_name(name or "weight", context), type_of(array))
         value.node = node = Node("constant", self.graph.node_names.claim(value.name), (), {"value": array})
         node.outputs.append(value)
         self.builder.place(node)
         self.weights.append(node)
-        place.values[name] = value
+        context.values[name] = value
 
-    def define(self, proto: NodeProto, values: Sequence[Value | None], place: _Place) -> None:
+    def define(self, proto: NodeProto, values: Sequence[Value | None], context: _Context) -> None:
         for name, value in zip(proto.output, values, strict=False):
             if name:
-                place.values[name] = value
-                if value is not None and name in place.declared:
-                    self.declared[value] = place.declared[name]
+                context.values[name] = value
+                if value is not None and name in context.declared:
+                    self.declared[value] = context.declared[name]
 
     # Nodes
 
-    def node(self, proto: NodeProto, place: _Place) -> None:
+    def node(self, proto: NodeProto, context: _Context) -> None:
         build, prefix = self.builder, prefix_of(proto.domain)
         scope, build.source = origin_of(proto)
-        build.scope = _join(place.scope, scope) if scope else place.outer_scope or place.scope
-        inputs = [self.read(name, place, f"an input of the node {label(proto)}") for name in proto.input]
-        attributes = attributes_of(proto, place.given)
+        build.scope = _join(context.scope, scope) if scope else context.outer_scope or context.scope
+        inputs = [self.read(name, context, f"an input of the node {label(proto)}") for name in proto.input]
+        attributes = attributes_of(proto, context.given)
         if (function := self.functions.called_by(proto)) is not None:
-            self.call(proto, function, inputs, attributes, place)
+            self.call(proto, function, inputs, attributes, context)
             return
         if prefix == "onnx" and prefix not in self.opsets and self.model.ir_version >= 3:
             raise LoadError("it gives no version for ONNX's own ops in opset_import, so it may be cut off.")
@@ -225,12 +260,16 @@ class _Converter:
         try:
             attrs = {name: self.attribute(attribute) for name, attribute in attributes.items()}
             if (lower := control.lowering(op, opset, inputs)) is not None:
-                node, results = lower(control.Control(build, partial(self.subgraph, outer=place), inputs, attrs))
-                self.lowered(proto, node, results, place)
+                node, results = lower(control.Control(build, partial(self.subgraph, outer=context), inputs, attrs))
+                self.lowered(proto, node, results, context)
             else:
-                self.plain(proto, op, inputs, _constant(attrs) if op == "onnx::Constant" else attrs, place)
+                self.plain(proto, op, inputs, _constant(attrs) if op == "onnx::Constant" else attrs, context)
         except LoadError as error:
-            raise LoadError(f"in the {proto.op_type} node {label(proto)}, {error}") from error.__cause__
+            fault = LoadError(f"in the {proto.op_type} node {label(proto)}, {error}")
+            fault.__cause__ = error.__cause__
+            check_limits(next(self.count), context.depth)  # a limit that was reached inside the node is no bad place
+            node = self.invalid(fault, text(proto.op_type), filter(None, inputs), proto.output, context)
+            node.name = self.node_name(proto, node.outputs, context) if proto.name else node.name
 
     def attribute(self, attribute: AttributeProto) -> Any:
         if attribute.type in (AttributeProto.GRAPH, AttributeProto.GRAPHS):
@@ -239,13 +278,13 @@ class _Converter:
             raise LoadError(f"the attribute {attribute.name!r} has no type.")
         return self.tensors.attribute(attribute)
 
-    def node_name(self, proto: NodeProto, outputs: Sequence[Value], place: _Place) -> str:
+    def node_name(self, proto: NodeProto, outputs: Sequence[Value], context: _Context) -> str:
         if proto.name:
-            return self.node_names.take(place.prefix + text(proto.name), not place.depth)
+            return self.node_names.take(context.prefix + text(proto.name), not context.depth)
         return self.graph.node_names.claim(outputs[0].name if outputs else text(proto.op_type))
 
     def plain(
-        self, proto: NodeProto, op: str, inputs: list[Value | None], attrs: dict[str, Any], place: _Place
+        self, proto: NodeProto, op: str, inputs: list[Value | None], attrs: dict[str, Any], context: _Context
     ) -> None:
         names = list(proto.output)
         while inputs and inputs[-1] is None:
@@ -254,22 +293,24 @@ class _Converter:
             names.pop()
         if op == "onnx::Constant" and (inputs or len(names) != 1):
             raise LoadError("it should have no inputs and one output.")
-        blocks = self.blocks(attrs, place)
+        if not self.strict and (problem := misfit(op, self.used[op.partition("::")[0]], inputs, attrs, len(names))):
+            raise LoadError(problem)
+        blocks = self.blocks(attrs, context)
         record = OPS.get(op) or ops.find_op(op)
         if record is not None and record.effect is Effect.RANDOM:
-            attrs[RANDOM_KEY] = (next(self.draws),)
+            attrs[RANDOM_KEY] = (next(self.random_keys),)
         node = Node(op, "", [value or self.none() for value in inputs], attrs)
         for name in names:
-            kind = place.declared.get(name, ANY) if record is None else ANY
-            node.outputs.append(Value(self.value_name(name or "unused", place), kind, node))
-        node.name, node.blocks = self.node_name(proto, node.outputs, place), blocks
+            kind = context.declared.get(name, ANY) if record is None else ANY
+            node.outputs.append(Value(self.value_name(name or "unused", context), kind, node))
+        node.name, node.blocks = self.node_name(proto, node.outputs, context), blocks
         node.scope, node.source = self.builder.scope, self.builder.source
         for block in blocks:
             block.owner = node
         self.builder.place(node)
-        self.define(proto, node.outputs, place)
+        self.define(proto, node.outputs, context)
 
-    def blocks(self, attrs: dict[str, Any], place: _Place) -> tuple[Block, ...]:
+    def blocks(self, attrs: dict[str, Any], context: _Context) -> tuple[Block, ...]:
         """The subgraphs of an op that has no `if` or `loop` form. Each attribute is left with its blocks' numbers."""
         blocks: list[Block] = []
         for name, value in attrs.items():
@@ -279,25 +320,25 @@ class _Converter:
                 for graph in graphs:
                     blocks.append(Block(Value("", read_type(info.type)) for info in graph.input))
                     with self.builder.inside(blocks[-1]) as block:
-                        block.end.set_inputs(self.subgraph(graph, block.inputs, place))
+                        block.end.set_inputs(self.subgraph(graph, block.inputs, context))
         return tuple(blocks)
 
-    def lowered(self, proto: NodeProto, node: Node, results: list[Value], place: _Place) -> None:
+    def lowered(self, proto: NodeProto, node: Node, results: list[Value], context: _Context) -> None:
         if len(results) < len(proto.output):
             raise LoadError(f"it has {len(proto.output)} outputs, and its subgraph gives {len(results)}.")
         for name, value in zip(proto.output, results, strict=False):
-            value.name = self.value_name(name or "unused", place)
-        node.name = self.node_name(proto, results, place)
-        self.define(proto, results, place)
+            value.name = self.value_name(name or "unused", context)
+        node.name = self.node_name(proto, results, context)
+        self.define(proto, results, context)
 
     def call(
-        self, proto: NodeProto, function: FunctionProto, inputs: list[Value | None], given: Attributes, outer: _Place
+        self, proto: NodeProto, function: FunctionProto, inputs: list[Value | None], given: Attributes, outer: _Context
     ) -> None:
         """Inline a local function. Its nodes stand in a scope that is named after the call."""
         if len(inputs) > len(function.input) or len(proto.output) > len(function.output):
             raise LoadError(f"the node {label(proto)} has more inputs or outputs than its function {function.name!r}.")
         name = self.node_names.take(outer.prefix + text(proto.name or function.name), not outer.depth)
-        place = _Place(
+        context = _Context(
             ChainMap(dict(itertools.zip_longest(function.input, inputs))),
             _declared(function.value_info),
             depth=outer.depth + 1,
@@ -305,8 +346,8 @@ class _Converter:
             prefix=f"{name}/",
             scope=_join(self.builder.scope, name.rpartition("/")[2]),
         )
-        self.nodes(function.node, place)
-        results = [self.read(each, place, f"an output of the function {function.name!r}") for each in function.output]
+        self.nodes(function.node, context)
+        results = [self.read(each, context, f"an output of the function {function.name!r}") for each in function.output]
         renamed = set(inputs)
         for wanted, value in zip(proto.output, results, strict=False):
             if wanted and value is not None and value not in renamed:

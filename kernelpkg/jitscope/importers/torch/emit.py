@@ -125,7 +125,7 @@ class Emitter:
         self.visible: ChainMap[Held, Value] = ChainMap()
         self.placed: list[tuple[Held, Value]] = []
         self.notices: dict[str, None] = {}
-        self.draws = itertools.count()
+        self.random_keys = itertools.count()
         self.reserved: set[str] = set()
 
     def reserve(self, names: set[str]) -> None:
@@ -181,7 +181,7 @@ class Emitter:
         attrs = {key: option for key, option in options.items() if is_literal(option)}
         named = {key: option for key, option in options.items() if key not in attrs}
         if op in OPS and OPS[op].effect is Effect.RANDOM:
-            attrs[RANDOM_KEY] = (next(self.draws),)
+            attrs[RANDOM_KEY] = (next(self.random_keys),)
         inputs = [self.value(entry) for entry in (*operands, *named.values())]
         return self.builder.node(op, inputs, attrs, outputs=outputs, keywords=list(named), name=name or None)
 

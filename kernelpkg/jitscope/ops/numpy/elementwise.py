@@ -242,7 +242,7 @@ register(
         kernel=np.clip,
         variants={"method": as_method("clip")},
         infer=_clip_type,
-        traits=Trait.POINTWISE | Trait.TAKES_NUMBERS,
+        traits=Trait.POINTWISE | Trait.TAKES_NUMBERS | Trait.LIMITS,
         takes_out=True,
         samples=[Sample(floats(2, 3), -1, 1), Sample(ints(3), None, 2.5)],
     ),

@@ -12,7 +12,8 @@ from typing import Any, NoReturn
 
 from jitscope.analysis.aliases import OUTSIDE, effect
 from jitscope.base.process import paused_gc
-from jitscope.errors import Error
+from jitscope.base.words import plural
+from jitscope.errors import Error, InvalidGraph
 from jitscope.ir.attributes import RANDOM_KEY
 from jitscope.ir.builder import Builder, clone
 from jitscope.ir.graph import SOURCE_OPS, Block, Graph, Node, Value, free_values
@@ -56,6 +57,9 @@ def lower(graph: Graph, *, observed: bool = False, on_devices: bool = False) -> 
 
 @paused_gc()
 def _lower(graph: Graph, observed: bool, on_devices: bool) -> Program:
+    if invalid := [node for node in graph.nodes() if node.op == "invalid"]:
+        more = f" It has {plural(len(invalid) - 1, 'more bad place')}." if len(invalid) > 1 else ""
+        raise InvalidGraph(f"{graph.name} can be drawn and diffed, but not run: {invalid[0].attrs['problem']}{more}")
     lowered = clone(graph)
     visible = dict(zip(lowered.nodes(), graph.nodes(), strict=True))
     builder = Builder(lowered)

@@ -218,7 +218,7 @@ def masked_fill(x: Array, mask: Array, value: Any) -> Array:
     return np.where(mask, like(value, x), x)
 
 
-@defines("elementwise", "clamp clip")
+@defines("elementwise", "clamp clip", traits=Trait.LIMITS)
 def clamp(x: Array, min: Any = None, max: Any = None) -> Array:
     """The value, held between two bounds."""
     dtype = result_type(x, min, max)
@@ -230,13 +230,13 @@ def clamp(x: Array, min: Any = None, max: Any = None) -> Array:
     return np.asarray(result, dtype)
 
 
-@defines("elementwise")
+@defines("elementwise", traits=Trait.LIMITS)
 def clamp_min(x: Array, min: Any) -> Array:
     """The value, held above a bound."""
     return clamp(x, min)
 
 
-@defines("elementwise")
+@defines("elementwise", traits=Trait.LIMITS)
 def clamp_max(x: Array, max: Any) -> Array:
     """The value, held below a bound."""
     return clamp(x, None, max)

@@ -120,13 +120,13 @@ def broadcast_tensors(tensors: Any) -> list[Array]:
     return [x if x.shape == shape else np.broadcast_to(x, shape) for x in tensors]
 
 
-@views("slice", infer=inference.sliced)
+@views("slice", infer=inference.sliced, traits=Trait.LIMITS)
 def sliced(x: Array, *, dim: int = 0, start: int | None = None, end: int | None = None, step: int = 1) -> Array:
     """A range of one axis."""
     return x[at(dim, slice(start, end, step))]
 
 
-@views(infer=inference.sliced)
+@views(infer=inference.sliced, traits=Trait.LIMITS)
 def narrow(x: Array, *, dim: int, start: Any, length: int) -> Array:
     """A number of positions of one axis."""
     part = x[at(dim, slice(int(start), None))][at(dim, slice(length))]

@@ -8,6 +8,8 @@ Every other op, and a node that its function does not cover, is delegated.
 
 from __future__ import annotations
 
+import re
+
 from jitscope.dialects.onnx import rules  # noqa: F401
 from jitscope.dialects.onnx.delegate import delegate, onnxruntime_ops
 from jitscope.dialects.onnx.inference import by_schema
@@ -26,8 +28,9 @@ from jitscope.dialects.onnx.ops import (  # noqa: F401
     sequences,
 )
 from jitscope.dialects.onnx.protos import default_attributes, find_schema
-from jitscope.ops.record import Effect, Op
+from jitscope.ops.record import Effect, Op, Trait
 
+_QUANTIZED = re.compile(r"::Q[A-Z]|[Qq]uantize|Integer|NBits|Bnb4")
 _RANDOM_IN_ONNXRUNTIME = ("Dropout", "Sampling")
 
 
@@ -42,6 +45,7 @@ def find_op(name: str) -> Op | None:
     else:
         return None
     # The other library draws from a generator of its own, so such a node has to stay where it is.
+    traits = Trait.QUANTIZES if _QUANTIZED.search(name) else Trait.NONE
     return Op(
         name,
         "nn",
@@ -50,4 +54,5 @@ def find_op(name: str) -> Op | None:
         effect=Effect.VISIBLE if draws else Effect.NONE,
         delegate=delegate,
         defaults=default_attributes,
+        traits=traits,
     )

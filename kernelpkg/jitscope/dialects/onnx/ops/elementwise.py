@@ -418,7 +418,7 @@ def Mean(x: Array, y: Array = None, *others: Array) -> Array:
     return x.copy() if y is None else Sum(x, y, *others) / (2 + len(others))
 
 
-@arithmetic
+@defines("elementwise", inference.arithmetic, traits=Trait.LIMITS)
 def Max(x: Array, y: Array = None, *others: Array) -> Array:
     """The greatest of any number of tensors."""
     result = x.copy() if y is None else np.maximum(x, y)
@@ -427,7 +427,7 @@ def Max(x: Array, y: Array = None, *others: Array) -> Array:
     return result
 
 
-@arithmetic
+@defines("elementwise", inference.arithmetic, traits=Trait.LIMITS)
 def Min(x: Array, y: Array = None, *others: Array) -> Array:
     """The least of any number of tensors."""
     result = x.copy() if y is None else np.minimum(x, y)
@@ -436,7 +436,7 @@ def Min(x: Array, y: Array = None, *others: Array) -> Array:
     return result
 
 
-@unary
+@defines("elementwise", shapes.like_first, traits=Trait.LIMITS)
 def Clip(x: Array, min: Array = None, max: Array = None) -> Array:
     """The value, held between two bounds."""
     if min is None and max is None:

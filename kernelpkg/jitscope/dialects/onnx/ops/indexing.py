@@ -23,7 +23,7 @@ def slice_one(x: Array, starts: Ints, ends: Ints, axes: Ints, steps: Ints, at: i
     return along(x, axis, window(int(starts[at]), int(ends[at]), step, x.shape[axis]))
 
 
-@defines("shape", inference.sliced, alias=Alias.VIEW)
+@defines("shape", inference.sliced, alias=Alias.VIEW, traits=Trait.LIMITS)
 def Slice(x: Array, starts: Ints, ends: Ints, axes: Ints = None, steps: Ints = None) -> Array:
     """A range of each of some axes."""
     if len(starts) == 1:

@@ -80,3 +80,11 @@ def test_a_long_check_shows_progress_until_it_is_interrupted(notebook):
     notebook.command("notebook:interrupt-kernel")
     expect(notebook.page.locator(".jp-OutputArea").last).to_contain_text("KeyboardInterrupt")
     expect(bar).to_have_count(0)
+
+
+def test_a_click_in_the_plot_selects_the_node(notebook):
+    pair = [f"jit.script(lambda x: np.exp(np.sin(np.tanh(x) * {factor}) + x))" for factor in (2, 3)]
+    code = f"import numpy as np\nimport jitscope as jit\na = {pair[0]}\nb = {pair[1]}"
+    view = notebook.show(code, "view = jit.show(jit.compare(a, b, (np.arange(4.0),)))\nview")
+    view.get_by_role("group", name="Error along the graph").get_by_role("button").last.click()
+    expect(view.locator("[data-node].js-selected")).to_contain_text("exp")

@@ -124,3 +124,19 @@ def test_an_onnx_model_keeps_shapes_and_delegated_ops_on_the_host(executor, devi
         got = run(x)
         assert devices_of(got) == {device}
         assert_agrees(got, jit.SimpleExecutor(graph)(x))
+
+
+@each_executor
+def test_a_write_by_a_fork_that_nobody_waits_for_reaches_the_callers_array(executor, device):
+    @jit.script
+    def fill(b):
+        for _ in range(20):
+            b += 1
+
+    @jit.script
+    def start(b):
+        jit.fork(fill, b)
+
+    b = np.zeros(3)
+    executor(start, device)(b)
+    assert b.tolist() == [20, 20, 20]

@@ -312,6 +312,8 @@ class _Suspects:
             clipped = np.clip(exact, held.min(), held.max())
             if relative_error(exact, clipped) > 0.7 * (self.step.local or 0) > 0:
                 cause.facts["clipped"] = (exact.min(), exact.max()), (held.min(), held.max())
+            elif is_source(self.step.old) and np.abs(exact - held).max() > np.abs(held).max() / 4 > 0:
+                cause.facts["is_other_weight"] = len(np.unique(held)) >= 8  # fewer steps could round that far
 
 
 def _has_inf(item: Any) -> bool:

@@ -175,16 +175,32 @@ class PairFinder:
         return plain._replace(layout=layout) if layout is not None and not layout.is_plain else plain
 
     def _inherited_layout(self, new: Value, shape: tuple[int, ...]) -> Layout | None:
-        """That of the nearest paired value behind `new`. A fault can leave too little likeness to tell it by."""
+        """The layout that the nodes around `new` work in. A fault can leave too little likeness to tell it by."""
+        item = self._values[1].only(new)
         behind = [new]
-        for value in itertools.islice(behind, _NEARBY):
-            if (layout := self._layouts.get(value)) is not None:
-                held, item = self._values[1].only(value), self._values[1].only(new)
-                fitting = (each for each in layouts(shape, item.shape) if each[1:] == layout[1:])
-                is_reordered = held.size == item.size and np.array_equal(np.sort(held, None), np.sort(item, None))
-                return None if layout.is_plain or is_reordered else next(fitting, None)
+        known = self._blocked.get(new)
+        for value in itertools.islice(behind, 0 if known else _NEARBY):
+            if (known := self._layouts.get(value)) is not None:
+                known = None if known.is_plain or _is_shuffled(self._values[1].only(value), item) else known
+                break
             behind += [x for x in (value.node.inputs if value.node else ()) if not is_source(x)]
-        return None
+        return next((each for each in layouts(shape, item.shape) if known and each[1:] == known[1:]), None)
+
+    @functools.cached_property
+    def _blocked(self) -> dict[Value, Layout]:
+        """The values that lead to a node which only takes channels out of their blocks."""
+        found: dict[Value, Layout] = {}
+        for node in reversed(list(self._diff.after.body)):
+            data = [x for x in node.inputs if x.node is not None and x.node not in self._static]
+            read, made = (self._values[1].only(each[0]) if each else None for each in (data, node.outputs))
+            if not _is_real(read) or not _is_real(made) or not read.ndim == made.ndim == 4:
+                continue
+            for layout in (each for each in layouts(made.shape, read.shape) if each.block):
+                if np.array_equal(layout.apply(read), made) and not np.array_equal(read, made):
+                    found[data[0]] = layout
+            if node.outputs[0] in found and not _is_shuffled(read, made):
+                found.update(dict.fromkeys(data, found[node.outputs[0]]))
+        return found
 
     def _real(self, new: Value) -> np.ndarray | None:
         """The real numbers that a value of the second graph stands for."""
@@ -195,16 +211,14 @@ class PairFinder:
     # What the numbers suggest
 
     def _add_by_numbers(self) -> None:
-        a, b = self._diff.before, self._diff.after
-        position = {value: at for at, node in enumerate(a.body) for value in node.outputs}
         partner = {each.new: each.old for each in self.pairs if each.readers is None}
         partner = {each.new: each.old for each in self.pairs} | partner
         origin: dict[Value, Value] = {}  # for each value, the latest value of the first graph that it is made from
         weights: dict[Value, int] = {}  # how many have been applied on the way from there
-        for node in b.body:
+        for node in self._diff.after.body:
             sources = (partner.get(value) or origin.get(value) for value in free_values(node))
             starts = [each for each in sources if each is not None and each.node not in self.shape_nodes]
-            start = max(starts, key=lambda each: position.get(each, -1), default=None)
+            start = max(starts, key=lambda each: self._position.get(each, -1), default=None)
             if start is None or node in self.shape_nodes:
                 continue
             applied = max((weights.get(x, 0) for x in node.inputs if x not in partner), default=0)
@@ -227,6 +241,10 @@ class PairFinder:
                     partner[new] = old
 
     @functools.cached_property
+    def _position(self) -> dict[Value, int]:
+        return {value: at for at, node in enumerate(self._diff.before.body) for value in node.outputs}
+
+    @functools.cached_property
     def _static(self) -> set[Node]:
         return constant_nodes(self._diff.before.nodes()) | constant_nodes(self._diff.after.nodes())
 
@@ -242,7 +260,7 @@ class PairFinder:
         if not any(self._applies_weight(user, 1) for user in new.users()):
             return None
         weights, shape, found = {start: 0}, self._values[1].only(new).shape, []
-        for old in _downstream(start):
+        for old in sorted(_downstream(start), key=lambda value: self._position.get(value, -1)):
             if old.node is not None and old is not start:
                 weights[old] = max(weights.get(x, 0) for x in free_values(old.node)) + self._applies_weight(old.node, 0)
             if weights[old] == 1 and any(self._applies_weight(user, 0) for user in old.users()):
@@ -255,6 +273,11 @@ class PairFinder:
 
 def _is_real(item: Any) -> bool:
     return isinstance(item, np.ndarray) and is_float(item.dtype) and item.dtype.kind != "c" and item.size >= _LEAST_SIZE
+
+
+def _is_shuffled(one: np.ndarray, other: np.ndarray) -> bool:
+    """Whether two arrays hold the same numbers in another order, padding of zeros aside."""
+    return not np.array_equal(one, other) and np.array_equal(*(np.sort(x[x != 0]) for x in (one, other)))
 
 
 def _downstream(start: Value) -> Iterator[Value]:

@@ -56,9 +56,9 @@ def disagreement(comparison: Comparison, cause: Cause) -> str:
     share = "" if cause.share is None else f"{max(0.0, min(cause.share, 1.0)):.0%}"
     if cause.kind == "unknown" or cause.is_vague:
         nodes = wording.computing(cause.after) or wording.computing(cause.before)
-        among = (
-            f": it lies among {plural(len(nodes), 'node')}, up to {named(nodes[-1])}{place(nodes[-1])}" if nodes else ""
-        )
+        what = "it" if cause.share is None else "the largest part"
+        last = f"{named(nodes[-1])}{place(nodes[-1])}" if nodes else ""
+        among = last and f": {what} lies among {plural(len(nodes), 'node')}, up to {last}"
         parts = [f"The second graph {effect}.", f"The cause cannot be narrowed to a few nodes{among}."]
     elif cause.is_spread:
         lead = "The cause cannot be narrowed to a few nodes: the error is made in many places."
@@ -116,6 +116,8 @@ def _how(cause: Cause) -> list[str]:
     if "clipped" in facts:
         exact, held = (", ".join(format_number(float(end), 3) for end in ends) for ends in facts["clipped"])
         return [f"It clips values in [{exact}] to [{held}]."]
+    if facts.get("is_other_weight"):
+        return ["That weight is further off than rounding could take it: its numbers or its scale are wrong."]
     if others := facts.get("others"):
         return [f"Of {len(others) + 1} changes there, it may also be {unchecked_change(others[0])}."]
     return []

@@ -62,6 +62,8 @@ class ComparisonView(Evidence, DiffView):
         page = super().page()
         if not self._plot.is_empty and self.mode != "Text":
             guilty = [*self.finding.after, *filter(None, [self.finding.node])] if self.finding.is_narrowed else []
+            if guilty and not any(point.node in guilty for point in self.finding.depth):  # a weight has no column
+                guilty = [user for node in guilty for value in node.outputs for user in value.users()]
             page.bottom = [self._plot.section(self._go_to, guilty, [part.node for part in self.selected])]
         return page
 

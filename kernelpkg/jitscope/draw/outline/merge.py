@@ -183,7 +183,8 @@ class Merged:
             count = plural(len(changes), "change") if others else f"{len(changes):,} {kind}"
             marks[box] = MODIFIED._replace(badge=f"{box.note} · {count}" if box.kind == "repeat" else count)
         for part, mark in self._own.items():
-            marks[part] = mark._replace(badge=f"{mark.glyph} {mark.state}")
+            is_broken = mark is ADDED and part.family == "invalid"
+            marks[part] = Mark("failed") if is_broken else mark._replace(badge=f"{mark.glyph} {mark.state}")
         return marks
 
 

@@ -123,6 +123,7 @@ class Run:
         self.seed = seed
         self.cancelled = False
         self.stand_ins: dict[int, Any] = {}  # objects to use in place of captured ones, by their ids
+        self.on_devices: dict[Task, None] = {}  # the forks with streams that have not ended
 
     def spawn(self, task: Task) -> None:
         raise NotImplementedError
@@ -321,6 +322,8 @@ def _fork(instruction: Instruction, codes: list[Code], slots: list[Any], task: T
     child.routine = call(program, args, child)
     if program.uses_streams:
         child.routine = on_streams(child.routine, child, Streams(program.devices, held=args))
+        task.run.on_devices[child] = None
+        child.future.add_done_callback(lambda _: child.run.on_devices.pop(child, None))
     task.children += 1
     slots[instruction.outs[0]] = child.future
     task.run.spawn(child)
@@ -358,8 +361,19 @@ def _random(instruction: Instruction, codes: list[Code], slots: list[Any], task:
 
 def _drain(instruction: Instruction, codes: list[Code], slots: list[Any], task: Task) -> Routine:
     if instruction.lowered.op == "write_back":
-        return drain(task) if slots[instruction.args[0]].arrays else drain(task, ())
+        return _drain_with_forks(task, instruction.node) if slots[instruction.args[0]].arrays else drain(task, ())
     return drain(task, accelerators_in([slots[slot] for slot in instruction.args]) - {instruction.device})
+
+
+def _drain_with_forks(task: Task, node: Node) -> Routine:
+    """A fork that nobody waits for may still be writing to what the task has lent."""
+    lender = task
+    while lender.fork is None and lender.parent is not None:  # a chain works for the task that started it
+        lender = lender.parent
+    below = f"{lender.path}/"
+    while forks := [x for x in list(task.run.on_devices) if x.path.startswith(below) and not x.future.done()]:
+        yield Waiting(forks[0].future, node)
+    yield from drain(task)
 
 
 def _shortcut(instruction: Instruction, ways: tuple[Shortcut, Code], slots: list[Any], task: Task) -> Iterable[Any]:

@@ -42,7 +42,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             warnings.showwarning = lambda message, *where, **more: progress.say(f"jitscope: {message}")
             return options.run(options, progress)
     except Error as error:
-        print(f"jitscope: {error}", file=sys.stderr)
+        print(f"jitscope: {error}".replace("load it with strict=False", "use `jitscope show`"), file=sys.stderr)
     except Exception:  # Python's own status would be 1, which here says that the graphs differ
         traceback.print_exc()
     return TROUBLE
@@ -124,6 +124,14 @@ def _export(result: Any, path: str, progress: _Progress) -> Path:
     return written
 
 
+def _answer(text: str) -> None:
+    """A reader that has had enough, such as `head`, stops none of the remaining work."""
+    try:
+        print(text, flush=True)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
 def _show(options: argparse.Namespace, progress: _Progress) -> int:
     print(f"Wrote {_export(_load(options.file, progress, strict=False), options.output, progress)}.")
     return 0
@@ -134,7 +142,7 @@ def _diff(options: argparse.Namespace, progress: _Progress) -> int:
     progress("Matching the graphs")
     diff = jitscope.diff(*graphs)
     progress.clear()
-    print(reports.as_json(diff) if options.json else diff.text() if options.full else reports.as_text(diff), flush=True)
+    _answer(reports.as_json(diff) if options.json else diff.text() if options.full else reports.as_text(diff))
     if options.output:
         print(f"Wrote {_export(diff, options.output, progress)}.", file=sys.stderr)
     return int(bool(diff.changes))
@@ -153,8 +161,8 @@ def _compare(options: argparse.Namespace, progress: _Progress) -> int:
         progress=progress,
     )
     progress.clear()
-    print(reports.as_json(finding) if options.json else reports.as_text(finding), flush=True)
-    if options.save and not finding.ok:
+    _answer(reports.as_json(finding) if options.json else reports.as_text(finding))
+    if options.save and finding.make_case is not None:
         print(f"Wrote {finding.save(options.save)}.", file=sys.stderr)
     if options.output:
         print(f"Wrote {_export(finding, options.output, progress)}.", file=sys.stderr)

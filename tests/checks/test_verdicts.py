@@ -486,3 +486,48 @@ def test_a_sound_form_raises_no_alarm(architecture, form, tmp_path):
     made, inputs = onnx_nets.ARCHITECTURES[architecture]()
     finding = jit.compare(made, faults.convert(made, inputs, tmp_path, form, 0))
     assert finding.ok and not finding.unchecked, str(finding)
+
+
+# What only shows in a converted form
+
+
+@pytest.mark.parametrize("style", ["qdq", "dynamic"])
+def test_a_changed_row_of_a_quantized_embedding_is_aimed_at(style, tmp_path):
+    made = proto("(int64[1, T] ids) => (float[1, T, 4] y)", "y = Gather(table, ids)", table=TABLE)
+    inputs, options = {"ids": np.arange(9)[None]}, {"op_types_to_quantize": ["Gather"]}
+    faulty = alter(made, "table", lambda w: np.where(np.arange(len(w))[:, None] == 4321, 3, w))
+    sound, faulty = (onnx_nets.int8(each, inputs, tmp_path, style, **options) for each in (made, faulty))
+    assert 4321 in jit.compare(made, faulty, inputs, rtol=0.2, atol=0.1).inputs["ids"]
+    assert "the indices of changed rows" not in str(jit.compare(made, sound, inputs, rtol=0.2, atol=0.1).tried)
+
+
+def test_a_changed_constant_is_not_passed_off_as_float16():
+    made, inputs = onnx_nets.decoder()
+    epsilon = [each.name for each in made.graph.initializer if numpy_helper.to_array(each).item(0) == np.float32(1e-5)]
+    finding = jit.compare(made, onnx_nets.float16(alter(made, epsilon[-1], lambda x: 1e-4)), inputs, edge_values=False)
+    assert finding.ok and epsilon[-1] in str(finding) and "more than a conversion" in str(finding)
+
+
+def test_a_weights_scale_is_blamed_and_not_the_quantizer_that_then_clips(tmp_path):
+    made, inputs = mlp()
+    sound = onnx_nets.int8(made, inputs, tmp_path)
+    scales = [each.name for each in sound.graph.initializer if each.name.endswith("w1_scale")]
+    for scale in scales[4:8]:
+        finding = jit.compare(made, alter(sound, scale, lambda x: x * 3), inputs)
+        assert scale in [node.name for node in finding.after]
+
+
+@pytest.mark.parametrize(
+    ("output", "body", "words"),
+    [
+        ("float", "y = Concat(x)", "lacks the attribute 'axis'"),
+        ("float", "y = Mul(x, one)", "float32 and of float16"),
+        ("float16", "y = Identity(x)", "declared as float16"),
+        ("float", "t = Neg(x) t = Identity(x) y = Identity(t)", "a second time"),
+    ],
+)
+def test_a_model_that_other_runtimes_refuse_does_not_pass(output, body, words):
+    sound = model("(float[1, 3] x) => (float[1, 3] y)", "y = Identity(x)")
+    flawed = model(f"(float[1, 3] x) => ({output}[1, 3] y)", body, one=np.float16(1))
+    assert not (finding := jit.compare(sound, flawed)).ok and words in str(finding)
+    assert jit.compare(flawed, flawed).ok and jit.show(finding)._header

@@ -21,11 +21,11 @@ from typing import Any
 
 import numpy as np
 
-from jitscope.checks.pair import Comparison, GraphPair, epsilon, step_limit
-from jitscope.checks.pairs import PairFinder, ValuePair
+from jitscope.checks.graph_pair import Comparison, GraphPair, epsilon, step_limit
 from jitscope.checks.recording import RunValues, is_source
 from jitscope.checks.replay import Replay, ReplayFailed
 from jitscope.checks.tolerance import has_numbers
+from jitscope.checks.value_pairs import PairFinder, ValuePair
 from jitscope.ir.extract import upstream
 from jitscope.ir.graph import SOURCE_OPS, Node, Value, free_values
 

@@ -16,14 +16,14 @@ import numpy as np
 
 from jitscope.base.dtypes import float_info, is_float
 from jitscope.checks.align import Alignment, by_old
+from jitscope.checks.graph_pair import Result, epsilon
 from jitscope.checks.measure import as_doubles, relative_error, with_clamps_undone
-from jitscope.checks.pair import Result, epsilon
-from jitscope.checks.pairs import ValuePair
 from jitscope.checks.recording import is_source
 from jitscope.checks.replay import ReplayFailed
 from jitscope.checks.shares import largest_share
 from jitscope.checks.tolerance import has_numbers
 from jitscope.checks.trail import Trail
+from jitscope.checks.value_pairs import ValuePair
 from jitscope.diffing.changes import Change
 from jitscope.ir.extract import upstream
 from jitscope.ir.graph import SOURCE_OPS, Node, Value
@@ -66,7 +66,11 @@ def find_cause(alignment: Alignment, result: Result | None, leaf: str = "") -> C
     if found is None:
         return _by_trail(alignment, result, None)
     step, share = found
-    cause = _Suspects(alignment, step).cause()
+    cause = _Suspects(alignment, step, share).cause()
+    if cause.facts.get("is_range_fit"):  # the quantizer only clips what an earlier fault has made too large
+        earlier = max(alignment.steps[: alignment.steps.index(step)], key=lambda each: each.local or 0, default=step)
+        if (earlier.local or 0) > (step.local or 0) / 2:
+            return _Suspects(alignment, earlier).cause()
     moving = sum(bool(each.local) for each in alignment.steps)
     cause.share, cause.is_spread = share, share < _MOST and (share < _MOST / 2 or share * moving < 8)
     return cause
@@ -131,8 +135,8 @@ def is_converted(old: Any, new: Any) -> bool:
 class _Suspects:
     """The nodes of both graphs between one step and the steps before it."""
 
-    def __init__(self, alignment: Alignment, step: ValuePair) -> None:
-        self.alignment, self.step = alignment, step
+    def __init__(self, alignment: Alignment, step: ValuePair, share: float = 0.0) -> None:
+        self.alignment, self.step, self.share = alignment, step, share
         self.before, self.starts = alignment.behind(step, by_old(alignment.steps))
         earlier = alignment.steps[: alignment.steps.index(step)]
         stops = {each.new for each in earlier if not is_source(each.new) or each.new is not step.new}
@@ -234,7 +238,9 @@ class _Suspects:
     def _rewired(self) -> Cause | None:
         """The cause, if the second graph's suspects read another value than the first's do, be they fused or not."""
         step, steps = self.step, self.alignment.steps
-        if step.readers is not None and not self.before and not self.after:
+        others = set(step.old.users()) - (step.readers or set()) - self.alignment.shape_nodes
+        serves_others = self.share > 0.9 and bool(others)  # so its nodes were fused into those, and not removed
+        if step.readers is not None and not self.after and (not self.before or serves_others):
             values, (old, new) = step.values, self._readers()
         else:
             mine = [x for x in self.starts if not is_source(x.old) and x.old.node not in self.alignment.shape_nodes]
@@ -310,8 +316,11 @@ class _Suspects:
         exact, held = as_doubles(self._computed()), as_doubles(self.step.form.read(self.step.samples[0][1].item))
         if side and exact.size and np.isfinite(held).all():
             clipped = np.clip(exact, held.min(), held.max())
-            if relative_error(exact, clipped) > 0.7 * (self.step.local or 0) > 0:
+            if held.min() < held.max() and relative_error(exact, clipped) > 0.7 * (self.step.local or 0) > 0:
                 cause.facts["clipped"] = (exact.min(), exact.max()), (held.min(), held.max())
+                own = as_doubles(self.step.samples[0][0].item)
+                loss = relative_error(own, np.clip(own, held.min(), held.max()))
+                cause.facts["is_range_fit"] = loss < (self.step.local or 0) / 10
             elif is_source(self.step.old) and np.abs(exact - held).max() > np.abs(held).max() / 4 > 0:
                 cause.facts["is_other_weight"] = len(np.unique(held)) >= 8  # fewer steps could round that far
 

@@ -15,7 +15,7 @@ from jitscope.checks.align import Alignment
 from jitscope.checks.blame import Cause, find_cause
 from jitscope.checks.depth import depth_profile
 from jitscope.checks.finding import Finding, Stop
-from jitscope.checks.pair import Comparison, GraphPair
+from jitscope.checks.graph_pair import Comparison, GraphPair
 from jitscope.checks.plan import TrialPlan
 from jitscope.checks.reproducer import Case
 from jitscope.checks.running import Execution, Runner, as_arguments
@@ -67,6 +67,12 @@ def compare(
         finding.change = next((change for change in diff.changes if change.title == "graph outputs"), None)
         finding.error = math.inf
         finding.make_case = functools.partial(Case.of_pair, diff.before, diff.after, tested.passed[0].trial.values)
+    flaws = [graph.meta.get("flaws", ()) for graph in (diff.before, diff.after)]
+    finding.remarks += dict.fromkeys((*flaws[1], *flaws[0]))
+    if finding.ok and len(flaws[1]) > len(flaws[0]):
+        new = next((flaw for flaw in flaws[1] if flaw not in flaws[0]), flaws[1][0])
+        finding.ok, finding.headline = False, "The second model is malformed."
+        finding.explanation = f"{new} Other runtimes will refuse it, though jitscope can run it. {finding.explanation}"
     progress("Comparing the values inside", 1, 1)
     return finding
 

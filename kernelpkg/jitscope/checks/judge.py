@@ -20,10 +20,10 @@ import numpy as np
 from jitscope.base.dtypes import is_float, widened
 from jitscope.checks.align import Alignment
 from jitscope.checks.blame import find_cause
+from jitscope.checks.graph_pair import Comparison, GraphPair, Result, epsilon
 from jitscope.checks.inputs import edges
 from jitscope.checks.inputs.generate import Trial
 from jitscope.checks.measure import error_beside_fills
-from jitscope.checks.pair import Comparison, GraphPair, Result, epsilon
 from jitscope.checks.rounding import Noise
 from jitscope.checks.running import Outcome, Watch
 from jitscope.checks.tolerance import EXACT, Difference, Gap, difference, error_of, gap, paired_leaves

@@ -14,8 +14,8 @@ from jitscope.base.progress import Progress, silent
 from jitscope.base.words import plural
 from jitscope.checks import wording
 from jitscope.checks.finding import Finding, Stop
+from jitscope.checks.graph_pair import step_limit
 from jitscope.checks.origins import WORDS, Origin, Tracker, resolved
-from jitscope.checks.pair import step_limit
 from jitscope.checks.reproducer import Case, excerpt
 from jitscope.checks.running import Outcome, Runner, as_arguments
 from jitscope.checks.summary import summarize

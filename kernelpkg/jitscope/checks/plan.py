@@ -13,13 +13,13 @@ from typing import Any
 import numpy as np
 
 from jitscope.base.trees import leaves
+from jitscope.checks.graph_pair import step_limit
 from jitscope.checks.inputs import generate
 from jitscope.checks.inputs.aims import Aims
 from jitscope.checks.inputs.edges import edge_trials
 from jitscope.checks.inputs.generate import Slot, Trial
 from jitscope.checks.inputs.ports import Ports
 from jitscope.checks.inputs.sizes import PLANS, Attempt, Sizes, solve
-from jitscope.checks.pair import step_limit
 from jitscope.checks.running import Outcome, Runner, Watch
 from jitscope.devices.copies import has_nonfinite
 from jitscope.diffing.changes import Change

@@ -25,7 +25,7 @@ from jitscope.base.trees import walk
 from jitscope.base.words import plural
 from jitscope.checks import wording
 from jitscope.checks.finding import Finding, Stop
-from jitscope.checks.pair import step_limit
+from jitscope.checks.graph_pair import step_limit
 from jitscope.checks.reproducer import Case
 from jitscope.checks.running import Execution, Outcome, Runner, as_arguments
 from jitscope.checks.tolerance import EXACT, Difference, difference

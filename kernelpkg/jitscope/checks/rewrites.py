@@ -10,8 +10,8 @@ from jitscope.base.words import plural
 from jitscope.checks import sentences
 from jitscope.checks.compare import report
 from jitscope.checks.finding import Finding, Stop
+from jitscope.checks.graph_pair import Comparison, GraphPair
 from jitscope.checks.judge import judge
-from jitscope.checks.pair import Comparison, GraphPair
 from jitscope.checks.plan import TrialPlan
 from jitscope.checks.running import Runner, as_arguments
 from jitscope.checks.suite import SuiteResult, run_suite

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from jitscope.base.dtypes import bits, float_info, is_float, widened
-from jitscope.checks.pair import Comparison, GraphPair, step_limit
+from jitscope.checks.graph_pair import Comparison, GraphPair, step_limit
 from jitscope.checks.running import Wrap
 from jitscope.checks.tolerance import EXACT, Gap, gap, paired_leaves
 from jitscope.ir.graph import SOURCE_OPS, Node

@@ -6,7 +6,7 @@ from jitscope.base.dtypes import float_info
 from jitscope.base.words import format_number, plural
 from jitscope.checks import wording
 from jitscope.checks.blame import Cause
-from jitscope.checks.pair import Comparison
+from jitscope.checks.graph_pair import Comparison
 from jitscope.checks.suite import SuiteResult
 from jitscope.checks.wording import ORDINALS, format_error, named, place
 from jitscope.diffing.changes import Change
@@ -38,9 +38,10 @@ def agreement(tested: SuiteResult, more: str = "") -> str:
             )
     if first.narrowing is not None:
         parts.append(wording.narrowing(first.narrowing))
+        parts += [f"{wording.doing(each)} is more than a conversion." for each in tested.altered[:1]]
     if tested.unchecked:
         more = ", or the others" * (len(tested.unchecked) > 1)
-        parts.append(f"No trial reached {unchecked_change(tested.unchecked[0])}{more}.")
+        parts.append(f"No trial reached all of {unchecked_change(tested.unchecked[0])}{more}.")
     excuses = {each.excuse for each in others}
     return " ".join([*parts, *[remark for remark in tested.remarks if remark not in excuses][:1]])
 
@@ -84,6 +85,8 @@ def _subject(cause: Cause) -> str:
         reader = cause.nodes[0]
         own = "" if reader is None or reader.op == node.op else f", which the first graph's {named(reader)} reads,"
         return f"Giving {at} the operand {new.name!r} in place of {old.name!r}{own}"
+    if cause.facts.get("is_other_weight"):
+        return f"The quantized weight of {at}"
     if cause.kind == "quantization":
         return f"Quantizing at {at}{_scale(node)}"
     constants = [each for each in cause.after if each.outputs and each.outputs[0].is_constant]
@@ -117,7 +120,7 @@ def _how(cause: Cause) -> list[str]:
         exact, held = (", ".join(format_number(float(end), 3) for end in ends) for ends in facts["clipped"])
         return [f"It clips values in [{exact}] to [{held}]."]
     if facts.get("is_other_weight"):
-        return ["That weight is further off than rounding could take it: its numbers or its scale are wrong."]
+        return ["It is further off than rounding could take it: its numbers, its scale or its zero point are wrong."]
     if others := facts.get("others"):
         return [f"Of {len(others) + 1} changes there, it may also be {unchecked_change(others[0])}."]
     return []

@@ -17,11 +17,11 @@ from typing import Any
 import numpy as np
 
 from jitscope.checks.align import Alignment
+from jitscope.checks.graph_pair import Result
 from jitscope.checks.measure import as_doubles, norm, odd_elements
-from jitscope.checks.pair import Result
-from jitscope.checks.pairs import ValuePair
 from jitscope.checks.replay import ReplayFailed
 from jitscope.checks.tolerance import Tolerance, gap, has_numbers, paired_leaves
+from jitscope.checks.value_pairs import ValuePair
 
 _REPLAYS = 24  # after these, the search stays in the stretch that it has reached
 

@@ -11,9 +11,9 @@ import numpy as np
 from jitscope.checks.align import Alignment
 from jitscope.checks.blame import Cause
 from jitscope.checks.forms import Form
+from jitscope.checks.graph_pair import GraphPair
 from jitscope.checks.inputs.generate import Trial
 from jitscope.checks.judge import judge
-from jitscope.checks.pair import GraphPair
 from jitscope.checks.reproducer import Case, excerpt
 from jitscope.checks.running import Runner
 from jitscope.checks.tolerance import Tolerance

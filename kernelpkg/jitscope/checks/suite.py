@@ -13,14 +13,16 @@ import numpy as np
 
 from jitscope.base.progress import Progress, silent
 from jitscope.base.trees import leaves
+from jitscope.checks.blame import is_converted
 from jitscope.checks.coverage import Reach, unexercised
+from jitscope.checks.graph_pair import Comparison, GraphPair
 from jitscope.checks.inputs.aims import Aims
 from jitscope.checks.judge import judge
 from jitscope.checks.measure import as_doubles
-from jitscope.checks.pair import Comparison, GraphPair
 from jitscope.checks.plan import TrialPlan
 from jitscope.checks.tolerance import has_numbers
 from jitscope.diffing.changes import Change
+from jitscope.ir.graph import SOURCE_OPS
 
 
 @dataclass
@@ -32,6 +34,7 @@ class SuiteResult:
     tried: list[str] = field(default_factory=list)
     remarks: list[str] = field(default_factory=list)
     unchecked: list[Change] = field(default_factory=list)
+    altered: list[Change] = field(default_factory=list)  # constants with other numbers, beside a conversion
 
     def note(self, remarks: Iterable[str | None]) -> None:
         self.remarks = list(dict.fromkeys([*self.remarks, *filter(None, remarks)]))
@@ -72,9 +75,17 @@ def run_suite(plan: TrialPlan, pair: GraphPair, progress: Progress = silent) -> 
         return tested
     missed = {*unexercised(pair.diff.changes, reaches, aims.rows), *plan.too_long, *_fixed_sizes(pair)}
     tested.unchecked = [change for change in pair.diff.changes if change in missed]
+    tested.altered = [each for each in pair.diff.changes if tested.passed[0].narrowing and _alters_numbers(each)]
     masks = (slot.name for slot in plan.slots if slot.role.kind == "mask" and slot.holds_floats and plan.edge_values)
     tested.note(f"The input {name!r} is used as a mask, so it was given no edge values." for name in masks)
     return tested
+
+
+def _alters_numbers(change: Change) -> bool:
+    nodes = change.before + change.after
+    if change.kind != "modified" or len(nodes) != 2 or any(node.op not in SOURCE_OPS for node in nodes):
+        return False
+    return not is_converted(*(node.attrs["value"] for node in nodes))
 
 
 def _fixed_sizes(pair: GraphPair) -> list[Change]:

@@ -9,10 +9,10 @@ import functools
 from collections.abc import Iterable
 
 from jitscope.checks.align import Alignment
-from jitscope.checks.pair import Result
-from jitscope.checks.pairs import ValuePair
+from jitscope.checks.graph_pair import Result
 from jitscope.checks.recording import is_source
 from jitscope.checks.running import Runner
+from jitscope.checks.value_pairs import ValuePair
 from jitscope.diffing.changes import Change
 from jitscope.ir.graph import Node, Value
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from jitscope.base.words import format_number, tell_apart
-from jitscope.checks.pair import Narrowing
+from jitscope.checks.graph_pair import Narrowing
 from jitscope.checks.running import Outcome
 from jitscope.checks.tolerance import Difference
 from jitscope.diffing.changes import Change

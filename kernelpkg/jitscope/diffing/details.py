@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jitscope.base.dtypes import bits
+from jitscope.base.dtypes import bits, is_float
 from jitscope.diffing.contents import default_attributes
 from jitscope.diffing.pairing import Pairing, share_names
 from jitscope.diffing.side import Side
@@ -126,6 +126,11 @@ def value_difference(old: Any, new: Any) -> str:
     if isinstance(old, np.ndarray) and isinstance(new, np.ndarray) and old.size > _SHORT and kinds[0] == kinds[1]:
         return _array_difference(old, new)
     texts = _literal(old), _literal(new)
+    if all(isinstance(x, np.ndarray) and is_float(x.dtype) and x.size > _SHORT for x in (old, new)):
+        with np.errstate(all="ignore"):
+            cast = old.astype(new.dtype) if old.shape == new.shape and old.dtype.kind != "c" else new
+            if np.abs(cast - new).max() > 0.01 * np.abs(new).max():
+                return f"{texts[0]} → {texts[1]}, and {_array_difference(cast, new)}"
     if texts[0] == texts[1]:
         texts = format_literal(old, None), format_literal(new, None)
     return f"{texts[0]} → {texts[1]}" if texts[0] != texts[1] else f"another {kinds[0]}"

@@ -36,6 +36,7 @@ def subgraph(
     part = Graph(graph.name)
     part.meta = graph.meta.copy()
     part.meta.pop("notices", None)
+    part.meta.pop("flaws", None)
     part.inputs.extend(inputs)
     mapping = dict(feeds)
     for node in nodes:

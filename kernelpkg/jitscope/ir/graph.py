@@ -43,6 +43,7 @@ class Meta(TypedDict, total=False):
     format: str  # what it was imported from, such as "onnx" or "torch.export"
     opsets: dict[str, int]  # the version of each ONNX domain
     notices: tuple[str, ...]  # what was odd about the file
+    flaws: tuple[str, ...]  # where the file breaks its format's rules, though jitscope can run it
     device: str  # the device that its transfers were added for
 
 

@@ -47,6 +47,22 @@ class Aims:
                 is_picked = any(_picks_from(user, slot) for value in (old, new) for user, slot in value.uses)
                 if is_picked and (rows := _changed_rows(old.constant, new.constant)) is not None:
                     found[old] = found[new] = rows
+        tables = [
+            [
+                x
+                for change in self._diff.changes
+                for node in getattr(change, side)
+                for x in node.outputs
+                if x.is_constant
+            ]
+            for side in ("before", "after")
+        ]
+        quantized = [x for x in tables[1] if x.dtype is not None and x.dtype.name in ("int8", "uint8")]
+        for old in tables[0] if quantized else ():
+            if old.dtype is not None and is_float(old.dtype) and any(_picks_from(*use) for use in old.uses):
+                for new in (each for each in quantized if each.shape == old.shape):
+                    if (rows := _changed_quantized_rows(old.constant, new.constant)) is not None:
+                        found[old] = found[new] = rows
         return found
 
     def trials(self, base: Trial, slots: Sequence[Slot], conditions: Sequence[Value]) -> Iterator[Trial]:
@@ -172,6 +188,21 @@ def _changed_rows(old: Any, new: Any) -> np.ndarray | None:
         floor = max(floor, 1e-2)
     rows = np.flatnonzero(errors > floor)
     return rows[np.argsort(-errors[rows], kind="stable")] if rows.size else None
+
+
+def _changed_quantized_rows(old: np.ndarray, new: np.ndarray) -> np.ndarray | None:
+    """The rows that are off by more than rounding, if most rows of `new` are those of `old` under one scale."""
+    if old.ndim < 2 or not old.size:
+        return None
+    x, q = (each.reshape(len(each), -1) for each in (old, new))
+    sample = slice(None, None, len(x) // 256 + 1)
+    with np.errstate(all="ignore"):
+        scale = np.nanmedian(np.nan_to_num(x[sample].std(axis=1) / q[sample].std(axis=1), posinf=0))
+        shift = np.median(x[sample] - scale * q[sample])
+        parts = (slice(start, start + 1024) for start in range(0, len(x), 1024))
+        steps = np.concatenate([np.abs((x[part] - shift) / scale - q[part]).max(axis=1) for part in parts])
+    rows = np.flatnonzero(steps > 3)
+    return rows[np.argsort(-steps[rows], kind="stable")] if 0 < len(rows) <= len(x) // 2 else None
 
 
 def _around(number: Any, like: Any) -> list[Any]:

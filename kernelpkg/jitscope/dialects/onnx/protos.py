@@ -10,6 +10,7 @@ import numpy as np
 import onnx
 from onnx import AttributeProto, helper, numpy_helper
 
+from jitscope.base.dtypes import is_float
 from jitscope.base.words import plural
 from jitscope.ir.attributes import RANDOM_KEY
 from jitscope.ir.graph import Node
@@ -149,3 +150,16 @@ def misfit(op: str, opset: int, inputs: Sequence[Any], attrs: Mapping[str, Any],
             return f"it has {plural(count, noun)}, and needs {needed}."
     required = (name for name, attribute in schema.attributes.items() if attribute.required and name not in attrs)
     return next((f"it lacks the attribute {name!r}." for name in required), None)
+
+
+def mixed_dtypes(node: Node, meta: Mapping[str, Any]) -> str | None:
+    """A sentence, if a node has floats of two dtypes where the standard wants one, as a half-done conversion leaves."""
+    floats = [(at, x.dtype) for at, x in enumerate(node.inputs) if x.dtype is not None and is_float(x.dtype)]
+    if len({dtype for _, dtype in floats}) < 2 or (schema := find_schema(node.op, opset_of(node.op, meta))) is None:
+        return None
+    seen: dict[str, np.dtype] = {}
+    for at, dtype in floats if schema.inputs else ():
+        formal = schema.inputs[min(at, len(schema.inputs) - 1)]
+        if formal.is_homogeneous and (first := seen.setdefault(formal.type_str, dtype)) != dtype:
+            return f"The {split_op(node.op)[1]} node {node.name!r} has operands of {first} and of {dtype}."
+    return None

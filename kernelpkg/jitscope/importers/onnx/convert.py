@@ -20,8 +20,9 @@ import onnx
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, ValueInfoProto
 
 from jitscope.analysis.inference import infer_types
+from jitscope.base.dtypes import is_float
 from jitscope.dialects.onnx import ops
-from jitscope.dialects.onnx.protos import misfit, prefix_of, read_type, subgraphs, text
+from jitscope.dialects.onnx.protos import misfit, mixed_dtypes, prefix_of, read_type, subgraphs, text
 from jitscope.errors import LoadError, suggest
 from jitscope.importers.onnx import control
 from jitscope.importers.onnx.functions import Attributes, Functions, attributes_of, check_limits
@@ -112,6 +113,7 @@ class _Converter:
         self.notices: dict[str, None] = {}
         self.declared: dict[Value, Type] = {}
         self.weights: list[Node] = []
+        self.flaws: list[str] = []
         self.random_keys, self.count = itertools.count(), itertools.count(1)
         main, nested = model.graph, _nested_graphs(model.graph)
         inner_values = {name for each in nested for name in defined_names(each)}
@@ -135,6 +137,13 @@ class _Converter:
         if notices := (*self.notices, *self.tensors.absent.values()):
             graph.meta["notices"] = notices
         self.infer()
+        self.flaws += filter(None, (mixed_dtypes(node, graph.meta) for node in graph.nodes()))
+        for info, value in zip(proto.output, graph.outputs, strict=True):
+            declared = getattr(read_type(info.type), "dtype", None)
+            if declared is not None and value.dtype is not None and is_float(declared) and declared != value.dtype:
+                self.flaws.append(f"The output {value.name!r} is declared as {declared}, and is {value.dtype}.")
+        if self.flaws:
+            graph.meta["flaws"] = tuple(self.flaws)
         return graph
 
     def infer(self) -> None:
@@ -293,8 +302,12 @@ class _Converter:
             names.pop()
         if op == "onnx::Constant" and (inputs or len(names) != 1):
             raise LoadError("it should have no inputs and one output.")
-        if not self.strict and (problem := misfit(op, self.used[op.partition("::")[0]], inputs, attrs, len(names))):
-            raise LoadError(problem)
+        if problem := misfit(op, self.used[op.partition("::")[0]], inputs, attrs, len(names)):
+            if not self.strict:
+                raise LoadError(problem)
+            self.flaws.append(f"In the {proto.op_type} node {label(proto)}, {problem}")
+        twice = (name for name in names if name and name in context.values.maps[0])
+        self.flaws += [f"The node {label(proto)} defines {text(name)!r} a second time." for name in twice]
         blocks = self.blocks(attrs, context)
         record = OPS.get(op) or ops.find_op(op)
         if record is not None and record.effect is Effect.RANDOM:

@@ -18,8 +18,8 @@ import numpy as np
 from jitscope.analysis.constancy import constant_nodes, shape_nodes
 from jitscope.base.dtypes import is_float
 from jitscope.checks.forms import Form, Layout, layouts, quantization_of
+from jitscope.checks.graph_pair import GraphPair
 from jitscope.checks.measure import as_doubles, error_beside_fills, relative_error, with_clamps_undone
-from jitscope.checks.pair import GraphPair
 from jitscope.checks.recording import RunValues, Sample, is_source
 from jitscope.checks.tolerance import Difference, Tolerance, difference, error_of, has_numbers
 from jitscope.ir.graph import Node, Value, free_values

@@ -9,7 +9,6 @@ import sys
 import time
 import traceback
 import warnings
-import zipfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -18,6 +17,7 @@ from urllib.parse import quote
 import numpy as np
 
 import jitscope
+from jitscope.base.files import read_arrays
 from jitscope.checks import reports
 from jitscope.doctor import doctor
 from jitscope.errors import ArgumentError, Error
@@ -68,11 +68,20 @@ def _parser() -> argparse.ArgumentParser:
     compare = command("compare", "run two models, and find where results part", statuses.format("results"), _compare)
     for each in (diff, compare):
         each.add_argument("before", metavar="A", help=_MODEL_HELP)
-        each.add_argument("after", metavar="B", help="the model to hold against it")
+        each.add_argument(
+            "after",
+            metavar="B",
+            help="the model to hold against it" + ", or an .npz file of its values" * (each is compare),
+        )
         each.add_argument("-o", "--output", metavar="OUT", help=_OUTPUT_HELP)
         each.add_argument("--json", action="store_true", help="print all that was found as JSON")
     diff.add_argument("--full", action="store_true", help="print the nodes of each change, too")
     compare.add_argument("--inputs", metavar="X.npz", help="inputs of A to try first, by name or as arr_0, arr_1, ...")
+    compare.add_argument(
+        "--executor",
+        metavar="NAME[,NAME]",
+        help="simple, static, parallel, onnxruntime or torch; one for both models, or one for each",
+    )
     compare.add_argument("--no-edge-values", action="store_true", help="try only --inputs, or one random set")
     compare.add_argument("--rtol", type=float, help="the relative tolerance; by default it follows the dtype")
     compare.add_argument("--atol", type=float, help="the absolute tolerance")
@@ -150,10 +159,12 @@ def _diff(options: argparse.Namespace, progress: _Progress) -> int:
 
 def _compare(options: argparse.Namespace, progress: _Progress) -> int:
     inputs = None if options.inputs is None else _read_inputs(options.inputs)
-    graphs = _load(options.before, progress), _load(options.after, progress)
+    executors = tuple(name.strip() for name in (options.executor or "simple").split(","))
     finding = jitscope.compare(
-        *graphs,
+        Path(options.before),
+        Path(options.after),
         inputs,
+        executor=executors[0] if len(executors) == 1 else executors,  # type: ignore[arg-type]
         rtol=options.rtol,
         atol=options.atol,
         seed=options.seed,
@@ -170,13 +181,7 @@ def _compare(options: argparse.Namespace, progress: _Progress) -> int:
 
 
 def _read_inputs(path: str) -> tuple[np.ndarray, ...] | dict[str, np.ndarray]:
-    try:
-        with open(path, "rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
-            arrays = dict(archive)
-    except OSError as error:
-        raise ArgumentError(f"Cannot read {path}: {error.strerror}.") from error
-    except (ValueError, EOFError, zipfile.BadZipFile) as error:
-        raise ArgumentError(f"{path} is not a file of plain arrays, as np.savez writes one: {error}.") from error
+    arrays = read_arrays(path)
     in_order = [f"arr_{at}" for at in range(len(arrays))]
     return tuple(arrays[name] for name in in_order) if arrays.keys() == set(in_order) else arrays
 

@@ -94,6 +94,7 @@ def failure(position):
     case = node_cases()[position]
     try:
         graph = jit.load(case.model)
+        assert "flaws" not in graph.meta
         check(case, graph, jit.SimpleExecutor)
     except (AssertionError, jit.Error) as error:
         return error

@@ -275,7 +275,7 @@ def test_export_says_what_is_wrong(tmp_path):
         jit.export(hostile_chain(), tmp_path / "a.gif")
     with pytest.raises(jit.Error, match="Cannot write"):
         jit.export(hostile_chain(), tmp_path / "absent/a.svg")
-    with pytest.raises(jit.Error, match="Expected a graph"):
+    with pytest.raises(jit.Error, match="got int"):
         jit.export(3, tmp_path / "a.svg")
 
 

@@ -5,9 +5,14 @@ from __future__ import annotations
 import contextlib
 import os
 import shutil
+import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
+
+import numpy as np
+
+from jitscope.errors import ArgumentError
 
 
 @contextlib.contextmanager
@@ -38,3 +43,14 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
 def write_file(path: str | os.PathLike[str], content: bytes) -> None:
     with replacing(path) as file:
         file.write(content)
+
+
+def read_arrays(path: str | os.PathLike[str]) -> dict[str, np.ndarray]:
+    """The arrays of a file that `np.savez` wrote. Pickled ones are refused."""
+    try:
+        with open(path, "rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
+            return dict(archive)
+    except OSError as error:
+        raise ArgumentError(f"Cannot read {path}: {error.strerror}.") from error
+    except (ValueError, EOFError, zipfile.BadZipFile) as error:
+        raise ArgumentError(f"{path} is not a file of plain arrays, as np.savez writes one: {error}.") from error

@@ -22,10 +22,11 @@ from typing import Any
 import numpy as np
 
 from jitscope.checks.graph_pair import Comparison, GraphPair, epsilon, step_limit
+from jitscope.checks.pair_finder import PairFinder
 from jitscope.checks.recording import RunValues, is_source
 from jitscope.checks.replay import Replay, ReplayFailed
 from jitscope.checks.tolerance import has_numbers
-from jitscope.checks.value_pairs import PairFinder, ValuePair
+from jitscope.checks.value_pairs import ValuePair
 from jitscope.ir.extract import upstream
 from jitscope.ir.graph import SOURCE_OPS, Node, Value, free_values
 
@@ -41,10 +42,10 @@ class Alignment:
         self.runners = graphs.a, graphs.b
         self._inputs = comparison.trial.values
         second = [] if comparison.after.refusal else graphs.inputs(comparison.trial)[1]
-        self.values = (
-            RunValues(graphs.a, self._inputs, comparison.before.steps + 1),
-            RunValues(graphs.b, second, None if comparison.after.refusal else comparison.after.steps + 1),
-        )
+        first = RunValues(graphs.a, self._inputs, comparison.before.steps + 1)
+        limit = None if comparison.after.refusal else comparison.after.steps + 1
+        self.values = first, RunValues(graphs.b, second, limit, first.stride if first.is_own else 1)
+        self.follows_writes = all(runner.graph.conventions.named_outputs for runner in self.runners)
         tolerance = graphs.tolerance(comparison)
         if (narrowing := comparison.narrowing) is not None:
             tolerance = replace(tolerance, epsilon=epsilon(narrowing.dtype))
@@ -53,11 +54,11 @@ class Alignment:
         self.pairs, self.unreached, self.shape_nodes = finder.pairs, finder.unreached, finder.shape_nodes
         self.position = [{node: at for at, node in enumerate(runner.graph.body)} for runner in self.runners]
         self.steps: list[ValuePair] = []
-        self._replay = Replay(graphs.a, step_limit(comparison.before.steps))
+        self._replay = Replay(graphs.a.own, step_limit(comparison.before.steps))
         if not comparison.before.failed and not comparison.after.failed:
             if comparison.difference is None or not comparison.difference.in_form:
                 self._drop(each for each in self.pairs if each.error and self._is_shape(each))
-            self.steps = sorted(filter(self._can_replace, self.pairs), key=self._order)
+            self.steps = sorted(filter(self._can_replace, self.pairs), key=self.order)
             self._measure()
 
     def _is_shape(self, pair: ValuePair) -> bool:
@@ -71,7 +72,8 @@ class Alignment:
         old, new = (sample.item for sample in pair.samples[0])
         for side, value in enumerate(pair.values):
             at_top = value.node in self.position[side] or value in self.runners[side].graph.inputs
-            if not at_top or self.runners[side].aliases.is_written(value):
+            is_followed = self.follows_writes and pair.readers is None and value.node and not is_source(value)
+            if not at_top or (self.runners[side].aliases.is_written(value) and not is_followed):
                 return False
         if pair.readers == frozenset() or not has_numbers(old) or not has_numbers(new):
             return False
@@ -81,7 +83,7 @@ class Alignment:
         alike = dtypes[0] == dtypes[1] or all(map(epsilon, dtypes)) or {each.kind for each in dtypes} <= set("iu")
         return alike and np.shape(old) == np.shape(new) and bool(pair.old.uses)
 
-    def _order(self, pair: ValuePair) -> tuple[float, bool, int]:
+    def order(self, pair: ValuePair) -> tuple[float, bool, int]:
         """A step stands where the first graph computes its value, or for a constant, just ahead of its first reader."""
         mine, theirs = self.position
         if is_source(pair.old):
@@ -117,7 +119,7 @@ class Alignment:
 
         def measure(value: Value, computed: Any) -> None:
             for step in steps.get(value, ()):
-                earlier = [x for x in active.get(value, ()) if x.readers is None and self._order(x) < self._order(step)]
+                earlier = [x for x in active.get(value, ()) if x.readers is None and self.order(x) < self.order(step)]
                 if not earlier and (value.node is None or is_source(value)):
                     step.local = step.error
                 else:
@@ -128,6 +130,7 @@ class Alignment:
         def after(node: Node, known: dict[Value, Any]) -> None:
             for value in node.outputs:
                 measure(value, known[value])
+            self._overwrite(active, node, known)
 
         for step in self.steps:
             step.local = None
@@ -135,7 +138,7 @@ class Alignment:
             if value.node is None or is_source(value):
                 measure(value, None)
         with contextlib.suppress(ReplayFailed):  # the steps from there on have no local error
-            self._replay.run(self._inputs, self.runners[0].graph.body, functools.partial(_read, active), after)
+            self._replay.run(self._inputs, self.runners[0].graph.body, functools.partial(self._read, active), after)
 
     def _drop_absorbers(self) -> None:
         """Of two pairs that share a value, drop the earlier if the later is much closer.
@@ -181,12 +184,12 @@ class Alignment:
                     for earlier in self.behind(each, steps)[1]:
                         if earlier.error > max(2 * step.error, _NOTICEABLE / 10) and earlier not in gone:
                             gone.add(earlier)
-                            pending.append(earlier)
+                            pending += [] if (earlier.local or 0) > earlier.error / 2 else [earlier]  # it began there
         return gone
 
     def behind(self, step: ValuePair, steps: dict[Value, list[ValuePair]]) -> tuple[list[Node], list[ValuePair]]:
         """The first graph's nodes that lead to a step, and the steps that they start from."""
-        earlier = [x for x in steps[step.old] if x.readers is None and self._order(x) < self._order(step)]
+        earlier = [x for x in steps[step.old] if x.readers is None and self.order(x) < self.order(step)]
         if earlier or step.old.node is None:
             return [], earlier[-1:]
         nodes = [step.old.node]
@@ -199,6 +202,9 @@ class Alignment:
                 elif value.node is not None and value.node not in seen:
                     seen.add(value.node)
                     nodes.append(value.node)
+                writers = [x for x in self.runners[0].writers(value, node) if x not in seen and self.follows_writes]
+                seen.update(writers)
+                nodes += writers
         return sorted(nodes, key=self.position[0].__getitem__), list(starts)
 
     # Replays for the search
@@ -210,8 +216,20 @@ class Alignment:
         if not self.runners[0].aliases.written:
             needed = upstream([output], {step.old for step in steps if step.readers is None})[0]
             nodes = sorted(needed, key=self.position[0].__getitem__)
-        known = self._replay.run(self._inputs, nodes, functools.partial(_read, active))
-        return _read(active, graph.body.end, output, known)
+        read, after = functools.partial(self._read, active), functools.partial(self._overwrite, active)
+        return read(graph.body.end, output, self._replay.run(self._inputs, nodes, read, after))
+
+    def _read(self, steps: dict[Value, list[ValuePair]], reader: Node, value: Value, known: dict[Value, Any]) -> Any:
+        step = _applying(steps, reader, value)
+        return known[value] if step is None or self.runners[0].aliases.is_written(value) else replacement(step)
+
+    def _overwrite(self, steps: dict[Value, list[ValuePair]], node: Node, known: dict[Value, Any]) -> None:
+        """A value that is written to later is replaced in its own storage, which its views share."""
+        for value in node.outputs:
+            if value in steps and self.runners[0].aliases.is_written(value):
+                target, item = known[value], replacement(steps[value][-1])
+                if isinstance(target, np.ndarray) and target.flags.writeable and target.shape == np.shape(item):
+                    target[...] = item
 
     def computed_for(self, step: ValuePair) -> Any:
         """What the first graph computes at a step from the second graph's operands."""
@@ -260,8 +278,3 @@ def replacement(step: ValuePair) -> Any:
 def _applying(steps: dict[Value, list[ValuePair]], reader: Node, value: Value) -> ValuePair | None:
     """The last step that replaces a value for one of its readers."""
     return next((x for x in reversed(steps.get(value, ())) if x.readers is None or reader in x.readers), None)
-
-
-def _read(steps: dict[Value, list[ValuePair]], reader: Node, value: Value, known: dict[Value, Any]) -> Any:
-    step = _applying(steps, reader, value)
-    return known[value] if step is None else replacement(step)

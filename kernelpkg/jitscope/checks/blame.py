@@ -8,6 +8,7 @@ narrower float, which overflows, underflows or only rounds.
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -17,6 +18,7 @@ import numpy as np
 from jitscope.base.dtypes import float_info, is_float
 from jitscope.checks.align import Alignment, by_old
 from jitscope.checks.graph_pair import Result, epsilon
+from jitscope.checks.likeness import passes_on
 from jitscope.checks.measure import as_doubles, relative_error, with_clamps_undone
 from jitscope.checks.recording import is_source
 from jitscope.checks.replay import ReplayFailed
@@ -27,11 +29,12 @@ from jitscope.checks.value_pairs import ValuePair
 from jitscope.diffing.changes import Change
 from jitscope.ir.extract import upstream
 from jitscope.ir.graph import SOURCE_OPS, Node, Value
-from jitscope.ops.record import Trait, has_trait
+from jitscope.ops.record import Trait, has_trait, record
 
 FEW = 8
 """A cause that lies among more nodes than this, in both graphs, has not been narrowed down."""
 _MOST = 0.4  # of the error; a step with less is the cause only if it stands out from the others
+_NOTICEABLE = 1e-5
 _ULPS = 8  # that rounding may cost in one step
 
 
@@ -39,7 +42,9 @@ _ULPS = 8  # that rounding may cost in one step
 class Cause:
     """`before` and `after` are the guilty nodes of each graph, and `trail` the pairs from there towards the result."""
 
-    kind: Literal["change", "rewiring", "quantization", "overflow", "underflow", "rounding", "unknown"]
+    kind: Literal[
+        "change", "rewiring", "quantization", "overflow", "underflow", "rounding", "module", "runtime", "unknown"
+    ]
     change: Change | None
     before: list[Node]
     after: list[Node]
@@ -63,6 +68,15 @@ def find_cause(alignment: Alignment, result: Result | None, leaf: str = "") -> C
         change = next((each for each in alignment.diff.changes if each.title == "graph inputs"), None)
         return Cause("change" if change else "unknown", change, [], [], [])
     found = largest_share(alignment, result, leaf) if result is not None else None
+    if any(runner.runtime is not None and runner.runtime.has_gaps for runner in alignment.runners):
+        most = max((min(x.local or 0, x.error) for x in alignment.steps), default=0)  # no share carries across a gap
+        for step in (
+            each for each in alignment.steps if min(each.local or 0, each.error) > max(most / 100, _NOTICEABLE)
+        ):
+            return _Suspects(alignment, step).cause()
+    for misfit in _misfits(alignment)[:1]:
+        if found is None or misfit.old.node in _Suspects(alignment, found[0]).before:
+            return _Suspects(alignment, misfit).cause()
     if found is None:
         return _by_trail(alignment, result, None)
     step, share = found
@@ -76,12 +90,32 @@ def find_cause(alignment: Alignment, result: Result | None, leaf: str = "") -> C
     return cause
 
 
+def _misfits(alignment: Alignment) -> list[ValuePair]:
+    """The results of modules that an export gives in another shape, in order."""
+    pairs = alignment.pairs if alignment.graphs.ports.is_export else []
+    computed = (x for x in pairs if x.old.node in alignment.position[0] and x.new.node in alignment.position[1])
+    found = (
+        x for x in computed if np.size(x.samples[0][0].item) != np.size(x.samples[0][1].item) and not x.form.layout
+    )
+    return sorted(found, key=lambda pair: alignment.position[0][pair.old.node])  # type: ignore[index]
+
+
 def _by_trail(alignment: Alignment, result: Result | None, start: ValuePair | None) -> Cause:
     change, trail = Trail(alignment, result).follow(start)
     loud = [each for each in alignment.diff.changes if not each.quiet]
     change = change or (loud[0] if len(loud) == 1 else None)
+    errors = [outcome.error for outcome in (alignment.comparison.before, alignment.comparison.after)]
+    failed = [error.node if error and error.node.op != "return" else None for error in errors]
+    if change is None and alignment.graphs.is_foreign and (any(failed) or trail):
+        old, new = failed if any(failed) else (value.node for value in trail[0].values)
+        return Cause("runtime", None, list(filter(None, [old])), list(filter(None, [new])), trail, (old, new))
     if change is None:
         return Cause("unknown", None, [], [], trail)
+    if alignment.graphs.ports.is_export:
+        nodes = [_working(each, alignment) for each in (change.before, change.after)]
+        old, new = (node or next(reversed(each), None) for node, each in zip(failed, nodes, strict=True))
+        facts = {"torch": int(alignment.diff.before.meta.get("format") == "onnx")}
+        return Cause("module", change, nodes[0], nodes[1], trail, (old, new), facts=facts)
     narrows = alignment.comparison.narrowing is not None and _only_narrows(change, alignment)
     kind: Literal["rounding", "change"] = (
         "rounding" if narrows and trail and not trail[-1].difference.in_form else "change"
@@ -137,8 +171,11 @@ class _Suspects:
 
     def __init__(self, alignment: Alignment, step: ValuePair, share: float = 0.0) -> None:
         self.alignment, self.step, self.share = alignment, step, share
-        self.before, self.starts = alignment.behind(step, by_old(alignment.steps))
-        earlier = alignment.steps[: alignment.steps.index(step)]
+        steps = alignment.steps if step in alignment.steps else sorted([*alignment.steps, step], key=alignment.order)
+        self.before, self.starts = alignment.behind(step, by_old(steps))
+        earlier = steps[: steps.index(step)]
+        if step not in alignment.steps:  # its operands may come later in the other graph's order
+            earlier = alignment.steps
         stops = {each.new for each in earlier if not is_source(each.new) or each.new is not step.new}
         after, self.operands = upstream([step.new], stops)
         self.after = sorted(after, key=alignment.position[1].__getitem__)
@@ -146,6 +183,7 @@ class _Suspects:
     def cause(self) -> Cause:
         alignment, step = self.alignment, self.step
         is_opaque = any(node.blocks or node.op == "wait" for node in self.before + self.after) or self._reads_written()
+        is_opaque = is_opaque and not alignment.graphs.ports.is_export
         if is_opaque and (cause := _by_trail(alignment, None, step)).kind != "unknown":
             return cause
         changes = self._changes()
@@ -153,6 +191,8 @@ class _Suspects:
         quantizers = [node for node in self.after[::-1] + self.before[::-1] if has_trait(node, Trait.QUANTIZES)]
         cause = Cause("change", None, self.before, self.after, list(self._onward()), self._last_nodes())
         cause.is_vague = min(len(_working(nodes, alignment)) for nodes in (self.before, self.after)) > FEW
+        if step not in alignment.steps:
+            return self._in_module(cause)
         if (rewired := self._rewired()) is not None:
             return rewired
         if self._is_range(cause) and (cause.kind == "overflow" or not real):
@@ -166,6 +206,8 @@ class _Suspects:
             self._note_clipping(cause, quantizers[0])
         elif alignment.comparison.narrowing is not None and (not real or (step.local or 0) <= self._rounding()):
             cause.kind, cause.change = "rounding", next(iter(changes), None)
+        elif alignment.graphs.ports.is_export:
+            return self._in_module(cause)
         elif changes:
             cause.change = change = (real or changes)[0]
             if len(_working(change.after, alignment)) <= max(FEW, len(_working(self.after, alignment))):
@@ -178,12 +220,43 @@ class _Suspects:
             if len(real) > 1:
                 cause.facts["others"] = real[1:]
         else:
-            cause.kind = "unknown"
+            cause.kind = "runtime" if any(runner.runtime for runner in alignment.runners) else "unknown"
+        return cause
+
+    def _in_module(self, cause: Cause) -> Cause:
+        """Between a torch model and its export, the cause is the suspects' module. A mask's nodes only feed it."""
+        alignment, sides, shown = self.alignment, [], []
+        for side, nodes in enumerate((self.before, self.after)):
+            starts = [each.values[side] for each in self.starts] if not side else self.operands
+            reached = {value for value in starts if value.node is not None and value.node not in alignment.shape_nodes}
+            working = _working(nodes, alignment)
+            for node in nodes:
+                reached.update(node.outputs if not reached.isdisjoint(node.inputs) else ())
+            fed = [x for x in working if not reached.isdisjoint(x.inputs)] or working
+            is_idle = functools.partial(passes_on, values=alignment.values[side])
+            sides.append([x for x in fed if not is_idle(x)] or fed)
+            shown.append([node for node in sides[-1] if record(node).family != "shape"] or sides[-1])
+            if alignment.runners[side].graph.meta.get("format") != "onnx":
+                cause.facts = {"torch": side, "nodes": shown[-1], "feeders": [x for x in working if x not in fed]}
+        if not sides[0] and (maker := self.step.old.node) is not None:  # the export adds something to its result
+            cause.nodes, cause.facts["adds"] = (maker, cause.nodes[1]), True
+            sides[0] = shown[0] = [maker]
+            cause.facts["nodes"] = cause.facts["nodes"] or [maker]
+        weights = (x.output for x in self.before if x.op in SOURCE_OPS and x.output in alignment.diff.values)
+        for weight in weights:
+            change = alignment.diff.change_of(weight.node)  # type: ignore[arg-type]
+            for detail in (x for x in (change.details if change else ()) if x.startswith(f"{weight.name}: ")):
+                cause.facts["weight"] = detail
+                sides[0] += [user for user in weight.users() if user in self.before and user not in sides[0]]
+        cause.kind, (cause.before, cause.after) = "module", sides
+        cause.nodes = (shown[0][-1] if shown[0] else cause.nodes[0], shown[1][-1] if shown[1] else cause.nodes[1])
+        cause.change = next(filter(None, map(alignment.diff.change_of, filter(None, cause.nodes))), None)
+        cause.is_vague = min(map(len, shown)) > FEW
         return cause
 
     def _reads_written(self) -> bool:
         sides = zip(self.alignment.runners, (self.before, self.after), strict=True)
-        return any(
+        return not self.alignment.follows_writes and any(
             runner.aliases.is_written(value) for runner, nodes in sides for node in nodes for value in node.inputs
         )
 

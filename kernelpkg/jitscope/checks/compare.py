@@ -12,22 +12,24 @@ import numpy as np
 from jitscope.base.progress import Progress, silent
 from jitscope.checks import sentences, wording
 from jitscope.checks.align import Alignment
-from jitscope.checks.blame import Cause, find_cause
+from jitscope.checks.blame import Cause
 from jitscope.checks.depth import depth_profile
 from jitscope.checks.finding import Finding, Stop
 from jitscope.checks.graph_pair import Comparison, GraphPair
+from jitscope.checks.kernels import Reruns
 from jitscope.checks.plan import TrialPlan
 from jitscope.checks.reproducer import Case
+from jitscope.checks.runners import open_runners
 from jitscope.checks.running import Execution, Runner, as_arguments
 from jitscope.checks.shrinking import smallest_pair
 from jitscope.checks.suite import SuiteResult, run_suite
 from jitscope.checks.tolerance import Tolerance
 from jitscope.diffing.diff import Diff
+from jitscope.errors import ArgumentError
 from jitscope.ir.attributes import RANDOM_KEY
 from jitscope.ir.builder import clone
-from jitscope.ir.graph import SOURCE_OPS, Node, as_graph
+from jitscope.ir.graph import SOURCE_OPS, Node
 from jitscope.ops.record import Effect, record
-from jitscope.runtime.program.lowering import visible_graph
 
 
 def compare(
@@ -35,6 +37,8 @@ def compare(
     b: Any,
     inputs: Any = None,
     *,
+    executor: str | tuple[str | None, str | None] | None = None,
+    device: str | tuple[str | None, str | None] | None = None,
     batches: Iterable[Any] = (),
     edge_values: bool = True,
     rtol: float | None = None,
@@ -50,18 +54,35 @@ def compare(
     dtype unless `rtol` or `atol` is given. `seed` is for made-up inputs and for random ops.
     `progress(what, done, total)` is called as the work goes on.
 
+    `executor` and `device` are one for both graphs, or a pair. By default a live torch module runs in "torch", a
+    session in "onnxruntime", and all else on the "simple" executor. `b` may also be a dump of another runtime's
+    values for `inputs`: a dict or an `.npz` file, by the names of `a`'s values.
+
     >>> a = jit.script(lambda x: np.log(x + 1e-9))
     >>> finding = jit.compare(a, jit.script(lambda x: np.log(x)), (np.ones(3, np.float32),))
     >>> finding.ok, [node.op for node in finding.before], finding.inputs
     (False, ['constant', 'add'], (array([0., 0., 0.], dtype=float32),))
     """
     tolerance, progress = Tolerance(rtol, atol), progress or silent
-    progress("Matching the graphs", 0, 1)
-    diff = _with_same_random_keys(Diff(visible_graph(as_graph(a, inputs)), visible_graph(as_graph(b, inputs))))
-    pair = GraphPair(Runner(diff.before, seed), Runner(diff.after, seed), tolerance, diff)
-    tested = run_suite(TrialPlan(pair.a, pair.ports, inputs, batches, edge_values=edge_values), pair, progress)
+    progress("Loading the models", 0, 1)
+    with open_runners(a, b, inputs, executor, device, seed) as (first, second):
+        progress("Matching the graphs", 0, 1)
+        diff = Diff(first.graph, second.graph)
+        if first.runtime is None and second.runtime is None and (keyed := _with_same_random_keys(diff)) is not diff:
+            diff, first, second = keyed, Runner(keyed.before, seed), Runner(keyed.after, seed)
+        pair = GraphPair(first, second, tolerance, diff)
+        if second.runtime is not None and not second.runtime.takes_other_inputs:
+            if list(batches):
+                raise ArgumentError("A dump holds the values for one set of inputs, so it takes no `batches`.")
+            edge_values = False
+        plan = TrialPlan(first, pair.ports, inputs, batches, edge_values=edge_values)
+        return _compare(pair, plan, progress, by_name=isinstance(inputs, Mapping))
+
+
+def _compare(pair: GraphPair, plan: TrialPlan, progress: Progress, *, by_name: bool) -> Finding:
+    diff, tested = pair.diff, run_suite(plan, pair, progress)
     progress("Comparing the values inside", 0, 1)
-    finding = report(pair, tested, by_name=isinstance(inputs, Mapping))
+    finding = report(pair, tested, by_name=by_name)
     if finding.ok and (lost := pair.ports.lost):
         finding.ok, finding.headline, finding.explanation = False, "Results differ.", lost
         finding.change = next((change for change in diff.changes if change.title == "graph outputs"), None)
@@ -94,7 +115,9 @@ def _with_same_random_keys(diff: Diff) -> Diff:
 def report(pair: GraphPair, tested: SuiteResult, *, by_name: bool) -> Finding:
     """The finding for what a suite found, with the values inside the graphs compared on the trial that matters."""
     comparison = tested.fault or tested.passed[0]
+    pair = comparison.graphs or pair.on(comparison.trial)
     alignment, values = Alignment(pair, comparison), comparison.trial.values
+    reruns = Reruns(alignment)
     a, b = pair.a.graph, pair.b.graph
     first = as_arguments(a, values, by_name=by_name)
     second = first if comparison.after.refusal else as_arguments(b, pair.ports.second_inputs(values), by_name=True)
@@ -102,17 +125,20 @@ def report(pair: GraphPair, tested: SuiteResult, *, by_name: bool) -> Finding:
     finding.diff, finding.matched, finding.errors = pair.diff, alignment.counts, alignment.errors()
     finding.local_errors, finding.depth = alignment.errors(local=True), depth_profile(alignment)
     finding.tolerance = alignment.tolerance.relative(np.dtype(np.float64))
+    finding.executors = pair.a.name, pair.b.name
     tested.note(pair.ports.remarks())
+    tested.note(remark for runner in (pair.a, pair.b) if runner.runtime for remark in runner.runtime.remarks())
     finding.tried, finding.remarks, finding.unchecked = tested.tried, tested.remarks, tested.unchecked
     finding.stops = {"after": Stop(b, second), "before": Stop(a, first)}
     if comparison.ok:
         matched = f", and {alignment.counts[0]:,} of {alignment.counts[1]:,} values were matched"
         finding.headline = f"Results agree{sentences.caveat(tested.unchecked)}"
-        finding.explanation = sentences.agreement(tested, matched)
+        finding.explanation = _joined(sentences.agreement(tested, matched), reruns.notes())
         return finding
 
-    cause = find_cause(alignment, comparison.result, comparison.difference.name if comparison.difference else "")
-    finding.headline, finding.explanation = "Results differ.", sentences.disagreement(comparison, cause)
+    cause = reruns.cause()
+    finding.headline = "Results differ."
+    finding.explanation = _joined(sentences.disagreement(comparison, cause), reruns.notes())
     finding.change, finding.before, finding.after = cause.change, cause.before, cause.after
     finding.is_narrowed = cause.kind != "unknown" and not cause.is_spread and not cause.is_vague
     last = comparison.result and (comparison.result.old, comparison.result.new)
@@ -130,6 +156,10 @@ def report(pair: GraphPair, tested: SuiteResult, *, by_name: bool) -> Finding:
         finding.node, finding.stops = nodes[1], {"after": stops[1], "before": stops[0]}
     finding.make_case = smallest_pair(alignment, cause)
     return finding
+
+
+def _joined(text: str, notes: Iterable[str]) -> str:
+    return " ".join([text, *(note for note in notes if note not in text)])
 
 
 def _node_to_show(comparison: Comparison, cause: Cause, side: int) -> Node | None:
@@ -156,5 +186,8 @@ def _position(pair: GraphPair, comparison: Comparison, cause: Cause, side: int, 
     steps = (comparison.before, comparison.after)[side].steps
     if node is None or not steps:
         return 0
-    execution = Execution((pair.a, pair.b)[side], pair.inputs(comparison.trial)[1] if side else comparison.trial.values)
+    runner = (pair.a, pair.b)[side]
+    if runner.runtime is not None and node in (nodes := wording.computing(list(runner.graph.body))):
+        return nodes.index(node) + 1
+    execution = Execution(runner.own, pair.inputs(comparison.trial)[1] if side else comparison.trial.values)
     return next((at for at in range(1, steps + 1) if execution.step() and execution.run.steps[-1].node is node), 0)

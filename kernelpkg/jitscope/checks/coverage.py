@@ -14,10 +14,12 @@ import numpy as np
 
 from jitscope.analysis.aliases import effect
 from jitscope.analysis.constancy import constant_nodes, shape_nodes
+from jitscope.checks.graph_pair import GraphPair, step_limit
 from jitscope.checks.recording import is_source
 from jitscope.checks.running import Runner
 from jitscope.checks.tolerance import error_of, has_numbers
 from jitscope.diffing.changes import Change
+from jitscope.errors import CannotRun
 from jitscope.ir.graph import SOURCE_OPS, Node, Value
 from jitscope.ops.record import Effect, Trait, has_trait, record
 from jitscope.passes.registry import plain_kernel
@@ -37,6 +39,16 @@ class Reach:
         self.ran |= other.ran
         self.chosen |= other.chosen
         self.picked |= other.picked
+
+    def estimate(self, inputs: Sequence[Any], pair: GraphPair) -> None:
+        """Another runtime cannot be watched. Where a change could be missed at all, the graph runs here as well."""
+        nodes = list(self.runner.graph.nodes())
+        selects = not pair.ports.is_export and any(map(_condition, nodes))
+        if pair.diff.changes and (self._rows or selects or any(node.blocks for node in nodes)):
+            with contextlib.suppress(CannotRun):
+                self.runner.own.run(inputs, step_limit(len(nodes)), watch=self.hear)
+                return
+        self.ran.update(nodes)
 
     def hear(self, node: Node | None, values: Sequence[Value], items: Sequence[Any]) -> None:
         if node is not None:
@@ -128,8 +140,19 @@ def unexercised(changes: Sequence[Change], reaches: Sequence[Reach], rows: Mappi
     missed = set().union(*(reach.missed()[0] for reach in reaches))
     picked = set().union(*(reach.picked for reach in reaches))
 
+    shapes = shape_nodes(reaches[-1].runner.graph.nodes()) if missed else set()
+
+    def is_for_other_shapes(node: Node) -> bool:
+        """A decomposition has branches for ranks and sizes that its node never meets."""
+        guard = node.parent
+        return guard is not None and (
+            (guard.op == "if" and guard.inputs[0].node in shapes) or is_for_other_shapes(guard)
+        )
+
     def is_missed(change: Change) -> bool:
         nodes = change.before + change.after
+        if change.kind == "decomposed" and change.rules:
+            nodes = [node for node in nodes if not is_for_other_shapes(node)]
         sources = [node for node in nodes if node.op in SOURCE_OPS]
         if len(sources) == len(nodes) == 2 and error_of(*(node.attrs["value"] for node in sources)) == 0:
             return False  # the same numbers in another dtype

@@ -58,6 +58,7 @@ class Finding:
     differences: list[Difference] = field(default_factory=list)  # where values first part, and then in the result
     seed: int = 0
 
+    executors: tuple[str, ...] = ()  # who ran each graph
     diff: Diff | None = None
     error: float | None = None  # measured on `inputs`, whatever it was put down to
     unchecked: list[Change] = field(default_factory=list)  # the changes that no trial exercised

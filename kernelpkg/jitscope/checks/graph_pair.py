@@ -49,6 +49,7 @@ class Comparison:
     error: float = 0.0  # the largest over all results, whatever it was put down to
     excuse: str | None = None  # why results that are beyond the tolerance are no fault
     remarks: list[str] = field(default_factory=list)
+    graphs: GraphPair | None = None  # those of `result`, if an eager module was recorded again for this trial
 
     @property
     def narrowing(self) -> Narrowing | None:
@@ -79,8 +80,8 @@ class GraphPair:
 
     def __init__(self, a: Runner, b: Runner, tolerance: Tolerance, diff: Diff | None = None) -> None:
         self.a, self.b, self._diff = a, b, diff
-        self.ports = Ports(a.graph, b.graph, diff)
-        self._tolerance = tolerance
+        self.ports = Ports(a.graph, b.graph, diff, (a.takes_any_size, b.takes_any_size))
+        self.given_tolerance = tolerance
         self.constant_errors: dict[tuple[Value, Value], float] = {}  # which are the same in every trial
 
     @property
@@ -89,10 +90,26 @@ class GraphPair:
             self._diff = Diff(self.a.graph, self.b.graph)
         return self._diff
 
+    @property
+    def is_foreign(self) -> bool:
+        """Whether other kernels than the simple executor's run one of them."""
+        return self.a.is_foreign or self.b.is_foreign
+
+    def on(self, trial: Trial) -> GraphPair:
+        """The pair with the graphs that a trial's inputs really go through, which for an eager module may be others."""
+        if not self.a.takes_any_size and not self.b.takes_any_size:
+            return self
+        a, b = self.a.on(trial.values), self.b.on(self.inputs(trial)[1]) if self.b.takes_any_size else self.b
+        return self if a is self.a and b is self.b else GraphPair(a, b, self.given_tolerance, Diff(a.graph, b.graph))
+
+    def with_runners(self, a: Runner, b: Runner) -> GraphPair:
+        is_same = a.graph is self.a.graph and b.graph is self.b.graph
+        return GraphPair(a, b, self.given_tolerance, self._diff if is_same else Diff(a.graph, b.graph))
+
     def tolerance(self, comparison: Comparison) -> Tolerance:
         """The user's tolerance, or that of the coarsest floats which both runs worked with."""
         return replace(
-            self._tolerance, epsilon=min(epsilon(_coarsest(x)) for x in (comparison.before, comparison.after))
+            self.given_tolerance, epsilon=min(epsilon(_coarsest(x)) for x in (comparison.before, comparison.after))
         )
 
     def inputs(self, trial: Trial) -> tuple[Sequence[Any], Sequence[Any]]:
@@ -112,9 +129,12 @@ class GraphPair:
         """The outputs, the inputs and captured arrays as the runs leave them, and what was printed."""
         a, b = self.a.graph, self.b.graph
         for i, j in sorted(self.ports.outputs.items()):
-            name = f"output {a.outputs[i].name}" if self.ports.by_name else f"output {i}"
+            named = b.outputs[j] if self.ports.is_export and b.meta.get("format") == "onnx" else a.outputs[i]
+            name = f"output {named.name}" if self.ports.by_name else f"output {i}"
             name = name if self.ports.by_name or len(a.outputs) > 1 else "result"
             yield Result(name, before.outputs[i], after.outputs[j], a.outputs[i], b.outputs[j])
+        if not self.a.shows_writes or not self.b.shows_writes:
+            return
         if self.a.writes_inputs or self.b.writes_inputs:
             for i, j in sorted(self.ports.inputs.items()):
                 yield Result(f"input {a.inputs[i].name}", before.inputs[i], after.inputs[j], a.inputs[i], b.inputs[j])

@@ -52,7 +52,7 @@ def _refuse_own_failure(pair: GraphPair, comparison: Comparison) -> None:
     """Raise if the node that failed runs in its own framework, for then the fault is ours and not the model's."""
     side = int(comparison.after.failed)
     runner, outcome = (pair.a, pair.b)[side], (comparison.before, comparison.after)[side]
-    if outcome.error is None:
+    if outcome.error is None or runner.runtime is not None:
         return
     node, meta = outcome.error.node, runner.graph.meta
     delegate = record(node).delegate
@@ -89,6 +89,14 @@ class _Judge:
         comparison = self.comparison
         results = list(self.pair.results(comparison.before, comparison.after))
         comparison.error = max(error_of(result.before, result.after) for result in results)
+        if self.pair.a.takes_any_size or self.pair.b.takes_any_size:
+            if (
+                not any(difference("", x.before, x.after, self.tolerance).count for x in results)
+                and comparison.error <= self.most
+            ):
+                return
+            comparison.graphs = self.pair = self.pair.on(self.trial)
+            results = list(self.pair.results(comparison.before, comparison.after))
         for result in results:
             for name, old, new in paired_leaves(result.name, result.before, result.after):
                 if (found := self._fault(result, name, *self._in_one_dtype(name, old, new))) is not None:
@@ -122,7 +130,7 @@ class _Judge:
         spread = gap(old, new, self.tolerance)
         if spread is None or too_large:
             return found
-        excuse = _out_of_range(self.comparison, spread)
+        excuse = _out_of_range(self.comparison, spread) or self._left_open(spread)
         if not excuse and self.narrowing is not None:
             if not self.trial.is_ordinary and error <= self.most and self.tolerance.is_default:
                 return None
@@ -136,6 +144,18 @@ class _Judge:
             excuse = f"On {self.trial.label}, the graphs amplify their rounding beyond the tolerance."
         self.comparison.excuse = self.comparison.excuse or excuse
         return None if excuse else found
+
+    def _left_open(self, spread: Gap) -> str | None:
+        """A remark, where frameworks are free to differ. One's ReLU keeps a NaN, and another's drops it."""
+        label, pair = self.trial.label, self.pair
+        is_extreme = (
+            "NaN" in label
+            or label in (edges.INFINITE, edges.TINY)
+            or (label == edges.LARGE and not _are_finite(spread))
+        )
+        if is_extreme and not self.trial.is_ordinary and (pair.is_foreign or pair.ports.is_export):
+            return f"On {label}, the two runtimes give other results, as their frameworks allow."
+        return None
 
     def _is_precision(self, result: Result, name: str) -> bool:
         """Whether the error is made by computing in the narrower float, and by no change that stands out from that."""

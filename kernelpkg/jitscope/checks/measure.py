@@ -40,7 +40,7 @@ def relative_error(old: Any, new: Any) -> float:
 
     A NaN or an infinity on one side only makes it inf. One that both sides have in the same place is left out.
 
-    >>> relative_error(np.array([3.0, 4.0, np.inf]), np.array([3, 4.5, np.inf], np.float16))
+    >>> round(relative_error(np.array([3.0, 4.0, np.inf]), np.array([3, 4.5, np.inf], np.float16)), 9)
     0.1
     """
     x, y = as_doubles(old), as_doubles(new)

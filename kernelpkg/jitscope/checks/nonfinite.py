@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bisect
+import contextlib
 import functools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -16,36 +17,117 @@ from jitscope.checks import wording
 from jitscope.checks.finding import Finding, Stop
 from jitscope.checks.graph_pair import step_limit
 from jitscope.checks.origins import WORDS, Origin, Tracker, resolved
+from jitscope.checks.recording import RunValues, is_source
 from jitscope.checks.reproducer import Case, excerpt
+from jitscope.checks.runners import open_runner
 from jitscope.checks.running import Outcome, Runner, as_arguments
 from jitscope.checks.summary import summarize
-from jitscope.checks.tolerance import Tolerance, difference, paired_leaves
+from jitscope.checks.tolerance import Tolerance, difference, error_of, paired_leaves
 from jitscope.devices.copies import has_nonfinite
+from jitscope.errors import CannotRun
 from jitscope.ir.graph import SOURCE_OPS, Node, Value
 from jitscope.ir.types import type_of
 from jitscope.ops.record import Kernel
+from jitscope.runtime.failure import ExecutionError
 from jitscope.runtime.program.instructions import Instruction
 
+_ALIKE = 1e-2
 _OPERANDS = 4  # whose ranges the sentence gives
 
 
-def first_nonfinite(graph: Any, inputs: Any, *, seed: int = 0, progress: Progress | None = None) -> Finding:
+def first_nonfinite(
+    graph: Any,
+    inputs: Any,
+    *,
+    executor: str | None = None,
+    device: str | None = None,
+    seed: int = 0,
+    progress: Progress | None = None,
+) -> Finding:
     """Whether the outputs are finite for these inputs. If not, `.node` is where their NaN or inf began.
 
-    An overflow that leaves the outputs finite and yet decides them, as in `x / inf`, is a finding too.
+    An overflow that leaves the outputs finite and yet decides them, as in `x / inf`, is a finding too. `executor` and
+    `device` are as for `jit.compare`.
 
     >>> finding = jit.first_nonfinite(jit.script(lambda x: 1 / np.sqrt(x)), (np.array([4.0, -1.0]),))
     >>> finding.node.op, str(finding.operands[0])
     ('sqrt', 'x lies in [-1, 4]')
     """
-    runner = Runner(graph, seed)
-    values = runner.bind(inputs)
-    tracker = Tracker(runner, values, progress or silent)
+    with open_runner(graph, inputs, executor, device, seed) as runner:
+        values, by_name = runner.bind(inputs), isinstance(inputs, Mapping)
+        check = _on_simple_executor if runner.runtime is None else _in_runtime
+        finding = check(runner, values, progress or silent, by_name)
+        finding.executors = (runner.name,)
+        return finding
+
+
+def _in_runtime(runner: Runner, values: list[Any], progress: Progress, by_name: bool) -> Finding:
+    """Where the simple executor gives the same outputs, its search serves, which follows each element."""
+    outcome, ran = (
+        runner.run(values),
+        f"It ran on {runner.name}." if runner.name.startswith("the") else f"It ran in {runner.name}.",
+    )
+    if outcome.error is not None:
+        raise outcome.error
+    own = None
+    with contextlib.suppress(CannotRun, ExecutionError):
+        own = _on_simple_executor(runner.own, values, progress, by_name)
+        if error_of(outcome.outputs, runner.own.run(values).outputs) < _ALIKE:
+            own.explanation += f" {ran}"
+            return own
+    arguments = as_arguments(runner.graph, values, by_name=by_name)
+    finding = Finding(
+        "first_nonfinite", True, "All outputs are finite.", ran, runner.graph, arguments, seed=runner.seed
+    )
+    finding.stops = {"": Stop(runner.graph, arguments)}
+    for output in [
+        value for value, item in zip(runner.graph.outputs, outcome.outputs, strict=True) if has_nonfinite(item)
+    ][:1]:
+        held = RunValues(runner, values, outcome.steps)
+        finding.ok, finding.headline = False, f"The output {output.name!r} is not finite."
+        finding.make_case = functools.partial(Case.of_graph, runner.graph, values)
+        if held.is_own or (node := _trace_back(output, held)) is None:
+            finding.explanation = f"{ran} Where it began cannot be told from the values that it gave."
+        else:
+            finding.node, finding.stops = (
+                node,
+                {
+                    "": Stop(
+                        runner.graph,
+                        arguments,
+                        held.samples(next(x for x in node.outputs if held.samples(x)))[0].position,
+                    )
+                },
+            )
+            finding.operands = [summarize(x.name, held.only(x)) for x in dict.fromkeys(node.inputs) if held.samples(x)]
+            at = f"{wording.named(node)}{wording.place(node)}"
+            finding.explanation = f"The first result on the way to it that is not finite is that of {at}. {ran}"
+    if own is not None and (own.ok != finding.ok or own.node is not finding.node):
+        finding.explanation += f" The simple executor finds otherwise: {own}"
+    return finding
+
+
+def _trace_back(output: Value, held: RunValues) -> Node | None:
+    """The earliest node on a way back from an output along values that are not finite, or that the runtime lacks."""
+    found, pending = [], [output]
+    for value in pending:
+        if (
+            value.node is not None
+            and not is_source(value)
+            and (not held.samples(value) or has_nonfinite(held.only(value)))
+        ):
+            found += [(held.samples(value)[0].position, value.node)] if held.samples(value) else []
+            pending += [each for each in value.node.inputs if each not in pending]
+    return min(found, key=lambda each: each[0])[1] if found else None
+
+
+def _on_simple_executor(runner: Runner, values: list[Any], progress: Progress, by_name: bool) -> Finding:
+    tracker = Tracker(runner, values, progress)
     outcome = tracker.execution.finish()
     if outcome.error is not None:
         raise outcome.error
-    arguments = as_arguments(runner.graph, values, by_name=isinstance(inputs, Mapping))
-    finding = Finding("first_nonfinite", True, "All outputs are finite.", "", runner.graph, arguments, seed=seed)
+    arguments = as_arguments(runner.graph, values, by_name=by_name)
+    finding = Finding("first_nonfinite", True, "All outputs are finite.", "", runner.graph, arguments, seed=runner.seed)
     finding.stops = {"": Stop(runner.graph, arguments)}
     traced = [
         (origin, value)

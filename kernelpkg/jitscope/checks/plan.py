@@ -42,7 +42,7 @@ class TrialPlan:
     ) -> None:
         if isinstance(batches, dict | np.ndarray | str) or not isinstance(batches, Iterable):
             raise ArgumentError(f"`batches` is a list of inputs, each like `inputs`, not a {type(batches).__name__}.")
-        self.runner, self.edge_values = runner, edge_values
+        self.runner, self.edge_values, self._types = runner, edge_values, ports.types
         self.too_long: list[Change] = []  # those that only inputs beyond `_MOST_LENGTH` would reach
         self._is_complete = not edge_values
         self.trials = [] if inputs is None else [Trial(generate.GIVEN, runner.bind(inputs), origin="given")]
@@ -101,9 +101,7 @@ class TrialPlan:
     def _resized(self, plan: Sequence[int]) -> Trial | None:
         """The first trial with random values in the inputs whose sizes are open, if the graph runs on such sizes."""
         base = self.trials[0].values
-        slots = [
-            slot._replace(type=value.type) for slot, value in zip(self.slots, self.runner.graph.inputs, strict=True)
-        ]
+        slots = [slot._replace(type=kind) for slot, kind in zip(self.slots, self._types, strict=True)]
 
         def attempt(sizes: Sizes) -> Attempt[tuple[Trial, Outcome]] | None:
             shapes = [
@@ -132,7 +130,7 @@ class TrialPlan:
             self._is_complete = True
 
     def _aimed(self, aims: Aims, conditions: Callable[[], list[Value]]) -> Iterator[Trial | None]:
-        has_open_sizes = any(_is_open(value.type) for value in self.runner.graph.inputs)
+        has_open_sizes = any(map(_is_open, self._types))
         yield from map(self._resized, _OTHER_SIZES if has_open_sizes else ())
         blocking = conditions()
         yield from aims.trials(self.trials[0], self.slots, blocking)
@@ -143,7 +141,7 @@ class TrialPlan:
             yield self._resized((length, 4, 4, 4)) if length <= 64 or self._has_only_a_first_axis() else None
 
     def _has_only_a_first_axis(self) -> bool:
-        return all(isinstance(size, int) for value in self.runner.graph.inputs for size in (value.shape or ())[1:])
+        return all(isinstance(size, int) for kind in self._types for size in (getattr(kind, "shape", None) or ())[1:])
 
     def run(self, trial: Trial, watch: Watch) -> tuple[Trial, Outcome]:
         """Run the graph. If edge values in all inputs make it fail, they are tried in its floats alone."""

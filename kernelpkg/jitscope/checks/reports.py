@@ -95,6 +95,7 @@ def _finding_data(finding: Finding) -> dict[str, Any]:
         "summary": str(finding),
         "error": _plain(finding.error),
         "unchecked": list(map(_change_data, finding.unchecked)),
+        "executors": finding.executors,
         "narrowed": finding.is_narrowed,
         "remarks": finding.remarks,
         "tried": finding.tried,

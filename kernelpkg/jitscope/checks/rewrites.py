@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+import contextlib
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from jitscope.base.progress import Progress, silent
@@ -13,6 +14,7 @@ from jitscope.checks.finding import Finding, Stop
 from jitscope.checks.graph_pair import Comparison, GraphPair
 from jitscope.checks.judge import judge
 from jitscope.checks.plan import TrialPlan
+from jitscope.checks.runners import open_runner
 from jitscope.checks.running import Runner, as_arguments
 from jitscope.checks.suite import SuiteResult, run_suite
 from jitscope.checks.tolerance import Tolerance
@@ -26,6 +28,8 @@ def check_rewrites(
     graph: Any,
     inputs: Any = None,
     *,
+    executor: str | None = None,
+    device: str | None = None,
     batches: Iterable[Any] = (),
     edge_values: bool = True,
     rtol: float | None = None,
@@ -54,14 +58,29 @@ def check_rewrites(
             "or give jit.compare two graphs."
         )
     history = last.whole
-    total, by_name = len(history.rewrites), isinstance(inputs, Mapping)
-    original = Runner(history.at(0), seed)
+    with contextlib.ExitStack() as kept, contextlib.ExitStack() as latest:
+
+        def stage(count: int, *, keep: bool = False) -> Runner:
+            """A runtime may hold a process, so each stage that is not kept closes the one before it."""
+            latest.close()
+            return (kept if keep else latest).enter_context(
+                open_runner(history.at(count), None, executor, device, seed)
+            )
+
+        final = GraphPair(stage(0, keep=True), stage(len(history.rewrites)), tolerance)
+        plan = TrialPlan(final.a, final.ports, inputs, batches, edge_values=edge_values)
+        return _search(last, final, plan, stage, progress, by_name=isinstance(inputs, Mapping))
+
+
+def _search(
+    last: History, final: GraphPair, plan: TrialPlan, stage: Callable[..., Runner], progress: Progress, *, by_name: bool
+) -> Finding:
+    history, original, graph, seed = last.whole, final.a, final.b.graph, final.a.seed
+    total = len(history.rewrites)
 
     def against(first: Runner, count: int) -> GraphPair:
-        return GraphPair(first, Runner(history.at(count), seed), tolerance)
+        return GraphPair(first, stage(count), final.given_tolerance)
 
-    final = against(original, total)
-    plan = TrialPlan(original, final.ports, inputs, batches, edge_values=edge_values)
     if plan.first.failed:
         raise plan.refusal()
     tested = run_suite(plan, final, progress)
@@ -75,6 +94,7 @@ def check_rewrites(
         finding.error, finding.unchecked = tested.passed[0].error, tested.unchecked
         finding.tried, finding.remarks = tested.tried, tested.remarks
         finding.history = finding.last_history = last
+        finding.executors = original.name, final.b.name
         finding.stops = {"after": Stop(final.b.graph, values), "before": Stop(original.graph, values)}
         return finding
 
@@ -94,7 +114,7 @@ def check_rewrites(
     while count > 1 and (earlier := run_suite(plan, against(original, count - 1), progress)).fault is not None:
         count, fault, tested = bisect(earlier.fault, count - 1), earlier.fault, earlier
 
-    pair = against(Runner(history.at(max(0, count - 1)), seed), count)
+    pair = against(stage(max(0, count - 1), keep=True), count)
     comparison = judge(pair, fault.trial, pair.a.run(fault.trial.values))
     if comparison.ok:  # its error only adds to that of the rewrites before it
         pair = against(original, count)

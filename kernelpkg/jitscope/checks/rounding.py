@@ -8,7 +8,8 @@ they round alike, so the fill of a mask stays level.
 from __future__ import annotations
 
 import functools
-from collections.abc import Container
+import itertools
+from collections.abc import Container, Iterator
 from typing import Any
 
 import numpy as np
@@ -17,12 +18,14 @@ from jitscope.base.dtypes import bits, float_info, is_float, widened
 from jitscope.checks.graph_pair import Comparison, GraphPair, step_limit
 from jitscope.checks.running import Wrap
 from jitscope.checks.tolerance import EXACT, Gap, gap, paired_leaves
+from jitscope.errors import CannotRun
 from jitscope.ir.graph import SOURCE_OPS, Node
 from jitscope.ops.record import Kernel, Trait, has_trait, record
 from jitscope.runtime.program.instructions import Instruction
 
 _JITTER = 4  # units in the last place
 _RUNS = 3
+_MANY = 1000  # over this many elements, one run measures the noise well enough to rule it out
 _MARGIN = 8  # a difference of up to this many times the jitter's effect is put down to rounding
 _EXACT = Trait.CAST | Trait.SELECTS | Trait.QUANTIZES
 
@@ -31,12 +34,24 @@ class Noise:
     """For each element of each result of a comparison, how far rounding in the changed nodes can move it."""
 
     def __init__(self, pair: GraphPair, comparison: Comparison) -> None:
+        self._noise: dict[str, np.ndarray] = {}
+        self._runs = self._measure(pair, comparison)
+
+    def _measure(self, pair: GraphPair, comparison: Comparison) -> Iterator[None]:
+        """Each step is one more run of both graphs."""
         changed = {node for change in pair.diff.changes for node in change.before + change.after}
         changed.update([user for node in changed if node.op in SOURCE_OPS for user in node.output.users()])
         trial, before, after = comparison.trial, comparison.before, comparison.after
-        plain = list(pair.results(before, after))
-        self._noise: dict[str, np.ndarray] = {}
-        for seed in range(_RUNS):
+        if pair.is_foreign:  # whose every kernel rounds in its own way
+            changed.update(node for runner in (pair.a, pair.b) for node in runner.graph.nodes())
+        if pair.a.runtime or pair.b.runtime:
+            pair = pair.with_runners(pair.a.own, pair.b.own)
+            try:
+                after = pair.run_second(trial, before := pair.a.run(trial.values))
+            except CannotRun:
+                return
+        plain = [] if before.failed or after.failed else list(pair.results(before, after))
+        for seed in range(_RUNS if plain else 0):
             wrap = _jitter(changed, np.random.default_rng(seed))
             mine = pair.a.run(trial.values, step_limit(before.steps), wrap=wrap)
             theirs = pair.run_second(trial, after, wrap=wrap)
@@ -47,12 +62,21 @@ class Noise:
                     for name, old, new in paired_leaves(result.name, *sides):
                         if (spread := gap(old, new, EXACT)) is not None and spread.beyond.any():
                             self._noise[name] = np.maximum(self._noise.get(name, 0), _distance(spread))
+            yield
 
     def covers(self, name: str, spread: Gap) -> bool:
         """Whether rounding can account for the elements of a result that are beyond the tolerance."""
-        if name not in self._noise:
-            return False
-        return float(_distance(spread)[spread.beyond].max()) <= _MARGIN * float(self._noise[name][spread.beyond].max())
+        distance, is_many = float(_distance(spread)[spread.beyond].max()), np.count_nonzero(spread.beyond) >= _MANY
+        for _ in itertools.chain([None], self._runs):
+            noise = self._noise.get(name)
+            limit = (
+                _MARGIN * float(noise[spread.beyond].max())
+                if noise is not None and noise.shape == spread.beyond.shape
+                else None
+            )
+            if limit is not None and (distance <= limit or (is_many and distance > 2 * limit)):
+                return distance <= limit
+        return False
 
 
 def _distance(spread: Gap) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,13 +10,15 @@ from typing import Any
 import numpy as np
 
 from jitscope.analysis.aliases import OUTSIDE, Aliases
+from jitscope.base.trees import CONTAINERS, leaves
 from jitscope.devices.copies import joint_copy, snapshot
 from jitscope.errors import CannotRun, Error
 from jitscope.ir.graph import SOURCE_OPS, Graph, Node, Value, as_graph, split_inputs
 from jitscope.ops.record import Kernel
+from jitscope.outside.runtime import Runtime
 from jitscope.runtime.arguments import bind_inputs
 from jitscope.runtime.failure import ExecutionError
-from jitscope.runtime.program.instructions import Instruction
+from jitscope.runtime.program.instructions import Instruction, Program
 from jitscope.runtime.program.lowering import lower, visible_graph
 from jitscope.runtime.tasks.interpreter import Entered, Ran, Storage, call
 from jitscope.stepping.run import Order, SteppedRun
@@ -46,12 +49,17 @@ class Outcome:
 
 
 class Runner:
-    """A graph that is ready to run many times. `graph` has its calls inlined, as in the debugger."""
+    """A graph that is ready to run many times. `graph` has its calls inlined, as in the debugger.
+
+    This one runs it on the simple executor, where each op can be watched. `runners` has those for the others.
+    """
+
+    name = "the simple executor"
+    runtime: Runtime | None = None
 
     def __init__(self, source: Any, seed: int = 0) -> None:
         self.graph: Graph = visible_graph(as_graph(source))
         self.seed = seed
-        self.program = lower(self.graph, observed=True)
         self.aliases = Aliases(self.graph)
         self.captures = {id(node.attrs["value"]): node for node in self.graph.nodes() if node.op == "capture"}
         self.has_forks = any(node.op == "fork" for node in self.graph.nodes())
@@ -66,8 +74,55 @@ class Runner:
     def writes_inputs(self) -> bool:
         return OUTSIDE in self.aliases.written
 
+    @property
+    def shows_writes(self) -> bool:
+        """Whether its outcomes tell what became of the inputs, and what was printed."""
+        return True
+
+    @property
+    def is_foreign(self) -> bool:
+        return self.runtime is not None and self.runtime.is_foreign
+
+    @property
+    def takes_any_size(self) -> bool:
+        return self.runtime is not None and self.runtime.takes_any_size
+
+    @functools.cached_property
+    def program(self) -> Program:
+        return lower(self.graph, observed=True)
+
+    @functools.cached_property
+    def own(self) -> Runner:
+        """The same graph on the simple executor."""
+        return self
+
+    @functools.cached_property
+    def _writes(self) -> tuple[dict[Node | None, int], list[tuple[Node, set[Any]]]]:
+        body = list(self.graph.body) if self.aliases.written else []
+        places: dict[Node | None, int] = {node: at for at, node in enumerate(body)}
+        return places, [(node, roots) for node in body if (roots := self.aliases.writes(node))]
+
+    def writers(self, value: Value, reader: Node | None = None) -> list[Node]:
+        """The top-level nodes that write to a value after it is made, and before a `reader` if one is given."""
+        if not self.aliases.is_written(value):
+            return []
+        (places, writes), reach = self._writes, self.aliases.reach(value)
+        start, end = places.get(value.node, -1), places.get(reader, len(places))
+        return [node for node, roots in writes if start < places[node] < end and not roots.isdisjoint(reach)]
+
+    def on(self, inputs: Sequence[Any]) -> Runner:
+        """Itself, unless other inputs take another graph."""
+        return self
+
     def bind(self, inputs: Any) -> list[Any]:
-        return bind_inputs(self.graph, *split_inputs(inputs))
+        """A model's inputs are flat, and may be given nested as its module takes them."""
+        args, kwargs = split_inputs(inputs)
+        flat = list(leaves((args, kwargs)))
+        takes_arrays = self.graph.conventions.named_outputs and all(x.dtype is not None for x in self.graph.inputs)
+        if takes_arrays and len(flat) == len(self.graph.inputs) and all(hasattr(x, "dtype") for x in flat):
+            is_nested = any(isinstance(each, CONTAINERS) for each in (*args, *kwargs.values()))
+            args, kwargs = (tuple(flat), {}) if is_nested else (args, kwargs)
+        return bind_inputs(self.graph, args, kwargs)
 
     def run(self, inputs: Sequence[Any], limit: int | None = None, **options: Any) -> Outcome:
         return Execution(self, inputs, **options).finish(limit)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from pathlib import PurePath
+
 from jitscope.base.dtypes import float_info
 from jitscope.base.words import format_number, plural
 from jitscope.checks import wording
@@ -9,8 +11,12 @@ from jitscope.checks.blame import Cause
 from jitscope.checks.graph_pair import Comparison
 from jitscope.checks.suite import SuiteResult
 from jitscope.checks.wording import ORDINALS, format_error, named, place
-from jitscope.diffing.changes import Change
+from jitscope.diffing.changes import Change, op_list
+from jitscope.diffing.modules import module_name
+from jitscope.ir.attributes import OVERLOAD, RANDOM_KEY, VARIANT
 from jitscope.ir.graph import Node
+from jitscope.ir.literals import format_literal
+from jitscope.ops.record import record
 
 
 def caveat(unchecked: list[Change]) -> str:
@@ -71,6 +77,7 @@ def disagreement(comparison: Comparison, cause: Cause) -> str:
     if not comparison.before.failed and not comparison.after.failed:
         parts.append(f"The error is {format_error(comparison.error)}.")
         parts += [wording.narrowing(comparison.narrowing)] if comparison.narrowing is not None else []
+    parts += filter(None, [cause.facts.get("runtime")])
     return " ".join(parts)
 
 
@@ -79,7 +86,13 @@ def _subject(cause: Cause) -> str:
     node = cause.nodes[cause.facts.get("side", 1)] or cause.nodes[0]
     if node is None or cause.kind == "change":
         return wording.doing(cause.change)
+    if cause.kind == "module":
+        return _in_module(cause)
     at = f"{named(node)}{place(node)}"
+    if cause.kind == "runtime":
+        nodes = wording.computing((cause.before, cause.after)[cause.facts.get("side", 1)])
+        more = f" and {plural(len(nodes) - 1, 'node')} before it" if len(nodes) > 1 else ""
+        return f"Running {at}{more} in {cause.facts.get('runner', 'the other runtime')}"
     if cause.kind == "rewiring":
         old, new = cause.facts["values"]
         reader = cause.nodes[0]
@@ -98,6 +111,38 @@ def _subject(cause: Cause) -> str:
         if cause.kind != "rounding"
         else f"Rounding{dtype and f' to{dtype}'} at {at}"
     )
+
+
+def _in_module(cause: Cause) -> str:
+    """Such as "In the module act (model.py, line 7: return gelu(x)), replacing gelu with Tanh, 3 Mul at 'Mul_5'"."""
+    side = cause.facts["torch"]
+    nodes = cause.facts.get("nodes") or list(filter(None, [cause.nodes[side]]))
+    names = list(dict.fromkeys(map(module_name, nodes)))[-3:]
+    modules = " and ".join(name or "the top module" for name in names)
+    where = (
+        f"In {'the module' * any(names)}{'s' * (len(names) > 1)}{' ' * any(names)}{modules}"
+        if names
+        else "In the export"
+    )
+    if (source := next((node.source for node in reversed(nodes) if node.source), None)) is not None:
+        code = f": {source.text.strip()}" if source.text.strip() else ""
+        where += f" ({PurePath(source.file).name}, line {source.line}{code})"
+    old, new = (_spelled(wording.computing(each)) for each in (cause.before, cause.after))
+    doing = f"replacing {old} with {new}" if old and new else f"removing {old}" if old else f"adding {new}"
+    doing = f"adding {new} after {old}" if cause.facts.get("adds") else doing
+    exported = cause.nodes[1 - side]
+    return f"{where}, {doing}{f' at {exported.name!r}' if exported else ''}"
+
+
+def _spelled(nodes: list[Node]) -> str:
+    """Their ops. One alone has its attributes too, in which a fault often lies."""
+    attrs = (
+        {name: x for name, x in nodes[0].attrs.items() if name not in (OVERLOAD, RANDOM_KEY, VARIANT)}
+        if len(nodes) == 1
+        else {}
+    )
+    listed = ", ".join(f"{name}={format_literal(value, None)}" for name, value in attrs.items())
+    return f"{op_list(nodes)}({listed})" if 0 < len(listed) <= 100 else op_list(nodes)
 
 
 def _scale(quantizer: Node) -> str:
@@ -121,6 +166,10 @@ def _how(cause: Cause) -> list[str]:
         return [f"It clips values in [{exact}] to [{held}]."]
     if facts.get("is_other_weight"):
         return ["It is further off than rounding could take it: its numbers, its scale or its zero point are wrong."]
+    if "weight" in facts:
+        return [f"The weight differs, {facts['weight']}."]
+    if feeders := [node for node in facts.get("feeders", ()) if record(node).family != "shape"]:
+        return [f"It may also lie in what is prepared for it up to {named(feeders[-1])}{place(feeders[-1])}."]
     if others := facts.get("others"):
         return [f"Of {len(others) + 1} changes there, it may also be {unchecked_change(others[0])}."]
     return []

@@ -31,13 +31,14 @@ def smallest_pair(alignment: Alignment, cause: Cause) -> Callable[[], Case]:
     It gives the whole graphs if no less will do. It keeps none of the alignment's values, which may be large.
     """
     pair, comparison = alignment.graphs, alignment.comparison
+    pair = pair.with_runners(pair.a.own, pair.b.own)  # the runtimes are closed by then
     ends = [each.values for each in cause.trail if each.has_parted and each.form == Form()]
     ends = ends or (alignment.unreached if comparison.after.error else [])
     ends = [values for values in ends if all(map(_is_computed_at_top, values))]
     guilty, inputs = {*cause.before, *cause.after}, {*pair.a.graph.inputs, *pair.b.graph.inputs}
     earlier = (
         set(alignment.steps[: alignment.steps.index(cause.trail[0])])
-        if cause.share is not None and cause.trail[0] in alignment.steps
+        if cause.share is not None and cause.trail and cause.trail[0] in alignment.steps
         else set()
     )
     starts = [

@@ -63,7 +63,9 @@ def run_suite(plan: TrialPlan, pair: GraphPair, progress: Progress = silent) -> 
         if before.failed:
             continue
         if _has_finite(before.outputs) and (comparison.excuse is None or trial.is_ordinary):
-            for total, reach in zip(reaches, now, strict=True):
+            for total, reach, inputs in zip(reaches, now, pair.inputs(trial), strict=True):
+                if reach.runner.runtime is not None:
+                    reach.estimate(inputs, pair)
                 total.add(reach)
         if tested.passed:  # only the first is looked into, and the results of all could fill the memory
             before.outputs, comparison.after.outputs = [], []

@@ -12,6 +12,7 @@ from jitscope.checks.running import Outcome
 from jitscope.checks.tolerance import Difference
 from jitscope.diffing.changes import Change
 from jitscope.ir.graph import SOURCE_OPS, Node
+from jitscope.outside.runtime import RunFailed
 
 ORDINALS = ("first", "second")
 
@@ -88,7 +89,8 @@ def failing(outcome: Outcome) -> str:
         return f"has not ended after {outcome.steps:,} ops"
     cause = outcome.error.__cause__
     message = str(cause).partition("\n")[0].rstrip(" .")
-    return f"fails at {named(outcome.error.node)} ({type(cause).__name__}: {message[:120]})"
+    at = "" if outcome.error.node.op == "return" else f" at {named(outcome.error.node)}"
+    return f"fails{at} ({'' if isinstance(cause, RunFailed) else f'{type(cause).__name__}: '}{message[:160]})"
 
 
 def format_error(error: float) -> str:

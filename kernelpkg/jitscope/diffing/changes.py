@@ -125,7 +125,7 @@ def _describe(pairs: Pairing, region: Region, details: dict[Node, list[Detail]])
         kind = "fused" if len(old) > len(new) else "decomposed"
     if [node.op for node in old] == ["call"] and new:
         kind = "decomposed"
-    title = " → ".join(_ops(nodes) for nodes in (old or before, new or after) if nodes)
+    title = " → ".join(op_list(nodes) for nodes in (old or before, new or after) if nodes)
     if len(old) == len(new) == 1 and old[0].op == new[0].op:
         texts = tuple(text for _, text in attribute_details(pairs, old[0], new[0]))
     texts += tuple(str(node.attrs.get("problem")) for node in before + after if node.op == "invalid")
@@ -179,10 +179,10 @@ def _short(node: Node) -> str:
 def _constant_title(node: Node) -> str:
     users = node.outputs[0].users()
     noun = "capture" if node.op == "capture" else "constant"
-    return f"{noun} of {_ops(users)}" if users and users[0].op != "return" else noun
+    return f"{noun} of {op_list(users)}" if users and users[0].op != "return" else noun
 
 
-def _ops(nodes: Sequence[Node]) -> str:
+def op_list(nodes: Sequence[Node]) -> str:
     """The ops of some nodes, such as "Div, Erf, Add, 2 Mul"."""
     counts = collections.Counter(map(_short, nodes))
     names = [name if count == 1 else f"{count} {name}" for name, count in counts.items()]

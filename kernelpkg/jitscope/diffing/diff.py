@@ -13,6 +13,7 @@ from jitscope.base.words import plural
 from jitscope.diffing.changes import Change, Group, find_changes, group_changes
 from jitscope.diffing.details import telling_elements
 from jitscope.diffing.matching import match
+from jitscope.diffing.modules import ModuleMatch, is_export_pair
 from jitscope.diffing.pairing import Pairing
 from jitscope.diffing.provenance import Provenance
 from jitscope.diffing.side import Sides
@@ -49,6 +50,17 @@ class Diff:
         self.before, self.after = before, after
         self.nodes: dict[Node, Node] = {}
         self.values: dict[Value, Value] = {}
+        self.changes: list[Change] = []
+        if is_export_pair(before, after):
+            modules = ModuleMatch(before, after)
+            self.values, self.changes = modules.values, modules.changes
+        else:
+            self._match_nodes()
+        self.groups: list[Group] = group_changes(self.changes)
+        self._change_of = {node: change for change in self.changes for node in change.before + change.after}
+
+    def _match_nodes(self) -> None:
+        before, after = self.before, self.after
         provenance = Provenance(before, after)
         pairings = _pair_graphs(before, after, provenance)
         rank = {graph: at for at, graph in enumerate((*callees(before), before))} if len(pairings) > 1 else {before: 0}
@@ -56,15 +68,12 @@ class Diff:
         for graphs in sorted(pairings, key=lambda graphs: rank[graphs[0]]):
             if changes := find_changes(pairings[graphs], provenance, found):
                 found[graphs] = changes
-        self.changes: list[Change] = []
         for graphs, pairs in pairings.items():
             self.nodes.update((old, new) for old, new in pairs.nodes.items() if old in pairs.a.position)
             self.values.update(pairs.values)
             for change in found.get(graphs, ()):
                 change.callee = None if graphs == (before, after) else graphs
                 self.changes.append(change)
-        self.groups: list[Group] = group_changes(self.changes)
-        self._change_of = {node: change for change in self.changes for node in change.before + change.after}
 
     def change_of(self, node: Node) -> Change | None:
         """The change that a node of either graph stands in, or None if it is unchanged."""

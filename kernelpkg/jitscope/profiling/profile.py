@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import json
 import os
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,8 +18,9 @@ from jitscope.base.files import write_file
 from jitscope.base.words import format_seconds
 from jitscope.devices.copies import joint_copy
 from jitscope.errors import ArgumentError, Error
-from jitscope.ir.graph import Graph, Node, split_inputs
+from jitscope.ir.graph import Graph, Node, as_graph, split_inputs
 from jitscope.ops.record import Kernel
+from jitscope.outside import choose
 from jitscope.profiling.explain import causes, covered
 from jitscope.profiling.spans import Span, TaskTimes, Wait
 from jitscope.profiling.timing import TimedRun
@@ -35,19 +37,17 @@ class Profile:
     fork and each chain. `serial` is how long the same run takes on one thread, or None if it could not be repeated.
     """
 
-    def __init__(self, executor: Executor, run: TimedRun, workers: int | None, serial: float | None) -> None:
-        self.graph: Graph = executor.graph
-        self.executor: str = executor.name
-        self.device: str = executor.device
-        self.chains: Chains | None = getattr(executor, "chains", None)
-        self.workers = workers
-        self.serial = serial
-        self.tasks: list[TaskTimes] = list(run.tasks.values())
-        self.waits: list[Wait] = run.waits
+    def __init__(self, graph: Graph, executor: str, device: str, tasks: Iterable[TaskTimes]) -> None:
+        self.graph, self.executor, self.device = graph, executor, device
+        self.chains: Chains | None = None
+        self.workers: int | None = None
+        self.serial: float | None = None
+        self.tasks: list[TaskTimes] = list(tasks)
+        self.waits: list[Wait] = []
         self.spans: list[Span] = sorted(
             (span for task in self.tasks for span in task.spans), key=lambda span: span.start
         )
-        self.duration = _duration(run)
+        self.duration = _duration(self.tasks)
 
     @property
     def lanes(self) -> list[str]:
@@ -110,14 +110,20 @@ class Profile:
 
     def explain(self) -> str:
         """How long the run took, how much of it overlapped, what that gained, and what held it back."""
-        lines = [f"The run took {format_seconds(self.duration)} on the {self.executor} executor."]
+        is_outside, took = self.executor in choose.NAMES, format_seconds(self.duration)
+        lines = [
+            f"The kernels took {took} in {self.executor}."
+            if is_outside
+            else f"The run took {took} on the {self.executor} executor."
+        ]
         if len(self.tasks) > 1:
             basis = (
                 f"the {format_seconds(self.serial)} that one thread takes" if self.serial else "its ops' times added up"
             )
             lines.append(f"Overlap: two or more ops were running for {self.overlap:.0%} of it.")
             lines.append(f"Speed-up: {self.speedup:.2f}× over {basis}.")
-        found = causes(self)
+        found = [] if is_outside else causes(self)
+        found += ["A fused kernel's time is shared evenly among its nodes."] * (self.executor == "onnxruntime")
         if not found and self.overlap > 0.2 and self.speedup < 1.1:
             found = ["The tasks did overlap, but slowed each other: they share the cores, BLAS's threads or memory."]
         elif not found and self.overlap > 0.2:
@@ -165,8 +171,8 @@ class Profile:
         return f"<Profile of {self.graph.name}: {len(self.spans)} ops in {format_seconds(self.duration)}>"
 
 
-def _duration(run: TimedRun) -> float:
-    return max(1e-9, *(task.ended for task in run.tasks.values()))
+def _duration(tasks: Iterable[TaskTimes]) -> float:
+    return max(1e-9, *(task.ended for task in tasks))
 
 
 class _Runner:
@@ -211,7 +217,8 @@ def profile(
     """The timeline of a real run, on `workers` threads (by default one for each core) or through a `launcher`.
 
     The graph is first run unseen to warm up, and twice more on one thread if it has several tasks; one that holds a
-    user's own callables is run only once. The caller's arrays are not changed.
+    user's own callables is run only once. The caller's arrays are not changed. With the executor "onnxruntime" or
+    "torch", the times are that runtime's own.
 
     >>> found = jit.profile(jit.script(lambda x: np.tanh(x @ x)), (np.eye(8),))
     >>> [(span.node.op, span.lane) for span in found.spans]
@@ -219,7 +226,13 @@ def profile(
     """
     if workers is not None and (not isinstance(workers, int) or workers < 1 or launcher is not None):
         raise ArgumentError(f"Give either a launcher, or a whole number of workers from 1 up (not {workers!r}).")
-    made = executor_class(executor)(graph, device=device)
+    if executor in choose.NAMES:
+        if workers is not None or launcher is not None:
+            raise ArgumentError(f"{executor} runs on threads of its own, so it takes no workers and no launcher.")
+        return _outside_profile(graph, inputs, executor, device)
+    made = executor_class(executor)(
+        as_graph(graph, inputs) if choose.default_executor(graph) == "torch" else graph, device=device
+    )
     runner = _Runner(made, made.bind(*split_inputs(inputs)))
     pool, serial = Pool(workers or core_count(), "profile"), None
     held: list[Holdable] = [pool, *([BlasShare(pool.workers)] if made.name == "parallel" else [])]
@@ -227,11 +240,30 @@ def profile(
         each.hold()
     try:
         if runner.repeatable and len(runner.run(run_inline, rehearsal=True).tasks) > 1:
-            serial = min(_duration(runner.run(run_inline, rehearsal=True)) for _ in range(2))
+            serial = min(_duration(runner.run(run_inline, rehearsal=True).tasks.values()) for _ in range(2))
         if runner.repeatable and launcher is None and (serial or made.name == "static"):
             runner.run(pool, rehearsal=True)  # starts the threads, and gives each task an arena
         run = runner.run(pool if launcher is None else as_launcher(launcher), rehearsal=False)
     finally:
         for each in held:
             each.release(retire=True)
-    return Profile(made, run, pool.workers if launcher is None else getattr(launcher, "_max_workers", None), serial)
+    found = Profile(made.graph, made.name, made.device, run.tasks.values())
+    found.chains, found.waits, found.serial = getattr(made, "chains", None), run.waits, serial
+    found.workers = pool.workers if launcher is None else getattr(launcher, "_max_workers", None)
+    return found
+
+
+def _outside_profile(source: Any, inputs: Any, executor: str, device: str) -> Profile:
+    """The kernels end to end. A fused kernel's time is shared evenly among the nodes that it came from."""
+    with contextlib.closing(
+        choose.open_runtime(executor, source, inputs, None if device == "cpu" else device, 0)
+    ) as runtime:
+        graph, task = runtime.graph, TaskTimes("main", None, 0.0, 0.0)
+        nodes = {node.name: node for node in graph.nodes()}
+        for names, seconds, nbytes in runtime.timings(runtime.bind(inputs)):
+            for at, name in enumerate(names, 1):
+                start = task.ended + seconds * (at - 1) / len(names)
+                size = nbytes * (at == len(names))
+                task.spans.append(Span(nodes[name], "caller", start, start + seconds / len(names), "main", size))
+            task.ended += seconds
+    return Profile(graph, executor, device, [task])

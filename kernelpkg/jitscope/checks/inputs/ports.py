@@ -14,7 +14,8 @@ from jitscope.checks.inputs.generate import Slot, can_generate, no_type, ordinar
 from jitscope.checks.inputs.roles import role_of
 from jitscope.checks.inputs.sizes import Sizes
 from jitscope.diffing.diff import Diff
-from jitscope.diffing.pairing import bucket_pairs
+from jitscope.diffing.modules import is_export_pair
+from jitscope.diffing.pairing import bucket_pairs, share_names
 from jitscope.ir.builder import clone
 from jitscope.ir.graph import Graph, Value
 from jitscope.ir.types import Tensor, refine, type_of
@@ -24,28 +25,38 @@ from jitscope.runtime.arguments import bind_inputs
 class Ports:
     """`inputs` and `outputs` map positions in the first graph to positions in the second.
 
-    With no diff, the graphs are stages of one history, whose ports correspond in order.
+    With no diff, the graphs are stages of one history, whose ports correspond in order. `any_size` says of each
+    graph whether it stands for an eager module, which takes other sizes than its types give.
     """
 
-    def __init__(self, a: Graph, b: Graph, diff: Diff | None = None) -> None:
-        self.a, self.b = a, b
+    def __init__(
+        self, a: Graph, b: Graph, diff: Diff | None = None, any_size: tuple[bool, bool] = (False, False)
+    ) -> None:
+        self.a, self.b, self.any_size = a, b, any_size
+        self.is_export = is_export_pair(a, b)
         self.by_name = a.conventions.named_outputs and b.conventions.named_outputs
         self.inputs = _pair_inputs(diff, self.by_name) if diff else _in_order(a.inputs, b.inputs, {})
         named = _pair_outputs(diff) if diff and self.by_name else {}
         self.outputs = _in_order(a.outputs, b.outputs, named)
+        self.types = [value.type for value in a.inputs]  # of the inputs that both graphs should take
+        for i, j in self.inputs.items() if any_size[0] else ():
+            mine, theirs = a.inputs[i], b.inputs[j]
+            if mine.shape is not None and theirs.shape is not None and len(mine.shape) == len(theirs.shape):
+                self.types[i] = Tensor(mine.dtype, theirs.shape)
 
     @property
     def lost(self) -> str | None:
         """Why the second graph cannot stand for the first, if its outputs alone say so."""
         missing = [value.name for at, value in enumerate(self.a.outputs) if at not in self.outputs]
-        if missing:
+        if missing and not (self.is_export and self.outputs):
             return f"The second graph lacks the output {missing[0]!r}."
         if len(self.b.outputs) > len(self.a.outputs) and not self.by_name:
             return f"The first graph gives {len(self.a.outputs)} outputs, and the second {len(self.b.outputs)}."
         return None
 
     def remarks(self) -> list[str]:
-        found = []
+        unpaired = [value.name for at, value in enumerate(self.a.outputs) if at not in self.outputs and self.is_export]
+        found = [f"The second graph lacks the output {name!r}, which was not compared." for name in unpaired[:3]]
         for noun, pairs, left, right in (
             ("inputs", self.inputs, self.a.inputs, self.b.inputs),
             ("outputs", self.outputs, self.a.outputs, self.b.outputs),
@@ -77,7 +88,12 @@ class Ports:
             for value, kind in zip(graph.inputs, kinds, strict=True):
                 value.type = kind
             infer_types(graph)
-        return [Slot(value.name, kind, role_of(value)) for value, kind in zip(graph.inputs, kinds, strict=True)], known
+        roles = [role_of(value) for value in graph.inputs]
+        for i, j in (
+            self.inputs.items() if self.is_export else ()
+        ):  # one run of a module may not show what a mask is for
+            roles[i] = role_of(self.b.inputs[j]) if roles[i].kind == "data" else roles[i]
+        return [Slot(*each) for each in zip((value.name for value in graph.inputs), kinds, roles, strict=True)], known
 
     def second_inputs(self, values: Sequence[Any]) -> list[Any]:
         """The inputs of the second graph, given those of the first."""
@@ -96,7 +112,7 @@ class Ports:
                     raise no_type(b, value)
                 given[value] = b.defaults.get(value.name, ordinary(value.type, role_of(value), sizes, rng))
         ordered = [given[value] for value in b.inputs]
-        return ordered if b.stars else bind_inputs(b, ordered, {})
+        return ordered if b.stars or self.any_size[1] else bind_inputs(b, ordered, {})
 
 
 def _converted(data: Any, target: Value) -> Any:
@@ -118,7 +134,8 @@ def _in_order(left: Sequence[Value], right: Sequence[Value], found: dict[int, in
 def _pair_outputs(diff: Diff) -> dict[int, int]:
     left, right = diff.before.outputs, diff.after.outputs
     mine, theirs = range(len(left)), range(len(right))
-    found = dict(bucket_pairs(mine, theirs, lambda i: left[i].name, lambda j: right[j].name))
+    by_name = not is_export_pair(diff.before, diff.after) or share_names(left, right)  # an exporter numbers anew
+    found = dict(bucket_pairs(mine, theirs, lambda i: left[i].name, lambda j: right[j].name)) if by_name else {}
     rest = [i for i in mine if i not in found], [j for j in theirs if j not in found.values()]
     return found | dict(bucket_pairs(*rest, lambda i: diff.values.get(left[i]), right.__getitem__))
 

@@ -26,7 +26,9 @@ _found: dict[Hashable, list[Type]] = {}
 def by_decomposition(site: Site) -> Sequence[Type]:
     """The types that the node's decomposition gives for its inputs."""
     node = site.node
-    if site.meta.get("format") == "torch.export" and all(value.shape is not None for value in node.outputs):
+    if site.meta.get("format") in ("torch.export", "torch.eager") and all(
+        value.shape is not None for value in node.outputs
+    ):
         raise Undecided  # torch has said all that there is to say
     decomposition = decomposition_for(node, site.meta)
     if decomposition is None or not decomposition.builtin:

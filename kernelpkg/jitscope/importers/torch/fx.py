@@ -72,7 +72,7 @@ def _dim(size: Any) -> Dim:
     return str(expression) if expression.is_symbol and str(expression).startswith("s") else None
 
 
-def _type(example: Any) -> Type:
+def example_type(example: Any) -> Type:
     if isinstance(example, torch.Tensor):
         dtype = tensors.dtype_of(example)
         return ANY if dtype is None else Tensor(dtype, tuple(map(_dim, example.shape)))
@@ -111,7 +111,7 @@ class _Converter(Emitter):
     def input(self, node: fx.Node, entries: dict[str, Entry]) -> Value:
         """A number or None that the model was exported with is baked in, so no other may be given."""
         example = node.meta.get("val", ...)
-        value = entries[node.name] = self.builder.add_input(self.own(node.name), _type(example))
+        value = entries[node.name] = self.builder.add_input(self.own(node.name), example_type(example))
         if example is not ... and is_literal(example):
             self.graph.defaults[value.name] = example
             self.builder.node("expect", [value], {"value": example, "name": value.name}, outputs=0)
@@ -171,7 +171,7 @@ class _Converter(Emitter):
     def results(self, made: Node, example: Any, *, several: bool = True) -> Entry:
         examples = example if several and isinstance(example, list | tuple) else [example]
         for value, each in zip(made.outputs, examples, strict=False):
-            value.type = _type(each)
+            value.type = example_type(each)
         return tuple(made.outputs) if several else made.outputs[0] if made.outputs else None
 
     def operator(

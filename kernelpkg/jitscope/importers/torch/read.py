@@ -38,8 +38,8 @@ def read_text(text: str, name: str) -> Graph:
     return _noted(graph, f"{name} holds more than one graph, and the first was read.") if has_more else graph
 
 
-def read_file(file: BinaryIO, kind: Format, name: str, title: str, inputs: Any) -> Graph:
-    """A `.pt2` or TorchScript file. torch reads it, with pickle, so it has to be trusted."""
+def open_file(file: BinaryIO, kind: Format, name: str) -> Any:
+    """The object in a `.pt2` or TorchScript file. torch reads it, with pickle, so it has to be trusted."""
     try:
         import torch
     except ImportError as error:
@@ -47,12 +47,16 @@ def read_file(file: BinaryIO, kind: Format, name: str, title: str, inputs: Any) 
     file.seek(0)
     try:
         with _quietly():
-            loaded = torch.export.load(file) if kind is Format.TORCH_EXPORT else torch.jit.load(file, "cpu")
+            return torch.export.load(file) if kind is Format.TORCH_EXPORT else torch.jit.load(file, "cpu")
     except Exception as error:
         raise LoadError(
             f"{name} is {kind.value}, and torch {torch.__version__} cannot read it: {_gist(error)} "
             "It may be damaged, come from another version of torch, or need the library of its custom ops imported."
         ) from error
+
+
+def read_file(file: BinaryIO, kind: Format, name: str, title: str, inputs: Any) -> Graph:
+    loaded = open_file(file, kind, name)
     if kind is Format.TORCHSCRIPT:
         return _from_script(loaded, inputs, live=False)
     from jitscope.importers.torch.fx import from_program

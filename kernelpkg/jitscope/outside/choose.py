@@ -1,0 +1,58 @@
+"""Picks the runtime for a model and the name of an executor."""
+
+from __future__ import annotations
+
+import importlib.util
+import os
+import sys
+from typing import Any
+
+from jitscope.errors import ArgumentError, CannotRun
+from jitscope.importers.formats import Format, binary_format
+from jitscope.ir.graph import as_graph
+from jitscope.outside.ort_runtime import OnnxRuntime, is_session
+from jitscope.outside.runtime import Runtime
+
+NAMES = ("onnxruntime", "torch")
+
+
+def default_executor(source: Any) -> str:
+    """A live module runs in torch and a session in onnxruntime."""
+    torch = sys.modules.get("torch")
+    if torch is not None and isinstance(source, torch.nn.Module):
+        return "torch"
+    return "onnxruntime" if is_session(source) else "simple"
+
+
+def open_runtime(executor: str, source: Any, inputs: Any, device: str | None, seed: int) -> Runtime:
+    """The caller closes it."""
+    if executor == "onnxruntime":
+        if is_session(source) and device is not None:
+            raise ArgumentError("A session runs on its own providers, so it takes no `device`.")
+        if default_executor(source) == "torch":
+            raise ArgumentError("onnxruntime runs only ONNX models. Export the module with torch.onnx.export first.")
+        return OnnxRuntime(source, device or "cpu")
+    if importlib.util.find_spec("torch") is None:
+        raise CannotRun('executor="torch" needs torch. Run `pip install "jitscope[torch]"`.')
+    from jitscope.outside.torch_runtime import open_torch
+
+    model = _torch_object(source)
+    lies_on = next((str(each.device) for each in getattr(model, "parameters", tuple)()), "cpu")
+    if device is not None and device not in (lies_on, lies_on.removesuffix(":0")):
+        raise ArgumentError(f"torch runs a module where it lies, on {lies_on}. Move it with .to({device!r}) first.")
+    return open_torch(model, inputs, seed)
+
+
+def _torch_object(source: Any) -> Any:
+    if any(kind.__module__.partition(".")[0] == "torch" for kind in type(source).__mro__):
+        return source
+    if isinstance(source, str | os.PathLike) and os.path.isfile(path := os.path.expanduser(source)):
+        from jitscope.importers.torch.read import open_file
+
+        with open(path, "rb") as file:
+            if (kind := binary_format(file, os.fspath(source))) in (Format.TORCHSCRIPT, Format.TORCH_EXPORT):
+                assert kind is not None
+                return open_file(file, kind, os.fspath(source))
+    raise ArgumentError(
+        f"torch runs a module, a script or an exported program, or a file of one, and {as_graph(source).name} is none."
+    )

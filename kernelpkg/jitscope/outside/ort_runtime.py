@@ -1,0 +1,273 @@
+"""onnxruntime as a `Runtime`. It runs in a child process, unless the user brings a session of their own."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib.util
+import os
+import pickle
+import re
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jitscope.analysis.constancy import constant_nodes, shape_nodes
+from jitscope.diffing.diff import Diff
+from jitscope.errors import ArgumentError, CannotRun, DeviceError
+from jitscope.importers.formats import Format, binary_format
+from jitscope.ir.graph import SOURCE_OPS, Graph, Node, as_graph
+from jitscope.outside import ort_engine
+from jitscope.outside.runtime import RunFailed, Runtime, Timing
+
+_SAME = 1e-4  # the share of their size within which two runs count as one
+
+
+def is_session(source: Any) -> bool:
+    ort = sys.modules.get("onnxruntime")
+    return ort is not None and isinstance(source, ort.InferenceSession)
+
+
+class Crashed(RunFailed):
+    """The child process has died."""
+
+
+class _Child:
+    """An `Engine` in a process of its own, which starts at once and again after a crash."""
+
+    def __init__(self, *arguments: Any) -> None:
+        self._arguments = arguments
+        self._process: subprocess.Popen[bytes] | None = self._start()
+
+    def _start(self) -> subprocess.Popen[bytes]:
+        paths = os.pathsep.join(filter(None, sys.path))
+        process = subprocess.Popen(
+            [sys.executable, "-P", ort_engine.__file__],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            env=os.environ | {"PYTHONPATH": paths},
+        )
+        assert process.stdin is not None
+        pickle.dump(self._arguments, process.stdin)
+        process.stdin.flush()
+        return process
+
+    def call(self, method: str, *arguments: Any) -> Any:
+        process = self._process = self._process or self._start()
+        assert process.stdin is not None and process.stdout is not None
+        try:
+            pickle.dump((method, arguments), process.stdin, pickle.HIGHEST_PROTOCOL)
+            process.stdin.flush()
+            worked, answer = pickle.load(process.stdout)
+        except (EOFError, BrokenPipeError, pickle.UnpicklingError):
+            status = process.wait()
+            self.close()
+            how = signal.Signals(-status).name if status < 0 else f"the status {status}"
+            raise Crashed(f"onnxruntime crashed with {how}.") from None
+        except BaseException:  # an interrupt leaves half an answer in the pipe
+            self.close()
+            raise
+        if not worked:
+            raise RuntimeError(answer)
+        return answer
+
+    def close(self) -> None:
+        if (process := self._process) is not None:
+            self._process = None
+            with contextlib.suppress(BrokenPipeError), process:
+                process.kill()
+
+
+class OnnxRuntime(Runtime):
+    name = "onnxruntime"
+
+    def __init__(self, source: Any, device: str = "cpu") -> None:
+        if importlib.util.find_spec("onnxruntime") is None:
+            raise CannotRun('executor="onnxruntime" needs onnxruntime. Run `pip install "jitscope[ort]"`.')
+        self._folder = tempfile.TemporaryDirectory(prefix="jitscope-")
+        self._engine: _Child | ort_engine.Engine | None = None
+        self._providers, self._is_loaded = _providers(device), False
+        self._widened: frozenset[str] = frozenset()
+        self._known: dict[bool, tuple[dict[str, Any], list[Any]]] = {}  # a run, with the optimizer and without
+        try:
+            self._start(source)
+        except BaseException:
+            self.close()
+            raise
+
+    def _start(self, source: Any) -> None:
+        folder = self._folder.name
+        if is_session(source):
+            model = source._model_path or source._model_bytes
+            if not model:
+                raise ArgumentError("This session no longer knows its model. Make it from a path or from bytes.")
+            options = source.get_provider_options()
+            self._providers = [(name, options.get(name, {})) for name in source.get_providers()]
+            self._engine = ort_engine.Engine(model, folder, self._providers, source)
+            self.graph = as_graph(model)
+        elif _is_onnx_file(source):
+            self._engine = _Child(os.path.abspath(os.path.expanduser(source)), folder, self._providers)
+            self.graph = as_graph(source)
+        else:
+            self.graph = as_graph(source)
+            self._engine = _Child(_written(source, self.graph, Path(folder) / "model.onnx"), folder, self._providers)
+
+    def _call(self, method: str, *arguments: Any) -> Any:
+        engine = self._engine
+        try:
+            return (
+                engine.call(method, *arguments) if isinstance(engine, _Child) else getattr(engine, method)(*arguments)
+            )
+        except RunFailed:
+            raise
+        except Exception as error:
+            node = re.search(r"Name:'([^']*)'", str(error))
+            message = re.sub(r"^\[ONNXRuntimeError\] : \d+ : \w+ : |/\S+:\d+ .*?\) (?=\S)", "", str(error))
+            raise RunFailed(message.rpartition("Status Message: ")[2].strip(), node[1] if node else "") from None
+
+    def _feeds(self, inputs: Sequence[Any]) -> dict[str, Any]:
+        given = zip(self.graph.inputs, inputs, strict=True)
+        return {
+            x.name: item if isinstance(item, list | dict) else np.asarray(item) for x, item in given if item is not None
+        }
+
+    def _load(self) -> None:
+        try:
+            active = self._call("load")
+        except RunFailed as error:
+            raise CannotRun(f"onnxruntime cannot load {self.graph.name}: {error}") from None
+        if (wanted := self._providers[0][0]) not in active:
+            raise DeviceError(f"This onnxruntime has no {wanted}. Install onnxruntime-gpu in its place.")
+
+    def run(self, inputs: Sequence[Any]) -> list[Any]:
+        """A crash on the first inputs is trouble. On later ones, which may be extreme, it is a run that failed."""
+        is_first, self._is_loaded = not self._is_loaded, True
+        if is_first:
+            self._load()
+        try:
+            return self._outputs(self._feeds(inputs), True)
+        except Crashed as error:
+            if is_first:
+                raise CannotRun(f"While it ran {self.graph.name}, {error} It had a process of its own.") from None
+            raise
+
+    def _outputs(self, feeds: dict[str, Any], optimized: bool) -> list[Any]:
+        """Those of the first inputs are asked for again, when their session may have made room for another."""
+        known, outputs = self._known.get(optimized, ({}, []))
+        if not known or known.keys() != feeds.keys() or any(known[name] is not feeds[name] for name in feeds):
+            outputs = self._call("run", feeds, optimized)
+            self._known.setdefault(optimized, (feeds, outputs))
+        return outputs
+
+    def unoptimized(self, inputs: Sequence[Any]) -> list[Any] | None:
+        with contextlib.suppress(RunFailed):
+            if self._call("optimizes"):
+                return self._outputs(self._feeds(inputs), False)
+        return None
+
+    def values(self, inputs: Sequence[Any], names: Sequence[str]) -> Mapping[str, Any] | None:
+        """The run without the optimizer has all values, so it serves wherever it gives the same outputs."""
+        feeds = self._feeds(inputs)
+        with contextlib.suppress(RunFailed):
+            outputs = self._outputs(feeds, True)
+            for optimized in (False, True):
+                found, widened = self._call("values", feeds, names, optimized)
+                self._known.setdefault(optimized, (feeds, [found[value.name] for value in self.graph.outputs]))
+                if all(_are_same(found[x.name], item) for x, item in zip(self.graph.outputs, outputs, strict=True)):
+                    self._widened = frozenset(widened)
+                    return dict(found)
+        return None
+
+    def widened(self) -> frozenset[str]:
+        return self._widened
+
+    def timings(self, inputs: Sequence[Any]) -> list[Timing]:
+        self.run(inputs)
+        kernels = self._call("timings", self._feeds(inputs))
+        diff = Diff(self.graph, as_graph(self._call("saved", True)))
+        sources = _Sources(diff)
+        return [Timing([x.name for x in sources.of(made)], seconds, nbytes) for made, seconds, nbytes in kernels]
+
+    def close(self) -> None:
+        if isinstance(self._engine, _Child):
+            self._engine.close()
+        self._engine = None
+        self._folder.cleanup()
+
+
+class _Sources:
+    """Finds the nodes of a model that a node of its optimized form came from."""
+
+    def __init__(self, diff: Diff) -> None:
+        self._diff = diff
+        self._made = {value.name: node for node in diff.after.body for value in node.outputs}
+        self._old = {new: old for old, new in diff.values.items()}
+        self._idle = constant_nodes(diff.before.nodes())
+        self._shapes = shape_nodes(diff.before.nodes())
+
+    def of(self, made: Sequence[str]) -> list[Node]:
+        """Those between its operands and its results. A node that only prepares or reorders counts with a neighbour."""
+        nearby = [self._made[name] for name in made[:1] if name in self._made]
+        for node in nearby:
+            if found := self._between(node):
+                return found
+            neighbours = (*(user for x in node.outputs for user in x.users()), *(x.node for x in node.inputs))
+            nearby += [x for x in neighbours if x and x.op not in (*SOURCE_OPS, "return") and x not in nearby]
+        return []
+
+    def _between(self, node: Node) -> list[Node]:
+        found = [
+            x.node for value in node.outputs if (x := self._old.get(value)) and x.node and x.node not in self._idle
+        ]
+        for old in found:
+            for value in old.inputs:
+                is_inner = value not in self._diff.values and value.node is not None
+                if is_inner and value.node not in self._shapes and value.node not in found:
+                    found.append(value.node)  # type: ignore[arg-type]
+        if not found and (change := self._diff.change_of(node)) is not None:
+            found = [old for old in change.before[::-1] if old not in self._shapes]
+        return found[::-1]
+
+
+def _providers(device: str) -> list[tuple[str, dict[str, Any]]]:
+    kind, _, number = device.partition(":")
+    if kind not in ("cpu", "cuda"):
+        raise ArgumentError(f'onnxruntime runs on "cpu" or "cuda", not on {device!r}.')
+    on_card = [("CUDAExecutionProvider", {"device_id": int(number or 0)})] if kind == "cuda" else []
+    return [*on_card, ("CPUExecutionProvider", {})]
+
+
+def _is_onnx_file(source: Any) -> bool:
+    if not isinstance(source, str | os.PathLike) or not os.path.isfile(path := os.path.expanduser(source)):
+        return False
+    with contextlib.suppress(OSError), open(path, "rb") as file:
+        return binary_format(file, os.fspath(source)) is Format.ONNX
+    return False
+
+
+def _written(source: Any, graph: Graph, path: Path) -> str:
+    import onnx
+
+    from jitscope.exporters.onnx import NotOnnx, save_onnx
+
+    try:
+        onnx.save(source, path) if isinstance(source, onnx.ModelProto) else save_onnx(graph, path)
+    except NotOnnx as error:
+        raise ArgumentError(f"onnxruntime runs only ONNX models, and {graph.name} is none. {error}") from error
+    return str(path)
+
+
+def _are_same(one: Any, other: Any) -> bool:
+    if not isinstance(one, np.ndarray) or not isinstance(other, np.ndarray):
+        return True
+    if one.shape != other.shape or one.dtype.kind != "f":
+        return np.array_equal(one, other)
+    size = float(np.abs(other[np.isfinite(other)]).mean(dtype=np.float64)) if np.isfinite(other).any() else 0.0
+    share = max(_SAME, float(np.finfo(one.dtype).eps))
+    return np.allclose(one, other, rtol=share, atol=share * size, equal_nan=True)

@@ -127,7 +127,8 @@ def _in_module(cause: Cause) -> str:
     if (source := next((node.source for node in reversed(nodes) if node.source), None)) is not None:
         code = f": {source.text.strip()}" if source.text.strip() else ""
         where += f" ({PurePath(source.file).name}, line {source.line}{code})"
-    old, new = (_spelled(wording.computing(each)) for each in (cause.before, cause.after))
+    is_one_for_one = len(wording.computing(cause.before)) == len(wording.computing(cause.after)) == 1
+    old, new = ((_spelled if is_one_for_one else op_list)(wording.computing(x)) for x in (cause.before, cause.after))
     doing = f"replacing {old} with {new}" if old and new else f"removing {old}" if old else f"adding {new}"
     doing = f"adding {new} after {old}" if cause.facts.get("adds") else doing
     exported = cause.nodes[1 - side]

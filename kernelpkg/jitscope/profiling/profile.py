@@ -19,7 +19,7 @@ from jitscope.base.words import format_seconds
 from jitscope.devices.copies import joint_copy
 from jitscope.errors import ArgumentError, Error
 from jitscope.ir.graph import Graph, Node, as_graph, split_inputs
-from jitscope.ops.record import Kernel
+from jitscope.ops.record import Kernel, record
 from jitscope.outside import choose
 from jitscope.profiling.explain import causes, covered
 from jitscope.profiling.spans import Span, TaskTimes, Wait
@@ -28,6 +28,8 @@ from jitscope.runtime.executors import Executor, Holdable, executor_class
 from jitscope.runtime.parallel.pools import BlasShare
 from jitscope.runtime.program.instructions import Instruction
 from jitscope.runtime.tasks.launchers import Launcher, Pool, as_launcher, core_count, run_inline
+
+_HEAVY = 20  # the share of a product or a layer in a fused kernel's time, against 1 for any other node
 
 
 class Profile:
@@ -123,7 +125,7 @@ class Profile:
             lines.append(f"Overlap: two or more ops were running for {self.overlap:.0%} of it.")
             lines.append(f"Speed-up: {self.speedup:.2f}× over {basis}.")
         found = [] if is_outside else causes(self)
-        found += ["A fused kernel's time is shared evenly among its nodes."] * (self.executor == "onnxruntime")
+        found += ["A fused kernel's time is shared among its nodes by estimate."] * (self.executor == "onnxruntime")
         if not found and self.overlap > 0.2 and self.speedup < 1.1:
             found = ["The tasks did overlap, but slowed each other: they share the cores, BLAS's threads or memory."]
         elif not found and self.overlap > 0.2:
@@ -254,16 +256,17 @@ def profile(
 
 
 def _outside_profile(source: Any, inputs: Any, executor: str, device: str) -> Profile:
-    """The kernels end to end. A fused kernel's time is shared evenly among the nodes that it came from."""
+    """The kernels end to end. A fused kernel's time is shared among the nodes that it came from."""
     with contextlib.closing(
         choose.open_runtime(executor, source, inputs, None if device == "cpu" else device, 0)
     ) as runtime:
         graph, task = runtime.graph, TaskTimes("main", None, 0.0, 0.0)
         nodes = {node.name: node for node in graph.nodes()}
         for names, seconds, nbytes in runtime.timings(runtime.bind(inputs)):
-            for at, name in enumerate(names, 1):
-                start = task.ended + seconds * (at - 1) / len(names)
-                size = nbytes * (at == len(names))
-                task.spans.append(Span(nodes[name], "caller", start, start + seconds / len(names), "main", size))
-            task.ended += seconds
+            weights = [_HEAVY if record(nodes[name]).family in ("linear", "nn") else 1 for name in names]
+            start, task.ended = task.ended, task.ended + seconds
+            for name, weight in zip(names, weights, strict=True):
+                end = start + seconds * weight / sum(weights)
+                task.spans.append(Span(nodes[name], "caller", start, end, "main", nbytes * (name == names[-1])))
+                start = end
     return Profile(graph, executor, device, [task])

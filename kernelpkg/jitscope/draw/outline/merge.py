@@ -8,6 +8,7 @@ from collections import defaultdict
 from jitscope.base.words import plural
 from jitscope.diffing.changes import Change
 from jitscope.diffing.diff import Diff
+from jitscope.diffing.modules import is_export_pair
 from jitscope.draw.layout.scene import Mark
 from jitscope.draw.outline import attached
 from jitscope.draw.outline.flatten import flatten
@@ -160,12 +161,10 @@ class Merged:
                 home.children = sorted([*home.children, *gone], key=places.__getitem__)
         for part, mark in self._own.items():
             change = self.diff.change_of(part.node) if part.node is not None else None
-            if (
-                change is not None
-                and change.before
-                and (change.kind in _BRACKETED or (mark is ADDED and not part.scope))
-            ):
-                part.scope = change.before[-1].scope
+            if change is not None and change.before:
+                is_spelt_anew = is_export_pair(self.diff.before, self.diff.after)  # or a module would have two boxes
+                if change.kind in _BRACKETED or is_spelt_anew or (mark is ADDED and not part.scope):
+                    part.scope = change.before[-1].scope
 
     def _marks(self) -> dict[Part, Mark]:
         if not self.diff.changes:

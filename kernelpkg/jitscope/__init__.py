@@ -6,6 +6,7 @@ from jitscope import dialects as _dialects  # noqa: F401  (importing it names th
 from jitscope import nn
 from jitscope.analysis.chains import chains
 from jitscope.analysis.check import parse
+from jitscope.analysis.cutting import extract
 from jitscope.compiler.forks import fork, to, wait
 from jitscope.compiler.net import net
 from jitscope.compiler.trace import trace
@@ -16,6 +17,7 @@ from jitscope.display import (
     compare,
     export,
     first_nonfinite,
+    precision,
     register_formatters,
     show,
 )
@@ -54,6 +56,7 @@ __all__ = [
     "decompositions",
     "diff",
     "export",
+    "extract",
     "first_nonfinite",
     "fork",
     "get_decomposition",
@@ -64,6 +67,7 @@ __all__ = [
     "op_support",
     "optimize",
     "parse",
+    "precision",
     "preoptimize",
     "profile",
     "register_decomposition",

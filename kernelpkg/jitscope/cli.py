@@ -28,6 +28,7 @@ PATIENCE = 2.0
 """Seconds before, and between, the lines of progress that go to a log."""
 _MODEL_HELP = "anything that jit.load reads, such as an .onnx file"
 _OUTPUT_HELP = "a file for the picture, in any format that jit.export writes, such as .html or .svg"
+_PRECISION_STATUS = "The status is 0 if the outputs are equal or the repair was written, 1 if not, and 2 for trouble."
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -87,6 +88,23 @@ def _parser() -> argparse.ArgumentParser:
     compare.add_argument("--atol", type=float, help="the absolute tolerance")
     compare.add_argument("--seed", type=int, default=0, help="for made-up inputs and random ops")
     compare.add_argument("--save", metavar="CASE", help="a folder or a .zip file for the smallest failing pair")
+    precision = command(
+        "precision",
+        "rank the places at which float16 or int8 hurts a model, and repair it",
+        _PRECISION_STATUS,
+        _precision,
+    )
+    precision.add_argument("before", metavar="A", help="the reference: " + _MODEL_HELP)
+    precision.add_argument("after", metavar="B", help="its converted form")
+    precision.add_argument(
+        "--inputs", metavar="X.npz", required=True, help="inputs of A, by name or as arr_0, arr_1, ..."
+    )
+    precision.add_argument("--executor", metavar="NAME", help="who runs the models; by default the simple executor")
+    precision.add_argument(
+        "--repair", metavar="ERROR", type=float, help="put back sites until the error is at most this"
+    )
+    precision.add_argument("-o", "--output", metavar="OUT", help="an .onnx file for the repaired model; else a picture")
+    precision.add_argument("--json", action="store_true", help="print all that was found as JSON")
     command("doctor", "report the devices, the extras and Graphviz", run=lambda options, progress: doctor())
     return parser
 
@@ -127,7 +145,7 @@ def _load(path: str, progress: _Progress, *, strict: bool = True) -> jitscope.Gr
 
 
 def _export(result: Any, path: str, progress: _Progress) -> Path:
-    progress(f"Drawing {path}")
+    progress(f"Writing {path}")
     written = jitscope.export(result, path)
     progress.clear()
     return written
@@ -178,6 +196,21 @@ def _compare(options: argparse.Namespace, progress: _Progress) -> int:
     if options.output:
         print(f"Wrote {_export(finding, options.output, progress)}.", file=sys.stderr)
     return int(not finding.ok)
+
+
+def _precision(options: argparse.Namespace, progress: _Progress) -> int:
+    is_model = (options.output or "").lower().endswith(".onnx")
+    if (options.repair is not None) != is_model:
+        raise ArgumentError("--repair ERROR and -o OUT.onnx go together.")
+    inputs = _read_inputs(options.inputs)
+    graphs = _load(options.before, progress), _load(options.after, progress)
+    found = jitscope.precision(*graphs, inputs, executor=options.executor, progress=progress)
+    progress.clear()
+    _answer(reports.as_json(found) if options.json else reports.as_text(found))
+    if options.output:
+        result = found.repair(options.repair, progress=progress) if is_model else found
+        print(f"Wrote {_export(result, options.output, progress)}.", file=sys.stderr)
+    return int(not is_model and found.error > 0)
 
 
 def _read_inputs(path: str) -> tuple[np.ndarray, ...] | dict[str, np.ndarray]:

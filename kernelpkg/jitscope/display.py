@@ -8,17 +8,20 @@ import os
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, ParamSpec
+from typing import Any, ParamSpec, TypeVar
 
 from jitscope.base.files import write_file
 from jitscope.base.progress import Progress, silent
 from jitscope.checks import compare as comparing
 from jitscope.checks import nonfinite, races, rewrites
 from jitscope.checks.finding import Finding
+from jitscope.checks.precision import report
 from jitscope.errors import ArgumentError
+from jitscope.ir.graph import as_graph
 from jitscope.stepping.debugger import Debugger
 
 _P = ParamSpec("_P")
+_R = TypeVar("_R")
 _SHOWN_TYPES = (
     ("jitscope.ir.graph", "Graph"),
     ("jitscope.runtime.function", "Function"),
@@ -29,6 +32,7 @@ _SHOWN_TYPES = (
     ("jitscope.runtime.static.memory", "MemoryPlan"),
     ("jitscope.diffing.diff", "Diff"),
     ("jitscope.checks.finding", "Finding"),
+    ("jitscope.checks.precision.report", "Precision"),
     ("jitscope.stepping.debugger", "Debugger"),
     ("jitscope.profiling.profile", "Profile"),
 )
@@ -51,6 +55,8 @@ def show(obj: Any) -> Any:
 def export(obj: Any, path: str | os.PathLike[str]) -> Path:
     """Write a view to an `.html` file, or a picture to an `.svg`, `.png` or `.dot` file, and give its path.
 
+    To an `.onnx` file it writes a graph as a model, with its weights.
+
     The HTML file is interactive, needs no kernel and no network, and holds no weights. A `.dot` file of a graph or a
     diff holds all of it. In the other formats a large one is folded to its repeated blocks. A view from `jit.show`,
     or a debugger, is written as it stands.
@@ -61,17 +67,19 @@ def export(obj: Any, path: str | os.PathLike[str]) -> Path:
     from jitscope.draw import convert
 
     path = Path(path)
-    suffix, suffixes = path.suffix.lower(), (".html", *convert.FORMATS)
+    suffix, suffixes = path.suffix.lower(), (".html", *convert.FORMATS, ".onnx")
     if suffix not in suffixes:
         raise ArgumentError(f"Cannot export to {path.name!r}: the name must end in {', '.join(suffixes)}.")
     if not path.parent.is_dir():
         raise ArgumentError(f"Cannot write {path}: there is no folder {path.parent}.")
+    if suffix == ".onnx":
+        return _export_model(obj, path)
     is_view = hasattr(type(obj), "__jit_picture__")
     if suffix == ".html":
         content = _html(obj, is_view)
     elif is_view:
         content = convert.FORMATS[suffix](*obj.__jit_picture__())
-    elif isinstance(obj, Debugger | Finding):
+    elif isinstance(obj, Debugger | Finding | report.Precision):
         with contextlib.closing(show(obj)) as view:
             content = convert.FORMATS[suffix](*view.__jit_picture__())
     elif suffix == ".dot":
@@ -85,6 +93,16 @@ def export(obj: Any, path: str | os.PathLike[str]) -> Path:
     return path
 
 
+def _export_model(obj: Any, path: Path) -> Path:
+    from jitscope.exporters.onnx.model import save_onnx
+
+    try:
+        save_onnx(as_graph(obj), path)
+    except OSError as error:
+        raise ArgumentError(f"Cannot write {path}: {error.strerror}.") from error
+    return path
+
+
 def _html(obj: Any, is_view: bool) -> bytes:
     from jitscope_widgets.offline import to_html
 
@@ -92,11 +110,11 @@ def _html(obj: Any, is_view: bool) -> bytes:
         return to_html(view, progress, borrowed=is_view or isinstance(obj, Debugger))
 
 
-def _showing_progress(check: Callable[_P, Finding]) -> Callable[_P, Finding]:
+def _showing_progress(check: Callable[_P, _R]) -> Callable[_P, _R]:
     """A check that shows a progress bar in a notebook, unless it is given a `progress` of its own."""
 
     @functools.wraps(check)
-    def shown(*arguments: _P.args, **keywords: _P.kwargs) -> Finding:
+    def shown(*arguments: _P.args, **keywords: _P.kwargs) -> _R:
         with _progress() as progress:
             keywords["progress"] = keywords.get("progress") or progress
             return check(*arguments, **keywords)
@@ -107,6 +125,7 @@ def _showing_progress(check: Callable[_P, Finding]) -> Callable[_P, Finding]:
 compare = _showing_progress(comparing.compare)
 check_rewrites = _showing_progress(rewrites.check_rewrites)
 first_nonfinite = _showing_progress(nonfinite.first_nonfinite)
+precision = _showing_progress(report.precision)
 check_schedules = _showing_progress(races.check_schedules)
 
 

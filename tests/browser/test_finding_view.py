@@ -5,6 +5,7 @@ from pathlib import Path
 
 from playwright.sync_api import expect
 
+import jitscope as jit
 from support.lab import button, node
 
 SETUP = f"import sys\nsys.path.append({str(Path(__file__).parents[1])!r})\nfrom support import shared_views as made"
@@ -88,3 +89,23 @@ def test_a_click_in_the_plot_selects_the_node(notebook):
     view = notebook.show(code, "view = jit.show(jit.compare(a, b, (np.arange(4.0),)))\nview")
     view.get_by_role("group", name="Error along the graph").get_by_role("button").last.click()
     expect(view.locator("[data-node].js-selected")).to_contain_text("exp")
+
+
+PRECISION = """import jitscope as jit
+from support import onnx_nets
+wide, inputs = onnx_nets.mlp(outlier=3)
+report = jit.precision(wide, onnx_nets.float16(wide), inputs)"""
+
+
+def test_a_ranking_leads_from_site_to_site_and_a_box_is_saved_as_onnx(notebook):
+    view = notebook.show(SETUP, PRECISION, "report")
+    expect(view.get_by_role("group", name="Error against the sites put back")).to_be_visible()
+    button(view, "Next site").click()
+    expect(view.get_by_role("toolbar")).to_contain_text("site 2 of")
+    expect(view.get_by_role("img", name="Histogram")).to_be_visible()
+
+    view = notebook.show("view = jit.show(wide)\nview.selection = ['layer3']\nview")
+    saved = jit.load(download(view, "Save as ONNX").path())
+    assert [node.op for node in saved.nodes() if node.inputs] == [
+        f"onnx::{x}" for x in ("MatMul", "Relu", "MatMul", "Add")
+    ]

@@ -7,7 +7,7 @@ import onnx
 import pytest
 
 import jitscope as jit
-from jitscope.exporters.onnx import NotOnnx, to_onnx
+from jitscope.exporters.onnx.model import NotOnnx, to_onnx
 from support.asserts import assert_same
 from support.models import run_onnxruntime
 from support.random_programs import generate

@@ -14,7 +14,7 @@ from jitscope.checks import recording
 from jitscope.checks.measure import relative_error
 from support import faults, onnx_nets
 from support.models import run_onnxruntime
-from support.onnx_nets import Net
+from support.onnx_nets import Net, alter, mlp
 
 RNG = np.random.default_rng(0)
 X = RNG.standard_normal((4, 6)).astype(np.float32)
@@ -37,25 +37,6 @@ def ops(nodes):
 def norm_error(a, b):
     a, b = np.asarray(a, np.float64), np.asarray(b, np.float64)
     return np.linalg.norm(a - b) / np.linalg.norm(a)
-
-
-def alter(made, name, change):
-    copy = onnx.ModelProto.FromString(made.SerializeToString())
-    (tensor,) = [each for each in copy.graph.initializer if each.name == name]
-    old = numpy_helper.to_array(tensor)
-    tensor.CopyFrom(numpy_helper.from_array(np.asarray(change(old.copy()), old.dtype), name))
-    return copy
-
-
-def mlp(width=32, depth=6, outlier=None):
-    """With an `outlier`, that layer has one channel 300 times as large, which its second product scales back."""
-    net, x = Net(), "x"
-    for layer in onnx_nets.layers(net, depth):
-        up, down = net.normal(width, width, scale=width**-0.5), net.normal(width, width, scale=0.5 * width**-0.5)
-        if layer == outlier:
-            up[:, 5], down[5] = up[:, 5] * 300, down[5] / 300
-        x = net.Add(x, net.MatMul(net.Relu(net.MatMul(x, up)), down))
-    return net.model({"x": net.normal(16, width).astype("f")}, x)
 
 
 # The error

@@ -222,3 +222,11 @@ def test_a_fused_kernels_time_goes_to_the_nodes_that_it_came_from(architecture):
     assert {node.name for node in made.graph.node if node.op_type not in ("Reshape", "Transpose")} <= timed
     assert sum(profile.seconds_by_node().values()) == pytest.approx(profile.duration)
     assert "in onnxruntime" in profile.explain() and jit.show(profile)._header
+
+
+def test_a_session_whose_file_has_changed_is_not_put_on_the_optimizer(tmp_path):
+    onnx.save(model(CHAIN.replace("Exp", "Cos")), path := tmp_path / "model.onnx")
+    session = ort.InferenceSession(path)
+    onnx.save(model(CHAIN), path)
+    finding = jit.compare(model(CHAIN), session, (X,))
+    assert not finding.ok and not finding.is_narrowed and "its file may have changed" in str(finding)

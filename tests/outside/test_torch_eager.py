@@ -224,3 +224,21 @@ def test_a_profile_and_a_nan_in_torch():
 )
 def test_each_spelling_of_a_scope_is_one_module(scope):
     assert module_path(scope) == ("encoder", "layers", "0", "act")
+
+
+class Padded(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.encoder = nn.TransformerEncoder(nn.TransformerEncoderLayer(8, 2, 16, batch_first=True), 2)
+        self.head = nn.Linear(8, 3)
+
+    def forward(self, x, padding, scale=1.0):
+        return self.head(self.encoder(x, src_key_padding_mask=padding)) * scale
+
+
+def test_a_padded_transformer_with_a_number_among_its_inputs():
+    module, inputs = Padded().eval(), (torch.randn(2, 5, 8), torch.arange(10).reshape(2, 5) > 7, 2.0)
+    assert jit.compare(module, exports.export(module, inputs, False), inputs, executor=REAL).ok
+    (twin := copy.deepcopy(module)).encoder.layers[1].norm1.eps = 0.1
+    finding = jit.compare(module, exports.export(twin, inputs, False), inputs, executor=REAL)
+    assert modules(finding.before) == {"encoder.layers.1.norm1"} and torch.backends.mha.get_fastpath_enabled()

@@ -199,3 +199,22 @@ def int8(model, inputs, folder, style="qdq", **options):
     finally:
         logging.disable(logging.NOTSET)
     return onnx.load(target)
+
+
+def alter(made, name, change):
+    copy = onnx.ModelProto.FromString(made.SerializeToString())
+    (tensor,) = [each for each in copy.graph.initializer if each.name == name]
+    old = numpy_helper.to_array(tensor)
+    tensor.CopyFrom(numpy_helper.from_array(np.asarray(change(old.copy()), old.dtype), name))
+    return copy
+
+
+def mlp(width=32, depth=6, outlier=None):
+    """With an `outlier`, that layer has one channel 300 times as large, which its second product scales back."""
+    net, x = Net(), "x"
+    for layer in layers(net, depth):
+        up, down = net.normal(width, width, scale=width**-0.5), net.normal(width, width, scale=0.5 * width**-0.5)
+        if layer == outlier:
+            up[:, 5], down[5] = up[:, 5] * 300, down[5] / 300
+        x = net.Add(x, net.MatMul(net.Relu(net.MatMul(x, up)), down))
+    return net.model({"x": net.normal(16, width).astype("f")}, x)

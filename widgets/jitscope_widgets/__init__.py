@@ -12,6 +12,7 @@ from typing import Any
 
 from jitscope.analysis.chains import Chains
 from jitscope.checks.finding import Finding
+from jitscope.checks.precision.report import Precision
 from jitscope.diffing.diff import Diff
 from jitscope.ir.graph import as_graph
 from jitscope.ir.rewriter import Rewrite
@@ -29,6 +30,7 @@ from jitscope_widgets.views.finding import view_of_finding
 from jitscope_widgets.views.graph import GraphView
 from jitscope_widgets.views.history import HistoryView, RewriteView
 from jitscope_widgets.views.memory import MemoryView
+from jitscope_widgets.views.precision import PrecisionView
 from jitscope_widgets.views.profile import ProfileView
 from jitscope_widgets.views.registry import RegistryView
 
@@ -47,5 +49,6 @@ view_of.register(Decompositions, RegistryView)
 view_of.register(Chains, ChainsView)
 view_of.register(MemoryPlan, MemoryView)
 view_of.register(Finding, view_of_finding)
+view_of.register(Precision, PrecisionView)
 view_of.register(Debugger, DebuggerView)
 view_of.register(Profile, ProfileView)

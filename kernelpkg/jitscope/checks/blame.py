@@ -115,6 +115,11 @@ def _by_trail(alignment: Alignment, result: Result | None, start: ValuePair | No
         nodes = [_working(each, alignment) for each in (change.before, change.after)]
         old, new = (node or next(reversed(each), None) for node, each in zip(failed, nodes, strict=True))
         facts = {"torch": int(alignment.diff.before.meta.get("format") == "onnx")}
+        if not any(failed):  # with no replay to go by, the cause is anywhere since the last values that agree
+            agreeing = {each.new for each in alignment.pairs if not each.has_parted}
+            behind = _working(upstream([each.new for each in trail[:1]], agreeing)[0], alignment)
+            if not trail or len(behind) > FEW:
+                return Cause("unknown", None, [], behind, trail)
         return Cause("module", change, nodes[0], nodes[1], trail, (old, new), facts=facts)
     narrows = alignment.comparison.narrowing is not None and _only_narrows(change, alignment)
     kind: Literal["rounding", "change"] = (

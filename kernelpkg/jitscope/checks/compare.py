@@ -139,6 +139,7 @@ def report(pair: GraphPair, tested: SuiteResult, *, by_name: bool) -> Finding:
     cause = reruns.cause()
     finding.headline = "Results differ."
     finding.explanation = _joined(sentences.disagreement(comparison, cause), reruns.notes())
+    finding.explanation = _joined(finding.explanation, filter(None, [tested.given_agree]))
     finding.change, finding.before, finding.after = cause.change, cause.before, cause.after
     finding.is_narrowed = cause.kind != "unknown" and not cause.is_spread and not cause.is_vague
     last = comparison.result and (comparison.result.old, comparison.result.new)

@@ -23,6 +23,7 @@ class Quantization(NamedTuple):
 
     scale: float
     zero_point: float
+    operands: tuple[Value, ...] = ()  # the values that hold those two
 
     def undo(self, array: np.ndarray) -> np.ndarray:
         return (array.astype(np.float32) - np.float32(self.zero_point)) * np.float32(self.scale)
@@ -53,7 +54,7 @@ def quantization_of(value: Value, values: RunValues) -> Quantization | None:
     for place in places:
         scale, zero = map(np.asarray, (*map(values.only, place), None, None)[:2])
         if scale.size == 1 == zero.size and is_float(scale.dtype):
-            return Quantization(float(scale.item()), float(zero.item() or 0))
+            return Quantization(float(scale.item()), float(zero.item() or 0), tuple(place[:2]))
     return None
 
 

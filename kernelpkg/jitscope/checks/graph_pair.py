@@ -81,6 +81,7 @@ class GraphPair:
     def __init__(self, a: Runner, b: Runner, tolerance: Tolerance, diff: Diff | None = None) -> None:
         self.a, self.b, self._diff = a, b, diff
         self.ports = Ports(a.graph, b.graph, diff, (a.takes_any_size, b.takes_any_size))
+        self.ports.numbers = a.runtime.numbers() if a.runtime else {}
         self.given_tolerance = tolerance
         self.constant_errors: dict[tuple[Value, Value], float] = {}  # which are the same in every trial
 

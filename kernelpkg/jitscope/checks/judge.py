@@ -153,6 +153,10 @@ class _Judge:
             or label in (edges.INFINITE, edges.TINY)
             or (label == edges.LARGE and not _are_finite(spread))
         )
+        flags = [x for x in self.trial.values if isinstance(x, np.ndarray) and x.dtype == bool and x.size > 1]
+        is_extreme = is_extreme or (
+            not _are_finite(spread) and any(x.all() or not x.any() for x in flags)
+        )  # all masked
         if is_extreme and not self.trial.is_ordinary and (pair.is_foreign or pair.ports.is_export):
             return f"On {label}, the two runtimes give other results, as their frameworks allow."
         return None

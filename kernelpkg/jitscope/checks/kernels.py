@@ -51,10 +51,15 @@ class Reruns:
         """The cause of a difference. If a runtime makes it, `facts["runtime"]` says how that was found."""
         comparison, alignment = self._comparison, self._alignment
         limit = min(_GONE * comparison.error, 1.0)
+        if any(runner.runtime and runner.runtime.is_stale for runner in alignment.runners):
+            return Cause("unknown", None, [], [], [])
         for side in (1, 0):
             if (runner := alignment.runners[side]).runtime is None:
                 continue
             graph = f"the {ORDINALS[side]} graph"
+            if not runner.runtime.takes_other_inputs:
+                why = "A dump does not tell whether its kernel, its model or its inputs were others."
+                return self._in_runtime(side, why)
             if (error := self._unoptimized(side)) < limit:
                 how = f"With its optimizations off, {runner.name} gives an error of {format_error(error)}"
                 return self._in_runtime(side, f"{how}, so its optimizer makes the difference.")

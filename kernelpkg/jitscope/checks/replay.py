@@ -48,14 +48,18 @@ class Replay:
                 known[node.output] = stand_ins.get(id(node.attrs["value"]), node.attrs["value"])
                 continue
             operands = [read(node, value, known) for value in free_values(node)]
-            try:
-                with np.errstate(all="ignore"):
-                    result = self._kernel(node)(*operands)
-                known.update(zip(node.outputs, result if len(node.outputs) > 1 else [result], strict=False))
-            except Exception as error:
-                raise ReplayFailed(node.name) from error
+            known.update(zip(node.outputs, self.apply(node, operands), strict=False))
             after(node, known)
         return known
+
+    def apply(self, node: Node, operands: Sequence[Any]) -> list[Any]:
+        """The results of one top-level node, given its `free_values`."""
+        try:
+            with np.errstate(all="ignore"):
+                result = self._kernel(node)(*operands)
+            return list(result) if len(node.outputs) > 1 else [result]
+        except Exception as error:
+            raise ReplayFailed(f"The {node.op} node {node.name!r} failed on other operands: {error}") from error
 
     def _kernel(self, node: Node) -> Kernel:
         if node not in self._kernels:

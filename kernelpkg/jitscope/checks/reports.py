@@ -1,4 +1,4 @@
-"""A diff or a comparison for a terminal, and as JSON. docs/command-line.md describes both."""
+"""A diff, a comparison or a ranking of sites for a terminal, and as JSON. docs/command-line.md describes both."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ import numpy as np
 
 from jitscope.base.words import format_number, plural
 from jitscope.checks.finding import Finding
+from jitscope.checks.precision.report import Precision
 from jitscope.checks.sentences import unchecked_change
 from jitscope.checks.tolerance import Difference
 from jitscope.diffing.changes import Change
@@ -21,7 +22,9 @@ from jitscope.ir.text.printer import format_node
 _LINES = 20  # of groups or of nodes
 
 
-def as_text(result: Diff | Finding) -> str:
+def as_text(result: Diff | Finding | Precision) -> str:
+    if isinstance(result, Precision):
+        return "\n".join(_precision_lines(result))
     return "\n".join(_diff_lines(result) if isinstance(result, Diff) else _finding_lines(result))
 
 
@@ -52,7 +55,32 @@ def _finding_lines(finding: Finding) -> Iterator[str]:
     yield from (remark for remark in finding.remarks if remark not in finding.explanation)
 
 
-def as_json(result: Diff | Finding) -> str:
+def _precision_lines(report: Precision) -> Iterator[str]:
+    yield str(report)
+    yield from [f"{'error':>9} {'local':>9} {'SNR':>8}  site"] * bool(report.sites)
+    for site in report.sites[:_LINES]:
+        yield f"{site.error:9.2g} {site.local_error:9.2g} {site.snr:5.0f} dB  {site.name} ({site.reason.kind})"
+    yield from [f"and {plural(len(report.sites) - _LINES, 'more site')}"] * (len(report.sites) > _LINES)
+
+
+def _precision_data(report: Precision) -> dict[str, Any]:
+    sites = [
+        {
+            "name": site.name,
+            "error": _plain(site.error) if site.is_measured else None,
+            "local_error": _plain(site.local_error),
+            "reason": site.reason.sentence,
+            "before": list(map(_node_data, site.before)),
+            "after": list(map(_node_data, site.after)),
+        }
+        for site in report.sites
+    ]
+    return {"summary": str(report), "error": _plain(report.error), "sites": sites}
+
+
+def as_json(result: Diff | Finding | Precision) -> str:
+    if isinstance(result, Precision):
+        return json.dumps(_precision_data(result), indent=2, allow_nan=False)
     return json.dumps(
         _diff_data(result) if isinstance(result, Diff) else _finding_data(result), indent=2, allow_nan=False
     )

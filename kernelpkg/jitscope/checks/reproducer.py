@@ -86,7 +86,7 @@ def _install(files: Iterable[tuple[Path, Path]]) -> None:
 def _write_files(case: Case, text: str, folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     for stem, graph in case.graphs.items():
-        if graph.meta.get("format") != "onnx" or not _write_onnx(graph, folder / f"{stem}.onnx"):
+        if case.schedule is not None or not _write_onnx(graph, folder / f"{stem}.onnx"):
             graph.save(folder / f"{stem}.jitscope")
     _write_arrays(
         folder / "inputs.npz", dict(item for name, value in case.inputs.items() for item in _flat(name, value))
@@ -112,7 +112,7 @@ def _flat(name: str, value: Any) -> Iterator[tuple[str, np.ndarray]]:
 
 
 def _write_onnx(graph: Graph, path: Path) -> bool:
-    from jitscope.exporters.onnx import NotOnnx, save_onnx
+    from jitscope.exporters.onnx.model import NotOnnx, save_onnx
 
     try:
         save_onnx(graph, path)

@@ -138,7 +138,7 @@ def open_runner(source: Any, inputs: Any, executor: Any, device: Any, seed: int)
 def open_runners(a: Any, b: Any, inputs: Any, executor: Any, device: Any, seed: int) -> Iterator[tuple[Runner, Runner]]:
     executors, devices = both(executor, "executor"), both(device, "device")
     if is_dump(a):
-        raise ArgumentError("A dump goes second, as in jit.compare(model, dump, inputs).")
+        raise ArgumentError("A dict or an .npz file holds no graph. A dump of values goes second, after its model.")
     with contextlib.ExitStack() as stack:
 
         def opened(source: Any, side: int) -> Runner:

@@ -40,7 +40,7 @@ def agreement(tested: SuiteResult, more: str = "") -> str:
             worst = max(excused, key=lambda each: each.error)
             parts.append(
                 f"On {plural(len(excused), 'extreme input set')}, range or rounding takes it up to "
-                f"{format_error(worst.error)} ({worst.trial})."
+                f"{format_error(worst.error)}, with {worst.trial}."
             )
     if first.narrowing is not None:
         parts.append(wording.narrowing(first.narrowing))
@@ -118,12 +118,11 @@ def _in_module(cause: Cause) -> str:
     side = cause.facts["torch"]
     nodes = cause.facts.get("nodes") or list(filter(None, [cause.nodes[side]]))
     names = list(dict.fromkeys(map(module_name, nodes)))[-3:]
-    modules = " and ".join(name or "the top module" for name in names)
-    where = (
-        f"In {'the module' * any(names)}{'s' * (len(names) > 1)}{' ' * any(names)}{modules}"
-        if names
-        else "In the export"
+    inner = [name for name in names if name]
+    places = ["the top module"] * ("" in names) + [f"the module{'s' * (len(inner) > 1)} {' and '.join(inner)}"] * bool(
+        inner
     )
+    where = f"In {' and '.join(places) or 'the export'}"
     if (source := next((node.source for node in reversed(nodes) if node.source), None)) is not None:
         code = f": {source.text.strip()}" if source.text.strip() else ""
         where += f" ({PurePath(source.file).name}, line {source.line}{code})"
@@ -143,7 +142,7 @@ def _spelled(nodes: list[Node]) -> str:
         else {}
     )
     listed = ", ".join(f"{name}={format_literal(value, None)}" for name, value in attrs.items())
-    return f"{op_list(nodes)}({listed})" if 0 < len(listed) <= 100 else op_list(nodes)
+    return f"{op_list(nodes)}({listed})" if 0 < len(listed) <= 200 else op_list(nodes)
 
 
 def _scale(quantizer: Node) -> str:

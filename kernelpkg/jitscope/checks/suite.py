@@ -34,6 +34,7 @@ class SuiteResult:
     tried: list[str] = field(default_factory=list)
     remarks: list[str] = field(default_factory=list)
     unchecked: list[Change] = field(default_factory=list)
+    given_agree: str = ""  # a sentence, if the fault shows only on later inputs than the first that were given
     altered: list[Change] = field(default_factory=list)  # constants with other numbers, beside a conversion
 
     def note(self, remarks: Iterable[str | None]) -> None:
@@ -57,7 +58,8 @@ def run_suite(plan: TrialPlan, pair: GraphPair, progress: Progress = silent) -> 
         if not comparison.ok:
             tested.fault = comparison
             for first in (each for each in tested.passed[:1] if each.trial.origin == "given"):
-                tested.note([f"On {first.trial} the results agree, with an error of {first.error:.2g}."])
+                tested.given_agree = f"On {first.trial} the results agree, with an error of {first.error:.2g}."
+                tested.note([tested.given_agree])
             return tested
         tested.note([f"Both graphs fail on {trial}." if before.failed else comparison.excuse])
         if before.failed:

@@ -56,8 +56,8 @@ class ModuleMatch:
             if left is a.inputs or share_names(left, right):
                 self._add(bucket_pairs(left, right, _name, _name))
             rest = [x for x in left if x not in self.values], [x for x in right if x not in self._taken]
-            if len(rest[0]) != len(rest[1]):  # an exporter drops the inputs that are not used
-                rest = [x for x in rest[0] if x.uses], [x for x in rest[1] if x.uses]
+            if len(rest[0]) != len(rest[1]):  # an exporter drops unused inputs, and may make inputs of numbers
+                rest = [x for x in rest[0] if x.uses and x.shape], [x for x in rest[1] if x.uses and x.shape]
             self._add(zip(*rest, strict=False))
         self._add(bucket_pairs(self._weights(a), self._weights(b), self._weight_key, self._weight_key, unique=True))
         results = self._results(a), self._results(b)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Collection, Container, Iterable, Mapping, Sequence
 
 from jitscope.ir.builder import copy_node
 from jitscope.ir.graph import Graph, Names, Node, Value, free_values
@@ -46,4 +46,16 @@ def subgraph(
     part.node_names = Names(node.name for node in part.nodes())
     for value in part.values():
         value.name = part.value_names.claim(value.name)
+    return part
+
+
+def between(graph: Graph, inputs: Sequence[Value], outputs: Sequence[Value], more: Collection[Node] = ()) -> Graph:
+    """The nodes that compute some top-level values from others, and `more`. Further inputs that they need stay."""
+    nodes, boundary = upstream([*outputs, *(value for node in more for value in free_values(node))], set(inputs))
+    wanted = {*boundary}
+    feeds = {x: Value(x.name, x.type) for x in (*inputs, *(x for x in graph.inputs if x in wanted))}
+    kept = {*nodes, *more}
+    part = subgraph(graph, (node for node in graph.body if node in kept), feeds.values(), feeds, outputs)
+    part.defaults = {name: default for name, default in graph.defaults.items() if name in {x.name for x in feeds}}
+    part.header = graph.header
     return part

@@ -14,6 +14,7 @@ from __future__ import annotations
 
 import itertools
 import os
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from types import FunctionType
@@ -284,6 +285,7 @@ class Graph:
         self.defaults: dict[str, Any] = {}  # by input name
         self.stars: dict[str, str] = {}  # input name -> "*" or "**", for one that gathers further arguments
         self.meta: Meta = {}
+        self.header = b""  # what the file said of itself beside the graph, for writing it back in its format
         self.history: Any = None  # the History of the rewrites that gave this graph
         self.programs: dict[Any, Any] = {}  # what the runtime has lowered it to
         self.node_names = Names()
@@ -326,6 +328,9 @@ class Graph:
         """Write the graph and its weights to one file, which `jit.load` reads back. It holds no pickle."""
         from jitscope.ir.saving.archive import save
 
+        if isinstance(path, str | os.PathLike) and os.fspath(path).lower().endswith(".onnx"):
+            message = "graph.save writes jitscope's own format, which no ONNX runtime reads. For ONNX, use jit.export."
+            warnings.warn(message, stacklevel=2)
         save(self, path)
 
     def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:

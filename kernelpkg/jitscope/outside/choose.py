@@ -9,7 +9,6 @@ from typing import Any
 
 from jitscope.errors import ArgumentError, CannotRun
 from jitscope.importers.formats import Format, binary_format
-from jitscope.ir.graph import as_graph
 from jitscope.outside.ort_runtime import OnnxRuntime, is_session
 from jitscope.outside.runtime import Runtime
 
@@ -30,7 +29,9 @@ def open_runtime(executor: str, source: Any, inputs: Any, device: str | None, se
         if is_session(source) and device is not None:
             raise ArgumentError("A session runs on its own providers, so it takes no `device`.")
         if default_executor(source) == "torch":
-            raise ArgumentError("onnxruntime runs only ONNX models. Export the module with torch.onnx.export first.")
+            raise ArgumentError(
+                'onnxruntime runs no torch module. For one and its export, give executor=("torch", "onnxruntime").'
+            )
         return OnnxRuntime(source, device or "cpu")
     if importlib.util.find_spec("torch") is None:
         raise CannotRun('executor="torch" needs torch. Run `pip install "jitscope[torch]"`.')
@@ -54,5 +55,5 @@ def _torch_object(source: Any) -> Any:
                 assert kind is not None
                 return open_file(file, kind, os.fspath(source))
     raise ArgumentError(
-        f"torch runs a module, a script or an exported program, or a file of one, and {as_graph(source).name} is none."
+        f"torch runs a module, a script or an exported program, or a file of one, and not a {type(source).__name__}."
     )

@@ -41,7 +41,10 @@ class Dump(Runtime):
         unknown = [str(name) for name in given if name not in known]
         if not computed:
             hint = f" It has {unknown[0]!r}.{suggest(unknown[0], known)}" if unknown else ""
-            raise ArgumentError(f"The dump has none of the values that {graph.name} computes, by their names.{hint}")
+            named = ", ".join(repr(value.name) for value in graph.outputs[:5])
+            raise ArgumentError(
+                f"The dump has none of the values of {graph.name}, by name.{hint} Its outputs are {named}."
+            )
         outputs = [value for value in graph.outputs if value.name in self._values]
         self._remarks = [
             f"The dump has {plural(len(unknown), 'name')} that the graph lacks, such as {x!r}." for x in unknown[:1]

@@ -182,7 +182,12 @@ class OnnxRuntime(Runtime):
                 if all(_are_same(found[x.name], item) for x, item in zip(self.graph.outputs, outputs, strict=True)):
                     self._widened = frozenset(widened)
                     return dict(found)
+            self.is_stale = isinstance(self._engine, ort_engine.Engine)
         return None
+
+    def remarks(self) -> list[str]:
+        stale = "The session gives other results than a new one of its model does: its file may have changed since."
+        return [stale] * self.is_stale
 
     def widened(self) -> frozenset[str]:
         return self._widened
@@ -254,7 +259,7 @@ def _is_onnx_file(source: Any) -> bool:
 def _written(source: Any, graph: Graph, path: Path) -> str:
     import onnx
 
-    from jitscope.exporters.onnx import NotOnnx, save_onnx
+    from jitscope.exporters.onnx.model import NotOnnx, save_onnx
 
     try:
         onnx.save(source, path) if isinstance(source, onnx.ModelProto) else save_onnx(graph, path)

@@ -36,6 +36,7 @@ class Runtime:
     is_foreign = True  # its kernels are not jitscope's, so every op may round otherwise
     takes_any_size = False  # whatever the types of the graph's inputs say
     takes_other_inputs = True  # than those that it was made for
+    is_stale = False  # it was found to run another model than `graph`
     has_gaps = False  # some work is missing from the graph, whose results stand in it as constants
 
     def bind(self, inputs: Any) -> list[Any]:
@@ -61,6 +62,10 @@ class Runtime:
     def widened(self) -> frozenset[str]:
         """The values that it computes in a wider float than the graph says."""
         return frozenset()
+
+    def numbers(self) -> dict[str, Any]:
+        """The arguments that are plain numbers, by name. The graph has them baked in, and an export may not."""
+        return {}
 
     def dtypes(self) -> dict[np.dtype, str]:
         """Those that it works in beside the graph's own, each with the name of a value."""

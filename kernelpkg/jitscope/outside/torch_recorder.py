@@ -152,5 +152,8 @@ def run_module(module: torch.nn.Module, args: Any, kwargs: Any, seed: int, liste
         cards = {x.device for x in module.parameters() if x.is_cuda}
         stack.enter_context(torch.random.fork_rng(list(cards)))
         torch.manual_seed(seed) if cards else torch.default_generator.manual_seed(seed)
+        # The fast path of attention makes nested tensors, and zeroes padded positions. No export takes it.
+        stack.callback(torch.backends.mha.set_fastpath_enabled, torch.backends.mha.get_fastpath_enabled())
+        torch.backends.mha.set_fastpath_enabled(False)
         with torch.no_grad(), torch._C._AutoDispatchBelowAutograd(), mode:
             return module(*args, **kwargs)

@@ -44,6 +44,7 @@ class _Arguments:
         except ValueError:  # a built-in has no signature
             pass
         else:
+            bound.apply_defaults()
             named = dict(bound.arguments)
             gathering = [x.name for x in bound.signature.parameters.values() if x.kind is x.VAR_KEYWORD]
             named |= named.pop(gathering[0], {}) if gathering else {}
@@ -147,7 +148,8 @@ class _Converter(Emitter):
 
 
 def _source(file: str, line: int, function: str) -> Source:
-    return Source(file_label(file), line, linecache.getline(file, line).strip(), function)
+    code = linecache.getline(file, line).strip()
+    return Source(file_label(file), line, code + "…)" * code.endswith("("), function)
 
 
 def _called(function: Callable[[], Any]) -> Any:
@@ -251,6 +253,9 @@ class EagerModule(Runtime):
         return [
             Timing([name], x.seconds, sum(map(_bytes, x.result))) for name, x in zip(self._nodes, calls, strict=True)
         ]
+
+    def numbers(self) -> dict[str, Any]:
+        return {name: x for name, x in self._arguments.plain.items() if not isinstance(x, str)}
 
     def remarks(self) -> list[str]:
         return _training(self._module)

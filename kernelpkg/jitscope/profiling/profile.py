@@ -210,7 +210,7 @@ class _Runner:
 def profile(
     graph: Any,
     inputs: Any = (),
-    executor: str = "simple",
+    executor: str | None = None,
     device: str = "cpu",
     *,
     workers: int | None = None,
@@ -228,6 +228,7 @@ def profile(
     """
     if workers is not None and (not isinstance(workers, int) or workers < 1 or launcher is not None):
         raise ArgumentError(f"Give either a launcher, or a whole number of workers from 1 up (not {workers!r}).")
+    executor = choose.default_executor(graph) if executor is None else executor
     if executor in choose.NAMES:
         if workers is not None or launcher is not None:
             raise ArgumentError(f"{executor} runs on threads of its own, so it takes no workers and no launcher.")

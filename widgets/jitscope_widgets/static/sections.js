@@ -6,6 +6,7 @@ import { depthSection } from "./depth.js";
 import { element, spanElements } from "./dom.js";
 import { fieldSection, itemsSection } from "./forms.js";
 import { lanesSection } from "./lanes.js";
+import { curveSection, rangeSection } from "./plots.js";
 import { chartSection, definitionSection, excerptSection } from "./structure.js";
 import { tensorSection } from "./tensor.js";
 import { timelineSection } from "./timeline.js";
@@ -50,6 +51,8 @@ const SECTIONS = {
   field: fieldSection,
   arena: arenaSection,
   depth: depthSection,
+  range: rangeSection,
+  curve: curveSection,
   chart: chartSection,
   definition: definitionSection,
   excerpt: ({ name, section }, send) => excerptSection(name, SECTIONS[section.type](section, send)),

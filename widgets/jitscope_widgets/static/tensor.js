@@ -33,7 +33,7 @@ export function tensorSection(section, send) {
   );
 }
 
-function histogramOf(counts) {
+export function histogramOf(counts) {
   const most = Math.max(1, ...counts);
   const bars = counts.map((count, at) => (count ? `M${at + 0.08} 1h0.84v-${Math.max(0.03, count / most)}h-0.84z` : ""));
   return svgElement(

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
+from jitscope.analysis.constancy import constant_nodes
 from jitscope.base.words import plural
 from jitscope.draw.layout.scene import Mark, Scene
 from jitscope.draw.layout.viewpoint import Viewpoint
@@ -14,7 +16,8 @@ from jitscope.draw.outline.fold import fold
 from jitscope.draw.outline.parts import Outline, Part
 from jitscope.draw.render import style, text
 from jitscope.importers.support import support_of
-from jitscope.ir.graph import Graph, Node
+from jitscope.ir.extract import between
+from jitscope.ir.graph import Graph, Node, free_values
 from jitscope.passes.registry import decomposition_for
 from jitscope_widgets.frame import panels
 from jitscope_widgets.frame.canvas import CanvasView
@@ -114,6 +117,24 @@ class GraphView(CanvasView):
         else:
             super().do_toggle(id)
 
+    def _nodes_in(self, box: Part) -> set[Node]:
+        """The top-level nodes that compute in a box."""
+        nodes = (part.node for part in box.walk() if part.node is not None and not part.calls)
+        return {node for node in nodes if node.block is self.graph.body and node.inputs}
+
+    def do_save_onnx(self, id: int) -> None:
+        """What the box takes from outside becomes an input, unless it follows from constants."""
+        from jitscope.exporters.onnx.model import to_onnx
+
+        nodes, static = self._nodes_in(box := self.viewpoint.outline.parts[id]), constant_nodes(self.graph.nodes())
+        ordered = [node for node in self.graph.body if node in nodes]
+        inputs = dict.fromkeys(
+            x for node in ordered for x in free_values(node) if x.node not in nodes and x.node not in static
+        )
+        outputs = [x for node in ordered for x in node.outputs if not nodes.issuperset(x.users())]
+        model = to_onnx(between(self.graph, list(inputs), outputs, ordered))
+        self.offer(f"{re.sub(r'[^A-Za-z0-9_.-]+', '_', box.label)}.onnx", model.SerializeToString())
+
     # The page.
 
     def _summarize(self) -> list[Span]:
@@ -147,7 +168,11 @@ class GraphView(CanvasView):
     def _inspector(self, part: Part) -> list[Data | None]:
         sections = self.inspect(part)
         if (node := part.node) is None:
-            return sections
+            save = panels.button(
+                "Save as ONNX", action("save_onnx", id=part.id), hint="This box, as a model of its own"
+            )
+            offer = {"type": "buttons", "buttons": [save], "exported": None} if self._nodes_in(part) else None
+            return definitions.ahead_of_tables(sections, offer)
         support, history = self._support_of(part), self.graph.history and self.graph.history.whole
         remarks: list[Data | None] = []
         if support in ("delegated", "opaque"):

@@ -16,6 +16,7 @@ from jitscope.checks.inputs.sizes import Sizes
 from jitscope.diffing.diff import Diff
 from jitscope.diffing.modules import is_export_pair
 from jitscope.diffing.pairing import bucket_pairs, share_names
+from jitscope.errors import ArgumentError
 from jitscope.ir.builder import clone
 from jitscope.ir.graph import Graph, Value
 from jitscope.ir.types import Tensor, refine, type_of
@@ -33,16 +34,31 @@ class Ports:
         self, a: Graph, b: Graph, diff: Diff | None = None, any_size: tuple[bool, bool] = (False, False)
     ) -> None:
         self.a, self.b, self.any_size = a, b, any_size
+        self.numbers: dict[str, Any] = {}  # the first graph's arguments that are baked into it
         self.is_export = is_export_pair(a, b)
         self.by_name = a.conventions.named_outputs and b.conventions.named_outputs
         self.inputs = _pair_inputs(diff, self.by_name) if diff else _in_order(a.inputs, b.inputs, {})
         named = _pair_outputs(diff) if diff and self.by_name else {}
         self.outputs = _in_order(a.outputs, b.outputs, named)
         self.types = [value.type for value in a.inputs]  # of the inputs that both graphs should take
-        for i, j in self.inputs.items() if any_size[0] else ():
-            mine, theirs = a.inputs[i], b.inputs[j]
-            if mine.shape is not None and theirs.shape is not None and len(mine.shape) == len(theirs.shape):
-                self.types[i] = Tensor(mine.dtype, theirs.shape)
+        if any_size[0]:
+            self._open_sizes()
+
+    def _open_sizes(self) -> None:
+        """An eager module's sizes are open where its export's are, unless they may depend on each other.
+
+        A mask must be as long as past and new tokens together, and a module may take a shorter one without a word.
+        """
+        shapes = {i: (self.a.inputs[i].shape or (), self.b.inputs[j].shape or ()) for i, j in self.inputs.items()}
+        pairs = {i: list(zip(x, y, strict=True)) for i, (x, y) in shapes.items() if len(x) == len(y)}
+        inner = {frozenset(size for size, dim in axes[1:] if not isinstance(dim, int)) for axes in pairs.values()}
+        are_tied = len(inner - {frozenset()}) > 1
+        for i, axes in pairs.items():
+            sizes = (
+                x if isinstance(dim, int) or (at and are_tied) else f"was {x}{'' if at else ' first'}"
+                for at, (x, dim) in enumerate(axes)
+            )
+            self.types[i] = Tensor(self.a.inputs[i].dtype, tuple(sizes))
 
     @property
     def lost(self) -> str | None:
@@ -106,6 +122,20 @@ class Ports:
             if isinstance(name, str)
         }
         sizes, rng = Sizes(known=known), np.random.default_rng(0)
+        loose = [value for value in b.inputs if value not in given and self.is_export and value.name not in b.defaults]
+        scalars = [value for value in loose if value.shape == ()]
+        numbers = (
+            self.numbers
+            if any(x.name in self.numbers for x in scalars) or len(scalars) != len(self.numbers)
+            else dict(zip((x.name for x in scalars), self.numbers.values(), strict=True))
+        )
+        for value in loose:
+            if value.name in numbers:
+                given[value] = np.asarray(numbers[value.name], value.dtype)
+            elif value.uses:
+                raise ArgumentError(
+                    f"The input {value.name!r} of {b.name} is none of {self.a.name}'s, so it has no value."
+                )
         for value in b.inputs:
             if value not in given:
                 if value.uses and value.name not in b.defaults and not can_generate(value.type):

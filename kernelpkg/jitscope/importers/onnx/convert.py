@@ -7,6 +7,7 @@ dtypes; every other shape is inferred. An opaque node, which never runs, keeps t
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import itertools
 from collections import ChainMap
@@ -142,6 +143,7 @@ class _Converter:
             declared = getattr(read_type(info.type), "dtype", None)
             if declared is not None and value.dtype is not None and is_float(declared) and declared != value.dtype:
                 self.flaws.append(f"The output {value.name!r} is declared as {declared}, and is {value.dtype}.")
+        graph.header = _header(self.model)
         if self.flaws:
             graph.meta["flaws"] = tuple(self.flaws)
         return graph
@@ -367,6 +369,23 @@ class _Converter:
                 value.name = self.value_name(wanted, outer)
                 renamed.add(value)
         self.define(proto, results, outer)
+
+
+def _header(model: onnx.ModelProto) -> bytes:
+    """The model without its ops and weights: what it says of itself, of its ports and of its nodes."""
+    fields = {
+        field.name: x for field, x in model.ListFields() if field.name not in ("graph", "functions", "training_info")
+    }
+    header, graph = onnx.ModelProto(), model.graph
+    for name, value in fields.items():
+        with contextlib.suppress(ValueError):  # text that is not UTF-8
+            header.MergeFrom(onnx.ModelProto(**{name: value}))
+    with contextlib.suppress(ValueError):
+        noted = (x for x in graph.node if x.metadata_props or x.doc_string)
+        nodes = [NodeProto(name=x.name, doc_string=x.doc_string, metadata_props=x.metadata_props) for x in noted]
+        about = {name: getattr(graph, name) for name in ("name", "doc_string", "metadata_props", "input", "output")}
+        header.graph.MergeFrom(GraphProto(node=nodes, **about))
+    return header.SerializeToString()
 
 
 def _constant(attrs: dict[str, Any]) -> dict[str, Any]:

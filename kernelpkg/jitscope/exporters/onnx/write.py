@@ -6,20 +6,20 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 import onnx
-from onnx import helper, numpy_helper
+from onnx import external_data_helper, helper, numpy_helper
 
-from jitscope.dialects.onnx.protos import STACK, find_schema, opset_of, split_op, write_node, write_type
+from jitscope.dialects.onnx.protos import STACK, find_schema, opset_of, read_type, split_op, write_node, write_type
 from jitscope.errors import Error
 from jitscope.ir.graph import CONSTANT_OPS, Block, Graph, Names, Node, Value
 from jitscope.ir.types import Tensor, Type
 from jitscope.ops.shapes import Undecided
 
-_ONE_FILE = 1_900_000_000  # bytes of weights
+_OTHER_PREFIXES = ("jitscope", "aten", "prim", "torch", "fx", "higher_order", "quantized")
+_INLINE, _PAGE = 1024, 1 << 16  # bytes: a weight that stays in the model; the alignment at which one can be mapped
 
 _STEP, _FLAG = Tensor(np.dtype(np.int64), ()), Tensor(np.dtype(bool), ())
 
@@ -28,16 +28,46 @@ class NotOnnx(Error):
     """A graph has a node or a value for which ONNX has no form."""
 
 
-def to_onnx(graph: Graph) -> onnx.ModelProto:
-    """The model of a graph that came from ONNX, with its names. Raises `NotOnnx` if a node has no ONNX form."""
-    writer = _Writer(graph)
-    inputs = [_info(value.name, value.type) for value in graph.inputs]
+def is_onnx_op(node: Node) -> bool:
+    prefix, separator, _ = node.op.partition("::")
+    return bool(separator) and prefix not in _OTHER_PREFIXES and not node.blocks
+
+
+def write_model(graph: Graph, data: tuple[BinaryIO, str] | None = None, *, weights: bool = True) -> onnx.ModelProto:
+    """The model of a graph of ONNX's ops. Large weights go to `data`, a file and its name, if that is given."""
+    writer, model = _Writer(graph, data, weights), onnx.ModelProto.FromString(graph.header)
+    was, inputs = model.graph, [_info(value.name, value.type) for value in graph.inputs]
     if untyped := [info.name for info in inputs if not info.HasField("type")]:
         raise NotOnnx(f"The input {untyped[0]!r} of {graph.name} is not an array of a known dtype.")
-    body = writer.graph_of(graph.name, graph.body, inputs, graph.outputs)
-    opsets = [helper.make_opsetid(split_op(op)[0], opset_of(op, graph.meta)) for op in writer.domains.values()]
-    version = max(4, helper.find_min_ir_version_for(opsets, ignore_unknown=True))  # from 4, weights are not inputs
-    return helper.make_model(body, opset_imports=opsets, ir_version=version, producer_name="jitscope")
+    body = writer.graph_of(was.name or graph.name, graph.body, inputs, graph.outputs)
+    _restore(body, was, graph)
+    opsets = {each.domain: each.version for each in model.opset_import if each.domain != "ai.onnx"}
+    opsets |= {split_op(op)[0]: opset_of(op, graph.meta) for op in writer.domains.values()}
+    model.ClearField("opset_import")
+    model.opset_import.extend(helper.make_opsetid(*each) for each in opsets.items())
+    least = helper.find_min_ir_version_for(model.opset_import, ignore_unknown=True)
+    model.ir_version = max(4, least, model.ir_version)  # from 4, weights are not inputs
+    model.producer_name = model.producer_name if graph.header else "jitscope"
+    model.graph.CopyFrom(body)
+    return model
+
+
+def _restore(body: onnx.GraphProto, was: onnx.GraphProto, graph: Graph) -> None:
+    """Give back what the file said of its graph, ports and nodes. Its outputs' sizes hold while its inputs do."""
+    body.doc_string = was.doc_string
+    body.metadata_props.extend(was.metadata_props)
+    ports = {info.name: info for info in (*was.input, *was.output)}
+    is_same = all(x.name in ports and read_type(ports[x.name].type) == x.type for x in graph.inputs)
+    for info, value in zip((*body.input, *body.output), (*graph.inputs, *graph.outputs), strict=True):
+        if is_same and (old := ports.get(info.name)) is not None:
+            kind = read_type(old.type)
+            fits = getattr(kind, "dtype", None) == value.dtype and getattr(kind, "shape", None) is not None
+            if fits or value.dtype is None:
+                info.CopyFrom(old)
+    notes = {node.name: node for node in was.node}
+    for node in (each for each in body.node if each.name in notes):
+        node.doc_string = notes[node.name].doc_string
+        node.metadata_props.extend(notes[node.name].metadata_props)
 
 
 def _info(name: str, kind: Type) -> onnx.ValueInfoProto:
@@ -52,8 +82,8 @@ def _is_absent(value: Value) -> bool:
 
 
 class _Writer:
-    def __init__(self, graph: Graph) -> None:
-        self.graph = graph
+    def __init__(self, graph: Graph, data: tuple[BinaryIO, str] | None, weights: bool) -> None:
+        self.graph, self.data, self.weights = graph, data, weights
         self.names = Names(value.name for value in graph.values())
         self.domains = {"": "onnx::Identity"}  # each with one of its ops
         self.proto = onnx.GraphProto()
@@ -79,7 +109,15 @@ class _Writer:
         return output
 
     def weight(self, name: str, array: Any) -> str:
-        self.proto.initializer.append(numpy_helper.from_array(np.asarray(array), name))
+        if not self.weights:
+            return name
+        tensor = numpy_helper.from_array(np.asarray(array), name)
+        if self.data is not None and np.size(array) > _INLINE and tensor.HasField("raw_data"):
+            file, location = self.data
+            file.write(bytes(-file.tell() % _PAGE))
+            external_data_helper.set_external_data(tensor, location, file.tell(), file.write(tensor.raw_data))
+            tensor.ClearField("raw_data")
+        self.proto.initializer.append(tensor)
         return name
 
     def node(self, node: Node) -> None:
@@ -94,7 +132,7 @@ class _Writer:
             )
         elif node.op == "loop":
             self.loop(node, inputs, outputs)
-        elif "::" in node.op and not node.op.startswith(("jitscope::", "aten::")) and not node.blocks:
+        elif is_onnx_op(node) and not any(isinstance(x.constant, int | float) for x in node.inputs if x.is_constant):
             self.domains.setdefault(split_op(node.op)[0], node.op)
             schema = find_schema(node.op, opset_of(node.op, self.graph.meta))
             proto = write_node(node.op, node.attrs, [], 0, schema)
@@ -149,9 +187,3 @@ class _Writer:
         else:
             return node.op == "list" and all(user.op in ("method.append", STACK) for user in node.output.users())
         return True
-
-
-def save_onnx(graph: Graph, path: Path) -> None:
-    """Write a graph as an ONNX file. Weights that protobuf cannot hold go to `<name>.data` beside it."""
-    is_large = sum(getattr(node.attrs.get("value"), "nbytes", 0) for node in graph.nodes()) > _ONE_FILE
-    onnx.save(to_onnx(graph), path, save_as_external_data=is_large, location=f"{path.name}.data")

@@ -1,0 +1,158 @@
+"""Says why a site hurts, from the reference's numbers there and the range that its converted form can hold."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from jitscope.base.dtypes import float_info, is_float
+from jitscope.base.words import format_number
+from jitscope.checks.measure import relative_error
+from jitscope.checks.precision.regions import Region, overflows
+from jitscope.checks.recording import RunValues, is_source
+from jitscope.ir.graph import Node, Value
+from jitscope.ops.record import Trait, has_trait
+
+BINS = 48
+_OUTLIER = 8  # times the median channel's largest number
+_MOST = 0.6  # of the local error
+
+Kind = Literal["clipping", "outlier", "coarse", "overflow", "underflow", "rounding", "other numbers"]
+
+
+class Reason(NamedTuple):
+    """`counts` is a histogram over `span` of the reference's value `subject`, and `limits` the range that is held."""
+
+    kind: Kind
+    sentence: str
+    subject: str
+    counts: tuple[int, ...]
+    span: tuple[float, float]
+    limits: tuple[float, float] | None
+
+
+class _Steps(NamedTuple):
+    """The numbers that a quantizer can give."""
+
+    low: float
+    high: float
+    size: float
+
+
+def explain(regions: Sequence[Region], values: RunValues, local_error: float) -> Reason:
+    quantizers = [node for region in regions for node in region.nodes[1] if has_trait(node, Trait.QUANTIZES)]
+    found = (
+        _quantized(regions[-1], quantizers, values, local_error)
+        if quantizers
+        else _narrowed(regions, values, local_error)
+    )
+    kind, sentence, subject, limits = found
+    data = _finite(values, subject)
+    low, high = (float(data.min()), float(data.max())) if data.size else (0.0, 0.0)
+    if limits is not None and kind in ("clipping", "coarse", "outlier", "overflow"):
+        is_near = [abs(end) <= 4 * max(abs(low), abs(high)) or kind == "coarse" for end in limits]
+        low, high = (
+            min(low, limits[0]) if is_near[0] and kind != "overflow" else low,
+            max(high, limits[1]) if is_near[1] else high,
+        )
+    counts = np.histogram(data.astype(np.float64), BINS, (low, high if high > low else low + 1))[0]
+    return Reason(kind, sentence, subject.name, tuple(counts.tolist()), (low, high), limits)
+
+
+def _finite(values: RunValues, value: Value) -> np.ndarray:
+    data = np.ravel(item if (item := values.only(value)) is not None else [])
+    return data[np.isfinite(data)]
+
+
+def _floats(region: Region, values: RunValues) -> Iterator[Value]:
+    """The reference's arrays of floats in a region: its result first, then its other values, weights and operands."""
+    inner = (value for node in region.nodes[0][::-1] for value in node.outputs)
+    for value in dict.fromkeys((region.old, *inner, *region.reads[0])):
+        if isinstance(item := values.only(value), np.ndarray) and is_float(item.dtype) and item.size:
+            yield value
+
+
+Found = tuple[Kind, str, Value, tuple[float, float] | None]
+
+
+def _narrowed(regions: Sequence[Region], values: RunValues, local_error: float) -> Found:
+    dtypes = [x.dtype for region in regions for node in region.nodes[1] for x in node.outputs if x.dtype is not None]
+    dtypes += [each.dtypes[1] for region in regions for each in (region, *region.reads[1].values())]
+    dtype = min(filter(is_float, dtypes), key=lambda each: each.itemsize)
+    info, arrays = float_info(dtype), [value for region in regions for value in _floats(region, values)]
+    most, tiny = float(info.max), float(info.tiny)
+    for value in (each for each in arrays if overflows(values.only(each), dtype) and local_error > 8 * float(info.eps)):
+        reach = format_number(float(np.abs(_finite(values, value)).max()), 3)
+        return (
+            "overflow",
+            f"An overflow: {value.name!r} reaches {reach}, and {dtype} ends at {most:.5g}.",
+            value,
+            (-most, most),
+        )
+    for value in arrays:
+        data = _finite(values, value)
+        lost = relative_error(data, np.where(np.abs(data) < tiny, data.astype(dtype), data))
+        if lost > max(_MOST * min(local_error, 1) / 2, 2 * float(info.eps)):
+            return (
+                "underflow",
+                f"An underflow: {value.name!r} lies below {tiny:.2g}, where {dtype} loses digits.",
+                value,
+                (-most, most),
+            )
+    if local_error > 100 * float(info.eps) and dtype == regions[0].dtypes[0]:
+        return "other numbers", "It computes something else, and in no narrower float.", regions[-1].old, None
+    return "rounding", f"Rounding to {dtype}.", regions[-1].old, (-most, most)
+
+
+def _steps(region: Region, quantizers: Sequence[Node]) -> _Steps | None:
+    """Those of the region's result, if it is quantized with one fixed scale."""
+    dtype: np.dtype | None
+    if region.quantization is not None:
+        (scale, zero, _), dtype = region.quantization, region.dtypes[1]
+    elif (node := region.new.node) in quantizers and node is not None and 2 <= len(node.inputs) <= 3:
+        numbers = [np.ravel(x.constant) for x in node.inputs[1:] if is_source(x) and np.size(x.constant) == 1]
+        if len(numbers) < len(node.inputs) - 1 or (dtype := node.inputs[0].dtype) is None or dtype.kind not in "iu":
+            return None
+        scale, zero = float(numbers[0][0]), float(numbers[1][0]) if numbers[1:] else 0.0
+    else:
+        return None
+    return _Steps((np.iinfo(dtype).min - zero) * scale, (np.iinfo(dtype).max - zero) * scale, scale)
+
+
+def _quantized(region: Region, quantizers: Sequence[Node], values: RunValues, local_error: float) -> Found:
+    steps, result = _steps(region, quantizers), _finite(values, region.old)
+    limits = steps and (steps.low, steps.high)
+    if steps is not None and result.size:
+        held, seen = (
+            f"[{format_number(float(a), 3)}, {format_number(float(b), 3)}]"
+            for a, b in (steps[:2], (result.min(), result.max()))
+        )
+        if relative_error(result, np.clip(result, steps.low, steps.high)) > _MOST * local_error > 0:
+            return "clipping", f"Its range {held} clips values that lie in {seen}.", region.old, limits
+        if (used := np.ptp(result) / steps.size) < (steps.high - steps.low) / steps.size / 4:
+            return (
+                "coarse",
+                f"Its range {held} is too wide: values in {seen} get {used + 1:.0f} of its steps.",
+                region.old,
+                limits,
+            )
+    arrays = [x for x in _floats(region, values) if steps is not None or x is not region.old or not region.nodes[0]]
+    ratio, channel, subject = max(
+        ((*_outlier(values.only(x)), x) for x in arrays), key=lambda x: x[0], default=(0, 0, region.old)
+    )
+    if ratio > _OUTLIER:
+        words = f"Too few steps: channel {channel} of {subject.name!r} is {ratio:.0f} times the median one."
+        return "outlier", words, subject, limits if subject is region.old else None
+    return "rounding", "Rounding to the steps of its scale.", region.old, limits
+
+
+def _outlier(array: np.ndarray) -> tuple[float, int]:
+    """How far the largest channel stands above the median one. Channels lie along the last axis, or the first two."""
+    found = [(0.0, 0)]
+    for axis in {0, 1, array.ndim - 1} if array.ndim > 1 else ():
+        sizes = np.abs(array).max(axis=tuple(each for each in range(array.ndim) if each != axis)).astype(np.float64)
+        if np.count_nonzero(sizes) >= 4 and np.isfinite(sizes).all():
+            found.append((float(sizes.max() / np.median(sizes[sizes > 0])), int(sizes.argmax())))
+    return max(found)

@@ -1,0 +1,236 @@
+"""`jit.precision`: which places of a converted model cost accuracy, and that model with some of them put back."""
+
+from __future__ import annotations
+
+import bisect
+import functools
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jitscope.base.progress import Progress, silent
+from jitscope.base.words import plural
+from jitscope.checks.align import Alignment
+from jitscope.checks.graph_pair import Comparison, GraphPair
+from jitscope.checks.inputs.generate import GIVEN, Trial
+from jitscope.checks.precision import reasons
+from jitscope.checks.precision.regions import Region, cut, group
+from jitscope.checks.precision.trials import Trials
+from jitscope.checks.runners import open_runner
+from jitscope.checks.running import Runner
+from jitscope.checks.tolerance import Tolerance
+from jitscope.checks.wording import format_error
+from jitscope.diffing.diff import Diff
+from jitscope.diffing.modules import is_export_pair
+from jitscope.errors import ArgumentError, Error
+from jitscope.ir.builder import clone
+from jitscope.ir.graph import SOURCE_OPS, Graph, Node, as_graph
+from jitscope.ops.record import Trait, has_trait
+
+RUNS = 128
+"""The most sites that are measured for the ranking: those with the largest local errors."""
+_RUNS_ELSEWHERE = 24  # in another runtime, which has to load a model for each
+_PRUNED = 16  # a repair of up to this many sites tries to do without each
+
+
+class Site:
+    """One place at which the two graphs differ. `before` and `after` are its nodes in each."""
+
+    def __init__(self, regions: Sequence[Region], trials: Trials, idle: set[Node]) -> None:
+        self._regions, self._trials = regions, trials
+        self.before, self.after = (
+            list(dict.fromkeys(x for region in regions for x in region.nodes[side] if x not in idle)) for side in (0, 1)
+        )
+        first = regions[0].old
+        self.name: str = first.node.name if first.node and regions[0].nodes[0] else first.name
+        self.local_error = trials.local_error(regions)
+
+    @functools.cached_property
+    def error(self) -> float:
+        """That of the outputs, with only this site converted."""
+        return self._trials.error(set(self._regions))
+
+    @property
+    def is_measured(self) -> bool:
+        """Whether its `error` has been measured yet. That happens when it is first asked for."""
+        return "error" in vars(self)
+
+    @property
+    def snr(self) -> float:
+        """The signal-to-noise ratio of its own result, in dB."""
+        return -20 * math.log10(self.local_error) if self.local_error else math.inf
+
+    @functools.cached_property
+    def reason(self) -> reasons.Reason:
+        return reasons.explain(self._regions, self._trials.values[0], self.local_error)
+
+    def __repr__(self) -> str:
+        error = f", error {format_error(self.error)}" if self.is_measured else ""
+        return f"<Site {self.name}: local error {format_error(self.local_error)}{error}>"
+
+
+class Point(NamedTuple):
+    """The error with the first `count` sites put back, and the share of the narrow weights' bytes that stay."""
+
+    count: int  # type: ignore[assignment]
+    error: float
+    narrow: float
+
+
+class Precision:
+    """What `jit.precision` found: the `error` of `converted` against `reference`, and the `sites`, costliest first."""
+
+    def __init__(self, trials: Trials, error: float, sites: list[Site]) -> None:
+        self.reference: Graph = trials.pair.a.graph
+        self.converted: Graph = trials.pair.b.graph
+        self.error, self.sites, self._trials = error, sites, trials
+        self._errors: dict[frozenset[Site], float] = {frozenset(): error}
+
+    def _still_converted(self, back: Iterable[Site]) -> set[Region]:
+        return {region for site in set(self.sites).difference(back) for region in site._regions}
+
+    def _error_without(self, back: Iterable[Site]) -> float:
+        if (key := frozenset(back)) not in self._errors:
+            self._errors[key] = self._trials.error(self._still_converted(key))
+        return self._errors[key]
+
+    def _counts(self) -> list[int]:
+        """0, 1, 2, 3, 4, 6, 8, 12, … and all."""
+        counts = {base << shift for base in (2, 3) for shift in range(len(self.sites).bit_length())}
+        return sorted({0, len(self.sites)} | {count for count in (1, *counts) if count < len(self.sites)})
+
+    @functools.cached_property
+    def curve(self) -> list[Point]:
+        """The error against the number of sites that are put back, from the costliest on."""
+        return [Point(n, self._error_without(self.sites[:n]), self._narrow(self.sites[:n])) for n in self._counts()]
+
+    def _narrow(self, back: Iterable[Site]) -> float:
+        def size(sites: Iterable[Site]) -> int:
+            nodes = {node for site in sites for region in site._regions for node in region.nodes[1]}
+            weights = (node.attrs["value"] for node in nodes if node.op in SOURCE_OPS)
+            return sum(each.nbytes for each in weights if getattr(each, "itemsize", 4) < 4)
+
+        return size(set(self.sites).difference(back)) / total if (total := size(self.sites)) else 1.0
+
+    def repair(self, error: float, *, progress: Progress | None = None) -> Graph:
+        """The converted graph with as few sites put back as were found to bring its error down to this.
+
+        The graph that it gives has been run, and has that error at most.
+        """
+        if not isinstance(error, int | float | np.number) or not error >= 0:
+            raise ArgumentError(f"The error to reach is a number from 0 up, not {error!r}.")
+        counts, low, least = self._counts(), 0, math.inf
+        for done, count in enumerate(counts):
+            (progress or silent)(f"Putting back {plural(count, 'site')}", done, len(counts))
+            if (found := self._error_without(self.sites[:count])) <= error:
+                within = range(low, count)
+                fewest = low + bisect.bisect_left(
+                    within, True, key=lambda n: self._error_without(self.sites[:n]) <= error
+                )
+                for back in (self._pruned(self.sites[:fewest], error), self.sites[:count]):
+                    graph = self._trials.graph(self._still_converted(back)) if back else clone(self.converted)
+                    if (found := self._trials.measure(graph)) <= error:
+                        return graph
+            low, least = count + 1, min(least, found)
+        raise Error(f"No repair reaches an error of {error:g}. The best that can be reached is {least:.2g}.")
+
+    def _pruned(self, back: list[Site], error: float) -> list[Site]:
+        for site in back[-2::-1] if len(back) <= _PRUNED else ():
+            if self._error_without(fewer := [each for each in back if each is not site]) <= error:
+                back = fewer
+        return back
+
+    def __str__(self) -> str:
+        lead = f"The error is {format_error(self.error)}"
+        if not self.sites:
+            return f"{lead}, and the graphs have no site at which they differ."
+        top = self.sites[0]
+        alone = f"{top.name!r}, which alone gives {format_error(top.error)}"
+        return f"{lead}. Of {plural(len(self.sites), 'site')}, the costliest is {alone}. {top.reason.sentence}"
+
+    def __repr__(self) -> str:
+        return (
+            f"<Precision of {self.converted.name}: error {format_error(self.error)}, {plural(len(self.sites), 'site')}>"
+        )
+
+
+def precision(
+    reference: Any,
+    converted: Any,
+    inputs: Any,
+    *,
+    executor: str | None = None,
+    batches: Iterable[Any] = (),
+    progress: Progress | None = None,
+) -> Precision:
+    """Ranks the places at which a float16, bfloat16 or quantized model differs from its reference, by what each costs.
+
+    `inputs` are the reference's, and each of `batches` is another set like them. `executor` runs the models whose
+    outputs are measured. `.repair(error)` gives the converted graph with the costliest places put back.
+
+    >>> wide = jit.script(lambda x: np.sqrt(x * x) + 1)
+    >>> half = jit.script(lambda x: np.sqrt(x.astype(np.float16) ** 2).astype(np.float32) + 1)
+    >>> jit.precision(wide, half, (np.arange(300, dtype=np.float32),)).sites[0].reason.kind
+    'overflow'
+    """
+    if isinstance(batches, dict | str) or not isinstance(batches, Iterable) or inputs is None:
+        raise ArgumentError("precision needs `inputs`, and `batches` is a list of further inputs, each like those.")
+    progress = progress or silent
+    progress("Matching the graphs", 0, 1)
+    pair = _pair(as_graph(reference, inputs), as_graph(converted, inputs))
+    sets = [pair.a.bind(each) for each in (inputs, *batches)]
+    comparison = Comparison(
+        trial := Trial(GIVEN, sets[0], origin="given"), before := pair.a.run(sets[0]), pair.run_second(trial, before)
+    )
+    for outcome in (comparison.before, comparison.after):
+        if outcome.failed:
+            raise outcome.error or ArgumentError("The converted graph does not end on these inputs.")
+    alignment = Alignment(pair, comparison)
+    regions, expected = cut(alignment), []
+    with open_runner(pair.a.graph, None, executor, None, 0) as runner:
+        for each in sets:
+            outcome = before if each is sets[0] and runner.runtime is None else runner.run(each)
+            if outcome.error is not None:
+                raise outcome.error
+            expected.append(outcome.outputs)
+    trials, groups = Trials(alignment, regions, sets, expected, executor), group(regions, alignment)
+    idle = {
+        x for x in alignment.shape_nodes if x.op not in SOURCE_OPS and not has_trait(x, Trait.QUANTIZES | Trait.CAST)
+    }
+    sites = []
+    for done, each in enumerate(groups):
+        progress("Measuring local errors", done, len(groups))
+        sites.append(Site(each, trials, idle))
+    sites.sort(key=lambda site: -site.local_error)
+    chosen = sites[: RUNS if executor in (None, "simple") else _RUNS_ELSEWHERE]
+    errors = {}
+    for done, site in enumerate(chosen):
+        progress("Converting each site alone", done, len(chosen))
+        errors[site] = site.error
+    sites[: len(chosen)] = sorted(chosen, key=lambda site: -errors[site])
+    is_known = len(sets) == 1 and executor in (None, "simple")
+    error = trials.distance(before.outputs, comparison.after.outputs) if is_known else trials.measure(pair.b.graph)
+    return Precision(trials, error, sites)
+
+
+def _pair(a: Graph, b: Graph) -> GraphPair:
+    if is_export_pair(a, b):
+        raise ArgumentError(
+            "The reference and its converted form have to be of one framework. Give the float32 export."
+        )
+    opsets = [graph.meta.get("opsets", {}).get("onnx", 0) for graph in (a, b)]
+    if all(opsets) and opsets[0] != opsets[1]:  # or one graph could not hold nodes of both
+        from jitscope.exporters.onnx.translate import translate
+
+        a, b = (
+            graph if opset == max(opsets) else translate(graph, max(opsets))
+            for graph, opset in zip((a, b), opsets, strict=True)
+        )
+    first, second = Runner(a), Runner(b)
+    if first.aliases.written or second.aliases.written:
+        raise ArgumentError(
+            "precision cannot mix graphs that write in place. Write both as ONNX with jit.export first."
+        )
+    return GraphPair(first, second, Tolerance(), Diff(first.graph, second.graph))

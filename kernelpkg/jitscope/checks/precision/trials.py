@@ -1,0 +1,113 @@
+"""Measures a reference with some regions converted: their own error, and that of the outputs."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import numpy as np
+
+from jitscope.checks.align import Alignment
+from jitscope.checks.graph_pair import step_limit
+from jitscope.checks.measure import error_beside_fills, with_clamps_undone
+from jitscope.checks.precision.mixing import Mix, Nodes, Numbers
+from jitscope.checks.precision.regions import Region
+from jitscope.checks.recording import RunValues
+from jitscope.checks.replay import Replay, ReplayFailed
+from jitscope.checks.runners import open_runner
+from jitscope.checks.tolerance import error_of
+from jitscope.errors import ArgumentError
+from jitscope.ir.graph import Graph
+
+
+class Trials:
+    """Each error is the largest over the sets of `inputs`. `expected` are the reference's outputs on each."""
+
+    def __init__(
+        self, alignment: Alignment, regions: list[Region], inputs: Sequence[Any], expected: Sequence[Any], executor: Any
+    ) -> None:
+        self.pair = pair = alignment.graphs
+        self.regions, self.inputs, self._expected, self.executor = regions, inputs, expected, executor
+        limit = step_limit(alignment.comparison.before.steps)
+        self.values = [alignment.values[0], *(RunValues(pair.a, each, limit) for each in inputs[1:])]
+        replays = [Replay(runner, limit) for runner in (pair.a, pair.b)]
+        self._media = [Numbers(replays, values) for values in self.values]
+        by_new = {region.new: region for region in regions}
+        if lost := [value.name for value in pair.b.graph.outputs if value not in by_new]:
+            raise ArgumentError(
+                f"The output {lost[0]!r} has no counterpart of its shape in the reference. Try jit.compare."
+            )
+        self._outputs = [by_new[value] for value in pair.b.graph.outputs]
+        self._places = {region: at for at, region in enumerate(regions)}
+
+    def _mix(self, medium: Numbers, values: RunValues, converted: Collection[Region], upto: int) -> Mix:
+        """The regions ahead of the first converted one are not computed."""
+        mix, first = Mix(medium, converted), min(map(self._places.__getitem__, converted), default=0)
+        ahead = {
+            read
+            for region in self.regions[first:upto]
+            for read in (*region.reads[0].values(), *region.reads[1].values(), region.source)
+        }
+        for region in filter(None, ahead | set(self._outputs)):
+            if self._places[region] < first and (item := values.only(region.old)) is not None:
+                mix.give(region, item)
+        mix.run(self.regions[first:upto])
+        return mix
+
+    def local_error(self, site: Sequence[Region]) -> float:
+        """That of a site's own results, on the reference's operands."""
+        errors, own = [0.0], set(site)
+        reads = {
+            read for region in site for read in (*region.reads[1].values(), region.source) if read and read not in own
+        }
+        for medium, values in zip(self._media, self.values, strict=True):
+            mix = Mix(medium, own)
+            for read in (each for each in reads if values.only(each.old) is not None):
+                mix.give(read, values.only(read.old))
+            try:
+                with np.errstate(all="ignore"):
+                    mix.run(site)
+                    pairs = [(values.only(region.old), mix.result(region, 0)) for region in site]
+            except ReplayFailed:
+                return math.inf
+            errors += [
+                error_of(old, with_clamps_undone(np.asarray(old), np.asarray(new)), error_beside_fills)
+                for old, new in pairs
+                if old is not None
+            ]
+        return max(errors)
+
+    def error(self, converted: Collection[Region]) -> float:
+        """That of the outputs, with these regions converted and all others the reference's."""
+        if self.executor not in (None, "simple"):
+            return self.measure(self.graph(converted))
+        errors = []
+        for medium, values, expected in zip(self._media, self.values, self._expected, strict=True):
+            try:
+                with np.errstate(all="ignore"):
+                    mix = self._mix(medium, values, converted, len(self.regions))
+                    errors.append(self.distance(expected, [mix.result(region, 1) for region in self._outputs]))
+            except ReplayFailed:
+                return math.inf
+        return max(errors)
+
+    def graph(self, converted: Collection[Region]) -> Graph:
+        mix = Mix(
+            nodes := Nodes(self.pair), {*converted, *(x for x in self.regions if not x.is_converted and x.is_input)}
+        )
+        mix.run(self.regions)
+        outputs = [mix.result(region, 1) for region in self._outputs]
+        return nodes.finish(outputs, [value.name for value in self.pair.b.graph.outputs])
+
+    def measure(self, graph: Graph) -> float:
+        """The error of a graph with the converted one's inputs and outputs, in a real run."""
+        with open_runner(graph, None, self.executor, None, self.pair.a.seed) as runner:
+            outcomes = (runner.run(self.pair.ports.second_inputs(each)) for each in self.inputs)
+            return max(
+                math.inf if x.failed else self.distance(y, x.outputs)
+                for x, y in zip(outcomes, self._expected, strict=True)
+            )
+
+    def distance(self, expected: Sequence[Any], outputs: Sequence[Any]) -> float:
+        return max(error_of(expected[i], outputs[j]) for i, j in self.pair.ports.outputs.items())

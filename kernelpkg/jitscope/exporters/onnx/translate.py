@@ -1,0 +1,361 @@
+"""Turns any graph into one of ONNX's ops, by running it on stand-in arrays.
+
+What is known ahead is simply computed: Python's containers, fixed sizes, and arithmetic on constants. Calls and forks
+are followed inline. Each op on a real value adds nodes, through the table or else through its decomposition.
+"""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jitscope.analysis.aliases import alias_of, effect
+from jitscope.analysis.inference import rule_types
+from jitscope.base.trees import CONTAINERS, leaves, map_leaves
+from jitscope.dialects.onnx.protos import STACK, split_op
+from jitscope.dialects.onnx.versions import at_opset
+from jitscope.errors import Error
+from jitscope.exporters.onnx import layers, shapes
+from jitscope.exporters.onnx.arrays import OPSET, Array, Emitter, Gathered, NoForm, example, is_static, static
+from jitscope.exporters.onnx.control import SHARED, Control, Raises
+from jitscope.exporters.onnx.storage import Storage
+from jitscope.exporters.onnx.table import TABLE, call, items_of
+from jitscope.exporters.onnx.write import NotOnnx, is_onnx_op
+from jitscope.ir.attributes import OVERLOAD, RANDOM_KEY, VARIANT
+from jitscope.ir.extract import subgraph, upstream
+from jitscope.ir.graph import SOURCE_OPS, Block, Graph, Node, Value, free_values
+from jitscope.ir.types import ANY, AbsentArray, Scalar, Tensor, refine
+from jitscope.ops.record import Alias, Effect, Trait, has_trait, kernel_of, record
+from jitscope.passes.decompose import specialize
+from jitscope.passes.registry import Meta, decomposition_for, plain_kernel
+
+_LISTED = 8
+_RESHAPES = ("reshape", "ravel", "asarray", "ascontiguousarray", "astype", "squeeze", "expand_dims", "real")
+_HOLDERS = ("tuple", "list", "dict", "slice", "namedtuple", "defined", "is", "is_not")
+"""Python's ops that only hold or identify their operands."""
+_SILENT = ("print", "expect", "py.warn", "write_back")
+
+
+class _Failed(NamedTuple):
+    """Stands for the results of a node that could not be written, so that the others are found as well."""
+
+    node: Node
+
+
+def translate(graph: Graph, opset: int = OPSET) -> Graph:
+    """A graph in an `opset`, or in its own if that is later. Raises `NotOnnx`, with the nodes that have no form."""
+    opsets = dict(graph.meta.get("opsets", {}))
+    translator = _Translator(graph, opsets | {"onnx": max(opset, opsets.get("onnx", 0))})
+    e = translator.e
+    results = translator.top(graph, [translator.input(graph, value) for value in graph.inputs])
+    outputs: list[Value] = []
+    for at, (value, result) in enumerate(zip(graph.outputs, results, strict=True)):
+        items = [each for each in leaves(translator.storage.now(result)) if each is not None]
+        for number, item in enumerate(items):
+            name = value.name if graph.conventions.named_outputs else f"output{f'_{at}' * (len(results) > 1)}"
+            if not isinstance(item, Array | bool | int | float):
+                raise NotOnnx(f"The output {value.name!r} of {graph.name} is no array, and ONNX has no form for it.")
+            outputs.append(_named(e, e.array(item), name if len(items) == 1 else f"{name}_{number}", outputs))
+    if not graph.header and (vague := [value.name for value in outputs if value.shape is None or value.dtype is None]):
+        raise NotOnnx(f"The dtype or the number of axes of {vague[0]!r} depends on the inputs, and ONNX needs both.")
+    needed = set(upstream(outputs, ())[0])
+    needed.update(
+        node
+        for node in e.graph.body
+        if node.op == "loop" and any(x.op == "method.append" and x.inputs[0].node in needed for x in node.blocks[0])
+    )
+    needed.update(upstream([x for node in needed for x in free_values(node)], ())[0])
+    feeds = {value: Value(value.name, value.type) for value in e.graph.inputs}
+    made = subgraph(e.graph, (node for node in e.graph.body if node in needed), feeds.values(), feeds, outputs)
+    made.header = graph.header
+    return made
+
+
+def _named(e: Emitter, array: Array, name: str, earlier: Sequence[Value]) -> Value:
+    value = e.value(array)
+    if value.name != name:
+        is_shared = value.node is None or value.is_constant or value in earlier
+        value = e.value(e.op("Identity", array)) if is_shared else value
+        value.name = e.graph.value_names.claim(e.own(name, of_value=True))
+    return value
+
+
+def _wrapped(item: Any, name: str = "") -> Any:
+    def wrap(leaf: Any) -> Any:
+        if isinstance(leaf, AbsentArray):
+            raise NoForm(leaf.reason.rstrip("."))
+        return Array(constant=leaf, name=name) if isinstance(leaf, np.ndarray | np.generic) else leaf
+
+    return map_leaves(item, wrap, fresh=True)
+
+
+class _Translator:
+    def __init__(self, graph: Graph, opsets: dict[str, int]) -> None:
+        self.meta: Meta = graph.meta
+        self.e = Emitter(graph, opsets)
+        self.storage = Storage(self.e)
+        self.control = Control(self.e, self.storage, self._row)
+        self._captures: dict[int, Any] = {}
+        self._problems: list[str] = []
+
+    def input(self, graph: Graph, value: Value) -> Any:
+        kind, e = value.type, self.e
+        is_number = isinstance(kind, Scalar) and kind.kind in ("int", "float", "bool")
+        is_expected = any(user.op == "expect" for user in value.users())
+        if value.name in graph.defaults and (is_expected or not isinstance(kind, Tensor)) and not is_number:
+            return _wrapped(graph.defaults[value.name])
+        if is_expected:
+            return graph.defaults[value.name]
+        kind = Tensor(np.dtype(kind.kind), ()) if is_number else kind  # type: ignore[union-attr]
+        if not isinstance(kind, Tensor) or kind.dtype is None or (kind.shape is None and "format" not in graph.meta):
+            raise NotOnnx(
+                f"The input {value.name!r} of {graph.name} has no dtype and shape, and ONNX needs them. Give the graph "
+                'types first, as in jit.load(f, (x,)) or jit.load(f, ("f32[N,4]",)).'
+            )
+        made = Array(e.builder.add_input(e.own(value.name, of_value=True), kind), weak=is_number)
+        made.frozen = f"the input {value.name!r}, and an ONNX model changes no input"
+        return made
+
+    def top(self, graph: Graph, args: Sequence[Any]) -> list[Any]:
+        known = dict(zip(graph.inputs, args, strict=True))
+        for node in graph.body:
+            self.e.stem, self.e.builder.scope, self.e.builder.source = node.name, node.scope, node.source
+            try:
+                if any(isinstance(known[value], _Failed) for value in free_values(node)):
+                    known.update(dict.fromkeys(node.outputs, _Failed(node)))
+                else:
+                    self._step(node, known)
+            except NoForm as problem:
+                inner = getattr(problem, "node", node)
+                within = "" if inner is node else f", at the {inner.op} inside it"
+                line = f" ({source})" if (source := node.source or inner.source) else ""
+                self._problems.append(f"the {node.op} node {node.name!r}{line}{within}: {problem}")
+                known.update(dict.fromkeys(node.outputs, _Failed(node)))
+        if self._problems:
+            more = [f"and {len(self._problems) - _LISTED} more"] * (len(self._problems) > _LISTED)
+            raise NotOnnx("\n  ".join([f"{graph.name} cannot be written as ONNX:", *self._problems[:_LISTED], *more]))
+        return [known[value] for value in graph.outputs]
+
+    def _block(self, block: Block, outer: dict[Value, Any], args: Sequence[Any]) -> list[Any]:
+        """Each value is assigned once, so a block can share its surroundings' table."""
+        outer.update(zip(block.inputs, args, strict=False))
+        for node in block:
+            self._step(node, outer)
+        return [outer[value] for value in block.outputs]
+
+    def _step(self, node: Node, known: dict[Value, Any]) -> None:
+        operands = [known[value] for value in node.inputs]
+        bodies = [functools.partial(self._block, block, known) for block in node.blocks]
+        try:
+            results = self._results(node, operands, bodies)
+        except NoForm as problem:
+            problem.__dict__.setdefault("node", node)
+            raise
+        except (Error, TypeError, ValueError, IndexError, KeyError, AttributeError, ArithmeticError) as error:
+            raise NoForm(f"{type(error).__name__}: {error}") from error
+        known.update(zip(node.outputs, results, strict=False))
+
+    def _results(self, node: Node, operands: list[Any], bodies: Sequence[Callable[..., Any]]) -> Sequence[Any]:
+        if node.op == "if":
+            return self.control.branch(operands[0], bodies)
+        if node.op == "loop":
+            return self.control.loop(operands[0], operands[1], operands[2:], bodies[0])
+        if node.op == "fork":
+            return bodies[0](operands)
+        if node.op == "call":
+            return self._block(node.attrs["callee"].body, {}, operands)
+        if node.op in ("wait", "ready", "result", *_SILENT) or has_trait(node, Trait.TRANSFER):
+            return [*operands, None]
+        if node.op == "raise":
+            raise Raises("it always raises an exception")
+        if node.op in SOURCE_OPS:
+            return [self._source(node)]
+        if is_onnx_op(node):
+            return self._keep(node, self.storage.now(operands))
+        if node.op not in TABLE and kernel_of(node) is None:
+            return self._decomposed(node, operands)
+        try:
+            result = (
+                self._write(node, operands) if self._target(node, operands) is not None else self._op(node, operands)
+            )
+        except layers.Decompose:
+            return self._decomposed(node, operands)
+        return items_of(self.e, result) if len(node.outputs) > 1 else [result]
+
+    def _source(self, node: Node) -> Any:
+        held = node.attrs["value"]
+        if node.op != "capture":
+            made = _wrapped(held, node.output.name)
+            self.control.made(made)
+            return made
+        if id(held) not in self._captures:
+            self._captures[id(held)] = _wrapped(held, node.output.name)
+            for array in (each for each in leaves(self._captures[id(held)]) if isinstance(each, Array)):
+                array.frozen = f"the state {node.name!r}, and an ONNX model keeps none"
+        return self._captures[id(held)]
+
+    def _keep(self, node: Node, operands: Sequence[Any]) -> list[Array]:
+        """A node of ONNX's own stays, in the form that it has in the opset that is written."""
+        e = self.e
+        inputs = [e.value(x if x is None or isinstance(x, Array) else e.array(x)) for x in operands]
+        names = [e.own(value.name, of_value=True) for value in node.outputs]
+        made = e.builder.node(node.op, inputs, node.attrs, outputs=names, name=e.own(node.name, of_value=False))
+        for value, old in zip(made.outputs, node.outputs, strict=True):
+            value.type = old.type
+        if not split_op(node.op)[0]:
+            made = at_opset(made, self.meta.get("opsets", {}).get("onnx", OPSET), e.builder)
+        for value, kind in zip(made.outputs, rule_types(made, e.graph), strict=True):
+            value.type = value.type if kind == ANY else refine(kind, value.type)
+        return [Array(value) for value in made.outputs]
+
+    def _decomposed(self, node: Node, operands: list[Any]) -> list[Any]:
+        if (decomposition := decomposition_for(node, self.meta)) is None:
+            if effect(node) is Effect.NONE and is_static(now := self.storage.now(operands)):
+                result = _wrapped(plain_kernel(node, self.meta)(*static(now)))
+                return list(result) if len(node.outputs) > 1 else [result]
+            raise NoForm("ONNX has no such op" if node.op not in TABLE else "ONNX's op lacks one of its options")
+        return self._block(specialize(decomposition, node, self.meta).body, {}, operands)
+
+    # Core ops
+
+    def _options(self, node: Node, operands: Sequence[Any]) -> tuple[list[Any], dict[str, Any]]:
+        count = len(node.operands)
+        attrs = {name: x for name, x in node.attrs.items() if name not in (OVERLOAD, RANDOM_KEY, VARIANT)}
+        return list(operands[:count]), attrs | dict(zip(node.keywords, operands[count:], strict=True))
+
+    def _target(self, node: Node, operands: Sequence[Any]) -> Array | None:
+        """The array that a node writes to. Adding to a number in place gives a new one."""
+        args, options = self._options(node, operands)
+        if isinstance(out := options.get("out"), Array):
+            return out
+        first = args[0] if args and record(node).family == "write" else None
+        is_number = isinstance(first, Array) and node.op[1:] in TABLE and (first.weak or not first.ndim)
+        return first if isinstance(first, Array) and not is_number else None
+
+    def _write(self, node: Node, operands: Sequence[Any]) -> Any:
+        target, e = self._target(node, operands), self.e
+        args, options = self._options(node, self.storage.now(list(operands)))
+        assert target is not None
+        index, mask = ..., options.pop("where", True)
+        if options.pop("out", None) is not None or node.op[1:] in TABLE:
+            value = self._entry(node.op if node.op in TABLE else node.op[1:], args, options)
+        elif node.op == "setitem":
+            index, value = args[1:]
+        elif node.op in ("copyto", "method.fill"):
+            value = args[1]
+        else:
+            raise NoForm("ONNX has no such op")
+        value = (
+            value if mask is True else call(e, "where", mask, e.array(value, target.dtype), self.storage.now(target))
+        )
+        self.storage.write(target, index, value)
+        return target
+
+    def _entry(self, name: str, args: Sequence[Any], options: dict[str, Any]) -> Any:
+        options = {key: item for key, item in options.items() if item is not None or key == "axis"}
+        options = {
+            key: static(x) if isinstance(x, Array) and x.value is None and not x.ndim else x
+            for key, x in options.items()
+        }
+        try:
+            inspect.signature(TABLE[name]).bind(self.e, *args, **options)
+        except (KeyError, TypeError):
+            raise layers.Decompose from None
+        return TABLE[name](self.e, *args, **options)
+
+    def _op(self, node: Node, operands: list[Any]) -> Any:
+        if self._is_python(node, operands):
+            return self._python(node, operands)
+        result = self._computed(node, self.storage.now(operands))
+        first, rest = (operands or [None])[0], self.storage.now(operands[1:])
+        if node.op == "getitem" and isinstance(first, CONTAINERS):  # at a place that the run decides
+            held = [each for each in leaves(first) if isinstance(each, Array) and not each.weak]
+            if len({each.dtype for each in held}) > 1 or any(isinstance(each, CONTAINERS) for each in first):
+                raise NoForm("what kind of value it picks depends on the inputs")
+            result.weak = not held
+            for each in (result, *held):
+                each.root.frozen = each.root.frozen or SHARED
+        if isinstance(first, Array) and alias_of(node) in (Alias.VIEW, Alias.ITEM, Alias.ANY_VIEW):
+            is_picked = node.op == "getitem" and not shapes.is_basic(self.e, rest[0])
+            for at, made in enumerate(leaves(result)):
+                if (
+                    isinstance(made, Array)
+                    and not is_picked
+                    and made.dtype == first.dtype
+                    and not made.weak
+                    and _has_axes(made)
+                ):
+                    again = lambda parent, at=at: list(leaves(self._computed(node, [parent, *rest])))[at]  # noqa: E731
+                    self.storage.view(made, first, again, reshapes=node.op in _RESHAPES)
+        self.control.made(result) if isinstance(result, CONTAINERS) else None
+        return result
+
+    def _computed(self, node: Node, operands: list[Any]) -> Any:
+        """The result on operands that no write can reach, in arrays of its own."""
+        if is_static(operands) and effect(node) is Effect.NONE and node.op != STACK:
+            with np.errstate(all="ignore"):
+                return _wrapped(plain_kernel(node, self.meta)(*static(operands)))
+        if effect(node) is not Effect.NONE:
+            raise NoForm(
+                "ONNX cannot draw the same random numbers" if effect(node) is Effect.RANDOM else "it runs Python code"
+            )
+        if node.op == "py.isinstance":
+            return isinstance(example(operands[0]), operands[1])
+        name = node.op[1:] if record(node).family == "write" else node.op
+        result = self._entry(name, *self._options(node, operands))
+        is_numpys = node.attrs.get(VARIANT) == "numpy"
+        return map_leaves(
+            result, lambda x: Array(x.value, x.constant, weak=x.weak and not is_numpys) if isinstance(x, Array) else x
+        )
+
+    def _row(self, array: Array, at: Any) -> Array:
+        def again(parent: Array) -> Array:
+            is_known = parent.value is None and is_static(at)
+            return Array(constant=parent.constant[at]) if is_known else shapes.getitem(self.e, parent, at)
+
+        if _has_axes(made := again(self.storage.now(array))):
+            self.storage.view(made, array, again, reshapes=True)
+        return made
+
+    def _is_python(self, node: Node, operands: Sequence[Any]) -> bool:
+        """Whether a node only handles containers, whatever arrays they hold."""
+        if node.op in _HOLDERS or (
+            node.op in ("py.tuple", "py.list", "unpack", "py.zip", "py.enumerate", "py.reversed")
+        ):
+            return True
+        has_container = bool(operands) and isinstance(operands[0], CONTAINERS)
+        if node.op in ("add", "multiply", "iadd", "equal", "not_equal") and VARIANT not in node.attrs:
+            are_plain = all(isinstance(each, (*CONTAINERS, int)) for each in operands)
+            return are_plain and any(isinstance(x, CONTAINERS) for x in operands) and "equal" not in node.op
+        if node.op == "copy":
+            return has_container and node.attrs.get(VARIANT) == "python"
+        is_pick = node.op == "getitem" and is_static(operands[1])
+        is_pythons = record(node).family in ("python", "write") and node.op not in TABLE and effect(node) is Effect.NONE
+        return has_container and (is_pick or is_pythons or node.op == "len")
+
+    def _python(self, node: Node, operands: list[Any]) -> Any:
+        if record(node).family == "write" and self.control.gathers(operands[0], node.op, operands[1:]):
+            return None
+        if node.op not in _HOLDERS:
+            if any(isinstance(x, Gathered) for each in operands if isinstance(each, list) for x in each):
+                raise NoForm("a list that a loop has filled can only be stacked")
+            if node.op in ("getitem", "setitem"):
+                operands = [operands[0], static(self.storage.now(operands[1])), *operands[2:]]
+            elif not node.op.startswith("method."):
+                operands = [
+                    [self._row(x, at) for at in range(static(self.e.size(x, 0)))] if isinstance(x, Array) else x
+                    for x in operands
+                ]
+        result = plain_kernel(node, self.meta)(*operands)
+        if alias_of(node) in (Alias.CONTAINER, Alias.COPY, Alias.FRESH) and isinstance(result, CONTAINERS):
+            self.control.made(result)
+        return result
+
+
+def _has_axes(array: Array) -> bool:
+    """NumPy gives a single element as a number of its own."""
+    return (array.value is not None and array.value.shape is None) or array.ndim > 0

@@ -169,6 +169,20 @@ def test_what_onnx_cannot_express_is_named_and_the_old_file_stays(tmp_path):
     assert path.read_text() == "old" and list(tmp_path.iterdir()) == [path]
 
 
+def test_a_write_to_what_a_branch_may_have_shared_is_refused(tmp_path):
+    def f(x):
+        if x.sum() > 0:
+            y = x + 1
+            z = y.T
+        else:
+            y, z = x - 1, x.T * 2
+        z[0] = 1
+        return y
+
+    with pytest.raises(jit.Error, match="under another name"):
+        jit.export(jit.load(jit.script(f), (X,)), tmp_path / "out.onnx")
+
+
 def test_an_unchanged_model_keeps_what_it_says_of_itself(written):
     made, _ = onnx_nets.encoder()
     made.producer_name, made.producer_version, made.doc_string, made.model_version = "maker", "1.2", "About it.", 7

@@ -102,6 +102,7 @@ class Control:
                 return bodies[1 - at](())
         roots = list(dict.fromkeys([*sides[0][2], *sides[1][2]]))
         outputs: list[tuple[Array, list[Value]]] = []
+        holders: dict[Array, Array] = {}  # for an array of one branch, the first result that is it or a view of it
 
         def joined(given: Sequence[Any], now: Sequence[Any]) -> Any:
             if given[0] is given[1]:
@@ -125,6 +126,9 @@ class Control:
             result = Array(weak=all(not isinstance(x, Array) or x.weak for x in now))
             for older in (x.root for x in given if isinstance(x, Array) and x.root.serial < start and not x.weak):
                 result.frozen = older.frozen = older.frozen or SHARED
+            for root in (x.root for x in given if isinstance(x, Array) and not x.weak):
+                if (other := holders.setdefault(root, result)) is not result:
+                    result.frozen = other.frozen = SHARED
             outputs.append((result, values))
             return result
 
@@ -246,11 +250,20 @@ class Control:
                     storage.write(older, ..., made)
                 else:
                     finals[at] = made
+                    _freeze_shared(made, list(leaves(results[1:])), at, mark[1])
         for target, (container, value) in zip(lists, gathered, strict=True):
             stacked = e.builder.op(STACK, target)
             stacked.type = Tensor(value.dtype, None if value.shape is None else (None, *value.shape))
             container.append(Gathered(Array(stacked)))
         return _with_leaves(carried, finals)
+
+
+def _freeze_shared(made: Array, ends: Sequence[Any], at: int, serial: int) -> None:
+    """A loop's result cannot be written to if its last turn may have left it sharing storage with another array."""
+    if isinstance(end := ends[at], Array) and not end.weak:
+        is_twice = sum(isinstance(each, Array) and each.root is end.root for each in ends) > 1
+        if is_twice or end.root.serial < serial:
+            made.frozen = end.root.frozen = end.root.frozen or SHARED
 
 
 def _with_leaves(items: list[Any], others: Sequence[Any]) -> list[Any]:

@@ -66,6 +66,8 @@ def export(obj: Any, path: str | os.PathLike[str]) -> Path:
     """
     from jitscope.draw import convert
 
+    if not isinstance(path, str | os.PathLike):
+        raise ArgumentError(f"jit.export takes what to write and then a path, and got a {type(path).__name__} second.")
     path = Path(path)
     suffix, suffixes = path.suffix.lower(), (".html", *convert.FORMATS, ".onnx")
     if suffix not in suffixes:
@@ -96,6 +98,8 @@ def export(obj: Any, path: str | os.PathLike[str]) -> Path:
 def _export_model(obj: Any, path: Path) -> Path:
     from jitscope.exporters.onnx.model import save_onnx
 
+    if isinstance(obj, report.Precision):
+        raise ArgumentError("A report is no model. Export what its .repair(error) gives.")
     try:
         save_onnx(as_graph(obj), path)
     except OSError as error:

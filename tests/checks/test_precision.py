@@ -132,3 +132,24 @@ def test_the_command_line_and_the_view(tmp_path, capsys):
     view = jit.show(report := jit.precision(a, b, inputs))
     assert set(view.selection) <= {node.name for node in report.sites[0].after} and " dB" in json.dumps(view._right)
     assert "layer3" in jit.export(report, tmp_path / "report.html").read_text("utf-8")
+
+
+def test_a_wrong_weight_that_a_norm_would_cancel_is_ranked_first(tmp_path):
+    net, x = Net(), "x"
+    for _ in onnx_nets.layers(net, 4):
+        x = net.rms_norm(net.linear(x, 32, 32, bias=False), 32)
+    made, inputs = net.model({"x": net.normal(16, 32).astype("f")}, x)
+    sound = onnx_nets.int8(made, inputs, tmp_path)
+    scale = next(x.name for x in sound.graph.initializer if x.name.startswith("layer2/MatMul") and "w1_scale" in x.name)
+    top = jit.precision(made, alter(sound, scale, lambda x: x * 5), inputs).sites[0]
+    assert scale in [node.name for node in top.after] and top.reason.kind == "other numbers"
+    half = alter(onnx_nets.float16(made), made.graph.initializer[0].name, lambda w: w[::-1])
+    assert jit.precision(made, half, inputs).sites[0].reason.kind == "other numbers"
+
+
+@pytest.mark.parametrize("style", faults.INT8_STYLES)
+def test_every_site_of_a_model_with_all_ops_quantized_has_a_reason(style, tmp_path):
+    made, inputs = onnx_nets.encoder()
+    options = {} if style == "dynamic" else {"op_types_to_quantize": None}
+    report = jit.precision(made, onnx_nets.int8(made, inputs, tmp_path, style, **options), inputs)
+    assert len(report.sites) > 10 and {site.reason.kind for site in report.sites} <= {"rounding", "outlier", "coarse"}

@@ -183,6 +183,32 @@ def test_a_write_to_what_a_branch_may_have_shared_is_refused(tmp_path):
         jit.export(jit.load(jit.script(f), (X,)), tmp_path / "out.onnx")
 
 
+def test_a_list_of_one_array_that_a_loop_writes_to_is_refused(tmp_path):
+    def f(x):
+        total, rows = x[0] * 0, []
+        for _ in range(len(x)):
+            total += 1
+            rows.append(total)
+        return np.stack(rows)
+
+    with pytest.raises(jit.Error, match="put in a list"):
+        jit.export(jit.load(jit.script(f), ("f32[N,6]",)), tmp_path / "out.onnx")
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore")
+def test_a_scripted_function_with_a_branch(written):
+    torch = pytest.importorskip("torch")
+
+    def f(x):
+        y = x.reshape(x.size(0) * 2, -1).to(x.dtype)
+        return y * x.shape[1:][0] if x.sum() > 0 else y - 1
+
+    path = written(jit.load(jit.load(torch.jit.script(f)), ("f32[N,6]",)))
+    for x in (X, -X[:3], -X):
+        check(path, [x], f(torch.from_numpy(x)).numpy())
+
+
 def test_an_unchanged_model_keeps_what_it_says_of_itself(written):
     made, _ = onnx_nets.encoder()
     made.producer_name, made.producer_version, made.doc_string, made.model_version = "maker", "1.2", "About it.", 7

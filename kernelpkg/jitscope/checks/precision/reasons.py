@@ -17,6 +17,7 @@ from jitscope.ops.record import Trait, has_trait
 
 BINS = 48
 _OUTLIER = 8  # times the median channel's largest number
+_ULPS, _GROSS = 40, 0.2  # the local error from which a float's rounding, or a quantizer's, explains nothing
 _MOST = 0.6  # of the local error
 
 Kind = Literal["clipping", "outlier", "coarse", "overflow", "underflow", "rounding", "other numbers"]
@@ -43,9 +44,10 @@ class _Steps(NamedTuple):
 
 def explain(regions: Sequence[Region], values: RunValues, local_error: float) -> Reason:
     quantizers = [node for region in regions for node in region.nodes[1] if has_trait(node, Trait.QUANTIZES)]
+    is_quantized = bool(quantizers) or any(region.quantization for region in regions)
     found = (
         _quantized(regions[-1], quantizers, values, local_error)
-        if quantizers
+        if is_quantized
         else _narrowed(regions, values, local_error)
     )
     kind, sentence, subject, limits = found
@@ -101,8 +103,9 @@ def _narrowed(regions: Sequence[Region], values: RunValues, local_error: float) 
                 value,
                 (-most, most),
             )
-    if local_error > 100 * float(info.eps) and dtype == regions[0].dtypes[0]:
-        return "other numbers", "It computes something else, and in no narrower float.", regions[-1].old, None
+    if local_error > _ULPS * float(info.eps):
+        words = f"That is more than rounding to {dtype} gives: it has other numbers, or its result cancels."
+        return "other numbers", words, regions[-1].old, None
     return "rounding", f"Rounding to {dtype}.", regions[-1].old, (-most, most)
 
 
@@ -142,9 +145,12 @@ def _quantized(region: Region, quantizers: Sequence[Node], values: RunValues, lo
     ratio, channel, subject = max(
         ((*_outlier(values.only(x)), x) for x in arrays), key=lambda x: x[0], default=(0, 0, region.old)
     )
-    if ratio > _OUTLIER:
+    if ratio > _OUTLIER and local_error < 1.5:
         words = f"Too few steps: channel {channel} of {subject.name!r} is {ratio:.0f} times the median one."
         return "outlier", words, subject, limits if subject is region.old else None
+    if local_error > _GROSS:
+        words = "That is more than rounding gives: a weight, a scale or a zero point in it is wrong."
+        return "other numbers", words, region.old, limits
     return "rounding", "Rounding to the steps of its scale.", region.old, limits
 
 

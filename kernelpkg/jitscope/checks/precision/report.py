@@ -21,7 +21,7 @@ from jitscope.checks.precision.trials import Trials
 from jitscope.checks.runners import open_runner
 from jitscope.checks.running import Runner
 from jitscope.checks.tolerance import Tolerance
-from jitscope.checks.wording import format_error
+from jitscope.checks.wording import failing, format_error
 from jitscope.diffing.diff import Diff
 from jitscope.diffing.modules import is_export_pair
 from jitscope.errors import ArgumentError, Error
@@ -32,6 +32,7 @@ from jitscope.ops.record import Trait, has_trait
 RUNS = 128
 """The most sites that are measured for the ranking: those with the largest local errors."""
 _RUNS_ELSEWHERE = 24  # in another runtime, which has to load a model for each
+_GROSS = 0.3  # a local error that no conversion gives
 _PRUNED = 16  # a repair of up to this many sites tries to do without each
 
 
@@ -184,9 +185,10 @@ def precision(
     comparison = Comparison(
         trial := Trial(GIVEN, sets[0], origin="given"), before := pair.a.run(sets[0]), pair.run_second(trial, before)
     )
-    for outcome in (comparison.before, comparison.after):
-        if outcome.failed:
-            raise outcome.error or ArgumentError("The converted graph does not end on these inputs.")
+    if before.error is not None:
+        raise before.error
+    if comparison.after.failed:
+        raise Error(f"The converted graph {failing(comparison.after)}. jit.compare finds the cause.")
     alignment = Alignment(pair, comparison)
     regions, expected = cut(alignment), []
     with open_runner(pair.a.graph, None, executor, None, 0) as runner:
@@ -203,7 +205,7 @@ def precision(
     for done, each in enumerate(groups):
         progress("Measuring local errors", done, len(groups))
         sites.append(Site(each, trials, idle))
-    sites.sort(key=lambda site: -site.local_error)
+    sites = sorted(_joined(sites, trials, idle), key=lambda site: -site.local_error)
     chosen = sites[: RUNS if executor in (None, "simple") else _RUNS_ELSEWHERE]
     errors = {}
     for done, site in enumerate(chosen):
@@ -213,6 +215,25 @@ def precision(
     is_known = len(sets) == 1 and executor in (None, "simple")
     error = trials.distance(before.outputs, comparison.after.outputs) if is_known else trials.measure(pair.b.graph)
     return Precision(trials, error, sites)
+
+
+def _joined(sites: list[Site], trials: Trials, idle: set[Node]) -> list[Site]:
+    """Join a grossly wrong site with those that read it, if it only hurts together with them.
+
+    A norm cancels a weight's wrong scale, unless the quantizer between the two has clipped the result first.
+    """
+    for site in sorted((x for x in sites if x.local_error > _GROSS), key=lambda x: -x.local_error)[:8]:
+        own = set(site._regions)
+        readers = [
+            x for x in sites if x is not site and any(own & {y.source, *y.reads[1].values()} for y in x._regions)
+        ]
+        if site in sites and readers and site.error < site.local_error / 10:
+            regions = own.union(*(each._regions for each in readers))
+            both = Site([each for each in trials.regions if each in regions], trials, idle)
+            if both.error > 3 * max(each.error for each in (site, *readers)):
+                both.reason = site.reason
+                sites = [both, *(each for each in sites if each is not site and each not in readers)]
+    return sites
 
 
 def _pair(a: Graph, b: Graph) -> GraphPair:

@@ -68,6 +68,8 @@ class Control:
             or any(x is container for x, _ in gathered)
         ):
             raise NoForm("a branch or a loop that depends on the inputs can only append once a turn to an empty list")
+        if isinstance(items[0], Array):
+            items[0].root.frozen = items[0].root.frozen or "an array that a loop has put in a list"
         gathered.append((container, self._e.value(self._e.array(self._storage.now(items[0])))))
         return True
 

@@ -185,10 +185,10 @@ def _pool(
     if not ceil_mode:
         return e.op(op, x, kernel_shape=kernel, **attrs)
     made = e.op(op, x, kernel_shape=kernel, ceil_mode=1, **attrs)
-    assert made.value is not None
-    made.value.type = Tensor(
-        x.dtype, (*x.dims[:2], *[None] * len(kernel))
-    )  # onnx and runtimes count the last window apart
+    starts = zip(made.dims[2:], attrs["strides"], x.dims[2:], attrs.get("pads", [0] * len(kernel)), strict=False)
+    if any(isinstance(count, int) and (count - 1) * step >= size + pad for count, step, size, pad in starts):
+        assert made.value is not None  # onnx counts a last window that starts in the padding, and runtimes do not
+        made.value.type = Tensor(x.dtype, (*x.dims[:2], *[None] * len(kernel)))
     return made
 
 

@@ -92,6 +92,13 @@ def _logaddexp(e: Emitter, x: Array, y: Array) -> Array:
     return e.op("Add", e.op("Max", x, y), _log1p(e, e.op("Exp", e.op("Neg", gap))))
 
 
+def _hypot(e: Emitter, x: Array, y: Array) -> Array:
+    """Without the squares, which would overflow."""
+    large, small = (e.op(op, e.op("Abs", x), e.op("Abs", y)) for op in ("Max", "Min"))
+    ratio = e.op("Where", e.op("Equal", large, small), _like(x, 1), e.op("Div", small, large))
+    return e.op("Mul", large, e.op("Sqrt", e.op("Add", e.op("Mul", ratio, ratio), _like(x, 1))))
+
+
 def _plain(op: str, on_bools: str = "", **attrs: Any) -> Callable[..., Array]:
     def entry(e: Emitter, *xs: Array) -> Array:
         if xs[0].dtype == BOOL and on_bools:
@@ -154,7 +161,7 @@ _UFUNCS: dict[str, Callable[..., Array]] = {
     "exp2": lambda e, x: e.op("Pow", _like(x, 2), x),
     "square": lambda e, x: e.op("Mul", x, x),
     "reciprocal": lambda e, x: e.op("Div", _like(x, 1), x),
-    "hypot": lambda e, x, y: e.op("Sqrt", e.op("Add", e.op("Mul", x, x), e.op("Mul", y, y))),
+    "hypot": _hypot,
     "not_equal": lambda e, x, y: e.op("Not", e.op("Equal", x, y)),
     "trunc": _on_floats(lambda e, x: e.op("Mul", e.op("Sign", x), e.op("Floor", e.op("Abs", x)))),
     "isnan": _never,
@@ -388,3 +395,19 @@ TABLE["py.max"] = lambda e, *items: _folding("maximum", e, items if items[1:] el
 TABLE["py.min"] = lambda e, *items: _folding("minimum", e, items if items[1:] else items[0])
 TABLE["py.divmod"] = lambda e, a, b: (call(e, "floor_divide", a, b), call(e, "remainder", a, b))
 TABLE["range"] = lambda e, a, b=None, c=1: Range(0, a, 1) if b is None else Range(a, b, c)
+
+
+# TorchScript's names for the same
+_SCRIPTED = {"add": "add", "sub": "subtract", "mul": "multiply", "div": "divide", "floordiv": "floor_divide"}
+_SCRIPTED |= {
+    "eq": "equal",
+    "ne": "not_equal",
+    "lt": "less",
+    "le": "less_equal",
+    "gt": "greater",
+    "ge": "greater_equal",
+}
+_SCRIPTED |= {"remainder": "remainder", "neg": "negative", "pow": "power", "sqrt": "math.sqrt", "__not__": "not"}
+_SCRIPTED |= {"__and__": "bitwise_and", "__or__": "bitwise_or", "item": "method.item", "len": "len"}
+_SCRIPTED |= {"Bool": "py.bool", "Int": "py.int", "Float": "py.float", "floor": "math.floor", "ceil": "math.ceil"}
+SCRIPTED = {f"aten::{name}": core for name, core in _SCRIPTED.items()} | {"prim::min": "py.min", "prim::max": "py.max"}

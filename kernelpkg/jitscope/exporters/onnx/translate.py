@@ -23,7 +23,7 @@ from jitscope.exporters.onnx import layers, shapes
 from jitscope.exporters.onnx.arrays import OPSET, Array, Emitter, Gathered, NoForm, example, is_static, static
 from jitscope.exporters.onnx.control import SHARED, Control, Raises
 from jitscope.exporters.onnx.storage import Storage
-from jitscope.exporters.onnx.table import TABLE, call, items_of
+from jitscope.exporters.onnx.table import SCRIPTED, TABLE, call, items_of
 from jitscope.exporters.onnx.write import NotOnnx, is_onnx_op
 from jitscope.ir.attributes import OVERLOAD, RANDOM_KEY, VARIANT
 from jitscope.ir.extract import subgraph, upstream
@@ -305,12 +305,28 @@ class _Translator:
             )
         if node.op == "py.isinstance":
             return isinstance(example(operands[0]), operands[1])
-        name = node.op[1:] if record(node).family == "write" else node.op
+        name = node.op[1:] if record(node).family == "write" else SCRIPTED.get(node.op, node.op)
+        if name not in TABLE and record(node).reads_shape:
+            return self._by_types(node, operands)
         result = self._entry(name, *self._options(node, operands))
         is_numpys = node.attrs.get(VARIANT) == "numpy"
         return map_leaves(
             result, lambda x: Array(x.value, x.constant, weak=x.weak and not is_numpys) if isinstance(x, Array) else x
         )
+
+    def _by_types(self, node: Node, operands: list[Any]) -> Any:
+        """The result of an op that reads no element, if it is the same whatever the open sizes are."""
+
+        def result(size: int) -> Any:
+            def stand_in(x: Any) -> Any:
+                sizes = [each if isinstance(each, int) else size for each in x.dims] if isinstance(x, Array) else None
+                return x if sizes is None else np.broadcast_to(np.zeros((), x.dtype), sizes)
+
+            return plain_kernel(node, self.meta)(*map_leaves(operands, stand_in))
+
+        if (found := result(2)) != result(3):
+            raise layers.Decompose
+        return found
 
     def _row(self, array: Array, at: Any) -> Array:
         def again(parent: Array) -> Array:
@@ -331,6 +347,11 @@ class _Translator:
         if node.op in ("add", "multiply", "iadd", "equal", "not_equal") and VARIANT not in node.attrs:
             are_plain = all(isinstance(each, (*CONTAINERS, int)) for each in operands)
             return are_plain and any(isinstance(x, CONTAINERS) for x in operands) and "equal" not in node.op
+        if "::" in node.op and node.op not in TABLE:  # TorchScript's own ops on lists, with positions that are known
+            is_known = all(
+                isinstance(x, CONTAINERS) or is_static(x) or record(node).family == "write" for x in operands
+            )
+            return has_container and is_known
         if node.op == "copy":
             return has_container and node.attrs.get(VARIANT) == "python"
         is_pick = node.op == "getitem" and is_static(operands[1])
@@ -338,14 +359,16 @@ class _Translator:
         return has_container and (is_pick or is_pythons or node.op == "len")
 
     def _python(self, node: Node, operands: list[Any]) -> Any:
-        if record(node).family == "write" and self.control.gathers(operands[0], node.op, operands[1:]):
+        if record(node).family == "write" and self.control.gathers(
+            operands[0], node.op.replace("aten::", "method."), operands[1:]
+        ):
             return None
         if node.op not in _HOLDERS:
             if any(isinstance(x, Gathered) for each in operands if isinstance(each, list) for x in each):
                 raise NoForm("a list that a loop has filled can only be stacked")
             if node.op in ("getitem", "setitem"):
                 operands = [operands[0], static(self.storage.now(operands[1])), *operands[2:]]
-            elif not node.op.startswith("method."):
+            elif not node.op.startswith("method.") and "::" not in node.op:
                 operands = [
                     [self._row(x, at) for at in range(static(self.e.size(x, 0)))] if isinstance(x, Array) else x
                     for x in operands

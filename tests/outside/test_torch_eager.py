@@ -242,3 +242,8 @@ def test_a_padded_transformer_with_a_number_among_its_inputs():
     (twin := copy.deepcopy(module)).encoder.layers[1].norm1.eps = 0.1
     finding = jit.compare(module, exports.export(twin, inputs, False), inputs, executor=REAL)
     assert modules(finding.before) == {"encoder.layers.1.norm1"} and torch.backends.mha.get_fastpath_enabled()
+
+
+def test_a_scaled_query_is_not_taken_for_attentions_own_scaling():
+    model, faulty, inputs, module = exports.faulty_export("llama", exports.weight, False, 1)
+    assert exports.is_placed(finding := jit.compare(model, faulty, inputs), module), str(finding)

@@ -87,15 +87,31 @@ class Counterparts:
     def wrong(self, pairs: Sequence[ValuePair]) -> set[ValuePair]:
         """Those made too early, and those of half-finished results, such as a product before its bias."""
         found, last = set(self._early), dict[Value, ValuePair]()
+        partners = {(each.old, each.new) for each in pairs}
+        sure = {each.old: each for each in pairs if self._is_same_op(each, partners)}
+        for each in (x for x in pairs if x.old in sure and self._hints.get(x.new) is not x.old and not _is_copy(x.new)):
+            found.update(
+                [each] if not math.isclose(each.error, sure[each.old].error, rel_tol=1e-3, abs_tol=_ROUNDING) else []
+            )
         for each in sorted(set(pairs) - found, key=lambda each: -each.samples[0][1].moment):
             later, is_hinted = last.setdefault(each.old, each), self._hints.get(each.new) is each.old
             is_result = self._hints.get(later.new) is each.old and each.error > _NOTICEABLE
             is_finished = later.error < each.error or (is_result and later.error != each.error)
-            if not is_hinted and (
-                (is_finished and not _is_copy(later.new)) or self._is_outdone(each.old, each.new, each.error)
+            if (
+                not is_hinted
+                and sure.get(each.old) is not each
+                and ((is_finished and not _is_copy(later.new)) or self._is_outdone(each.old, each.new, each.error))
             ):
                 found.add(each)
         return found
+
+    def _is_same_op(self, pair: ValuePair, partners: Container[tuple[Value, Value]]) -> bool:
+        """Whether ops of one name give both values from two operands that are paired, so that no other can be meant."""
+        old, new = pair.old.node, pair.new.node
+        if old is None or new is None or not len(old.inputs) == len(new.inputs) == 2:
+            return False
+        names = {node.op.rpartition("::")[2].lower().rstrip("_") for node in (old, new)}
+        return len(names) == 1 and all(x in partners for x in zip(old.inputs, new.inputs, strict=True))
 
     def _is_outdone(self, old: Value, new: Value, error: float) -> bool:
         return not _is_copy(new) and error > _ABOUT * self._least.get(old, math.inf) + _ROUNDING

@@ -20,7 +20,7 @@ from jitscope.dialects.onnx.protos import STACK, split_op
 from jitscope.dialects.onnx.versions import at_opset
 from jitscope.errors import Error
 from jitscope.exporters.onnx import layers, shapes
-from jitscope.exporters.onnx.arrays import OPSET, Array, Emitter, Gathered, NoForm, example, is_static, static
+from jitscope.exporters.onnx.arrays import OPSET, Array, Dynamic, Emitter, Gathered, NoForm, example, is_static, static
 from jitscope.exporters.onnx.control import SHARED, Control, Raises
 from jitscope.exporters.onnx.storage import Storage
 from jitscope.exporters.onnx.table import SCRIPTED, TABLE, call, items_of
@@ -37,6 +37,7 @@ _LISTED = 8
 _RESHAPES = ("reshape", "ravel", "asarray", "ascontiguousarray", "astype", "squeeze", "expand_dims", "real")
 _HOLDERS = ("tuple", "list", "dict", "slice", "namedtuple", "defined", "is", "is_not")
 """Python's ops that only hold or identify their operands."""
+_TEXTS = ("py.str", "py.repr", "py.format", "method.format", "aten::format", "aten::str")  # for an error's message
 _SILENT = ("print", "expect", "py.warn", "write_back")
 
 
@@ -303,6 +304,8 @@ class _Translator:
             raise NoForm(
                 "ONNX cannot draw the same random numbers" if effect(node) is Effect.RANDOM else "it runs Python code"
             )
+        if node.op in _TEXTS:
+            return Dynamic()
         if node.op == "py.isinstance":
             return isinstance(example(operands[0]), operands[1])
         name = node.op[1:] if record(node).family == "write" else SCRIPTED.get(node.op, node.op)

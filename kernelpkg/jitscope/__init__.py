@@ -26,7 +26,8 @@ from jitscope.importers.load import load
 from jitscope.importers.support import op_support
 from jitscope.ir.graph import Graph
 from jitscope.ir.graph import set_loader as _set_loader
-from jitscope.passes.pipeline import decompose, optimize, preoptimize
+from jitscope.outside.compilers.record import history, optimize
+from jitscope.passes.pipeline import decompose, preoptimize
 from jitscope.passes.rules import rule
 from jitscope.profiling.profile import profile
 from jitscope.runtime.decompositions import decompositions, get_decomposition, has_decomposition, register_decomposition
@@ -61,6 +62,7 @@ __all__ = [
     "fork",
     "get_decomposition",
     "has_decomposition",
+    "history",
     "load",
     "net",
     "nn",

@@ -105,6 +105,23 @@ def _parser() -> argparse.ArgumentParser:
     )
     precision.add_argument("-o", "--output", metavar="OUT", help="an .onnx file for the repaired model; else a picture")
     precision.add_argument("--json", action="store_true", help="print all that was found as JSON")
+    optimize = command("optimize", "optimize a model, and write it or a view of its passes", run=_optimize)
+    optimize.add_argument("file", metavar="FILE", help=_MODEL_HELP)
+    optimize.add_argument(
+        "--by", metavar="NAME", help="onnxruntime, onnxscript, onnxslim or torchscript; by default jitscope"
+    )
+    optimize.add_argument("-o", "--output", metavar="OUT", required=True, help="an .onnx or .jitscope file, or a view")
+    history = command(
+        "history",
+        "list the passes between a compiler's dumps",
+        statuses.format("results, or with no --check the graphs,"),
+        _history,
+    )
+    history.add_argument("files", metavar="FILE", nargs="+", help="models in order, or one TorchScript log")
+    history.add_argument("--check", action="store_true", help="run them, and name the first that changes the results")
+    history.add_argument("--inputs", metavar="X.npz", help="inputs to try first")
+    history.add_argument("-o", "--output", metavar="OUT", help=_OUTPUT_HELP)
+    history.add_argument("--json", action="store_true", help="print all that was found as JSON")
     command("doctor", "report the devices, the extras and Graphviz", run=lambda options, progress: doctor())
     return parser
 
@@ -211,6 +228,34 @@ def _precision(options: argparse.Namespace, progress: _Progress) -> int:
         result = found.repair(options.repair, progress=progress) if is_model else found
         print(f"Wrote {_export(result, options.output, progress)}.", file=sys.stderr)
     return int(not is_model and found.error > 0)
+
+
+def _optimize(options: argparse.Namespace, progress: _Progress) -> int:
+    progress(f"Optimizing {options.file}")
+    graph = jitscope.optimize(Path(options.file), by=options.by)
+    assert graph.history is not None
+    progress.clear()
+    _answer(str(graph.history))
+    if (suffix := Path(options.output).suffix.lower()) in (".onnx", ".jitscope") and graph.history.failure:
+        return TROUBLE
+    graph.save(options.output) if suffix == ".jitscope" else _export(
+        graph if suffix == ".onnx" else graph.history, options.output, progress
+    )
+    print(f"Wrote {options.output}.", file=sys.stderr)
+    return TROUBLE if graph.history.failure else 0
+
+
+def _history(options: argparse.Namespace, progress: _Progress) -> int:
+    inputs, paths = None if options.inputs is None else _read_inputs(options.inputs), list(map(Path, options.files))
+    progress("Matching the graphs")
+    history = jitscope.history(paths if paths[1:] else paths[0])
+    finding = jitscope.check_rewrites(history, inputs, progress=progress) if options.check else None
+    progress.clear()
+    text = f"{history}\n{reports.as_text(finding)}" if finding else str(history)
+    _answer(reports.history_as_json(history, finding) if options.json else text)
+    if options.output:
+        print(f"Wrote {_export(finding or history, options.output, progress)}.", file=sys.stderr)
+    return int(not finding.ok if finding else bool(history.rewrites or history.failure))
 
 
 def _read_inputs(path: str) -> tuple[np.ndarray, ...] | dict[str, np.ndarray]:

@@ -62,5 +62,5 @@ def test_a_case_replaces_the_one_before_it_and_leaves_other_files(tmp_path):
     jit.first_nonfinite(jit.script(lambda x: np.log(x)), (-np.ones(2),)).save(tmp_path)
     (tmp_path / "notes.md").write_text("mine")
     differing().save(tmp_path)
-    names = {"before.jitscope", "after.jitscope", "inputs.npz", "finding.txt", "notes.md"}
+    names = {"before.onnx", "after.onnx", "inputs.npz", "finding.txt", "notes.md"}
     assert {path.name for path in tmp_path.iterdir()} == names

@@ -70,11 +70,11 @@ def test_the_saved_pair_is_small_and_fails_in_onnxruntime_too(tmp_path):
     assert "Removing Add" in (folder / "finding.txt").read_text(encoding="utf-8")
 
 
-def test_a_scripted_pair_is_saved_as_graphs(tmp_path):
+def test_a_scripted_pair_is_saved_as_onnx(tmp_path):
     finding = compare(lambda x: np.exp(np.sin(np.tanh(x))), lambda x: np.exp(np.cos(np.tanh(x))))
     zipfile.ZipFile(finding.save(tmp_path / "case.zip")).extractall(tmp_path)
     before, after = (jit.load(next(tmp_path.glob(f"{side}.*"))) for side in ("before", "after"))
-    assert (ops(before.nodes()), ops(after.nodes())) == (["sin"], ["cos"])
+    assert (ops(before.nodes()), ops(after.nodes())) == (["Sin"], ["Cos"])
     assert_same(list(np.load(tmp_path / "inputs.npz").values()), [np.tanh(X)])
     with pytest.raises(jit.Error, match="no failing case"):
         compare(lambda x: x, lambda x: x).save(tmp_path / "none")
@@ -350,8 +350,8 @@ def test_control_flow_goes_back_to_onnx():
         written = to_onnx(each)
         assert [output.name for output in written.graph.output] == [value.name for value in graph.outputs]
         assert_same(tuple(run_onnxruntime(written, inputs)), jit.SimpleExecutor(graph)(**inputs))
-    with pytest.raises(NotOnnx, match="tanh"):
-        to_onnx(jit.parse("graph f(%x: f32[2]) { %y = tanh(%x) return %y }"))
+    with pytest.raises(NotOnnx, match="cbrt"):
+        to_onnx(jit.parse("graph f(%x: f32[2]) { %y = cbrt(%x) return %y }"))
 
 
 def test_models_whose_inputs_cannot_be_the_same_are_refused():

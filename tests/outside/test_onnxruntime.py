@@ -33,18 +33,6 @@ def session_of(made, level="ORT_ENABLE_ALL"):
     return ort.InferenceSession(made.SerializeToString(), options, providers=["CPUExecutionProvider"])
 
 
-def int8_weights():
-    """onnxruntime makes a `MatMulNBits` of the middle product, which quantizes its other operand too."""
-    net = Net()
-    x = net.Tanh(net.linear("x", 64, 64))
-    net.scope = "middle"
-    x = net.MatMul(x, net.DequantizeLinear(net.rng.integers(-127, 127, (64, 64)).astype("i1"), np.float32(0.002)))
-    net.scope = "head"
-    made, inputs = net.model({"x": net.normal(4, 64).astype("f")}, net.linear(net.Tanh(x), 64, 8))
-    made.opset_import[0].version = 21
-    return made, inputs
-
-
 @pytest.mark.slow
 @pytest.mark.parametrize("architecture", ["encoder", "resnet"])
 def test_a_model_agrees_with_itself_in_onnxruntime(architecture):
@@ -72,7 +60,7 @@ def test_a_fault_of_the_model_is_not_put_on_the_runtime(tmp_path):
 
 
 def test_a_difference_that_the_optimizer_makes_is_said_to_be_that():
-    made, inputs = int8_weights()
+    made, inputs = onnx_nets.int8_weights()
     if np.allclose(run_onnxruntime(made, inputs), session_of(made).run(None, inputs), atol=1e-5):
         pytest.skip("this onnxruntime keeps the product in float32")
     for second in (session_of(made), made):

@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 import jitscope as jit
+from jitscope.diffing.snapshots import Snapshot
 from jitscope.errors import RewriteError
-from jitscope.passes.history import History, Snapshot
+from jitscope.passes.history import History
 from support.views import act, words
 
 WRONG = jit.rule(lambda x: np.tanh(x), lambda x: np.sin(x), name="wrong_rule")
@@ -55,7 +56,7 @@ def test_the_view_reaches_the_earlier_call():
         assert ("tanh" in ops(view.frame.graph)) == (position == 0)
 
 
-def test_a_snapshot_is_one_rewrite_under_its_name():
+def test_a_snapshot_has_its_changes_under_its_name():
     first = jit.optimize(jit.script(model))
     graph = jit.parse("graph model(%x) { %y = tanh(%x) return %y }")
     graph.history = History([Snapshot("their pass", first, graph)], first.history)

@@ -218,3 +218,15 @@ def mlp(width=32, depth=6, outlier=None):
             up[:, 5], down[5] = up[:, 5] * 300, down[5] / 300
         x = net.Add(x, net.MatMul(net.Relu(net.MatMul(x, up)), down))
     return net.model({"x": net.normal(16, width).astype("f")}, x)
+
+
+def int8_weights():
+    """onnxruntime makes a `MatMulNBits` of the middle product, which quantizes its other operand too."""
+    net = Net()
+    x = net.Tanh(net.linear("x", 64, 64))
+    net.scope = "middle"
+    x = net.MatMul(x, net.DequantizeLinear(net.rng.integers(-127, 127, (64, 64)).astype("i1"), np.float32(0.002)))
+    net.scope = "head"
+    made, inputs = net.model({"x": net.normal(4, 64).astype("f")}, net.linear(net.Tanh(x), 64, 8))
+    made.opset_import[0].version = 21
+    return made, inputs

@@ -64,9 +64,8 @@ def compare(
     (False, ['constant', 'add'], (array([0., 0., 0.], dtype=float32),))
     """
     tolerance, progress = Tolerance(rtol, atol), progress or silent
-    progress("Loading the models", 0, 1)
+    progress("Matching the graphs", 0, 1)
     with open_runners(a, b, inputs, executor, device, seed) as (first, second):
-        progress("Matching the graphs", 0, 1)
         diff = Diff(first.graph, second.graph)
         if first.runtime is None and second.runtime is None and (keyed := _with_same_random_keys(diff)) is not diff:
             diff, first, second = keyed, Runner(keyed.before, seed), Runner(keyed.after, seed)

@@ -105,7 +105,9 @@ class GraphPair:
 
     def with_runners(self, a: Runner, b: Runner) -> GraphPair:
         is_same = a.graph is self.a.graph and b.graph is self.b.graph
-        return GraphPair(a, b, self.given_tolerance, self._diff if is_same else Diff(a.graph, b.graph))
+        pair = GraphPair(a, b, self.given_tolerance, self._diff if is_same else Diff(a.graph, b.graph))
+        pair.ports.numbers = self.ports.numbers
+        return pair
 
     def tolerance(self, comparison: Comparison) -> Tolerance:
         """The user's tolerance, or that of the coarsest floats which both runs worked with."""

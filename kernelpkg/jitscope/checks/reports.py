@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 import math
 from collections.abc import Iterator
@@ -18,6 +19,7 @@ from jitscope.diffing.changes import Change
 from jitscope.diffing.diff import Diff
 from jitscope.ir.graph import Node
 from jitscope.ir.text.printer import format_node
+from jitscope.passes.history import History
 
 _LINES = 20  # of groups or of nodes
 
@@ -84,6 +86,13 @@ def as_json(result: Diff | Finding | Precision) -> str:
     return json.dumps(
         _diff_data(result) if isinstance(result, Diff) else _finding_data(result), indent=2, allow_nan=False
     )
+
+
+def history_as_json(history: History, finding: Finding | None) -> str:
+    runs = itertools.groupby(history.rewrites, lambda rewrite: rewrite.pass_name)
+    passes = [{"name": name, "rewrites": [rewrite.rule for rewrite in run]} for name, run in runs]
+    check = finding and _finding_data(finding) | {"pass": finding.rewrite and finding.rewrite.pass_name}
+    return json.dumps({"passes": passes, "failure": history.failure, "check": check}, indent=2, allow_nan=False)
 
 
 def _plain(value: Any) -> Any:

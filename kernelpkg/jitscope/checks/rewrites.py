@@ -19,7 +19,7 @@ from jitscope.checks.running import Runner, as_arguments
 from jitscope.checks.suite import SuiteResult, run_suite
 from jitscope.checks.tolerance import Tolerance
 from jitscope.errors import ArgumentError
-from jitscope.ir.graph import as_graph
+from jitscope.ir.graph import SOURCE_OPS, as_graph
 from jitscope.passes.history import History
 from jitscope.runtime.function import Function
 
@@ -57,26 +57,47 @@ def check_rewrites(
             f"The graph {graph.name!r} has no history. Give check_rewrites what jit.optimize returns, "
             "or give jit.compare two graphs."
         )
-    history = last.whole
+    history, executor = last.whole, executor or last.executor
+    ends = list(history.checkpoints)
+    if last.failure and any(node.op == "invalid" for node in graph.nodes()):
+        ends.pop()
     with contextlib.ExitStack() as kept, contextlib.ExitStack() as latest:
 
         def stage(count: int, *, keep: bool = False) -> Runner:
             """A runtime may hold a process, so each stage that is not kept closes the one before it."""
             latest.close()
             return (kept if keep else latest).enter_context(
-                open_runner(history.at(count), None, executor, device, seed)
+                open_runner(history.at(count), None, executor, device, seed, optimizes=last.executor is None)
             )
 
-        final = GraphPair(stage(0, keep=True), stage(len(history.rewrites)), tolerance)
+        final = GraphPair(stage(0, keep=True), stage(max(ends, default=0)), tolerance)
         plan = TrialPlan(final.a, final.ports, inputs, batches, edge_values=edge_values)
-        return _search(last, final, plan, stage, progress, by_name=isinstance(inputs, Mapping))
+        finding = _search(
+            last, final, plan, stage, progress, by_name=isinstance(inputs, Mapping), total=max(ends, default=0)
+        )
+        if finding.rewrite is not None and last.without is not None:
+            setting, other = last.without(finding.rewrite.pass_name)
+            with open_runner(other, None, executor, device, seed, optimizes=False) as runner:
+                is_mended = run_suite(plan, GraphPair(final.a, runner, tolerance), progress).fault is None
+            finding.explanation += f" With {setting} the results {'agree' if is_mended else 'still differ'}."
+        if finding.ok and last.failure is not None:
+            finding.ok, finding.headline = False, f"{last.failure[0]} failed."
+            finding.explanation = f"{last.failure[1].rstrip('.')}. The passes before it keep the results."
+        return finding
 
 
 def _search(
-    last: History, final: GraphPair, plan: TrialPlan, stage: Callable[..., Runner], progress: Progress, *, by_name: bool
+    last: History,
+    final: GraphPair,
+    plan: TrialPlan,
+    stage: Callable[..., Runner],
+    progress: Progress,
+    *,
+    by_name: bool,
+    total: int,
 ) -> Finding:
     history, original, graph, seed = last.whole, final.a, final.b.graph, final.a.seed
-    total = len(history.rewrites)
+    stops = history.checkpoints
 
     def against(first: Runner, count: int) -> GraphPair:
         return GraphPair(first, stage(count), final.given_tolerance)
@@ -99,22 +120,28 @@ def _search(
         return finding
 
     def bisect(fault: Comparison, bad: int) -> int:
-        good, rounds = 0, (bad - 1).bit_length()
+        good, bad = 0, stops.index(bad)
+        rounds = (bad - 1).bit_length()
         while bad - good > 1:
             progress("Searching the history", rounds - (bad - good - 1).bit_length(), rounds)
             middle = (good + bad) // 2
-            if judge(against(original, middle), fault.trial, fault.before).ok:
+            if judge(against(original, stops[middle]), fault.trial, fault.before).ok:
                 good = middle
             else:
                 bad = middle
-        return bad
+        return stops[bad]
+
+    def previous(count: int) -> int:
+        return stops[max(0, stops.index(count) - 1)]
 
     # An earlier rewrite may be at fault on other inputs, so what precedes the guilty one gets all the trials again.
     count, fault = bisect(tested.fault, total), tested.fault
-    while count > 1 and (earlier := run_suite(plan, against(original, count - 1), progress)).fault is not None:
-        count, fault, tested = bisect(earlier.fault, count - 1), earlier.fault, earlier
+    while (
+        previous(count) and (earlier := run_suite(plan, against(original, previous(count)), progress)).fault is not None
+    ):
+        count, fault, tested = bisect(earlier.fault, previous(count)), earlier.fault, earlier
 
-    pair = against(stage(max(0, count - 1), keep=True), count)
+    pair = against(stage(previous(count), keep=True), count)
     comparison = judge(pair, fault.trial, pair.a.run(fault.trial.values))
     if comparison.ok:  # its error only adds to that of the rewrites before it
         pair = against(original, count)
@@ -122,10 +149,19 @@ def _search(
     if comparison.ok or not count:
         raise ArgumentError(f"{graph.name} gives other results each time it runs, so no rewrite can be blamed.")
     finding = report(pair, SuiteResult(comparison, tried=tested.tried), by_name=by_name)
-    rewrite = history.rewrites[count - 1]
+    guilty = {node.id for node in (*finding.before, *finding.after, *filter(None, [finding.node]))}
+    rewrite = max(
+        history.rewrites[previous(count) : count],
+        key=lambda each: (
+            sum(x.id in guilty and x.op not in SOURCE_OPS for x in (*each.removed, *each.added, *each.changed))
+            + any(x.id in guilty for x in (*each.removed, *each.added, *each.changed))
+        ),
+    )
     call = next(each for each in last.calls() if rewrite in each.rewrites)
     finding.kind, finding.rewrite, finding.rewrite_index = "check_rewrites", rewrite, call.rewrites.index(rewrite)
     finding.history, finding.last_history = call, last
     when = "" if call is last else " in an earlier call"
     finding.headline = f"Rewrite {count:,} of {total:,}, by the rule {rewrite.rule!r}{when}, changes the results."
+    if not any(each.is_stepwise and rewrite in each.rewrites for each in call.stages):
+        finding.headline = f"{rewrite.pass_name}{when} changes the results:"
     return finding

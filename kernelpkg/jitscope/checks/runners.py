@@ -119,13 +119,17 @@ def both(option: Any, name: str) -> tuple[Any, Any]:
 
 
 @contextlib.contextmanager
-def open_runner(source: Any, inputs: Any, executor: Any, device: Any, seed: int) -> Iterator[Runner]:
+def open_runner(
+    source: Any, inputs: Any, executor: Any, device: Any, seed: int, *, optimizes: bool = True
+) -> Iterator[Runner]:
     executor, names = executor or choose.default_executor(source), (*EXECUTORS, *choose.NAMES)
     if executor not in names:
         hint = suggest(str(executor), names) or f" Choose one of: {', '.join(map(repr, names))}."
         raise ArgumentError(f"There is no executor {executor!r}.{hint}")
     if executor in choose.NAMES:
-        with contextlib.closing(choose.open_runtime(executor, source, inputs, device, seed)) as runtime:
+        with contextlib.closing(
+            choose.open_runtime(executor, source, inputs, device, seed, optimizes=optimizes)
+        ) as runtime:
             yield RuntimeRunner(runtime, seed)
     elif executor == "simple" and device in (None, "cpu"):
         yield Runner(as_graph(source, inputs), seed)

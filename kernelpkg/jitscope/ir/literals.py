@@ -10,6 +10,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable
 from typing import Any
 
+import ml_dtypes  # noqa: F401  (importing it adds bfloat16 and its like to NumPy's scalar types)
 import numpy as np
 
 from jitscope.ir.types import AbsentArray, dtype_name, type_of

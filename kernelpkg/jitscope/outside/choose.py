@@ -23,7 +23,9 @@ def default_executor(source: Any) -> str:
     return "onnxruntime" if is_session(source) else "simple"
 
 
-def open_runtime(executor: str, source: Any, inputs: Any, device: str | None, seed: int) -> Runtime:
+def open_runtime(
+    executor: str, source: Any, inputs: Any, device: str | None, seed: int, *, optimizes: bool = True
+) -> Runtime:
     """The caller closes it."""
     if executor == "onnxruntime":
         if is_session(source) and device is not None:
@@ -32,19 +34,19 @@ def open_runtime(executor: str, source: Any, inputs: Any, device: str | None, se
             raise ArgumentError(
                 'onnxruntime runs no torch module. For one and its export, give executor=("torch", "onnxruntime").'
             )
-        return OnnxRuntime(source, device or "cpu")
+        return OnnxRuntime(source, device or "cpu", optimizes=optimizes)
     if importlib.util.find_spec("torch") is None:
         raise CannotRun('executor="torch" needs torch. Run `pip install "jitscope[torch]"`.')
     from jitscope.outside.torch_runtime import open_torch
 
-    model = _torch_object(source)
+    model = torch_object(source)
     lies_on = next((str(each.device) for each in getattr(model, "parameters", tuple)()), "cpu")
     if device is not None and device not in (lies_on, lies_on.removesuffix(":0")):
         raise ArgumentError(f"torch runs a module where it lies, on {lies_on}. Move it with .to({device!r}) first.")
     return open_torch(model, inputs, seed)
 
 
-def _torch_object(source: Any) -> Any:
+def torch_object(source: Any) -> Any:
     if any(kind.__module__.partition(".")[0] == "torch" for kind in type(source).__mro__):
         return source
     if isinstance(source, str | os.PathLike) and os.path.isfile(path := os.path.expanduser(source)):

@@ -12,6 +12,7 @@ import contextlib
 import json
 import os
 import pickle
+import re
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -37,7 +38,6 @@ class Engine:
         self._quiet.log_severity_level = 4
         if session is None:
             self._options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-            self._options.add_session_config_entry(_WEIGHTS_FILE, "unused")
 
     @contextlib.contextmanager
     def _set(self, **settings: Any) -> Iterator[None]:
@@ -86,6 +86,25 @@ class Engine:
                 self._options.add_session_config_entry(_WEIGHTS_FILE, f"{path.stem}.data")
             self._open(self._model, optimized=optimized, optimized_model_filepath=str(path))
         return str(path)
+
+    def configure(self, settings: dict[str, Any]) -> None:
+        """Set attributes of the session options. The level of optimization goes by its name."""
+        for name, value in settings.items():
+            is_level = name == "graph_optimization_level"
+            setattr(self._options, name, getattr(self._ort.GraphOptimizationLevel, value) if is_level else value)
+
+    def transformed(self, stem: str, disabled: Sequence[str]) -> tuple[str, list[tuple[str, bool]]]:
+        """The path of the optimized model, and each turn of a transformer with whether it changed anything.
+
+        Only the log tells that, and it goes to file descriptor 2. So this is for a child process alone.
+        """
+        path, log = self._folder / f"{stem}.onnx", self._folder / "log.txt"
+        self._options.add_session_config_entry(_WEIGHTS_FILE, f"{stem}.data")
+        with log.open("wb") as file, self._set(log_severity_level=1, optimized_model_filepath=str(path)):
+            os.dup2(file.fileno(), 2)
+            self._ort.InferenceSession(self._model, self._options, self._providers, disabled_optimizers=disabled)
+        turns = re.findall(r"GraphTransformer (\S+) modified: ([01])", log.read_text("utf-8", "replace"))
+        return str(path), [(name, changed == "1") for name, changed in turns]
 
     def _proto(self, optimized: bool) -> Any:
         import onnx

@@ -33,11 +33,16 @@ def is_session(source: Any) -> bool:
     return ort is not None and isinstance(source, ort.InferenceSession)
 
 
+def require_onnxruntime() -> None:
+    if importlib.util.find_spec("onnxruntime") is None:
+        raise CannotRun('That needs onnxruntime. Run `pip install "jitscope[ort]"`.')
+
+
 class Crashed(RunFailed):
     """The child process has died."""
 
 
-class _Child:
+class Child:
     """An `Engine` in a process of its own, which starts at once and again after a crash."""
 
     def __init__(self, *arguments: Any) -> None:
@@ -87,16 +92,17 @@ class _Child:
 class OnnxRuntime(Runtime):
     name = "onnxruntime"
 
-    def __init__(self, source: Any, device: str = "cpu") -> None:
-        if importlib.util.find_spec("onnxruntime") is None:
-            raise CannotRun('executor="onnxruntime" needs onnxruntime. Run `pip install "jitscope[ort]"`.')
+    def __init__(self, source: Any, device: str = "cpu", *, optimizes: bool = True) -> None:
+        require_onnxruntime()
         self._folder = tempfile.TemporaryDirectory(prefix="jitscope-")
-        self._engine: _Child | ort_engine.Engine | None = None
+        self._engine: Child | ort_engine.Engine | None = None
         self._providers, self._is_loaded = _providers(device), False
         self._widened: frozenset[str] = frozenset()
         self._known: dict[bool, tuple[dict[str, Any], list[Any]]] = {}  # a run, with the optimizer and without
         try:
             self._start(source)
+            if not optimizes:
+                self._call("configure", {"graph_optimization_level": "ORT_DISABLE_ALL"})
         except BaseException:
             self.close()
             raise
@@ -111,19 +117,17 @@ class OnnxRuntime(Runtime):
             self._providers = [(name, options.get(name, {})) for name in source.get_providers()]
             self._engine = ort_engine.Engine(model, folder, self._providers, source)
             self.graph = as_graph(model)
-        elif _is_onnx_file(source):
-            self._engine = _Child(os.path.abspath(os.path.expanduser(source)), folder, self._providers)
+        elif is_onnx_file(source):
+            self._engine = Child(os.path.abspath(os.path.expanduser(source)), folder, self._providers)
             self.graph = as_graph(source)
         else:
             self.graph = as_graph(source)
-            self._engine = _Child(_written(source, self.graph, Path(folder) / "model.onnx"), folder, self._providers)
+            self._engine = Child(written(source, self.graph, Path(folder) / "model.onnx"), folder, self._providers)
 
     def _call(self, method: str, *arguments: Any) -> Any:
         engine = self._engine
         try:
-            return (
-                engine.call(method, *arguments) if isinstance(engine, _Child) else getattr(engine, method)(*arguments)
-            )
+            return engine.call(method, *arguments) if isinstance(engine, Child) else getattr(engine, method)(*arguments)
         except RunFailed:
             raise
         except Exception as error:
@@ -200,7 +204,7 @@ class OnnxRuntime(Runtime):
         return [Timing([x.name for x in sources.of(made)], seconds, nbytes) for made, seconds, nbytes in kernels]
 
     def close(self) -> None:
-        if isinstance(self._engine, _Child):
+        if isinstance(self._engine, Child):
             self._engine.close()
         self._engine = None
         self._folder.cleanup()
@@ -248,7 +252,7 @@ def _providers(device: str) -> list[tuple[str, dict[str, Any]]]:
     return [*on_card, ("CPUExecutionProvider", {})]
 
 
-def _is_onnx_file(source: Any) -> bool:
+def is_onnx_file(source: Any) -> bool:
     if not isinstance(source, str | os.PathLike) or not os.path.isfile(path := os.path.expanduser(source)):
         return False
     with contextlib.suppress(OSError), open(path, "rb") as file:
@@ -256,7 +260,7 @@ def _is_onnx_file(source: Any) -> bool:
     return False
 
 
-def _written(source: Any, graph: Graph, path: Path) -> str:
+def written(source: Any, graph: Graph, path: Path) -> str:
     import onnx
 
     from jitscope.exporters.onnx.model import NotOnnx, save_onnx

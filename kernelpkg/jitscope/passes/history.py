@@ -1,7 +1,8 @@
 """The record of how a graph came to be.
 
-A history is a list of stages. A stage is an edit log, from our own passes, or a named snapshot, for a compiler of which
-only the result can be seen. Each stage is a sequence of rewrites, and can give the graph after any number of them.
+A history is a list of stages. A stage is an edit log, from our own passes, or a `diffing.snapshots.Snapshot`, for
+a compiler of which only the result can be seen.
+Each stage is a sequence of rewrites, and can give the graph after any number of them.
 """
 
 from __future__ import annotations
@@ -12,7 +13,7 @@ import itertools
 import operator
 import threading
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Protocol
 
 from jitscope.base.words import plural
@@ -25,6 +26,8 @@ from jitscope.ir.rewriter import Rewrite
 class Stage(Protocol):
     """A part of a history. The graph that it ends with is the one that the next begins with."""
 
+    is_stepwise: bool  # each graph on the way was real. If not, those between its ends are only for drawing
+
     @property
     def rewrites(self) -> Sequence[Rewrite]: ...
 
@@ -34,6 +37,8 @@ class Stage(Protocol):
 
 class EditLog:
     """Rewrites that can be undone. It moves one private graph through them, so no rewrite costs a copy."""
+
+    is_stepwise = True
 
     def __init__(self, graph: Graph, rewrites: Iterable[Rewrite]) -> None:
         """`graph` is as the last rewrite left it, and belongs to the log from now on."""
@@ -53,19 +58,6 @@ class EditLog:
             return clone(self._graph)
 
 
-class Snapshot:
-    """A pass that is known only by its name and its result. It counts as one rewrite, of the nodes whose ids differ."""
-
-    def __init__(self, name: str, before: Graph, after: Graph) -> None:
-        self._graphs = before, after
-        old, new = ({node.id: node for node in graph.nodes()} for graph in self._graphs)
-        removed, added = ([node for key, node in x.items() if key not in y] for x, y in ((old, new), (new, old)))
-        self.rewrites = (Rewrite(name, name, removed, added),)
-
-    def at(self, count: int) -> Graph:
-        return clone(self._graphs[count])
-
-
 class History:
     """The rewrites of the call that made a graph, in order, and the graph as it was after any number of them.
 
@@ -81,6 +73,9 @@ class History:
     def __init__(self, stages: Iterable[Stage], earlier: History | None = None) -> None:
         self.stages = tuple(stages)
         self.earlier = earlier
+        self.executor: str | None = None  # where its graphs are meant to run, if not on the simple executor
+        self.failure: tuple[str, str] | None = None  # the pass that ended it early, and its error
+        self.without: Callable[[str], tuple[str, Graph]] | None = None  # a pass's off switch, and what that gives
         self.rewrites = [rewrite for stage in self.stages for rewrite in stage.rewrites]
         self._starts = [0, *itertools.accumulate(len(stage.rewrites) for stage in self.stages)]
 
@@ -104,6 +99,20 @@ class History:
         position = operator.index(k) % (count + 1)
         stage = min(bisect.bisect_right(self._starts, position), len(self.stages)) - 1
         return self.stages[stage].at(position - self._starts[stage])
+
+    @functools.cached_property
+    def checkpoints(self) -> list[int]:
+        """The positions whose graphs really were, and so can be run."""
+        spans = zip(self.stages, self._starts, self._starts[1:], strict=False)
+        found = (range(start, end + 1) if stage.is_stepwise else (start, end) for stage, start, end in spans)
+        return sorted({0, *itertools.chain.from_iterable(found)})
+
+    def __str__(self) -> str:
+        runs = itertools.groupby(self.rewrites, lambda rewrite: rewrite.pass_name)
+        lines = [f"{name} × {sum(1 for _ in run):,}" for name, run in runs]
+        return "\n".join(
+            [repr(self), *lines, *([f"{self.failure[0]} failed: {self.failure[1]}"] if self.failure else [])]
+        )
 
     def origin(self, node: Node | str) -> list[Rewrite]:
         """The rewrites that made or changed a node, or those that it was made from, in order. None for an original."""

@@ -69,15 +69,7 @@ PASSES: dict[str, Pass] = {**_DEFAULT, "decompose": decompose_pass, "inline_fork
 
 
 def optimize(graph: Any, passes: Iterable[str | Rule] | None = None) -> Graph:
-    """A new graph that gives the same results, with the `.history` of its rewrites.
-
-    `passes` lists rules and the names of passes, which repeat in that order until none changes anything. The default
-    is inline, peephole, constant_propagation, constant_pooling, cse and dce; decompose and inline_forks are opt-in.
-
-    >>> graph = jit.optimize(jit.script(lambda x: np.exp(x) + np.exp(x)))
-    >>> [node.op for node in graph.nodes()]
-    ['exp', 'add']
-    """
+    """`jit.optimize` with jitscope's own passes."""
     chosen = _DEFAULT if passes is None else [passes] if isinstance(passes, str | Rule) else passes
     if not isinstance(chosen, Iterable):
         raise ArgumentError(f"`passes` must be a list of names and rules, not {type(passes).__name__}.")

@@ -46,7 +46,7 @@ class HistoryView(CanvasView):
         calls = [call for call in history.calls() if call.rewrites]
         starts = itertools.accumulate((len(call.rewrites) for call in calls), initial=1)
         self._calls = list(starts)[:-1]  # the position of each call's first rewrite
-        self.position = self._guilty() or 0
+        self.position = self._guilty() or (len(self.rewrites) if history.failure else 0)
         self._runs: list[tuple[str, dict[str, list[int]]]] = []  # each turn of a pass, with its rules' positions
         numbered = enumerate(self.rewrites, 1)
         for (_, name), run in itertools.groupby(numbered, lambda x: (bisect.bisect(self._calls, x[0]), x[1].pass_name)):
@@ -158,7 +158,7 @@ class HistoryView(CanvasView):
         ]
         return Page(
             self._headline(),
-            tone="bad" if position == guilty else "",
+            tone="bad" if position == guilty or (self.history.failure and position == count) else "",
             controls=[*(stepping if count else ()), *self.canvas_controls()],
             keys=[
                 panels.key("ArrowLeft", earlier, "previous rewrite"),
@@ -185,6 +185,8 @@ class HistoryView(CanvasView):
         count, name = len(self.rewrites), text.clip(self._name, 60)
         if self.finding is not None and self.position == self._guilty():
             return [strong(self.finding.headline)]
+        if self.history.failure is not None and self.position == count:
+            return [strong(f"{self.history.failure[0]} failed."), " ", text.clip(self.history.failure[1], 400)]
         kept = " The results are kept." if self.finding is not None and self.finding.ok else ""
         if self.position:
             rewrite = self.rewrites[self.position - 1]

@@ -1,0 +1,63 @@
+"""What the recorders share: hooking a library for a while, and noting the graph after each pass."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from jitscope.base.process import caught_warnings
+from jitscope.errors import CannotRun, Error
+from jitscope.ir.graph import Graph, as_graph
+
+
+class Broken(Error):
+    """A pass has left a graph that cannot run, which ends the recording."""
+
+
+class Notes:
+    """`passes` are the names and results so far, and `running` is the pass that has begun and not ended."""
+
+    def __init__(self) -> None:
+        self.passes: list[tuple[str, Graph]] = []
+        self.running = ""
+
+    def add(self, name: str, model: Any) -> None:
+        self.running = name
+        with caught_warnings():
+            self.passes.append((name, graph := as_graph(model, strict=False)))
+        for node in (each for each in graph.nodes() if each.op == "invalid"):
+            raise Broken(f"It left a broken graph. {node.attrs['problem']}")
+        self.running = ""
+
+
+def library(module: str, package: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise CannotRun(
+            f"That needs {package}, in a version that has {module}. Run `pip install -U {package}`."
+        ) from error
+
+
+def private(owner: Any, name: str) -> Any:
+    if not hasattr(owner, name):
+        raise CannotRun(f"jitscope records passes through {owner.__name__}.{name}, and this version has none.")
+    return getattr(owner, name)
+
+
+@contextlib.contextmanager
+def hooked(owner: Any, name: str, around: Callable[..., Any]) -> Iterator[None]:
+    """Calls from this thread go to `around(original, ...)` for the length of a `with`."""
+    original, thread = private(owner, name), threading.get_ident()
+
+    def hook(*args: Any, **kwargs: Any) -> Any:
+        return around(original, *args, **kwargs) if threading.get_ident() == thread else original(*args, **kwargs)
+
+    setattr(owner, name, hook)
+    try:
+        yield
+    finally:
+        setattr(owner, name, original)

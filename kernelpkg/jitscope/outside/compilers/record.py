@@ -1,0 +1,145 @@
+"""`jit.optimize` with another compiler, and `jit.history` of any compiler's dumps."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import os
+import warnings
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from jitscope.diffing.snapshots import history_of
+from jitscope.errors import ArgumentError, CannotRun, LoadError, suggest
+from jitscope.importers import formats
+from jitscope.ir.graph import Graph, as_graph
+from jitscope.outside.compilers import onnx_tools, ort_passes, torchscript
+from jitscope.outside.compilers.hooks import Broken, Notes
+from jitscope.outside.ort_runtime import is_onnx_file
+from jitscope.passes import pipeline
+from jitscope.passes.history import History
+from jitscope.passes.rules import Rule
+
+TOOLS = ("onnxruntime", "onnxscript", "onnxslim", "torchscript")
+
+
+def optimize(
+    graph: Any, passes: Iterable[str | Rule] | None = None, *, by: str | None = None, inputs: Any = None, **options: Any
+) -> Graph:
+    """A new graph that should give the same results, with the `.history` of its rewrites.
+
+    `passes` lists rules and the names of passes, which repeat in that order until none changes anything. The default
+    is inline, peephole, constant_propagation, constant_pooling, cse and dce; decompose and inline_forks are opt-in.
+
+    `by` names another compiler to do it: "onnxruntime", "onnxscript", "onnxslim" or "torchscript". It gets the
+    `options`. `inputs` are examples for a model that has to be run to be read.
+
+    >>> graph = jit.optimize(jit.script(lambda x: np.exp(x) + np.exp(x)))
+    >>> [node.op for node in graph.nodes()]
+    ['exp', 'add']
+    """
+    if by is None:
+        if options:
+            raise ArgumentError(
+                f"jit.optimize has no option {next(iter(options))!r}. Options are for a compiler in `by`."
+            )
+        return pipeline.optimize(graph if inputs is None else as_graph(graph, inputs), passes)
+    if by not in TOOLS:
+        raise ArgumentError(f"There is no compiler {by!r}.{suggest(str(by), TOOLS)} Choose one of: {', '.join(TOOLS)}.")
+    if passes is not None:
+        raise ArgumentError(f"`passes` are jitscope's own, and {by} has its own.")
+    if by == "torchscript":
+        first = as_graph(saved := torchscript.scripted(graph, inputs))
+        found = _recorded(first, lambda notes: torchscript.torchscript(saved, notes, options))
+    elif by == "onnxruntime":
+        first = as_graph(graph, inputs)
+        found = _recorded(first, lambda notes: ort_passes.onnxruntime(graph, first, notes, options))
+        found.executor, found.without = "onnxruntime", functools.partial(ort_passes.without, first, options)
+    else:
+        first = as_graph(graph, inputs)
+        found = _recorded(first, lambda notes: getattr(onnx_tools, by)(_proto(graph, first), notes, options))
+    found.earlier = first.history
+    result = found.at(-1)
+    result.history = found
+    return result
+
+
+def _proto(source: Any, graph: Graph) -> Any:
+    """A `ModelProto` that a tool may change."""
+    import onnx
+
+    from jitscope.exporters.onnx.model import to_onnx
+
+    if isinstance(source, onnx.ModelProto):
+        return copy.deepcopy(source)
+    return onnx.load(os.path.expanduser(source)) if is_onnx_file(source) else to_onnx(graph)
+
+
+def _recorded(first: Graph, run: Callable[[Notes], None]) -> History:
+    notes, failure = Notes(), None
+    try:
+        run(notes)
+    except (CannotRun, ArgumentError):
+        raise
+    except Exception as error:
+        while not isinstance(error, Broken) and isinstance(error.__cause__, Exception):
+            error = error.__cause__  # a pass manager wraps it
+        if not notes.running and not notes.passes:
+            raise ArgumentError(
+                f"The compiler does not take {first.name} so. {type(error).__name__}: {error}"
+            ) from error
+        failure = (
+            notes.running or "the compiler",
+            str(error) if isinstance(error, Broken) else f"{type(error).__name__}: {error}",
+        )
+    found = history_of(first, notes.passes)
+    if failure is not None:
+        warnings.warn(f"{failure[0]} failed, and the history ends there. {failure[1]}", stacklevel=3)
+    found.failure = failure
+    return found
+
+
+def history(stages: Mapping[str, Any] | Iterable[Any] | str | os.PathLike[str]) -> History:
+    """The history of a model, from what it was after each pass of any compiler.
+
+    `stages` is a dict of names to models, a list of files, or the file of a TorchScript log. The first is the original.
+
+    >>> a, b = jit.script(lambda x: np.exp(x) * 1), jit.script(lambda x: np.exp(x))
+    >>> [rewrite.pass_name for rewrite in jit.history({"original": a, "my pass": b}).rewrites]
+    ['my pass']
+    """
+    if isinstance(stages, str | os.PathLike):
+        named: list[tuple[str, Any]] = _log(Path(stages).expanduser())
+    elif isinstance(stages, Mapping):
+        named = [(str(name), model) for name, model in stages.items()]
+    elif isinstance(stages, Iterable):
+        named = [(Path(x).stem if _is_path(x) else f"stage {at}", x) for at, x in enumerate(stages)]
+    else:
+        raise ArgumentError(
+            f"jit.history takes a dict of names to models or a list of files, not a {type(stages).__name__}."
+        )
+    if len(named) < 2:
+        raise ArgumentError(f"A history needs the original and at least one more stage, and got {len(named)} in all.")
+    notes, failure, first = Notes(), None, as_graph(named[0][1])
+    try:
+        for name, model in named[1:]:
+            notes.add(name, model)
+    except Broken as error:
+        failure = notes.running, str(error)
+    found = history_of(first, notes.passes)
+    found.failure = failure
+    return found
+
+
+def _is_path(source: Any) -> bool:
+    return isinstance(source, str | os.PathLike) and os.path.exists(source)
+
+
+def _log(path: Path) -> list[tuple[str, Any]]:
+    if is_onnx_file(path):
+        return [(path.stem, path)]
+    try:
+        return list(torchscript.dumps_in(formats.decode(path.read_bytes(), str(path))))
+    except OSError as error:
+        raise LoadError(f"{path} cannot be read: {error.strerror}.") from error

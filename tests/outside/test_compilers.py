@@ -1,0 +1,151 @@
+"""The passes of other compilers, as a history in which the guilty one can be found."""
+
+import json
+
+import numpy as np
+import onnx
+import pytest
+
+import jitscope as jit
+from jitscope import cli
+from jitscope.analysis.check import verify
+from support import onnx_nets
+from support.models import onnxruntime
+from support.views import act
+
+onnxruntime()
+
+
+def plainly(tool, made, folder):
+    if tool == "onnxruntime":
+        return onnx_nets.fused(made, None, folder)
+    copy = onnx.ModelProto.FromString(made.SerializeToString())
+    return (
+        pytest.importorskip("onnxslim").slim(copy)
+        if tool == "onnxslim"
+        else pytest.importorskip("onnxscript.optimizer").optimize(copy)
+    )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("tool", ["onnxruntime", "onnxscript", "onnxslim"])
+@pytest.mark.parametrize("architecture", ["encoder", "resnet"])
+def test_a_sound_run_ends_with_the_tools_own_result(tool, architecture, tmp_path):
+    made, inputs = onnx_nets.ARCHITECTURES[architecture]()
+    untouched = made.SerializeToString()
+    history = (graph := jit.optimize(made, by=tool)).history
+    assert made.SerializeToString() == untouched and history.failure is None
+    assert not jit.diff(plainly(tool, made, tmp_path), graph).changes and not jit.diff(made, history.at(0)).changes
+    assert history.rewrites and all(stage.rewrites for stage in history.stages)
+    for count in range(0, len(history.rewrites), 3):
+        verify(history.at(count))
+    assert jit.check_rewrites(graph, inputs, edge_values=False).ok
+    view = jit.show(history)
+    act(view, "seek", value=len(history.rewrites) // 2)
+
+
+def test_a_fusion_is_one_rewrite_and_shares_the_weights():
+    made, _ = onnx_nets.encoder()
+    history = (graph := jit.optimize(made, by="onnxruntime")).history
+    assert "GeluFusionL2 × 3" in str(history) or "GeluFusion × 3" in str(history)
+    norm = next(node for node in graph.nodes() if node.op.endswith("LayerNormalization"))
+    assert history.origin(norm)[0].pass_name.startswith("LayerNormFusion")
+    table = made.graph.initializer[0].name
+    assert graph.node(table).attrs["value"] is history.at(0).node(table).attrs["value"]
+
+
+def test_onnxruntimes_guilty_pass_is_named_with_its_switch():
+    made, inputs = onnx_nets.int8_weights()
+    finding = jit.check_rewrites(jit.optimize(made, by="onnxruntime"), inputs, edge_values=False)
+    assert finding.rewrite.pass_name == "QDQSelectorActionTransformer" and "MatMulNBits" in finding.rewrite.rule
+    assert "With disabled_optimizers=['QDQSelectorActionTransformer'] the results agree." in str(finding)
+    mended = jit.optimize(made, by="onnxruntime", disabled_optimizers=["QDQSelectorActionTransformer"])
+    assert jit.check_rewrites(mended, inputs, edge_values=False).ok
+
+
+def stages(folder):
+    made, inputs = onnx_nets.encoder()
+    weight = [each.name for each in made.graph.initializer if "layer1/MatMul" in each.name][-1]
+    basic = onnx_nets.fused(made, inputs, folder, "ORT_ENABLE_BASIC")
+    return (
+        {"original": made, "idle": made, "fuse": basic, "mine": onnx_nets.alter(basic, weight, lambda w: w * 2)},
+        inputs,
+        weight,
+    )
+
+
+def test_any_compilers_dumps(tmp_path, capsys):
+    named, inputs, weight = stages(tmp_path)
+    history = jit.history(named)
+    assert list(dict.fromkeys(rewrite.pass_name for rewrite in history.rewrites)) == ["fuse", "mine"]
+    finding = jit.check_rewrites(history, inputs)
+    assert str(finding).startswith("mine changes the results") and weight in str(finding)
+    assert jit.show(finding).position == len(history.rewrites)
+    for name, made in named.items():
+        onnx.save(made, tmp_path / f"{name}.onnx")
+    files = [str(tmp_path / f"{name}.onnx") for name in named]
+    assert cli.main(["history", *files, "--check", "--json"]) == 1
+    assert json.loads(capsys.readouterr().out)["check"]["pass"] == "mine"
+    assert cli.main(["history", *files[:3], "--check"]) == 0
+    assert cli.main(["optimize", files[0], "--by", "onnxruntime", "-o", str(tmp_path / "out.onnx")]) == 0
+    assert jit.compare(files[0], tmp_path / "out.onnx", inputs, edge_values=False).ok
+
+
+def test_a_pass_that_leaves_a_broken_graph_is_the_last_stage(tmp_path):
+    named, inputs, _ = stages(tmp_path)
+    del named["mine"].graph.initializer[5]
+    history = jit.history(named | {"later": named["fuse"]})
+    assert history.failure[0] == "mine" == history.rewrites[-1].pass_name and "Nothing defines" in str(history)
+    finding = jit.check_rewrites(history, inputs)
+    assert (
+        not finding.ok
+        and str(finding).startswith("mine failed.")
+        and "mine failed" in json.dumps(jit.show(history)._header)
+    )
+
+
+@pytest.mark.slow
+def test_a_pass_that_raises_ends_the_history_and_the_hook_is_undone(monkeypatch):
+    passes = pytest.importorskip("onnx_ir.passes")
+    call = passes.PassBase.__call__
+    monkeypatch.setattr(
+        pytest.importorskip("onnx_ir.passes.common").CommonSubexpressionEliminationPass, "call", lambda *_: 1 / 0
+    )
+    with pytest.warns(UserWarning, match="CommonSubexpressionEliminationPass failed"):
+        history = jit.optimize(onnx_nets.resnet()[0], by="onnxscript").history
+    assert "ZeroDivisionError" in history.failure[1] and history.rewrites and passes.PassBase.__call__ is call
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("traced", [False, True])
+def test_torchscript_folds_a_batch_norm_and_leaves_the_module_alone(traced):
+    torch = pytest.importorskip("torch")
+    nn, x = torch.nn, torch.randn(1, 3, 8, 8)
+    module = nn.Sequential(nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.ReLU(), nn.Dropout()).eval()
+    module[1].running_var.uniform_(0.5, 2)
+    given = module if traced else torch.jit.script(module)
+    before = None if traced else str(given.graph)
+    graph = jit.optimize(given, by="torchscript", inputs=(x,) if traced else None)
+    assert "fold_frozen_conv_bn" in str(graph.history) and not any("batch_norm" in node.op for node in graph.nodes())
+    assert jit.check_rewrites(graph, (x,)).ok and (traced or str(given.graph) == before)
+    np.testing.assert_allclose(jit.SimpleExecutor(graph)(x), module(x).detach(), atol=1e-5)
+
+
+def test_a_jit_log_opens_as_a_history(tmp_path):
+    def dump(title, *lines):
+        graph = ["graph(%x : Tensor):", *(f"  {line}" for line in lines), "  return (%y)"]
+        return "".join(f"[DUMP peephole.cpp:323] {line}\n" for line in (title, *graph))
+
+    first = dump("Before PeepholeOptimize: ", "%a : Tensor = aten::relu(%x)", "%y : Tensor = aten::relu(%a)")
+    (tmp_path / "jit.log").write_text(first + dump("After PeepholeOptimize: ", "%y : Tensor = aten::relu(%x)"))
+    assert [rewrite.pass_name for rewrite in jit.history(tmp_path / "jit.log").rewrites] == ["PeepholeOptimize"]
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [({"by": "onnxruntim"}, "Did you mean"), ({"level": 1}, "no option"), ({"by": "onnxruntime", "speed": 1}, "speed")],
+)
+def test_wrong_arguments(options, words):
+    with pytest.raises(jit.Error, match=words):
+        jit.optimize(onnx_nets.mlp()[0], **options)

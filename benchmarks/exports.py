@@ -10,15 +10,27 @@ import collections
 import itertools
 import os
 import sys
+import time
 from pathlib import Path
 
 os.environ.update(OPENBLAS_NUM_THREADS="1", OMP_NUM_THREADS="1", ORT_DISABLE_TELEMETRY="1")
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests"))
 
+import transformers
+
 import jitscope as jit
-from support import exports
+from support import exports, models
 
 EXECUTORS = {"torch and onnxruntime": ("torch", "onnxruntime"), "simple": "simple"}
+
+
+def minilm():
+    """Times one call on all-MiniLM-L6-v2 against its published export, with torch and the module loaded."""
+    module = transformers.AutoModel.from_pretrained("sentence-transformers/all-MiniLM-L6-v2").eval()
+    for tokens in (16, 128):
+        path, inputs, start = models.minilm_path(), models.minilm_inputs(tokens), time.perf_counter()
+        assert jit.compare(module, path, inputs, executor=("torch", "onnxruntime")).ok
+        print(f"MiniLM, {tokens} tokens: {time.perf_counter() - start:.1f} s")
 
 
 def main():
@@ -27,7 +39,10 @@ def main():
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--models", nargs="+", default=exports.MODELS)
     parser.add_argument("--verbose", action="store_true", help="print each miss")
+    parser.add_argument("--minilm", action="store_true", help="only time MiniLM")
     options = parser.parse_args()
+    if options.minilm:
+        return minilm()
     seeds = range(options.first_seed, options.first_seed + options.seeds)
     counts = collections.defaultdict(collections.Counter)
     for name, dynamo in itertools.product(options.models, (False, True)):

@@ -50,9 +50,12 @@ class Counterparts:
         ]
         candidates = [(old, item) for old, item in candidates if old not in self._same]
         free = [(old, item) for old, item in candidates if item.shape == theirs.shape and old not in self._least]
-        found = [
-            x for each in (hinted, free, candidates) if (x := self._likeness.closest(theirs, each, plain=each is free))
-        ]
+        found = []
+        for each in (hinted, free, candidates):
+            if (best := self._likeness.closest(theirs, each, plain=each is free)) is not None:
+                found.append(best)
+                if best[2] <= _ROUNDING:  # nothing can be much closer
+                    break
         least = min((each[2] for each in found), default=0.0)
         for old, layout, error in found:
             if (

@@ -9,7 +9,7 @@ import pytest
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 TESTS = Path(__file__).parent
-SLOW_FOLDERS = [TESTS / "browser", TESTS / "tutorials", TESTS / "models"]
+SLOW_FOLDERS = [TESTS / "browser", TESTS / "tutorials", TESTS / "models", TESTS / "outside"]
 """Every test in these is marked slow. The one that takes longest comes first."""
 MOST_WORKERS = 4  # each collects the whole suite and loads torch
 

@@ -46,6 +46,7 @@ def test_an_outlier_channel_is_ranked_first_and_repaired(style, layer, tmp_path)
     assert report.curve[0].error == report.error and report.curve[-1][1:] == (0, 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("style", ["qdq", "qoperator"])
 @pytest.mark.parametrize(("factor", "kind"), [(1 / 16, "clipping"), (64, "coarse")])
 def test_a_bad_scale_is_ranked_first(style, factor, kind, tmp_path):
@@ -147,6 +148,7 @@ def test_a_wrong_weight_that_a_norm_would_cancel_is_ranked_first(tmp_path):
     assert jit.precision(made, half, inputs).sites[0].reason.kind == "other numbers"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("style", faults.INT8_STYLES)
 def test_every_site_of_a_model_with_all_ops_quantized_has_a_reason(style, tmp_path):
     made, inputs = onnx_nets.encoder()

@@ -27,7 +27,6 @@ def plainly(tool, made, folder):
     )
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("tool", ["onnxruntime", "onnxscript", "onnxslim"])
 @pytest.mark.parametrize("architecture", ["encoder", "resnet"])
 def test_a_sound_run_ends_with_the_tools_own_result(tool, architecture, tmp_path):
@@ -104,7 +103,6 @@ def test_a_pass_that_leaves_a_broken_graph_is_the_last_stage(tmp_path):
     )
 
 
-@pytest.mark.slow
 def test_a_pass_that_raises_ends_the_history_and_the_hook_is_undone(monkeypatch):
     passes = pytest.importorskip("onnx_ir.passes")
     call = passes.PassBase.__call__
@@ -116,7 +114,6 @@ def test_a_pass_that_raises_ends_the_history_and_the_hook_is_undone(monkeypatch)
     assert "ZeroDivisionError" in history.failure[1] and history.rewrites and passes.PassBase.__call__ is call
 
 
-@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("traced", [False, True])
 def test_torchscript_folds_a_batch_norm_and_leaves_the_module_alone(traced):

@@ -33,7 +33,6 @@ def session_of(made, level="ORT_ENABLE_ALL"):
     return ort.InferenceSession(made.SerializeToString(), options, providers=["CPUExecutionProvider"])
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("architecture", ["encoder", "resnet"])
 def test_a_model_agrees_with_itself_in_onnxruntime(architecture):
     made, inputs = onnx_nets.ARCHITECTURES[architecture]()

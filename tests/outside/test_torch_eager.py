@@ -13,7 +13,6 @@ from support.models import onnxruntime
 from support.torch_models import nn, torch
 
 onnxruntime()
-pytestmark = pytest.mark.slow
 F = nn.functional
 REAL = ("torch", "onnxruntime")
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from jitscope.base.progress import Progress, silent
@@ -20,6 +20,7 @@ from jitscope.checks.suite import SuiteResult, run_suite
 from jitscope.checks.tolerance import Tolerance
 from jitscope.errors import ArgumentError
 from jitscope.ir.graph import SOURCE_OPS, as_graph
+from jitscope.ir.rewriter import Rewrite
 from jitscope.passes.history import History
 from jitscope.runtime.function import Function
 
@@ -61,6 +62,7 @@ def check_rewrites(
     ends = list(history.checkpoints)
     if last.failure and any(node.op == "invalid" for node in graph.nodes()):
         ends.pop()
+    total = max(ends, default=0)
     with contextlib.ExitStack() as kept, contextlib.ExitStack() as latest:
 
         def stage(count: int, *, keep: bool = False) -> Runner:
@@ -70,11 +72,9 @@ def check_rewrites(
                 open_runner(history.at(count), None, executor, device, seed, optimizes=last.executor is None)
             )
 
-        final = GraphPair(stage(0, keep=True), stage(max(ends, default=0)), tolerance)
+        final = GraphPair(stage(0, keep=True), stage(total), tolerance)
         plan = TrialPlan(final.a, final.ports, inputs, batches, edge_values=edge_values)
-        finding = _search(
-            last, final, plan, stage, progress, by_name=isinstance(inputs, Mapping), total=max(ends, default=0)
-        )
+        finding = _search(last, final, plan, stage, progress, by_name=isinstance(inputs, Mapping), total=total)
         if finding.rewrite is not None and last.without is not None:
             setting, other = last.without(finding.rewrite.pass_name)
             with open_runner(other, None, executor, device, seed, optimizes=False) as runner:
@@ -149,14 +149,7 @@ def _search(
     if comparison.ok or not count:
         raise ArgumentError(f"{graph.name} gives other results each time it runs, so no rewrite can be blamed.")
     finding = report(pair, SuiteResult(comparison, tried=tested.tried), by_name=by_name)
-    guilty = {node.id for node in (*finding.before, *finding.after, *filter(None, [finding.node]))}
-    rewrite = max(
-        history.rewrites[previous(count) : count],
-        key=lambda each: (
-            sum(x.id in guilty and x.op not in SOURCE_OPS for x in (*each.removed, *each.added, *each.changed))
-            + any(x.id in guilty for x in (*each.removed, *each.added, *each.changed))
-        ),
-    )
+    rewrite = _likeliest(history.rewrites[previous(count) : count], finding)
     call = next(each for each in last.calls() if rewrite in each.rewrites)
     finding.kind, finding.rewrite, finding.rewrite_index = "check_rewrites", rewrite, call.rewrites.index(rewrite)
     finding.history, finding.last_history = call, last
@@ -165,3 +158,14 @@ def _search(
     if not any(each.is_stepwise and rewrite in each.rewrites for each in call.stages):
         finding.headline = f"{rewrite.pass_name}{when} changes the results:"
     return finding
+
+
+def _likeliest(rewrites: Sequence[Rewrite], finding: Finding) -> Rewrite:
+    """Of one pass's rewrites, the one that touches most of the guilty nodes. Constants count only if no op does."""
+    guilty = {node.id for node in (*finding.before, *finding.after, *filter(None, [finding.node]))}
+
+    def score(rewrite: Rewrite) -> int:
+        touched = [node for node in (*rewrite.removed, *rewrite.added, *rewrite.changed) if node.id in guilty]
+        return sum(node.op not in SOURCE_OPS for node in touched) + bool(touched)
+
+    return max(rewrites, key=score)

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import enum
 import re
+import sys
 import zipfile
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from jitscope.errors import LoadError
 from jitscope.importers.limits import MAX_BRACKETS
@@ -143,3 +144,18 @@ def _end_of_graphs(text: str, start: int, name: str) -> int:
     if depth > 0:
         raise LoadError(f"{name} is cut off, or lacks a closing bracket: it ends with {depth} still open.")
     return len(text)
+
+
+def is_from_torch(source: Any) -> bool:
+    return any(kind.__module__.partition(".")[0] == "torch" for kind in type(source).__mro__)
+
+
+def is_session(source: Any) -> bool:
+    """Whoever has made a session has imported onnxruntime, so it is not imported to find out."""
+    ort = sys.modules.get("onnxruntime")
+    return ort is not None and isinstance(source, ort.InferenceSession)
+
+
+def model_of(session: Any) -> Any:
+    """The path or the bytes that a session was made from, which onnxruntime keeps in private attributes."""
+    return session._model_path or session._model_bytes

@@ -61,10 +61,9 @@ def _read_object(strict: bool, source: Any, inputs: Any) -> Graph:
         from jitscope.importers.onnx.convert import convert
 
         return convert(source, "The model", None, strict=strict)
-    ort = sys.modules.get("onnxruntime")
-    if ort is not None and isinstance(source, ort.InferenceSession):
-        return load(source._model_path or source._model_bytes, strict=strict)
-    if any(kind.__module__.partition(".")[0] == "torch" for kind in type(source).__mro__):
+    if formats.is_session(source):
+        return load(formats.model_of(source), strict=strict)
+    if formats.is_from_torch(source):
         from jitscope.importers.torch.read import read_object
 
         return read_object(source, inputs)

@@ -8,8 +8,8 @@ import sys
 from typing import Any
 
 from jitscope.errors import ArgumentError, CannotRun
-from jitscope.importers.formats import Format, binary_format
-from jitscope.outside.ort_runtime import OnnxRuntime, is_session
+from jitscope.importers.formats import Format, binary_format, is_from_torch, is_session
+from jitscope.outside.ort_runtime import OnnxRuntime
 from jitscope.outside.runtime import Runtime
 
 NAMES = ("onnxruntime", "torch")
@@ -47,7 +47,7 @@ def open_runtime(
 
 
 def torch_object(source: Any) -> Any:
-    if any(kind.__module__.partition(".")[0] == "torch" for kind in type(source).__mro__):
+    if is_from_torch(source):
         return source
     if isinstance(source, str | os.PathLike) and os.path.isfile(path := os.path.expanduser(source)):
         from jitscope.importers.torch.read import open_file

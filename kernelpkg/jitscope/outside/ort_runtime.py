@@ -20,17 +20,12 @@ import numpy as np
 from jitscope.analysis.constancy import constant_nodes, shape_nodes
 from jitscope.diffing.diff import Diff
 from jitscope.errors import ArgumentError, CannotRun, DeviceError
-from jitscope.importers.formats import Format, binary_format
+from jitscope.importers.formats import Format, binary_format, is_session, model_of
 from jitscope.ir.graph import SOURCE_OPS, Graph, Node, as_graph
 from jitscope.outside import ort_engine
 from jitscope.outside.runtime import RunFailed, Runtime, Timing
 
 _SAME = 1e-4  # the share of their size within which two runs count as one
-
-
-def is_session(source: Any) -> bool:
-    ort = sys.modules.get("onnxruntime")
-    return ort is not None and isinstance(source, ort.InferenceSession)
 
 
 def require_onnxruntime() -> None:
@@ -110,7 +105,7 @@ class OnnxRuntime(Runtime):
     def _start(self, source: Any) -> None:
         folder = self._folder.name
         if is_session(source):
-            model = source._model_path or source._model_bytes
+            model = model_of(source)
             if not model:
                 raise ArgumentError("This session no longer knows its model. Make it from a path or from bytes.")
             options = source.get_provider_options()

@@ -41,18 +41,18 @@ class Trials:
         self._outputs = [by_new[value] for value in pair.b.graph.outputs]
         self._places = {region: at for at, region in enumerate(regions)}
 
-    def _mix(self, medium: Numbers, values: RunValues, converted: Collection[Region], upto: int) -> Mix:
+    def _mix(self, medium: Numbers, values: RunValues, converted: Collection[Region]) -> Mix:
         """The regions ahead of the first converted one are not computed."""
         mix, first = Mix(medium, converted), min(map(self._places.__getitem__, converted), default=0)
         ahead = {
             read
-            for region in self.regions[first:upto]
+            for region in self.regions[first:]
             for read in (*region.reads[0].values(), *region.reads[1].values(), region.source)
         }
         for region in filter(None, ahead | set(self._outputs)):
             if self._places[region] < first and (item := values.only(region.old)) is not None:
                 mix.give(region, item)
-        mix.run(self.regions[first:upto])
+        mix.run(self.regions[first:])
         return mix
 
     def local_error(self, site: Sequence[Region]) -> float:
@@ -86,7 +86,7 @@ class Trials:
         for medium, values, expected in zip(self._media, self.values, self._expected, strict=True):
             try:
                 with np.errstate(all="ignore"):
-                    mix = self._mix(medium, values, converted, len(self.regions))
+                    mix = self._mix(medium, values, converted)
                     errors.append(self.distance(expected, [mix.result(region, 1) for region in self._outputs]))
             except ReplayFailed:
                 return math.inf

@@ -26,7 +26,7 @@ from jitscope.importers.load import load
 from jitscope.importers.support import op_support
 from jitscope.ir.graph import Graph
 from jitscope.ir.graph import set_loader as _set_loader
-from jitscope.outside.compilers.record import history, optimize
+from jitscope.outside.compilers.record import history, optimize, torch_compile
 from jitscope.passes.pipeline import decompose, preoptimize
 from jitscope.passes.rules import rule
 from jitscope.profiling.profile import profile
@@ -79,6 +79,7 @@ __all__ = [
     "to",
     "to_graphviz",
     "to_networkx",
+    "torch_compile",
     "trace",
     "wait",
 ]

@@ -26,6 +26,7 @@ _SHOWN_TYPES = (
     ("jitscope.ir.graph", "Graph"),
     ("jitscope.runtime.function", "Function"),
     ("jitscope.passes.history", "History"),
+    ("jitscope.outside.compilers.compilation", "Compilation"),
     ("jitscope.ir.rewriter", "Rewrite"),
     ("jitscope.runtime.decompositions", "Decompositions"),
     ("jitscope.analysis.chains", "Chains"),

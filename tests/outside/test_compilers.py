@@ -135,7 +135,8 @@ def test_a_jit_log_opens_as_a_history(tmp_path):
         return "".join(f"[DUMP peephole.cpp:323] {line}\n" for line in (title, *graph))
 
     first = dump("Before PeepholeOptimize: ", "%a : Tensor = aten::relu(%x)", "%y : Tensor = aten::relu(%a)")
-    (tmp_path / "jit.log").write_text(first + dump("After PeepholeOptimize: ", "%y : Tensor = aten::relu(%x)"))
+    callee = dump("After Inlining: ", "%y : Tensor = aten::neg(%x)").replace("%x", "%other")
+    (tmp_path / "jit.log").write_text(first + callee + dump("After PeepholeOptimize: ", "%y : Tensor = aten::relu(%x)"))
     assert [rewrite.pass_name for rewrite in jit.history(tmp_path / "jit.log").rewrites] == ["PeepholeOptimize"]
 
 

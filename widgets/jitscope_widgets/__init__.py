@@ -16,6 +16,7 @@ from jitscope.checks.precision.report import Precision
 from jitscope.diffing.diff import Diff
 from jitscope.ir.graph import as_graph
 from jitscope.ir.rewriter import Rewrite
+from jitscope.outside.compilers.compilation import Compilation
 from jitscope.passes.history import History
 from jitscope.profiling.profile import Profile
 from jitscope.runtime.decompositions import Decompositions
@@ -24,6 +25,7 @@ from jitscope.stepping.debugger import Debugger
 from jitscope_widgets.frame.view import View
 from jitscope_widgets.offline import to_html
 from jitscope_widgets.views.chains import ChainsView
+from jitscope_widgets.views.compilation import view_of_compilation
 from jitscope_widgets.views.debugger.view import DebuggerView
 from jitscope_widgets.views.diff import DiffView
 from jitscope_widgets.views.finding import view_of_finding
@@ -44,6 +46,7 @@ def view_of(obj: Any) -> View:
 View.to_html = to_html
 view_of.register(Diff, DiffView)
 view_of.register(History, HistoryView)
+view_of.register(Compilation, view_of_compilation)
 view_of.register(Rewrite, RewriteView)
 view_of.register(Decompositions, RegistryView)
 view_of.register(Chains, ChainsView)

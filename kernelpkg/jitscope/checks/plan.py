@@ -38,13 +38,20 @@ class TrialPlan:
     """`first` is the run of `runner` on the first of the `trials`. `ports` tells more about the inputs."""
 
     def __init__(
-        self, runner: Runner, ports: Ports, inputs: Any, batches: Iterable[Any] = (), *, edge_values: bool = True
+        self,
+        runner: Runner,
+        ports: Ports,
+        inputs: Any,
+        batches: Iterable[Any] = (),
+        *,
+        edge_values: bool = True,
+        resizes: bool = True,
     ) -> None:
         if isinstance(batches, dict | np.ndarray | str) or not isinstance(batches, Iterable):
             raise ArgumentError(f"`batches` is a list of inputs, each like `inputs`, not a {type(batches).__name__}.")
         self.runner, self.edge_values, self._types = runner, edge_values, ports.types
         self.too_long: list[Change] = []  # those that only inputs beyond `_MOST_LENGTH` would reach
-        self._is_complete = not edge_values
+        self._is_complete, self._resizes = not edge_values, resizes
         self.trials = [] if inputs is None else [Trial(generate.GIVEN, runner.bind(inputs), origin="given")]
         self.trials += [Trial(f"batch {at}", runner.bind(each), origin="given") for at, each in enumerate(batches, 1)]
         self._seen = {tuple(map(_shape, trial.values)) for trial in self.trials}
@@ -130,7 +137,7 @@ class TrialPlan:
             self._is_complete = True
 
     def _aimed(self, aims: Aims, conditions: Callable[[], list[Value]]) -> Iterator[Trial | None]:
-        has_open_sizes = any(map(_is_open, self._types))
+        has_open_sizes = self._resizes and any(map(_is_open, self._types))
         yield from map(self._resized, _OTHER_SIZES if has_open_sizes else ())
         blocking = conditions()
         yield from aims.trials(self.trials[0], self.slots, blocking)

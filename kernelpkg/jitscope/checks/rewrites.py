@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -12,6 +13,7 @@ from jitscope.checks import sentences
 from jitscope.checks.compare import report
 from jitscope.checks.finding import Finding, Stop
 from jitscope.checks.graph_pair import Comparison, GraphPair
+from jitscope.checks.incomparable import check_around, incomparable
 from jitscope.checks.judge import judge
 from jitscope.checks.plan import TrialPlan
 from jitscope.checks.runners import open_runner
@@ -19,8 +21,9 @@ from jitscope.checks.running import Runner, as_arguments
 from jitscope.checks.suite import SuiteResult, run_suite
 from jitscope.checks.tolerance import Tolerance
 from jitscope.errors import ArgumentError
-from jitscope.ir.graph import SOURCE_OPS, as_graph
+from jitscope.ir.graph import SOURCE_OPS, Graph, as_graph
 from jitscope.ir.rewriter import Rewrite
+from jitscope.outside.compilers.compilation import Compilation
 from jitscope.passes.history import History
 from jitscope.runtime.function import Function
 
@@ -41,13 +44,19 @@ def check_rewrites(
     """Whether an optimized graph gives what its original did. If not, `.rewrite` is the first that changed that.
 
     It goes back through earlier calls of `jit.optimize`, too. For a scripted function it checks
-    `optimized_graph`, and it also takes a history. The other arguments are as for `jit.compare`.
+    `optimized_graph`. It also takes a history, and what `jit.torch_compile` gives.
+    The other arguments are as for `jit.compare`.
 
     >>> wrong = jit.rule(lambda x: x * 0, lambda x: np.zeros_like(x), name="times_zero")
     >>> graph = jit.optimize(jit.script(lambda x: x.T.T * 0), ["peephole", wrong])
     >>> jit.check_rewrites(graph, (np.ones(3),)).rewrite.rule
     'times_zero'
     """
+    if isinstance(graph, Compilation):
+        if inputs is not None or batches:
+            raise ArgumentError("Each graph of a compilation is checked on the inputs that it had. Give none.")
+        options = {"edge_values": edge_values, "rtol": rtol, "atol": atol, "seed": seed, "progress": progress}
+        return _check_all(graph, functools.partial(check_rewrites, executor=executor, device=device, **options))
     if isinstance(given := graph, History):
         graph = given.at(-1)
         graph.history = given
@@ -73,7 +82,12 @@ def check_rewrites(
             )
 
         final = GraphPair(stage(0, keep=True), stage(total), tolerance)
-        plan = TrialPlan(final.a, final.ports, inputs, batches, edge_values=edge_values)
+        inputs = last.inputs if inputs is None else inputs
+        plan = TrialPlan(final.a, final.ports, inputs, batches, edge_values=edge_values, resizes=last.inputs is None)
+        if executor is None and not plan.first.failed and (skipped := incomparable(last, plan, device)):
+            options = {"batches": batches, "edge_values": edge_values, "rtol": rtol, "atol": atol, "seed": seed}
+            check = functools.partial(check_rewrites, inputs=inputs, device=device, progress=progress, **options)
+            return check_around(skipped, last, check)
         finding = _search(last, final, plan, stage, progress, by_name=isinstance(inputs, Mapping), total=total)
         if finding.rewrite is not None and last.without is not None:
             setting, other = last.without(finding.rewrite.pass_name)
@@ -84,6 +98,25 @@ def check_rewrites(
             finding.ok, finding.headline = False, f"{last.failure[0]} failed."
             finding.explanation = f"{last.failure[1].rstrip('.')}. The passes before it keep the results."
         return finding
+
+
+def _check_all(compilation: Compilation, check: Callable[[Graph], Finding]) -> Finding:
+    """The first fault in any of the graphs, or else the verdict on the one with the largest error."""
+    findings = []
+    for graph in (*compilation.graphs, *compilation.joint_graphs):
+        findings.append(finding := check(graph))
+        if not finding.ok:
+            finding.headline = f"In {graph.name}, {finding.headline}"
+            return finding
+    if not findings:
+        raise ArgumentError(f"Dynamo captured no graph of {compilation.name}, so there is nothing to check.")
+    finding = max(findings, key=lambda each: (bool(each.unchecked), each.error or 0))
+    if len(findings) > 1:
+        finding.unchecked = [change for each in findings for change in each.unchecked]
+        if not finding.unchecked:
+            finding.headline = f"The passes keep the results of all {len(findings)} graphs."
+        finding.explanation = f"In {finding.graph.name}: {finding.explanation}"
+    return finding
 
 
 def _search(
@@ -118,6 +151,9 @@ def _search(
         finding.executors = original.name, final.b.name
         finding.stops = {"after": Stop(final.b.graph, values), "before": Stop(original.graph, values)}
         return finding
+
+    if not judge(against(original, 0), tested.fault.trial, tested.fault.before).ok:
+        raise ArgumentError(f"{graph.name} gives other results each time it runs, so no rewrite can be blamed.")
 
     def bisect(fault: Comparison, bad: int) -> int:
         good, bad = 0, stops.index(bad)

@@ -23,11 +23,12 @@ class Snapshot:
     is_stepwise = False
 
     def __init__(self, name: str, before: Graph, after: Graph) -> None:
-        self._diff = diff = Diff(before, after)
+        self.name = name
+        self.diff = diff = Diff(before, after)
         self._olds = {new: old for old, new in diff.values.items()}
         kept = {new: old for old, new in diff.nodes.items()}
         for old, new in diff.nodes.items():
-            new.id = old.id
+            new.id, new.scope, new.source = old.id, new.scope or old.scope, new.source or old.source
             if old.op in SOURCE_OPS and diff.change_of(old) is None and isinstance(old.attrs["value"], np.ndarray):
                 new.attrs = old.attrs
         loud = [[change] for change in diff.changes if not change.quiet]
@@ -36,12 +37,12 @@ class Snapshot:
 
     def at(self, count: int) -> Graph:
         if count in (0, len(self.rewrites)):
-            return clone(self._diff.after if count == len(self.rewrites) else self._diff.before)
+            return clone(self.diff.after if count == len(self.rewrites) else self.diff.before)
         return self._between({change for changes in self._steps[:count] for change in changes}) or self.at(0)
 
     def _between(self, applied: set[Change]) -> Graph | None:
         """What the outputs need, with the applied changes from the second graph. None if that goes in a circle."""
-        diff, graph = self._diff, Graph(self._diff.before.name)
+        diff, graph = self.diff, Graph(self.diff.before.name)
         graph.meta = diff.after.meta.copy()
         made: dict[Value, Value] = {}
 
@@ -91,8 +92,9 @@ def _rewrite(name: str, changes: Sequence[Change], diff: Diff, kept: dict[Node, 
         removed, added = [x for x in change.before if x not in diff.nodes], [x for x in change.after if x not in kept]
         for node in added:
             node.origins = tuple(old.id for old in removed)
-            node.scope = node.scope or next((old.scope for old in removed[::-1] if old.scope), "")
-            node.source = node.source or next((old.source for old in removed[::-1] if old.source), None)
+            near = [*removed[::-1], *(x.node for x in node.inputs if x.node and x.node.op not in SOURCE_OPS)]
+            node.scope = node.scope or next((old.scope for old in near if old.scope), "")
+            node.source = node.source or next((old.source for old in near if old.source), None)
         rewrite.removed += removed
         rewrite.added += added
         rewrite.changed += [node for node in change.after if node in kept]

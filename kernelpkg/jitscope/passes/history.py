@@ -14,13 +14,20 @@ import operator
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from typing import Protocol
+from typing import Any, NamedTuple, Protocol
 
 from jitscope.base.words import plural
 from jitscope.errors import ArgumentError
 from jitscope.ir.builder import clone
 from jitscope.ir.graph import Graph, Node
 from jitscope.ir.rewriter import Rewrite
+
+
+class Kernel(NamedTuple):
+    """The generated code that some nodes became."""
+
+    name: str
+    code: str
 
 
 class Stage(Protocol):
@@ -76,6 +83,9 @@ class History:
         self.executor: str | None = None  # where its graphs are meant to run, if not on the simple executor
         self.failure: tuple[str, str] | None = None  # the pass that ended it early, and its error
         self.without: Callable[[str], tuple[str, Graph]] | None = None  # a pass's off switch, and what that gives
+        self.first_stage = "original"
+        self.inputs: dict[str, Any] | None = None  # those it was compiled for. It may not hold for other sizes
+        self.kernels: dict[str, Kernel] = {}  # by the names of the last graph's nodes
         self.rewrites = [rewrite for stage in self.stages for rewrite in stage.rewrites]
         self._starts = [0, *itertools.accumulate(len(stage.rewrites) for stage in self.stages)]
 

@@ -70,7 +70,7 @@ def legend(glyph: str, meaning: str, hue: str = "") -> Data:
     return {"glyph": glyph, "meaning": meaning, "hue": hue}
 
 
-# Sections, for the panels at the left, the right and the bottom.
+# Sections, for the panels at the top, the left, the right and the bottom.
 
 
 def line(*items: Span) -> Data:

@@ -32,6 +32,7 @@ class Page:
     controls: Sequence[Data] = ()
     keys: Sequence[Data] = ()
     legend: Sequence[Data] = ()
+    top: Sequence[Data | None] = ()
     left: Sequence[Data | None] = ()
     right: Sequence[Data | None] = ()
     bottom: Sequence[Data | None] = ()
@@ -73,6 +74,7 @@ class View(anywidget.AnyWidget):
     selection = traitlets.List(traitlets.Unicode(), help="The names of the selected nodes.").tag(sync=True)
 
     _header = traitlets.Dict().tag(sync=True)
+    _top: Any = traitlets.List().tag(sync=True)
     _left: Any = traitlets.List().tag(sync=True)
     _right: Any = traitlets.List().tag(sync=True)
     _bottom: Any = traitlets.List().tag(sync=True)
@@ -129,9 +131,9 @@ class View(anywidget.AnyWidget):
             "still": self._still_class,
             "panes": list(page.panes),
         }
-        self._left, self._right, self._bottom, self._center = (
+        self._top, self._left, self._right, self._bottom, self._center = (
             [section for section in sections if section]
-            for sections in (page.left, page.right, page.bottom, page.center)
+            for sections in (page.top, page.left, page.right, page.bottom, page.center)
         )
 
     @contextlib.contextmanager

@@ -16,7 +16,7 @@ from jitscope.errors import CompileError
 from jitscope.ir.graph import Node
 from jitscope.ir.rewriter import Rewrite
 from jitscope.ops.record import display_name
-from jitscope.passes.history import History
+from jitscope.passes.history import History, Kernel
 from jitscope.passes.rules import Rule
 from jitscope_widgets.frame import panels
 from jitscope_widgets.frame.panels import Data, Span, muted
@@ -86,6 +86,11 @@ def origin(
 
     rows = [row(rewrite) for rewrite in history.origin(node) if rewrite in positions]
     return panels.table("Came from", rows or [["the original graph"]])
+
+
+def kernel(found: Kernel | None) -> Data | None:
+    """The generated code that a node went into."""
+    return found and panels.code(f"Kernel · {found.name}", ((line, "") for line in found.code.splitlines()))
 
 
 def ahead_of_tables(sections: Sequence[Data | None], *more: Data | None) -> list[Data | None]:

@@ -10,7 +10,7 @@ import { Panes } from "./panes.js";
 import { Search } from "./search.js";
 import { Panel } from "./sections.js";
 
-const PANEL_NAMES = ["_left", "_right", "_bottom", "_center"];
+const PANEL_NAMES = ["_top", "_left", "_right", "_bottom", "_center"];
 export const STATE_NAMES = ["_header", "_picture", "_marks", "_found", "_error", ...PANEL_NAMES];
 
 const KEY_FACES = { ArrowLeft: "←", ArrowRight: "→", ArrowUp: "↑", ArrowDown: "↓", Escape: "Esc" };
@@ -45,7 +45,7 @@ export class Shell {
   }
 
   build() {
-    const { _left, _right, _bottom, _center } = this.panels;
+    const { _top, _left, _right, _bottom, _center } = this.panels;
     this.headline = element("div", { class: "js-headline", role: "status" });
     this.error = element("div", { class: "js-error", role: "alert", hidden: true });
     this.notice = element("div", { class: "js-notice", hidden: true });
@@ -72,7 +72,7 @@ export class Shell {
     this.root = element(
       "div",
       { class: "jitscope", tabindex: 0, "data-lm-suppress-shortcuts": "true", onkeydown: (event) => this.press(event) },
-      [this.headline, toolbar, this.error, this.notice, this.body, _bottom.element, this.legend, this.hider],
+      [this.headline, _top.element, toolbar, this.error, this.notice, this.body, _bottom.element, this.legend, this.hider],
     );
   }
 

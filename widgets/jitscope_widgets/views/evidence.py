@@ -5,9 +5,9 @@ from __future__ import annotations
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from jitscope.base.words import plural, tell_apart
-from jitscope.checks.finding import Finding
 from jitscope.checks.sentences import unchecked_change
 from jitscope.checks.tolerance import Difference
 from jitscope.draw.render import text
@@ -22,19 +22,20 @@ _LISTED_TRIALS = 12
 
 
 class Evidence(View):
-    """A base for the view of a `finding`, ahead of the view that draws it. It puts the verdict on that one's page."""
+    """A base for a view that has a `finding`, or may come to have one, ahead of the view that draws it."""
 
-    finding: Finding
+    finding: Any
     debugger: Debugger | None = None  # the one that "Debug here" opened
     _debugging: DebuggerView | None = None
 
-    def page(self) -> Page:
-        page = super().page()
+    def with_verdict(self, page: Page) -> Page:
         page.headline = [strong(self.finding.headline), " ", self.finding.explanation]
         page.tone = "bad" if not self.finding.ok else "" if self.finding.unchecked else "good"
         return page
 
     def embeds(self) -> list[str]:
+        if self.finding is None:
+            return super().embeds()
         found = ["the first elements that differ"] if self.finding.differences else []
         found += ["the ranges of the guilty op's operands"] if self.finding.operands else []
         return [*super().embeds(), *found]

@@ -59,7 +59,7 @@ class ComparisonView(Evidence, DiffView):
         return parts.get(((), node)) or parts.get(((), self.finding.diff.nodes.get(node, node)))
 
     def page(self) -> Page:
-        page = super().page()
+        page = self.with_verdict(super().page())
         if not self._plot.is_empty and self.mode != "Text":
             guilty = [*self.finding.after, *filter(None, [self.finding.node])] if self.finding.is_narrowed else []
             if guilty and not any(point.node in guilty for point in self.finding.depth):  # a weight has no column
@@ -132,7 +132,7 @@ class ComparisonView(Evidence, DiffView):
         return [title, panels.line(verdict), *(self.evidence() if is_cause else ()), *rest]
 
 
-class RewritesView(Evidence, HistoryView):
+class RewritesView(HistoryView):
     """The history, with the verdict on its slider."""
 
     finding: Finding
@@ -141,7 +141,7 @@ class RewritesView(Evidence, HistoryView):
         return self.position == (self._guilty() or 0)
 
     def page(self) -> Page:
-        return super().page() if self._is_at_verdict() else HistoryView.page(self)
+        return self.with_verdict(super().page()) if self._is_at_verdict() else super().page()
 
     def verdict(self) -> list[Data | None]:
         return self.evidence() if self._is_at_verdict() else []
@@ -171,7 +171,7 @@ class FaultView(Evidence, GraphView):
         return {self.viewpoint.shown_as(part): mark for part in self._guilty_parts()}
 
     def page(self) -> Page:
-        page, guilty = super().page(), self._guilty_parts()
+        page, guilty = self.with_verdict(super().page()), self._guilty_parts()
         if guilty:
             page.legend = [panels.legend("✕", self._meaning, style.RED), *page.legend]
         if not self.selected or self.selected[0] in guilty:

@@ -188,4 +188,5 @@ class GraphView(CanvasView):
                 definitions.function_source("Decomposition", decomposition.function),
             ]
         origin = definitions.origin(history, node) if history is not None and not part.calls else None
-        return definitions.ahead_of_tables(sections, *remarks, origin)
+        kernel = definitions.kernel(self.graph.history.kernels.get(node.name)) if self.graph.history else None
+        return definitions.ahead_of_tables(sections, *remarks, kernel, origin)

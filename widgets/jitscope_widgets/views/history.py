@@ -27,6 +27,7 @@ from jitscope_widgets.frame.panels import Data, Span, action, muted, strong
 from jitscope_widgets.frame.view import Dial, Page
 from jitscope_widgets.inspector import definitions
 from jitscope_widgets.inspector import nodes as inspector
+from jitscope_widgets.views.evidence import Evidence
 
 _LISTED_RUNS = 60
 _LISTED_REWRITES = 12  # of the current rule, around the current rewrite
@@ -34,13 +35,19 @@ _LISTED_LINES = 100
 _STATES = [panels.legend(m.glyph, m.state, style.STATE_HUES[m.state]) for m in (REMOVED, ADDED, MODIFIED)]
 
 
-class HistoryView(CanvasView):
+class HistoryView(Evidence, CanvasView):
     """At position `k` it shows `history.whole.at(k)`, with the rewrite that led there marked.
 
     `finding` is a verdict of `check_rewrites` on this history. The view opens at its guilty rewrite.
     """
 
     def __init__(self, history: History, finding: Finding | None = None) -> None:
+        super().__init__(self._read(history, finding))
+        self.bring_into_sight(list(self.frame.touched))
+        self.publish()
+
+    def _read(self, history: History, finding: Finding | None) -> bool:
+        """Take up a history, and say whether its graph is large."""
         self.history, self.finding = history, finding
         self.rewrites = history.whole.rewrites
         calls = [call for call in history.calls() if call.rewrites]
@@ -56,9 +63,7 @@ class HistoryView(CanvasView):
         first, last = history.whole.at(0), history.at(-1)
         self._name, self._counts = first.name, [sum(1 for _ in graph.nodes()) for graph in (first, last)]
         self._bounds = episode_bounds(self.rewrites, self._counts[0])
-        super().__init__(is_large(first))
-        self.bring_into_sight(list(self.frame.touched))
-        self.publish()
+        return is_large(first)
 
     def _guilty(self) -> int | None:
         """The position just after the first rewrite that changes the results."""
@@ -82,7 +87,7 @@ class HistoryView(CanvasView):
         return min(max(self.position + by, 0), len(self.rewrites))
 
     def embeds(self) -> list[str]:
-        return ["the graph after each rewrite", "the source of each rule"]
+        return ["the graph after each rewrite", "the source of each rule", *super().embeds()]
 
     def twin(self) -> Self:
         return type(self)(self.history, self.finding)
@@ -184,10 +189,11 @@ class HistoryView(CanvasView):
     def _headline(self) -> list[Span]:
         count, name = len(self.rewrites), text.clip(self._name, 60)
         if self.finding is not None and self.position == self._guilty():
-            return [strong(self.finding.headline)]
+            return [strong(self.finding.headline.rstrip(":"))]
         if self.history.failure is not None and self.position == count:
             return [strong(f"{self.history.failure[0]} failed."), " ", text.clip(self.history.failure[1], 400)]
-        kept = " The results are kept." if self.finding is not None and self.finding.ok else ""
+        is_kept = self.finding is not None and self.finding.ok and not self.finding.unchecked
+        kept = " The results are kept." if is_kept else ""
         if self.position:
             rewrite = self.rewrites[self.position - 1]
             lead = strong(f"Rewrite {self.position:,} of {count:,}.")
@@ -200,7 +206,7 @@ class HistoryView(CanvasView):
         return [strong(plural(count, "rewrite")), f"{calls} took ", strong(name), sizes]
 
     def _entries(self) -> Iterator[Data]:
-        yield panels.entry([muted("original")], action("seek", value=0), current=not self.position)
+        yield panels.entry([muted(self.history.first_stage)], action("seek", value=0), current=not self.position)
         holds = (any(self.position in positions for positions in rules.values()) for _, rules in self._runs)
         here = next((at for at, found in enumerate(holds) if found), 0)
         first = max(0, min(here - _LISTED_RUNS // 2, len(self._runs) - _LISTED_RUNS))
@@ -249,7 +255,12 @@ class HistoryView(CanvasView):
         if (finding := self.finding) is None or not (finding.ok or self.position == self._guilty()):
             return []
         words = ("✓ Results are kept", "done") if finding.ok else ("✕ Changes the results", "failed")
-        return [panels.title(panels.span(*words)), panels.line(finding.explanation)]
+        words = ("? Not all was checked", "suspended") if finding.ok and finding.unchecked else words
+        return [
+            panels.title(panels.span(*words)),
+            panels.line(f"{finding.headline} {finding.explanation}"),
+            *self.evidence(),
+        ]
 
     def _inspector(self) -> list[Data | None]:
         sections = self.verdict()
@@ -269,7 +280,9 @@ class HistoryView(CanvasView):
             return []
         ends = (at for at, each in enumerate(self.rewrites, 1) if any(gone.id == node.id for gone in each.removed))
         rows = ([muted(f"{at:,}"), panels.span(self.rewrites[at - 1].rule, on_click=_go(at))] for at in ends)
-        return [definitions.origin(self.history.whole, node, self.position, _go), panels.table("Removed by", rows)]
+        origin = definitions.origin(self.history.whole, node, self.position, _go)
+        kernel = self.history.kernels.get(node.name) if self.position == len(self.rewrites) else None
+        return [definitions.kernel(kernel), origin, panels.table("Removed by", rows)]
 
 
 def _go(position: int) -> Data:

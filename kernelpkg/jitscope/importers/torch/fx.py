@@ -56,12 +56,12 @@ def from_program(program: torch.export.ExportedProgram, name: str, *, live: bool
     if any(str(node.target) == "wrap_with_autocast" and node.args[2] for graph in graphs for node in graph.nodes):
         program = program.run_decompositions({})  # this spells out the casts, and changes no op
     store = Store(copy=live)
-    return settle(store, lambda: _Converter(name, "torch.export", store).program(program))
+    return settle(store, lambda: Converter(name, "torch.export", store).program(program))
 
 
 def from_module(module: fx.GraphModule, name: str, notices: Sequence[str] = ()) -> Graph:
     store = Store(copy=True)
-    return settle(store, lambda: _Converter(name, "torch.fx", store).module(module, notices))
+    return settle(store, lambda: Converter(name, "torch.fx", store).module(module, notices))
 
 
 def _dim(size: Any) -> Dim:
@@ -79,7 +79,7 @@ def example_type(example: Any) -> Type:
     return _SCALARS.get(type(example)) or (types.type_of(example) if type(example) in (bool, int, float) else ANY)
 
 
-class _Converter(Emitter):
+class Converter(Emitter):
     def program(self, program: torch.export.ExportedProgram) -> Emitter:
         module, signature = program.graph_module, program.graph_signature
         self.reserve({node.name for node in module.graph.nodes})
@@ -117,6 +117,12 @@ class _Converter(Emitter):
             self.builder.node("expect", [value], {"value": example, "name": value.name}, outputs=0)
         return value
 
+    def attribute(self, module: fx.GraphModule, node: fx.Node, value: Any) -> Entry:
+        return self.store.hold(str(node.target), value, (module, node.target))
+
+    def module_names(self, paths: list[str]) -> list[str]:
+        return [path.removeprefix("L['self']").lstrip(".") for path in paths]
+
     def inline(self, module: fx.GraphModule, args: Sequence[Entry]) -> list[Entry]:
         """Add the nodes of a graph where the builder stands, and give its results."""
         build, (scope, source) = self.builder, (self.builder.scope, self.builder.source)
@@ -131,16 +137,12 @@ class _Converter(Emitter):
 
         results: Entry = ()
         for node in module.graph.nodes:
-            modules = [path for path, _ in node.meta.get("nn_module_stack", {}).values()]
-            build.scope = scope_of([path.removeprefix("L['self']").lstrip(".") for path in modules]) or scope
+            stack = node.meta.get("nn_module_stack") or node.meta.get("fwd_nn_module_stack") or {}
+            build.scope = scope_of(self.module_names([path for path, _ in stack.values()])) or scope
             build.source = source_in_traceback(node.meta.get("stack_trace") or "") or source
             if node.op == "get_attr":
                 found = operator.attrgetter(str(node.target))(module)
-                env[node] = (
-                    found
-                    if isinstance(found, fx.GraphModule)
-                    else self.store.hold(str(node.target), found, (module, node.target))
-                )
+                env[node] = found if isinstance(found, fx.GraphModule) else self.attribute(module, node, found)
             elif node.op == "output":
                 results = entry(node.args[0])
             elif node.op != "placeholder" and node.target != _GUARDS:

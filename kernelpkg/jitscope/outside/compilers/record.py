@@ -1,4 +1,4 @@
-"""`jit.optimize` with another compiler, and `jit.history` of any compiler's dumps."""
+"""`jit.optimize` with another compiler, `jit.history` of any compiler's dumps, and `jit.torch_compile`."""
 
 from __future__ import annotations
 
@@ -15,7 +15,8 @@ from jitscope.errors import ArgumentError, CannotRun, LoadError, suggest
 from jitscope.importers import formats
 from jitscope.ir.graph import Graph, as_graph
 from jitscope.outside.compilers import onnx_tools, ort_passes, torchscript
-from jitscope.outside.compilers.hooks import Broken, Notes
+from jitscope.outside.compilers.compilation import Compilation
+from jitscope.outside.compilers.hooks import Broken, Notes, library
 from jitscope.outside.ort_runtime import is_onnx_file
 from jitscope.passes import pipeline
 from jitscope.passes.history import History
@@ -140,6 +141,28 @@ def _log(path: Path) -> list[tuple[str, Any]]:
     if is_onnx_file(path):
         return [(path.stem, path)]
     try:
-        return list(torchscript.dumps_in(formats.decode(path.read_bytes(), str(path))))
+        return torchscript.dumps_in(formats.decode(path.read_bytes(), str(path)))
     except OSError as error:
         raise LoadError(f"{path} cannot be read: {error.strerror}.") from error
+
+
+def torch_compile(
+    fn: Callable[..., Any], inputs: Any, backward: bool = False, code: bool = False, **options: Any
+) -> Compilation:
+    """Call a module or a function once under `torch.compile`, and record its graphs, its breaks and Inductor's passes.
+
+    `backward` compiles for training, and adds the backward graphs. `code` also generates the kernels, which needs a C++
+    compiler. `options` go to `torch.compile`. `jit.check_rewrites` takes the result, or any of its graphs.
+
+    >>> import torch
+    >>> jit.torch_compile(torch.nn.Linear(3, 2), (torch.ones(4, 3),))
+    <Compilation of Linear: 1 graph and 0 graph breaks>
+    """
+    library("torch._dynamo", "torch")
+    from jitscope.outside.compilers import dynamo
+
+    if not callable(fn) or isinstance(fn, Graph) or hasattr(type(fn), "__jit_graph__"):
+        raise ArgumentError(f"jit.torch_compile takes a torch module or a Python function, not a {type(fn).__name__}.")
+    if options.pop("backend", "inductor") != "inductor":
+        raise ArgumentError("jit.torch_compile records the passes of the inductor backend, and takes no other.")
+    return dynamo.record(fn, inputs, backward, code, options)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import io
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
@@ -22,6 +23,7 @@ _FOLDS = (
     "fold_frozen_linear_bn",
 )
 _GRAPH = re.compile(r"(?<!= )\bgraph\((?=%|\):)")
+_INPUT = re.compile(r"%([A-Za-z_]*)[\w.]* : (__torch__[\w.]*)?")
 _PREFIX = re.compile(r"^\[\w+ (\w+)[^\]]*\]\s*")
 
 
@@ -74,8 +76,19 @@ def torchscript(saved: bytes, notes: Notes, options: dict[str, Any]) -> None:
         notes.add("optimize_frozen_graph", torch.jit.freeze(torch.jit.load(io.BytesIO(saved)), **options))
 
 
-def dumps_in(log: str) -> Iterator[tuple[str, str]]:
-    """Each graph in a JIT log, with the words above it for a name."""
+def dumps_in(log: str) -> list[tuple[str, str]]:
+    """The dumps of the function that fills most of a JIT log. Those of the functions that it calls lie between them."""
+    functions = defaultdict(list)
+    for name, text in _all_dumps(log):
+        inputs = _INPUT.findall(text.partition("):\n")[0])
+        functions[tuple((each, re.sub(r"___torch_mangle_\d+\.", "", kind)) for each, kind in inputs)].append(
+            (name, text)
+        )
+    return max(functions.values(), key=lambda dumps: sum(len(text) for _, text in dumps), default=[])
+
+
+def _all_dumps(log: str) -> Iterator[tuple[str, str]]:
+    """Each graph, with the words above it for a name."""
     lines = log.splitlines()
     starts = [at for at, line in enumerate(lines) if _GRAPH.search(line)]
     for number, (start, end) in enumerate(zip(starts, [*starts[1:], len(lines)], strict=True), 1):

@@ -10,7 +10,8 @@ from jitscope.dialects.aten import inference
 from jitscope.dialects.aten.ops.common import Array, Ints, defines, like, store, updates, wide
 from jitscope.dialects.aten.ops.creation import chosen
 from jitscope.ops import shapes
-from jitscope.ops.record import Alias, Effect
+from jitscope.ops.record import Alias, Effect, Op, register
+from jitscope.ops.samples import Sample
 
 
 def uniform(size: Ints, dtype: Any) -> Array:
@@ -83,3 +84,43 @@ def native_dropout(x: Array, *, p: float, train: bool | None = None) -> tuple[Ar
     share = p if train is None or train else 0.0
     kept = np.asarray(np.random.random(x.shape) >= share)
     return thinned(x, kept, share), kept
+
+
+# Inductor draws seeds, and makes its numbers from them.
+
+
+@defines("random", "prims::inductor_seed prims::inductor_seeds", effect=Effect.RANDOM)
+def inductor_seeds(*, count: int | None = None) -> Array:
+    """Fresh seeds."""
+    return np.asarray(np.random.randint(0, 2**63 - 1, () if count is None else (count,), np.int64))
+
+
+def _from_seed(size: Ints, seed: Array, mode: str, align_dtype: Any = None) -> Array:
+    generator = np.random.default_rng(abs(int(seed)))
+    return np.asarray((generator.random if mode == "rand" else generator.standard_normal)(tuple(size), np.float32))
+
+
+def _integers_from_seed(low: int, high: int, size: Ints, seed: Array) -> Array:
+    return np.asarray(np.random.default_rng(abs(int(seed))).integers(low, high, tuple(size)))
+
+
+register(
+    Op(
+        "prims::inductor_random",
+        "random",
+        "The uniform or normal numbers that follow from a seed.",
+        "size, seed, mode",
+        _from_seed,
+        samples=[Sample((2, 3), 7, "rand")],
+    )
+)
+register(
+    Op(
+        "prims::inductor_randint",
+        "random",
+        "The whole numbers that follow from a seed.",
+        "low, high, size, seed",
+        _integers_from_seed,
+        samples=[Sample(0, 9, (2, 3), 7)],
+    )
+)

@@ -1,0 +1,184 @@
+"""The hooks into Dynamo: its graphs with their arguments, and its breaks.
+
+Each graph goes to `inductor` to be recorded, and then runs as Dynamo captured it. So a wrong pass does not spoil the
+inputs of the next graph, and no kernel has to be built.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import itertools
+import linecache
+import re
+import warnings
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import fx, nn
+from torch._dynamo import convert_frame, pgo, symbolic_convert
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from jitscope.compiler.source import file_label
+from jitscope.dialects.aten import tensors
+from jitscope.errors import ArgumentError, CannotRun, Error
+from jitscope.importers.torch.lifted import Argument, Signature, dotted
+from jitscope.importers.torch.origins import is_torchs_own
+from jitscope.ir.graph import Graph, Source, split_inputs
+from jitscope.outside.compilers.compilation import Break, Compilation
+from jitscope.outside.compilers.hooks import hooked, private
+from jitscope.outside.compilers.inductor import Lowering
+
+
+def record(fn: Any, inputs: Any, backward: bool, code: bool, options: dict[str, Any]) -> Compilation:
+    fn = getattr(fn, "_orig_mod", None) or getattr(fn, "_torchdynamo_orig_callable", fn)  # if it is compiled already
+    name = type(fn).__name__ if isinstance(fn, nn.Module) else getattr(fn, "__name__", type(fn).__name__)
+    given = tensors.to_torch(split_inputs(inputs))
+    args, kwargs = tree_map_only(torch.Tensor, lambda x: x.detach().clone().requires_grad_(x.requires_grad), given)
+    models = _models(fn, tree_leaves(given))
+    held = [x for model in models.values() for x in model.parameters()]
+    if backward and not any(getattr(x, "requires_grad", False) for x in (*held, *tree_leaves((args, kwargs)))):
+        args, kwargs = tree_map_only(torch.Tensor, lambda x: x.requires_grad_(x.is_floating_point()), (args, kwargs))
+    try:
+        inductor = private(torch, "_TorchCompileInductorWrapper")
+        settings = inductor(options.pop("mode", None), options.pop("options", None), options.get("dynamic")).config
+        recorder = _Recorder(models, settings, code)
+        compiled = torch.compile(fn, backend=recorder.backend, isolate_recompiles=True, **options)
+    except (TypeError, RuntimeError) as error:
+        raise ArgumentError(f"torch.compile does not take these options. {str(error)[:300]}") from error
+    with recorder.hooks(), _untouched(models), torch.set_grad_enabled(backward):
+        try:
+            compiled(*args, **kwargs)
+        except Exception as error:
+            if isinstance(cause := getattr(error, "inner_exception", error), Error):
+                raise cause from None
+            raise CannotRun(f"{name} fails under torch.compile. {type(error).__name__}: {error}") from error
+    return recorder.result(name)
+
+
+def _models(fn: Any, arguments: Sequence[Any]) -> dict[str, nn.Module]:
+    """The modules that a call starts with, each under the name that its parts go by."""
+    found = {"": getattr(fn, "__self__", fn)} | {f"module_{at}": each for at, each in enumerate(arguments)}
+    if (code := getattr(fn, "__code__", None)) is not None:
+        found |= {name: fn.__globals__.get(name) for name in code.co_names}
+        found |= dict(zip(code.co_freevars, (cell.cell_contents for cell in fn.__closure__ or ()), strict=True))
+    return {name: each for name, each in found.items() if isinstance(each, nn.Module)}
+
+
+@contextlib.contextmanager
+def _untouched(models: Mapping[str, nn.Module]) -> Iterator[None]:
+    """Put back what a run changes: the random state, and buffers such as a batch norm's statistics."""
+    buffers = [(each, each.clone()) for model in models.values() for each in model.buffers() if not each.is_meta]
+    with torch.random.fork_rng(devices=range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)):
+        try:
+            yield
+        finally:
+            for buffer, saved in buffers:
+                buffer.data.copy_(saved)
+
+
+class _Recorder:
+    def __init__(self, models: Mapping[str, nn.Module], settings: dict[str, Any], code: bool) -> None:
+        self.settings, self.code = settings, code
+        self.sequence: list[Lowering | Break] = []
+        self.breaks: list[Break] = []  # of the frame under way. They are met before its graph is complete
+        self.fresh: list[Any] = []  # the code objects that Dynamo had not seen
+        self.copies: dict[Any, Any] = {}
+        self.names: dict[int, str] = {}
+        for prefix, model in models.items():
+            for name, each in itertools.chain(
+                model.named_modules(prefix=prefix), model.named_parameters(prefix), model.named_buffers(prefix)
+            ):
+                self.names.setdefault(id(each), name)
+
+    @contextlib.contextmanager
+    def hooks(self) -> Iterator[None]:
+        """Dynamo remembers the sizes that it has seen, and makes those that change dynamic. It gets a new memory."""
+        remembered, frames = private(pgo, "_CODE_STATE"), torch._C._dynamo.eval_frame
+        with (
+            torch._dynamo.config.patch(automatic_dynamic_local_pgo=False, automatic_dynamic_remote_pgo=False),
+            hooked(convert_frame, "_compile", self._frame),
+            hooked(private(symbolic_convert, "InstructionTranslatorBase"), "log_graph_break", self._break),
+        ):
+            pgo._CODE_STATE = defaultdict(pgo.CodeState)
+            try:
+                yield
+            finally:
+                pgo._CODE_STATE = remembered
+                for code in self.fresh:
+                    frames.reset_code(code)
+
+    def _frame(self, original: Callable[..., Any], code: Any, *args: Any, **kwargs: Any) -> Any:
+        if not private(torch._C._dynamo.eval_frame, "_get_total_cache_entry_count")(code):
+            self.fresh.append(code)
+        try:
+            return original(code, *args, **kwargs)
+        finally:
+            for found in self.breaks:  # a break in a call is met again by each frame on the way down to it
+                if not (self.sequence and isinstance(last := self.sequence[-1], Break) and last[:2] == found[:2]):
+                    self.sequence.append(found)
+            self.breaks = []
+
+    def _break(self, original: Callable[..., Any], translator: Any, options: Any, reason: str, exc: Any) -> Any:
+        stack = getattr(exc, "real_stack", None) or torch._guards.TracingContext.extract_stack()
+        places = [(each.filename, each.lineno, each.name) for each in stack]
+        sources = [Source(file_label(x), at, linecache.getline(x, at).strip(), name) for x, at, name in places]
+        own = [each for each in sources if not is_torchs_own(each)] or sources
+        said = getattr(exc, "msg", reason)
+        gist = re.search(r"Explanation: (.*)", said)
+        title = getattr(exc, "gb_type", None) or said.partition("\n")[0]
+        self.breaks.append(Break(f"{title}: {gist[1]}" if gist else title, own[-1] if own else None, reason))
+        return original(translator, options, reason=reason, exc=exc)
+
+    def backend(self, module: fx.GraphModule, values: Sequence[Any]) -> Callable[..., Any]:
+        eager = fx.GraphModule(module, copy.deepcopy(module.graph))
+        lowering = Lowering(self._signature(module, values), self.code)
+        lowering.run(module, values, self.settings)
+        self.sequence.append(lowering)
+        return eager.forward
+
+    def _signature(self, module: fx.GraphModule, values: Sequence[Any]) -> Signature:
+        frame = symbolic_convert.InstructionTranslator.current_tx()
+        variables = frame.f_globals | frame.f_locals
+        modules = {
+            name: self.names.get(id(each), "" if name == "self" else name)
+            for name, each in variables.items()
+            if isinstance(each, nn.Module)
+        }
+        arguments, order = {}, {name: at for at, name in enumerate(frame.f_code.co_varnames)}
+        for at, (node, value) in enumerate(zip(module.graph.find_nodes(op="placeholder"), values, strict=True)):
+            path = node.meta["grapharg"].source.name if "grapharg" in node.meta else node._dynamo_source.name
+            root = re.search(r"([LG])\['([^']*)'", path)
+            is_weight = id(value) in self.names or bool(root and (root[1] == "G" or root[2] in modules))
+            name = self.names.get(id(value)) or dotted(path, modules).lstrip("_")
+            argument = Argument(name, node.meta["example_value"], self._copy(value, name), is_weight)
+            arguments[f"args[{at}]"] = order.get(root[2] if root else "", len(order)), path, argument
+        ordered = {key: each[2] for key, each in sorted(arguments.items(), key=lambda item: item[1][:2])}
+        for target, value in (*module.named_parameters(), *module.named_buffers()):  # freezing leaves them in the graph
+            name = self.names.get(id(value), target)
+            ordered[target] = Argument(name, value, self._copy(value, name), is_weight=True)
+        results = [f"output[{at}]" for at in range(len(module.graph.output_node().args[0]))]
+        count = sum(isinstance(each, Lowering) for each in self.sequence)
+        return Signature(f"graph_{count}", ordered, results, modules)
+
+    def _copy(self, value: Any, name: str) -> Any:
+        """Graphs share a tensor's copy for as long as the tensor does not change."""
+        if not isinstance(value, torch.Tensor) or value.is_inference():
+            return value.node.hint if isinstance(value, torch.SymInt) else tensors.weight(value, name, copy=True)
+        if (key := (id(value), value._version)) not in self.copies:
+            self.copies[key] = value, tensors.weight(value, name, copy=True)  # holding the tensor keeps its id unique
+        return self.copies[key][1]
+
+    def result(self, name: str) -> Compilation:
+        lowered = [each for each in self.sequence if isinstance(each, Lowering)]
+        sequence: list[Graph | Break] = [x if isinstance(x, Break) else x.forward.graph() for x in self.sequence]
+        sequence += [each.backward.graph(each.saved_values()) for each in lowered if each.backward]
+        found = Compilation(name, sequence, [each.joint.graph() for each in lowered if each.joint])
+        for graph in found.graphs:
+            if (failure := graph.history.failure) is not None:
+                warnings.warn(
+                    f"{failure[0]} failed, and the history of {graph.name} ends there. {failure[1]}", stacklevel=4
+                )
+        return found

@@ -55,7 +55,13 @@ def check_rewrites(
     if isinstance(graph, Compilation):
         if inputs is not None or batches:
             raise ArgumentError("Each graph of a compilation is checked on the inputs that it had. Give none.")
-        options = {"edge_values": edge_values, "rtol": rtol, "atol": atol, "seed": seed, "progress": progress}
+        options: dict[str, Any] = {
+            "edge_values": edge_values,
+            "rtol": rtol,
+            "atol": atol,
+            "seed": seed,
+            "progress": progress,
+        }
         return _check_all(graph, functools.partial(check_rewrites, executor=executor, device=device, **options))
     if isinstance(given := graph, History):
         graph = given.at(-1)
@@ -140,8 +146,9 @@ def _search(
     tested = run_suite(plan, final, progress)
     if tested.fault is None:
         values = as_arguments(graph, plan.trials[0].values, by_name=by_name)
-        verb = "keeps" if total == 1 else "keep"
-        headline = f"The {plural(total, 'rewrite')} {verb} the results{sentences.caveat(tested.unchecked)}"
+        subject = f"The {plural(total, 'rewrite')} {'keeps' if total == 1 else 'keep'}"
+        subject = subject if total else "Nothing was rewritten, and the graph keeps"
+        headline = f"{subject} the results{sentences.caveat(tested.unchecked)}"
         finding = Finding(
             "check_rewrites", True, headline, sentences.agreement(tested), final.b.graph, values, seed=seed
         )

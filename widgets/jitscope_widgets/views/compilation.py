@@ -62,7 +62,7 @@ class CompilationView(HistoryView):
                 words = [strong(step.name), muted(f" {inspector.sizes(list(step.nodes()))}"), *failed]
             else:
                 where = step.source and f" {os.path.basename(step.source.file)}, line {step.source.line}: "
-                line = [muted(where), step.source.text] if where and step.source else []
+                line: list[Span] = [muted(where), step.source.text] if where and step.source else []
                 words = [panels.span(f"✂ {step.reason.partition(': ')[0]}", "suspended"), *line]
             yield panels.entry(
                 words, action("choose", at=at), current=at == self.chosen, depth=isinstance(step, Break) * 1

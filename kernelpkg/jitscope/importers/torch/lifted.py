@@ -94,7 +94,7 @@ class _Lifted(Converter):
 
     def _bind(self) -> dict[str, Entry]:
         entries: dict[str, Entry] = {}
-        arguments = self.signature.arguments.items()
+        arguments = list(self.signature.arguments.items())
         axes = {
             str(size): (key, axis)
             for key, each in reversed(arguments)

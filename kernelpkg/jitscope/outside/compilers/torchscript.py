@@ -77,14 +77,14 @@ def torchscript(saved: bytes, notes: Notes, options: dict[str, Any]) -> None:
 
 
 def dumps_in(log: str) -> list[tuple[str, str]]:
-    """The dumps of the function that fills most of a JIT log. Those of the functions that it calls lie between them."""
+    """The dumps of the function with the longest dump in a JIT log: the one that the others are inlined into."""
     functions = defaultdict(list)
     for name, text in _all_dumps(log):
         inputs = _INPUT.findall(text.partition("):\n")[0])
         functions[tuple((each, re.sub(r"___torch_mangle_\d+\.", "", kind)) for each, kind in inputs)].append(
             (name, text)
         )
-    return max(functions.values(), key=lambda dumps: sum(len(text) for _, text in dumps), default=[])
+    return max(functions.values(), key=lambda dumps: max(text.count("\n") for _, text in dumps), default=[])
 
 
 def _all_dumps(log: str) -> Iterator[tuple[str, str]]:

@@ -6,7 +6,6 @@ looked up in the recording.
 
 from __future__ import annotations
 
-import inspect
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -16,24 +15,22 @@ from typing import Any
 import numpy as np
 
 from jitscope.analysis.chains import Chains
-from jitscope.devices import device_of
 from jitscope.devices.copies import has_nonfinite, snapshot
-from jitscope.devices.cpu import CPU
 from jitscope.devices.registry import full_name
-from jitscope.devices.transfers import finish, transfer
 from jitscope.errors import ArgumentError, Error, suggest
-from jitscope.ir.graph import Graph, Node, Value, split_inputs
-from jitscope.ir.types import type_of
-from jitscope.ops.record import OPS, find
+from jitscope.ir.graph import SOURCE_OPS, Graph, Node, Value, split_inputs
+from jitscope.ops.record import OPS
 from jitscope.runtime.executors import executor_class
 from jitscope.runtime.failure import ExecutionError
 from jitscope.runtime.static.arena import ArenaStorage
 from jitscope.runtime.static.memory import MemoryPlan
+from jitscope.stepping import breakpoints
+from jitscope.stepping.breakpoints import Breakpoint, breakpoint_at, words_for
+from jitscope.stepping.edits import Edit, fitted
 from jitscope.stepping.recording import DEFAULT_BUDGET, Recording
 from jitscope.stepping.run import Order, Step, TaskLog
 from jitscope.stepping.stack import Frame, stack_of
 
-Breakpoint = str | Callable[[Node, tuple[Any, ...]], Any]
 _Move = Iterator[None]
 """A move of many ops. It yields between two of them, where it can be paused."""
 
@@ -182,7 +179,12 @@ class Debugger:
                 waiters.setdefault(wait.target, []).append(log.path)
         return [
             FutureState(
-                log.fork.name, log.fork, log.path, self._device_of(log), log.state(at), tuple(waiters.get(log, ()))
+                log.fork.name,
+                log.fork,
+                log.path,
+                self._device_of(log),
+                log.state(at),
+                tuple(waiters.get(log, ())),
             )
             for log in self.tasks
             if log.fork is not None and log.created <= at
@@ -260,9 +262,25 @@ class Debugger:
         self._go(move(), seconds)
 
     def run_to(self, node: Node | str, *, seconds: float | None = None) -> None:
-        """Go on until a node has run, or to an error or the end. Breakpoints do not count."""
-        target = self.graph.node(node.name if isinstance(node, Node) else node)
-        self._go(self._until(lambda: self.node is target or self.error is not None), seconds)
+        """Go on until a node has run, or to an error or the end. For one that has had its last run, go back to that.
+
+        Breakpoints do not count.
+        """
+        name = node.name if isinstance(node, Node) else node
+        is_marked = isinstance(name, str) and name.startswith("%") and name[1:] in OPS
+        target = self.graph.node(name[1:] if is_marked else name)
+        if target.op in SOURCE_OPS:
+            raise ArgumentError(f"{target.name!r} is a constant, which never runs.")
+        last = next((at for at in range(self._position, 0, -1) if self.steps[at - 1].node is target), 0)
+        is_repeated = any(frame.kind == "loop" for frame in stack_of(target, ()))
+
+        def move() -> _Move:
+            if is_repeated or not last:
+                yield from self._until(lambda: self.node is target or self.error is not None)
+            if last and self.node is not target and (self.done or not is_repeated):
+                self._position = last
+
+        self._go(move(), seconds)
 
     def over(self, *, seconds: float | None = None) -> None:
         """Run the next op of the task at hand, and if that begins a call, module, branch or loop, all of it."""
@@ -307,7 +325,10 @@ class Debugger:
         """Begin again with the same inputs, random numbers and breakpoints, on any executor and by any schedule."""
         old = self._recording
         runner = executor_class(executor or self.executor)(self.graph, device=self.device, seed=old.seed)
-        self._begin(Recording(runner, old.inputs, _order(schedule), old.budget))
+        new = Recording(runner, old.inputs, _order(schedule), old.budget)
+        new.check_order()
+        new.make_room()
+        self._begin(new)
         self._changed()
 
     def run_next(self, task: str | FutureState) -> None:
@@ -322,34 +343,29 @@ class Debugger:
         self.step()
 
     def edit(self, name: str, value: Any, *, at: Any = ()) -> None:
-        """Replace a value here, or its elements `at` an index, and let the run go on. Its shape and dtype stay."""
+        """Replace a value here, or its elements `at` an index. Its shape and dtype stay, and its views change with it.
+
+        An op that has just failed is tried again. An edit that is refused changes nothing.
+        """
         old, target = self.value(name), self._value_named(name)
-        device, old, value = device_of(old), transfer(old, CPU), transfer(value, CPU)
-        if isinstance(old, np.ndarray | np.generic):
-            new, index = np.array(old), at if isinstance(at, tuple) else (at,)
-            try:
-                chosen = np.empty_like(new[index])
-                np.copyto(chosen, value, casting="same_kind")
-                new[index] = chosen
-            except (TypeError, ValueError, OverflowError, IndexError) as error:
-                raise ArgumentError(
-                    f"%{target.name} is {type_of(old)}, and the new value does not fit: {error}"
-                ) from None
-            value = new[()] if device is None else finish(device.upload(new))
-        elif not (isinstance(at, tuple) and not at):
-            raise ArgumentError(f"%{target.name} is {type_of(old)}, and only an array takes an index.")
-        elif type(old) is float and type(value) is int:
-            value = float(value)
-        elif type_of(value) != type_of(old):
-            raise ArgumentError(f"%{target.name} is {type_of(old)}, and the new value is {type_of(value)}.")
-        recording, self._paused = self._recording, None
-        version = recording.version(target, self._position, self._frame(self._position).path)
-        edited = version is not None and recording.edit(version._replace(position=self._position), snapshot(value))
+        new = fitted(target.name, old, value, at)
+        self._recording.edit(target, self._frame(self._position).path, self._position, old, new)
+        self._position, self._paused = min(self._position, len(self.steps)), None
         self._changed()
-        if not edited:
-            raise ArgumentError(
-                f"%{target.name} cannot be edited here: it is a constant, or nothing reads it from now on."
-            )
+
+    @property
+    def edits(self) -> list[Edit]:
+        """The edits in force, oldest first. Each has a `name`, a `position`, and its `old` and `new` value."""
+        return list(self._recording.edits)
+
+    def undo_edit(self) -> None:
+        """Take back the last edit, and run to this position again without it."""
+        if not self._recording.edits:
+            raise Error("There is no edit to take back.")
+        position, was_done = self._position, self.done and self.error is None
+        self._recording.undo_edit()
+        self._position = min(position, len(self.steps))
+        self._go(self._until(lambda: self._position >= position and not was_done, at_least_one=False))
 
     def close(self) -> None:
         """Free the recording. The debugger cannot be used afterwards."""
@@ -389,7 +405,7 @@ class Debugger:
         if node is None or self.error is not None:
             return True
         named = [each for each in self.breakpoints if isinstance(each, str)]
-        if any(word in named for word in (node.op, node.name, breakpoint_at(node))):
+        if any(word in named for word in words_for(node)):
             return True
         if "nonfinite" in named and has_nonfinite(self.outputs):
             return True
@@ -406,27 +422,16 @@ class Debugger:
 
         "nonfinite" stops at a NaN or inf, "fork_start" after a fork's first op, and "fork_end" after its last.
         """
-        what = breakpoint_at(what) if isinstance(what, Node) else what
-        if not callable(what):
-            known = {
-                "nonfinite",
-                "fork_start",
-                "fork_end",
-                *(word for node in self.graph.nodes() for word in (node.op, node.name, breakpoint_at(node))),
-            }
-            if not isinstance(what, str) or (what not in known and find(what) is None):
-                raise ArgumentError(
-                    f"{what!r} is neither an op nor a node of {self.graph.name}.{suggest(str(what), known)}"
-                )
-        elif not _is_predicate(what):
-            raise ArgumentError('A breakpoint is a name such as "add", or a function of two arguments: node, outputs.')
-        if what not in self.breakpoints:
-            self.breakpoints.append(what)
+        for each in breakpoints.meanings(breakpoint_at(what) if isinstance(what, Node) else what, self.graph):
+            breakpoints.check(each, self.graph)
+            if each not in self.breakpoints:
+                self.breakpoints.append(each)
         self._changed()
 
     def clear_breakpoints(self, what: Breakpoint | None = None) -> None:
         """Remove one breakpoint, or all."""
-        self.breakpoints[:] = [each for each in self.breakpoints if what is not None and each != what]
+        gone = self.breakpoints if what is None else [what, *breakpoints.meanings(what, self.graph)]
+        self.breakpoints[:] = [each for each in self.breakpoints if each not in gone]
         self._changed()
 
     # For views
@@ -462,19 +467,6 @@ def _order(schedule: int | Sequence[str] | None) -> Order:
     raise ArgumentError(f"A schedule is a seed or an earlier debugger's .schedule, not {schedule!r}.")
 
 
-def breakpoint_at(node: Node) -> str:
-    """The breakpoint for just this node. The first `exp` is named like its op, so it is told apart as `%exp`."""
-    return f"%{node.name}" if node.name in OPS else node.name
-
-
-def _is_predicate(function: Callable[..., Any]) -> bool:
-    try:
-        inspect.signature(function).bind(None, None)
-    except (TypeError, ValueError):
-        return False
-    return not isinstance(function, np.ufunc)
-
-
 def debug(
     graph: Any,
     inputs: Any = (),
@@ -499,4 +491,6 @@ def debug(
     if not isinstance(budget, int | float) or budget < 0:
         raise ArgumentError(f"The budget is a number of bytes, not {budget!r}.")
     runner = executor_class(executor)(graph, device=device, seed=seed)
-    return Debugger(Recording(runner, runner.bind(*split_inputs(inputs)), order, budget))
+    recording = Recording(runner, runner.bind(*split_inputs(inputs)), order, budget)
+    recording.make_room()
+    return Debugger(recording)

@@ -7,6 +7,9 @@ is to find its latest version up to there:
     position 2   v = a.T      a version of v
     position 3   v *= 2       new versions of a and of v
 
+A write may reach any number of views, so only its position is noted. What a view held then is copied when somebody
+asks for it.
+
 The versions' data is kept under a budget of bytes, and what was used longest ago is dropped first. Dropped data is
 found again by a replay: one more run, with the same inputs, seed and order of tasks. Ops that act on the world, such
 as `print`, run only the first time, and a replay is handed the results that they gave then.
@@ -15,95 +18,34 @@ as `print`, run only the first time, and a replay is handed the results that the
 from __future__ import annotations
 
 import bisect
+import contextlib
+import functools
+import math
+import re
+import weakref
 from collections import Counter, OrderedDict
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, cast
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, cast
 
 import numpy as np
 
-from jitscope.analysis.aliases import Aliases, runs_unknown_code
-from jitscope.devices import device_of, is_device_array
+from jitscope.analysis.aliases import OUTSIDE, Aliases, Root, runs_unknown_code
 from jitscope.devices.copies import joint_copy, size_of, snapshot, write_back
-from jitscope.devices.transfers import duplicate
-from jitscope.ir.graph import Value
+from jitscope.errors import ArgumentError
+from jitscope.ir.graph import FUNCTION, Node, Value
 from jitscope.ops.futures import Future, then
 from jitscope.ops.record import Alias, Effect, Kernel, record
 from jitscope.runtime.executors import Executor
-from jitscope.runtime.program.instructions import Instruction
+from jitscope.runtime.program.instructions import Instruction, Program
 from jitscope.runtime.static.arena import ArenaStorage
-from jitscope.runtime.tasks.interpreter import Entered, Ran
+from jitscope.stepping.edits import Edit, Readers
 from jitscope.stepping.run import Order, SteppedRun
+from jitscope.stepping.watcher import UNKEPT, Version, Watcher
 
 DEFAULT_BUDGET = 256_000_000
-
-
-class Version(NamedTuple):
-    """A value as it was from one position on, in the task `frame`."""
-
-    position: int
-    frame: str
-    value: Value
-
-
-class _Watcher:
-    """Reports each new version of a value in one run: when it is made, and after each write that may reach it."""
-
-    def __init__(self, recording: Recording, report: Callable[[Version, Any], None]) -> None:
-        self.aliases = recording.aliases
-        self.reuses_memory = isinstance(recording.storage, ArenaStorage)
-        self.report = report
-        self.changing: dict[tuple[str, Value], Any] = {}
-        self.frames: dict[str, Entered] = {}
-
-    def __call__(self, run: SteppedRun, event: Entered | Ran) -> None:
-        frame = run.logs[run.current.path].frame.path
-        if isinstance(event, Entered):
-            self.frames.setdefault(frame, event)
-            self.note(run.position, frame, event.block.inputs, event.inputs)
-            return
-        node = event.instruction.node
-        writes = set() if node.blocks or not self.aliases.written else self.aliases.writes(node)
-        for (owner, value), data in self.changing.items() if writes else ():
-            if not writes.isdisjoint(self.aliases.reach(value)):
-                self.report(Version(run.position, owner, value), snapshot(data))
-        self.note(run.position, frame, node.outputs, event.outputs)
-
-    def slot(self, frame: str, value: Value) -> tuple[list[Any], int] | None:
-        """Where a task holds a value, if it will read it again."""
-        entered = self.frames[frame]
-        assert entered.program is not None and entered.slots is not None
-        slot = entered.program.slot_of.get(value.name)
-        return None if slot is None or entered.slots[slot] is None else (entered.slots, slot)
-
-    def apply(self, version: Version, data: Any) -> None:
-        """Give a value other content from now on."""
-        slots, slot = self.slot(version.frame, version.value) or ([None], 0)
-        slots[slot] = snapshot(data)
-        self.note(version.position, version.frame, [version.value], [slots[slot]])
-
-    def note(self, position: int, frame: str, values: Sequence[Value], items: Sequence[Any]) -> None:
-        for value, data in zip(values, items, strict=True):
-            if self.reuses_memory and self.changing and device_of(data) and self.aliases.roots(value) == {value}:
-                self.changing = {key: old for key, old in self.changing.items() if not _overlaps(old, data)}
-            if written := self.aliases.is_written(value):
-                self.changing[frame, value] = data
-            kept = snapshot(data) if written else snapshot(data, _out_of_arena) if self.reuses_memory else data
-            self.report(Version(position, frame, value), kept)
-
-
-def _overlaps(old: Any, new: Any) -> bool:
-    return device_of(old) is device_of(new) and np.may_share_memory(old, new)
-
-
-def _out_of_arena(array: Any) -> Any:
-    if is_device_array(array):
-        return duplicate(array)
-    in_arena = isinstance(array.base, np.ndarray) and array.base.dtype == np.uint8
-    return (
-        array.copy(order="K")
-        if in_arena or (array.base is not None and not isinstance(array.base, np.ndarray))
-        else array
-    )
+EARLIER_BUDGET = 32_000_000
+"""The bytes that all earlier recordings keep between them when a new one begins."""
+_recordings: weakref.WeakKeyDictionary[Recording, None] = weakref.WeakKeyDictionary()
 
 
 class Recording:
@@ -124,13 +66,24 @@ class Recording:
         self._bytes = 0
         self._acts: dict[tuple[str, Instruction, int], tuple[Any, Any, Exception | None]] = {}
         self._act_counts: dict[SteppedRun, Counter[tuple[str, Instruction]]] = {}
-        self._edits: dict[Version, Any] = {}
+        self.edits: list[Edit] = []
+        self.reuses_memory = isinstance(self.storage, ArenaStorage)
+        self._written = self.aliases.written  # by the graph or by an edit
+        self._changing_roots: dict[Value, list[Root]] = {}
         self._rehearsing = False
         self._replay: SteppedRun | None = None
         self._sought: dict[Version, Any] = {}
-        if isinstance(self.storage, ArenaStorage):
-            self._rehearse()
+        if self.reuses_memory and self._can_rehearse and not any(map(_is_while_loop, self.graph.nodes())):
+            self._rehearse(Order())  # the static executor measures, so that the run that is stepped uses its arena
         self.run = self._start(order, self._first_seen)
+
+    def make_room(self) -> None:
+        """Let earlier recordings drop what a replay can find again. A cell that is run anew leaves one each time."""
+        room = EARLIER_BUDGET
+        for earlier in reversed(list(_recordings)):
+            earlier._trim(room)
+            earlier._replay, room = None, room - earlier._bytes
+        _recordings[self] = None
 
     @property
     def inputs(self) -> list[Any]:
@@ -142,36 +95,66 @@ class Recording:
         return self._bytes
 
     def _start(self, order: Order, report: Callable[[Version, Any], None]) -> SteppedRun:
-        watcher = _Watcher(self, report)
+        watcher = Watcher(self, report)
         run = self._active = SteppedRun(self.storage, self.seed, order, watcher)
-        values = joint_copy(self._pristine) if self.aliases.written else self._pristine
+        values = joint_copy(self._pristine) if self._written else self._pristine
         inputs, captured = values[: len(self.graph.inputs)], values[len(self.graph.inputs) :]
         run.stand_ins = {id(node.attrs["value"]): twin for node, twin in zip(self._captures, captured, strict=True)}
         watcher.note(0, run.main.path, [node.output for node in self._captures], captured)
         self._act_counts[run] = Counter()
         self.executor.start(self.program, inputs, run.main)
-        run.after_op = self._apply_edits
+        run.after_op = watcher.after_op
         run.begin()
-        self._apply_edits(run)
+        watcher.after_op(run)
         return run
 
-    def _rehearse(self) -> None:
-        """Let the static executor measure, unseen, so that the run that is stepped uses its arena.
+    @property
+    def _can_rehearse(self) -> bool:
+        return not any(map(runs_unknown_code, self.graph.nodes()))
 
-        A graph with unknown code or a `while` loop is stepped through its measuring run instead.
-        """
-        for node in self.graph.nodes():
-            endless = node.op == "loop" and node.inputs[0].is_constant and node.inputs[0].constant is None
-            if endless or runs_unknown_code(node):
-                return
+    def _rehearse(self, order: Order, picks: float = math.inf) -> None:
+        """Run unseen, to the end or until so many tasks have been picked."""
         self._rehearsing = True
-        with np.errstate(all="ignore"):
-            run = self._start(Order(), lambda version, data: None)
-            run.watch = lambda run, event: None
-            while run.step():
-                pass
-        self._rehearsing = False
-        del self._act_counts[run]
+        try:
+            with np.errstate(all="ignore"):
+                run = self._start(order, lambda version, data: None)
+                run.watch = lambda run, event: None
+                while len(run.picks) < picks and run.step():
+                    pass
+        finally:
+            self._rehearsing = False
+            del self._act_counts[self._active]
+
+    def check_order(self) -> None:
+        """Refuse a script that does not fit. With a user's callables in the graph, only its names can be checked."""
+        script = self.run.order.script
+        if self._can_rehearse and script:
+            self._rehearse(Order(script), len(script))
+        for pick in script:
+            if not re.fullmatch(r"main(/(chain)?\d+)*", pick):
+                raise ArgumentError(f"The schedule does not fit this run: there is no task {pick!r}.")
+
+    def changing_roots(self, value: Value) -> Sequence[Root]:
+        """The storage that a value reaches and that may be written."""
+        if self._written and value not in self._changing_roots:
+            self._changing_roots[value] = list(self._written.intersection(self.aliases.reach(value)))
+        return self._changing_roots.get(value, ())
+
+    def written_by(self, node: Node) -> set[Root]:
+        return set() if node.blocks or not self.aliases.written else self.aliases.writes(node)
+
+    def writes_through(self, value: Value) -> bool:
+        """Whether an edit of a value reaches its views. In a model that writes nothing, a view is just a saving."""
+        has_views = self.graph.conventions is FUNCTION or self.aliases.is_written(value)
+        return has_views and all(root is OUTSIDE or root.name in self._editable for root in self.aliases.roots(value))
+
+    @functools.cached_property
+    def _editable(self) -> set[str]:
+        """The names of the values that do not follow from constants alone. All runs may share the others."""
+        programs: list[Program] = [self.program]
+        for program in programs:
+            programs += [each.program for each in program.body.walk() if each.program is not None]
+        return {name for program in programs for name in program.slot_of}
 
     def step(self) -> bool:
         return self._step(self.run)
@@ -179,11 +162,6 @@ class Recording:
     def _step(self, run: SteppedRun) -> bool:
         self._active = run
         return run.step()
-
-    def _apply_edits(self, run: SteppedRun) -> None:
-        for version, data in self._edits.items():
-            if version.position == len(run.steps):
-                cast(_Watcher, run.watch).apply(version, data)
 
     def branch(self, position: int, next_task: str | None = None) -> None:
         """Forget all after a position, so that the run can go on from there in another way."""
@@ -193,30 +171,69 @@ class Recording:
         if next_task:
             self.run.order.script = [*self.run.picks, next_task]
 
-    def _run_again(self, position: int) -> None:
+    def _run_again(self, position: int, edits: list[Edit] | None = None) -> None:
+        """Record anew up to a position. What it replaces stays as it was, so that `_or_not_at_all` can put it back."""
         old = self.run
-        picks = old.picks[: old.picks_at[position]]
-        self._edits = {version: data for version, data in self._edits.items() if version.position <= position}
+        self.edits = [edit for edit in self.edits if edit.position <= position] if edits is None else edits
+        through = (edit.value for edit in self.edits if self.writes_through(edit.value))
+        self._written = self.aliases.written.union(*map(self.aliases.roots, through))
         self._versions, self._kept, self._bytes, self._act_counts = {}, OrderedDict(), 0, {}
-        self.run = old.main.context.copy().run(self._start, Order(picks, old.order.seed), self._first_seen)
+        self._changing_roots, self._replay, self._acts = {}, None, dict(self._acts)
+        order = Order(old.picks[: old.picks_at[position]], old.order.seed)
+        self.run = old.main.context.copy().run(self._start, order, self._first_seen)
         while len(self.run.steps) < position and self.step():
             pass
         counts = self._act_counts[self.run]
         self._acts = {key: act for key, act in self._acts.items() if key[2] <= counts[key[:2]]}
 
-    def edit(self, version: Version, data: Any) -> bool:
-        """Let a value hold `data` from the version's position on. Gives False if the run will not read it again."""
-        self.branch(version.position)
-        watcher = cast(_Watcher, self.run.watch)
-        ended = self.run.logs[version.frame].ended
-        if ended not in (None, version.position) or watcher.slot(version.frame, version.value) is None:
-            return False
-        self._edits[version] = data
-        if ended is None:
-            watcher.apply(version, data)
-        else:  # its task has just handed the old value on
-            self._run_again(version.position)
-        return True
+    @contextlib.contextmanager
+    def _or_not_at_all(self) -> Iterator[None]:
+        before = dict(vars(self))
+        try:
+            yield
+        except BaseException:
+            vars(self).update(before)
+            raise
+
+    def edit(self, value: Value, frame: str, position: int, old: Any, new: Any) -> None:
+        """Let a value hold `new` from a position on. An op that has just failed there is tried again."""
+        refusal = f"%{value.name} cannot be edited here:"
+        made = self._birth(value, position, frame)
+        if made is None or not (value.name in self._editable or self.writes_through(value)):
+            raise ArgumentError(f"{refusal} it is a constant, or follows from constants alone.")
+        retries = position > 0 and self.run.steps[position - 1].error is not None
+        start, script = position - retries, self.run.picks[: self.run.picks_at[position]]
+        on_entry = made.position > start
+        edit = Edit(value.name, position if on_entry else start, old, new, value, made.frame, snapshot(new), on_entry)
+        with self._or_not_at_all():
+            self._run_again(start, [*(each for each in self.edits if each.position - each.on_entry <= start), edit])
+            if not on_entry:
+                readers, sharing = Readers(self.run), self._watcher(self.run).shared_with.get(edit)
+                if sharing is None and (fork := readers.taker(value, made.frame, made.position)) is not None:
+                    raise ArgumentError(f"{refusal} the fork {fork.name!r} has taken it. Go back to before that fork.")
+                holders = filter(None, (self._birth(each, start, owner) for owner, each in sharing or [made[1:]]))
+                if not any(readers.awaits(x.value, x.frame, x.position, shared=sharing is not None) for x in holders):
+                    raise ArgumentError(f"{refusal} nothing reads it from now on.")
+            if retries:
+                self.run.order.script = script
+                self.step()
+
+    def undo_edit(self) -> None:
+        """Take back the last edit, and forget all that came after it."""
+        *kept, last = self.edits
+        with self._or_not_at_all():
+            self._run_again(last.position - last.on_entry, kept)
+
+    def _birth(self, value: Value, position: int, frame: str) -> Version | None:
+        """The version with which a value was last made, up to a position."""
+        if (latest := self.version(value, position, frame)) is None:
+            return None
+        made = self._watcher(self.run).births[latest.frame, value]
+        return latest._replace(position=made[bisect.bisect_right(made, position) - 1])
+
+    @staticmethod
+    def _watcher(run: SteppedRun) -> Watcher:
+        return cast(Watcher, run.watch)
 
     def _acting_once(self, instruction: Instruction, kernel: Kernel) -> Kernel:
         op = record(instruction.lowered)
@@ -256,10 +273,14 @@ class Recording:
     def _keep(self, version: Version, data: Any) -> None:
         if version in self._sought:
             self._sought[version] = data
-        size = size_of(data) if version.position or self.aliases.written else 0  # the inputs are held in any case
-        self._bytes += size - self._kept.pop(version, (None, 0))[1]
-        self._kept[version] = data, size
-        while self._bytes > self.budget:
+        self._bytes -= self._kept.pop(version, (None, 0))[1]
+        if data is not UNKEPT:
+            size = size_of(data) if version.position or self._written else 0  # the inputs are held in any case
+            self._kept[version], self._bytes = (data, size), self._bytes + size
+            self._trim(self.budget)
+
+    def _trim(self, budget: float) -> None:
+        while self._bytes > budget:
             self._bytes -= self._kept.popitem(last=False)[1][1]
 
     def version(self, value: Value, position: int, frame: str) -> Version | None:
@@ -267,23 +288,37 @@ class Recording:
         versions = self._versions.get(value, [])
         count = bisect.bisect_right(versions, position, key=lambda version: version.position)
         own = (versions[at] for at in reversed(range(count)) if versions[at].frame == frame)
-        return next(own, versions[count - 1] if count else None)
+        if (latest := next(own, versions[count - 1] if count else None)) is None:
+            return None
+        watcher = self._watcher(self.run)
+        ends = watcher.overwritten.get(latest[1:], [])
+        position = min([position, *(end - 1 for end in ends[bisect.bisect_right(ends, latest.position) :][:1])])
+        writes = (watcher.writes.get(root, []) for root in self.changing_roots(value))
+        last = max((each[at - 1] for each in writes if (at := bisect.bisect_right(each, position))), default=0)
+        return latest._replace(position=max(latest.position, last))
 
     def fetch(self, version: Version) -> Any:
         """What a version held. The caller must not change it."""
         if version in self._kept:
             self._kept.move_to_end(version)
             return self._kept[version][0]
-        self._sought = {version: None}
+        live = self._watcher(self.run).changing
+        if version[1:] in live and version == self.version(version.value, len(self.run.steps) + 1, version.frame):
+            return live[version[1:]]
+        self._sought = {version: UNKEPT}
         try:
             replay, self._replay = self._replay, None  # one that is interrupted is not used again
-            if replay is None or len(replay.steps) >= version.position:
+            if replay is None or len(replay.steps) >= version.position + (
+                version[1:] in self._watcher(replay).changing
+            ):
                 self._act_counts = {self.run: self._act_counts[self.run]}
                 with np.errstate(all="ignore"):  # it has warned once already
                     replay = self._start_like_first()
             while len(replay.steps) < version.position and self._step(replay):
                 pass
             self._replay = replay
+            if self._sought[version] is UNKEPT:
+                self._keep(version, snapshot(self._watcher(replay).changing[version[1:]]))
             return self._sought[version]
         finally:
             self._sought = {}
@@ -294,3 +329,7 @@ class Recording:
         }
         with np.errstate(**raising):  # type: ignore[arg-type]
             return self._start(Order(self.run.picks), self._keep)
+
+
+def _is_while_loop(node: Node) -> bool:
+    return node.op == "loop" and node.inputs[0].is_constant and node.inputs[0].constant is None

@@ -82,10 +82,12 @@ class Order:
         self.rng = None if seed is None else random.Random(seed)
 
     def choose(self, run: SteppedRun) -> Task:
+        """It draws for a scripted pick too, so that a run which is made again goes on as the first would have."""
+        drawn = None if self.rng is None else self.rng.choice(sorted(run.ready, key=run.ready.__getitem__))
         if len(run.picks) < len(self.script):
             return run.named(self.script[len(run.picks)])
-        if self.rng is not None:
-            return self.rng.choice(sorted(run.ready, key=run.ready.__getitem__))
+        if drawn is not None:
+            return drawn
         return run.current if run.current in run.ready else min(run.ready, key=run.ready.__getitem__)
 
 

@@ -19,7 +19,7 @@ from jitscope_widgets.frame import panels
 from jitscope_widgets.frame.panels import Data, action
 from jitscope_widgets.frame.view import View
 from jitscope_widgets.inspector import nodes as inspector
-from jitscope_widgets.inspector.values import Peek
+from jitscope_widgets.inspector.values import Peek, as_npy
 
 _LISTED_MATCHES = 30
 _REVEALED = 50  # of a longer selection, only this many are opened to
@@ -264,6 +264,16 @@ class CanvasView(View):
     def do_peek(self, **changes: Any) -> None:
         """Look at another slice, or other numbers, of the value in the inspector."""
         self.peek = self.peek._replace(**changes)
+
+    def inspected(self) -> tuple[str, Any]:
+        """The name and the content of the value that the inspector shows."""
+        node = self.selected[0].node
+        assert node is not None
+        return node.output.name, node.attrs["value"]
+
+    def do_save_array(self) -> None:
+        name, value = self.inspected()
+        self.offer(f"{name}.npy", as_npy(value, self.peek))
 
 
 def search_words(part: Part) -> list[str]:

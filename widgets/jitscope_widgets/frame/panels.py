@@ -52,9 +52,10 @@ def button(
     return {"type": "button", "name": name, "face": face or name, "hint": hint, "action": on_click, **state}
 
 
-def slider(name: str, on_change: str, value: int, maximum: int) -> Data:
-    """Moving it calls `do_<on_change>(value=...)`."""
-    return {"type": "slider", "name": name, "action": action(on_change), "value": value, "maximum": maximum}
+def slider(name: str, on_change: str, value: int, maximum: int, flags: Iterable[tuple[int, str, str]] = ()) -> Data:
+    """Moving it calls `do_<on_change>(value=...)`. Each of the `flags` is a value, a glyph and its meaning."""
+    setting = {"value": value, "maximum": maximum, "flags": [[at, glyph, printable(why)] for at, glyph, why in flags]}
+    return {"type": "slider", "name": name, "action": action(on_change), **setting}
 
 
 def label(text: str) -> Data:

@@ -167,7 +167,7 @@ class View(anywidget.AnyWidget):
 
     def offer(self, name: str, content: bytes) -> None:
         """Have the browser download a file when the action has ended."""
-        self._download = name, content
+        self._download = re.sub(r"[^\w.-]+", "_", name).lstrip("_."), content
 
     def report(self, what: str, done: int = 0, total: int = 1) -> None:
         """Say how far a long action has got."""

@@ -5,6 +5,7 @@ An array on a device is reduced there, by NumPy functions that dispatch to it, a
 
 from __future__ import annotations
 
+import io
 import math
 import reprlib
 from collections.abc import Callable, Sequence
@@ -12,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jitscope.base.dtypes import as_real
+from jitscope.base.dtypes import as_real, is_numpys, widened
 from jitscope.checks.summary import summarize
 from jitscope.devices import device_of
 from jitscope.devices.base import Array
@@ -26,7 +27,7 @@ from jitscope_widgets.frame.panels import Data, Span, action, muted
 
 _BINS = 24
 _HEAT_ROWS, _HEAT_COLUMNS = 24, 40
-_NUMBER_ROWS, _NUMBER_COLUMNS = 6, 4
+_NUMBER_ROWS, _NUMBER_COLUMNS = 6, 4  # the front end hides the columns that do not fit whole
 _FEW = 8  # this many elements are simply written out
 
 
@@ -62,6 +63,23 @@ def brief(value: Any) -> str:
     if _is_array(value):
         return f"{move(value, CPU)!s} ({kind(value)})"
     return text.clip(reprlib.repr(value), 40) if type_of(value) != ANY else kind(value)
+
+
+def in_short(value: Any) -> str:
+    """A value's elements if they are few, and else their range."""
+    if not _is_array(value):
+        return brief(value)
+    array = np.asarray(move(value, CPU))
+    return np.array2string(array, separator=", ") if array.size <= _FEW else str(summarize(kind(array), array))
+
+
+def as_npy(value: Any, peek: Peek) -> bytes:
+    """The whole of the array that shows. A dtype that NumPy lacks is widened, or the file would hold raw bytes."""
+    if isinstance(value, tuple | list):
+        return as_npy(value[min(peek.item, len(value) - 1)], peek._replace(item=0))
+    array, file = np.asarray(move(value, CPU)), io.BytesIO()
+    np.save(file, array if is_numpys(array.dtype) else widened(array), allow_pickle=False)
+    return file.getvalue()
 
 
 def sections(value: Any, peek: Peek) -> list[Data | None]:
@@ -118,7 +136,8 @@ def _numeric(array: Array, peek: Peek) -> list[Data | None]:
         "numbers": peek.corner is not None,
     }
     exact = None if peek.corner is None else _numbers(sheet, peek.corner)
-    return [figure, panels.line(*facts), panels.line(*counts), exact]
+    save = panels.line(panels.span("Save as .npy", on_click=action("save_array")))
+    return [figure, panels.line(*facts), panels.line(*counts), exact, save]
 
 
 def _telling_slice(array: Array, found: Statistics) -> Sequence[int]:
@@ -150,14 +169,9 @@ def _heat(sheet: Array, scale: float) -> list[list[float | str]]:
     return [[cell if math.isfinite(cell) else str(abs(cell)) for cell in row] for row in cells]
 
 
-def _numbers(sheet: Array, corner: Sequence[int]) -> Data | None:
+def _numbers(sheet: Array, corner: Sequence[int]) -> Data:
     """A window of elements, written by NumPy so that none is narrowed on its way to the browser."""
-    rows, columns = (
-        range(start := max(0, min(at, size - most)), min(size, start + most))
-        for at, size, most in zip(corner, sheet.shape, (_NUMBER_ROWS, _NUMBER_COLUMNS), strict=True)
-    )
-    head: list[Span] = ["", *(muted(str(column)) for column in columns)]
-    shown = move(sheet[rows.start : rows.stop, columns.start : columns.stop], CPU)
-    body: list[list[Span]] = [[muted(str(row)), *map(str, items)] for row, items in zip(rows, shown, strict=True)]
-    window = panels.table("", [head, *body])
-    return window and {**window, "numeric": True}
+    top, left = (max(0, min(at, size - 1)) for at, size in zip(corner, sheet.shape, strict=True))
+    shown = move(sheet[top : top + _NUMBER_ROWS, left : left + _NUMBER_COLUMNS], CPU)
+    cells = [list(map(str, row)) for row in shown]
+    return {"type": "numbers", "corner": [top, left], "sheet": sheet.shape, "cells": cells, "exported": None}

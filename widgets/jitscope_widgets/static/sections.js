@@ -8,15 +8,15 @@ import { fieldSection, itemsSection } from "./forms.js";
 import { lanesSection } from "./lanes.js";
 import { curveSection, rangeSection } from "./plots.js";
 import { chartSection, definitionSection, excerptSection } from "./structure.js";
-import { tensorSection } from "./tensor.js";
+import { numbersSection, tensorSection } from "./tensor.js";
 import { timelineSection } from "./timeline.js";
 
 const SECTIONS = {
   line: ({ spans, large }, send) => element("p", { class: large ? "js-title" : null }, spanElements(spans, send)),
-  table: ({ rows, more, numeric, flowing, figures, tally }, send) =>
+  table: ({ rows, more, flowing, figures, tally }, send) =>
     element(
       "div",
-      { class: numeric ? "js-numbers" : flowing ? "js-flowing" : figures ? "js-figures" : tally ? "js-tally" : null },
+      { class: flowing ? "js-flowing" : figures ? "js-figures" : tally ? "js-tally" : null },
       element(
         "table",
         {},
@@ -45,6 +45,7 @@ const SECTIONS = {
     return controls.element;
   },
   tensor: tensorSection,
+  numbers: numbersSection,
   lanes: lanesSection,
   timeline: timelineSection,
   items: itemsSection,
@@ -100,9 +101,9 @@ export class Panel {
     scrollToChosen(panel);
   }
 
-  /** Give the focus to the successor of an input that was replaced, or else keep it in the view. */
+  /** Give the focus to the successor of a control that was replaced, or else keep it in the view. */
   refocus(label) {
-    const successor = [...this.element.querySelectorAll("input")].find((input) => input.ariaLabel === label);
+    const successor = [...this.element.querySelectorAll("input, button")].find((each) => label && each.ariaLabel === label);
     (successor ?? this.element.closest(".jitscope")).focus({ preventScroll: true });
   }
 }

@@ -1,6 +1,6 @@
 // The section for an array: a histogram, and a heat map of one slice.
 
-import { element, named, svgElement } from "./dom.js";
+import { clamp, element, named, svgElement } from "./dom.js";
 
 export function tensorSection(section, send) {
   const { histogram, range, sheet, leading, index, numbers } = section;
@@ -64,4 +64,35 @@ function heatMapOf({ heat, sheet }, peek) {
     }
   }
   return canvas;
+}
+
+/** A window of exact numbers, with fields and buttons that move it. Columns that would be cut are left out. */
+export function numbersSection({ corner, sheet, cells }, send) {
+  const move = (axis, to) => send(named("peek", { corner: corner.with(axis, clamp(to, 0, sheet[axis] - 1)) }));
+  const head = ["", ...cells[0].map((_, at) => corner[1] + at)];
+  const rows = [head, ...cells.map((row, at) => [corner[0] + at, ...row])].map((row, y) =>
+    element("tr", {}, row.map((cell, x) => element("td", { class: x && y ? null : "js-muted" }, cell))),
+  );
+  const table = element("div", { class: "js-numbers" }, element("table", {}, rows));
+  const spans = [cells.length, cells[0].length];
+  new ResizeObserver(() => {
+    for (spans[1] = cells[0].length; ; spans[1]--) {
+      for (const row of rows) for (const [x, cell] of [...row.children].entries()) cell.hidden = x > spans[1];
+      if (spans[1] === 1 || table.scrollWidth <= table.clientWidth) break;
+    }
+  }).observe(table);
+  const pager = (noun, axis) => {
+    const page = (name, face, way) =>
+      element("button", { class: "js-link", "aria-label": `${name} ${noun}s`, onclick: () => move(axis, corner[axis] + way * spans[axis]) }, face);
+    const field = element("input", {
+      type: "number",
+      min: 0,
+      max: sheet[axis] - 1,
+      value: corner[axis],
+      "aria-label": `First ${noun}`,
+      onchange: ({ target }) => move(axis, Math.trunc(target.valueAsNumber) || 0),
+    });
+    return element("span", {}, `${noun} `, field, page("Previous", "◀▲"[1 - axis], -1), page("Next", "▶▼"[1 - axis], 1));
+  };
+  return [element("div", { class: "js-slice js-pagers js-muted" }, ["row", "column"].map(pager)), table];
 }

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
@@ -133,7 +132,7 @@ class GraphView(CanvasView):
         )
         outputs = [x for node in ordered for x in node.outputs if not nodes.issuperset(x.users())]
         model = to_onnx(between(self.graph, list(inputs), outputs, ordered))
-        self.offer(f"{re.sub(r'[^A-Za-z0-9_.-]+', '_', box.label)}.onnx", model.SerializeToString())
+        self.offer(f"{box.label}.onnx", model.SerializeToString())
 
     # The page.
 

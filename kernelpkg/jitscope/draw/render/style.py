@@ -126,6 +126,7 @@ def stylesheet(themed: bool) -> str:
         state, outline = f"[data-state=heat{level}]", HEAT if level else GREY
         rules[f"g.op{state} rect, g.folded{state} rect"] = f"fill: {mix(HEAT, share)}; stroke: {outline}"
         rules[f"g{state} .row, g{state} .badge"] = f"fill: {ink}"
+    rules["g.terminal[data-state=modified] rect"] = f"stroke: {AMBER}; stroke-width: 1.8px"
     rules["g.op[data-state=same] rect"] = f"fill: {mix(GREY, 0.08)}; stroke: {GREY}"
     return "\n".join(
         f"{', '.join(f'.js-picture {one}' for one in selector.split(', '))} {{ {body} }}"

@@ -78,7 +78,7 @@ def _face(box: Box, mark: Mark) -> str:
         return stack + _rect(box) + label + badge
     kinds = [f"row {state}" for state in box.part.row_states] or ["row"] * len(box.rows)
     rows = "".join(_text(kinds[at], middle, 32 + ROW_HEIGHT * at, row) for at, row in enumerate(box.rows))
-    glyph = _text("glyph", 11, 17, mark.glyph) if box.shape == "op" else ""
+    glyph = _text("glyph", 11, 17, mark.glyph) if box.shape in ("op", "terminal") else ""
     return _rect(box) + _text("label", middle, 17.5, box.label) + rows + glyph
 
 

@@ -56,9 +56,10 @@ def devices_used(graph: Graph, task_device: str) -> set[str]:
 def with_transfers(graph: Graph, task_device: str) -> Graph:
     """A copy with its transfers, and the device in its meta. A graph that needs only the CPU is given back."""
     devices = devices_used(graph, task_device)
-    if devices == {"cpu"} and "device" not in graph.meta:
+    if (devices == {"cpu"} and "device" not in graph.meta) or graph.programs.get(with_transfers) == task_device:
         return graph
     placed = clone(graph)
+    placed.programs[with_transfers] = task_device  # placing it again would add transfers
     placed.meta["device"] = task_device
     if OUTSIDE in Aliases(placed).written:
         _gather_captures(placed)

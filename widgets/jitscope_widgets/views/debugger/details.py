@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from jitscope.base.words import format_bytes
@@ -11,7 +11,7 @@ from jitscope.draw.outline.parts import Outline, Part
 from jitscope.draw.render import text
 from jitscope.ir.graph import Node, Value
 from jitscope.runtime.static.memory import MemoryPlan
-from jitscope.stepping.debugger import breakpoint_at
+from jitscope.stepping.breakpoints import breakpoint_at
 from jitscope_widgets.frame import menus, panels
 from jitscope_widgets.frame.panels import Data, Span, action, muted, strong
 from jitscope_widgets.inspector import nodes as inspector
@@ -20,6 +20,7 @@ from jitscope_widgets.inspector.arena import arena_section
 from jitscope_widgets.inspector.values import Peek
 from jitscope_widgets.views.debugger import tasks
 from jitscope_widgets.views.debugger.moment import Moment
+from jitscope_widgets.views.debugger.progress import EDITED
 
 
 def device_around(node: Node | None, default: str) -> str:
@@ -58,8 +59,10 @@ class Details:
 
         commands = [switch(breakpoint_at(node), "Break here", "Clear breakpoint")]
         commands.append(switch(node.op, f"Break on each {label}", f"Clear on each {label}"))
-        if node is not debugger.node and not debugger.done:
+        if node is not debugger.node:
             commands.append(panels.span("Run to here", on_click=action("run_to", node=node.name)))
+        if failed and node.inputs:
+            editable = [node.inputs[min(self.peek.item, len(node.inputs) - 1)]]
         return [
             *(self._failure(label, part, node) if failed else self._results(label, node.outputs, part)),
             *self._commands([*commands, *self._edit_link(editable)], editable),
@@ -96,7 +99,13 @@ class Details:
         device = device_of(held)
         name = device_around(part.node, debugger.device) if device is None else device.name
         facts = muted(f" · {values.kind(held)} · {text.device_label(name)}")
-        return [panels.title(*head, facts), *values.sections(held, self.peek)]
+        return [panels.title(*head, facts), *self._edit_notes(outputs), *values.sections(held, self.peek)]
+
+    def _edit_notes(self, outputs: Sequence[Value]) -> Iterator[Data]:
+        for edit in self.debugger.edits:
+            if edit.value in outputs and edit.position <= self.moment.position:
+                mark = panels.span(f"{EDITED} Edited at step {edit.position:,}.", "suspended")
+                yield {**panels.line(mark, f" Before that: {values.in_short(edit.old)}"), "exported": panels.line(mark)}
 
     def _failure(self, label: str, part: Part, node: Node) -> list[Data | None]:
         """The error, and one of the inputs that led to it."""

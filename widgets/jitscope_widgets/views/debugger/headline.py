@@ -5,12 +5,23 @@ from __future__ import annotations
 from jitscope.base.words import plural
 from jitscope.draw.render import text
 from jitscope.stepping.run import Step
-from jitscope_widgets.frame.panels import Span, strong
+from jitscope_widgets.frame.panels import Span, span, strong
 from jitscope_widgets.inspector import values
 from jitscope_widgets.views.debugger.moment import Moment
+from jitscope_widgets.views.debugger.progress import EDITED
 
 
 def headline(moment: Moment) -> list[Span]:
+    """Edits come right after the first words, since a long sentence is cut at its end."""
+    lead, *rest = _state(moment)
+    names = list(dict.fromkeys(f"%{edit.name}" for edit in moment.debugger.edits if edit.position <= moment.position))
+    if not names:
+        return [lead, *rest]
+    edited = span(f" {EDITED} With {text.clip(', '.join(names), 40)} edited.", "suspended")
+    return [lead, *rest, edited] if moment.debugger.done and moment.failure is None else [lead, edited, *rest]
+
+
+def _state(moment: Moment) -> list[Span]:
     debugger, step, names = moment.debugger, moment.step, moment.names
     lead = strong(f"Step {moment.position:,}.")
     if step is not None and step.error is not None:

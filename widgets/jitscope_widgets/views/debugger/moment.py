@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections import Counter
 
 from jitscope.draw.render.text import device_label
-from jitscope.stepping.debugger import Debugger
+from jitscope.stepping.debugger import Debugger, FutureState
 from jitscope.stepping.run import TaskLog
 
 
@@ -15,13 +16,15 @@ class Moment:
         self.position = debugger.position
         self.step = debugger.steps[self.position - 1] if self.position else None
         self.tasks = {task.path: task for task in debugger.tasks}
-        self.futures = {future.task: future for future in debugger.futures}
+        self.futures = {future.task: future for future in shown_futures(debugger)}
         self.ready = dict.fromkeys(debugger.ready)
         self.names = _names(list(self.tasks.values()))
         self.failure = next(filter(None, (task.error for task in self.tasks.values())), None)
         self._at = self.position + debugger.done  # the end of a run may come after its last op
 
     def state(self, task: TaskLog) -> str:
+        if task.path in self.futures:
+            return self.futures[task.path].state
         return task.state(self._at) if task.created <= self._at else ""
 
     def device(self, path: str) -> str:
@@ -30,6 +33,16 @@ class Moment:
     def can_choose(self, path: str) -> bool:
         """Whether "run next" is on offer for a task: it is ready, and so is another."""
         return path in self.ready and len(self.ready) > 1
+
+
+def shown_futures(debugger: Debugger) -> list[FutureState]:
+    """A fork of one op starts and ends in one step. It shows as running while that op is the one at hand."""
+    at = debugger.position
+    brief = {task.path for task in debugger.tasks if task.created < at == task.started and not debugger.done}
+    return [
+        dataclasses.replace(future, state="running") if future.task in brief and future.state == "done" else future
+        for future in debugger.futures
+    ]
 
 
 def _names(tasks: list[TaskLog]) -> dict[str, str]:

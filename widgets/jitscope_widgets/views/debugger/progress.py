@@ -10,13 +10,16 @@ import numpy as np
 
 from jitscope.draw.layout.scene import Mark
 from jitscope.draw.outline.parts import Outline, Part
-from jitscope.ir.graph import SOURCE_OPS, Node
-from jitscope.stepping.debugger import Debugger, FutureState, breakpoint_at
+from jitscope.ir.graph import SOURCE_OPS, Node, Value
+from jitscope.stepping.breakpoints import breakpoint_at
+from jitscope.stepping.debugger import Debugger, FutureState
 from jitscope.stepping.run import Step
+from jitscope_widgets.views.debugger.moment import shown_futures
 
 GLYPHS = {"pending": "○", "running": "▶", "suspended": "‖", "done": "✓", "failed": "✕"}
 """Of each state of a future."""
 BREAKPOINT = "●"
+EDITED = "✎"
 _NEVER = np.iinfo(np.int64).max
 
 
@@ -37,6 +40,12 @@ class Progress:
 
     def part(self, node: Node) -> Part:
         return self.outline.of_node[(), node]
+
+    def part_of(self, value: Value) -> Part | None:
+        """The part that makes a value, or at which it enters."""
+        if value.node is not None:
+            return self.part(value.node)
+        return next((part for part in self.outline.parts if part.value is value), None)
 
     def _catch_up(self) -> None:
         steps = self.debugger.steps
@@ -60,7 +69,7 @@ class Progress:
         self._catch_up()
         debugger = self.debugger
         futures: dict[Node, list[FutureState]] = defaultdict(list)
-        for future in debugger.futures:
+        for future in shown_futures(debugger):
             futures[future.node].append(future)
         waits = (task.suspension(debugger.position) for task in debugger.tasks)
         suspended = {wait.node for wait in waits if wait is not None and not debugger.done}
@@ -76,6 +85,15 @@ class Progress:
                     word in debugger.breakpoints for word in (part.name, part.node.op, breakpoint_at(part.node))
                 )
                 marks[part] = mark._replace(glyph=BREAKPOINT) if breaks else mark
+            elif part.value is not None and part.kind != "input" and debugger.has_value(part.value.name):
+                marks[part] = Mark("reached")
+        edited = {self.part_of(edit.value) for edit in debugger.edits if edit.position <= debugger.position}
+        for part in shown if edited else ():
+            is_frame = bool(part.children) and part.children[0] in shown
+            if not is_frame and any(part.holds(each) for each in edited if each is not None):
+                old = marks.get(part, Mark(""))
+                badge = f"{EDITED} edited" if part.children else ""
+                marks[part] = Mark(old.state if old.state == "current" else "modified", EDITED, badge)
         return marks
 
     def _current(self) -> Step | None:

@@ -11,7 +11,7 @@ from jitscope.stepping.debugger import Debugger
 from jitscope_widgets.frame import menus, panels
 from jitscope_widgets.frame.panels import Data, action, muted
 from jitscope_widgets.views.debugger.moment import Moment
-from jitscope_widgets.views.debugger.progress import BREAKPOINT
+from jitscope_widgets.views.debugger.progress import BREAKPOINT, EDITED
 
 SPEEDS = (1, 3, 10, 30)
 _EVENTS = {"nonfinite": "NaN or inf", "fork_start": "A fork's start", "fork_end": "A fork's end"}
@@ -26,6 +26,7 @@ def _run(move: str) -> Data:
 def controls(moment: Moment, *, length: int, moving: bool, has_forks: bool, selected: str | None) -> list[Data]:
     debugger = moment.debugger
     ahead, behind = not debugger.done, debugger.position > 0
+    flags = [(edit.position, EDITED, f"%{edit.name} was edited at step {edit.position:,}") for edit in debugger.edits]
     return [
         panels.button("Back", _BACK, face="◀ Back", hint="One op back (←)", enabled=behind),
         panels.button("Step", _STEP, face="Step ▶", hint="One op on (→)", primary=True, enabled=ahead),
@@ -35,7 +36,8 @@ def controls(moment: Moment, *, length: int, moving: bool, has_forks: bool, sele
         if moving
         else panels.button("Continue", _run("resume"), hint="To a breakpoint, an error or the end (c)", enabled=ahead),
         _more_moves(ahead, behind, selected),
-        panels.slider("Position", "seek", debugger.position, length),
+        panels.slider("Position", "seek", debugger.position, length, flags),
+        *([panels.button("Undo edit", action("undo_edit"), face=f"Undo {EDITED}", hint=flags[-1][2])] if flags else []),
         _breakpoints(debugger, has_forks),
         _setup(moment),
     ]
@@ -60,7 +62,7 @@ def keys(*, moving: bool) -> list[Data]:
 def _more_moves(ahead: bool, behind: bool, selected: str | None) -> Data:
     moves = [
         menus.item("Continue back", _run("resume_back") if behind else None, note="C"),
-        menus.item("Run to the selected node", action("run_to") if ahead and selected else None, note="r"),
+        menus.item("Run to the selected node", action("run_to") if selected else None, note="r"),
         menus.item("Go to the start", action("seek", value=0) if behind else None, note="Home"),
     ]
     speeds = (

@@ -5,8 +5,10 @@ from __future__ import annotations
 import copy
 import gc
 import json
+import warnings
 import weakref
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 from jitscope.analysis.inference import with_input_types
 from jitscope.base.words import plural
@@ -15,10 +17,11 @@ from jitscope.draw.outline.flatten import flatten, is_large
 from jitscope.draw.outline.fold import fold
 from jitscope.draw.outline.parts import Outline, Part
 from jitscope.draw.render import style, text
-from jitscope.errors import ArgumentError
+from jitscope.errors import ArgumentError, Error
 from jitscope.ir.graph import SOURCE_OPS
 from jitscope.runtime.static.memory import MemoryPlan
-from jitscope.stepping.debugger import Debugger, breakpoint_at
+from jitscope.stepping.breakpoints import breakpoint_at, words_for
+from jitscope.stepping.debugger import Debugger
 from jitscope_widgets.frame import menus, panels
 from jitscope_widgets.frame.canvas import CanvasView
 from jitscope_widgets.frame.panels import Data, action, strong
@@ -29,7 +32,7 @@ from jitscope_widgets.views.debugger.details import Details, device_around
 from jitscope_widgets.views.debugger.headline import headline
 from jitscope_widgets.views.debugger.lanes import lanes
 from jitscope_widgets.views.debugger.moment import Moment
-from jitscope_widgets.views.debugger.progress import BREAKPOINT, GLYPHS, Progress
+from jitscope_widgets.views.debugger.progress import BREAKPOINT, EDITED, GLYPHS, Progress
 from jitscope_widgets.views.debugger.typed import parse_schedule, parse_value
 
 _BURST_SECONDS = 0.4  # a long move runs in bursts, between which it shows its progress and can be paused
@@ -189,6 +192,8 @@ class DebuggerView(CanvasView):
         if (name := node or self._selected_op()) is None:
             raise ArgumentError("Select the node to run to first.")
         self._drive("run", lambda seconds: self.debugger.run_to(name, seconds=seconds))
+        if self.debugger.done and self.debugger.node and name not in words_for(self.debugger.node):
+            raise Error(f"The run ended without running {name}.")
 
     def do_play(self, speed: int | None = None) -> None:
         self._speed = speed or self._speed
@@ -219,7 +224,8 @@ class DebuggerView(CanvasView):
     def do_add_break(self, typed: str) -> None:
         """An op may be typed as the picture writes it."""
         word = typed.strip()
-        self.debugger.break_on(next((n.op for n in self.debugger.graph.nodes() if text.op_label(n) == word), word))
+        with warnings.catch_warnings(action="error"):  # or nobody would see that it never stops
+            self.debugger.break_on(next((n.op for n in self.debugger.graph.nodes() if text.op_label(n) == word), word))
 
     def do_unbreak(self, number: int | None = None) -> None:
         for each in [None] if number is None else self.debugger.breakpoints[number : number + 1]:
@@ -231,6 +237,9 @@ class DebuggerView(CanvasView):
     def do_edit(self, value: str, typed: str) -> None:
         at, new = parse_value(typed)
         self.debugger.edit(value, new, at=at)
+
+    def do_undo_edit(self) -> None:
+        self.debugger.undo_edit()
 
     def do_restart(self, executor: str) -> None:
         self.debugger.restart(executor)
@@ -288,16 +297,28 @@ class DebuggerView(CanvasView):
             *([panels.legend("▷", "an op folded into it just ran", style.BLUE)] if self.tidy else []),
             *(panels.legend(GLYPHS[state], state, style.STATE_HUES.get(state, "")) for state in states),
             *([panels.legend(BREAKPOINT, "breakpoint")] if self.debugger.breakpoints else []),
+            *([panels.legend(EDITED, "edited", style.AMBER)] if self.debugger.edits else []),
             panels.legend("", "faded: has not run"),
             *([panels.legend("", "lanes: stepped order, not times")] if has_lanes else self.fold_legend()),
         ]
 
+    def _inspected_part(self) -> Part | None:
+        if self.selected and not self._follows:
+            return self.selected[0]
+        return self.progress.part(self.debugger.node) if self.debugger.node else None
+
+    def inspected(self) -> tuple[str, Any]:
+        debugger, part = self.debugger, self._inspected_part()
+        assert part is not None
+        if part.node is debugger.node and debugger.error is not None:
+            return "input", debugger.inputs
+        shown = [part.value] if part.value is not None else part.node.outputs if part.node else []
+        held = tuple(debugger.value(value.name) for value in shown)
+        return shown[min(self.peek.item, len(shown) - 1)].name, held if held[1:] else held[0]
+
     def _inspector(self, moment: Moment) -> list[Data | None]:
         details = Details(moment, self.viewpoint.outline, self.peek, self._plan())
-        part = self.progress.part(moment.step.node) if moment.step else None
-        if self.selected and not self._follows:
-            part = self.selected[0]
-        if part is None:
+        if (part := self._inspected_part()) is None:
             return details.of_start()
         if part.value is not None:
             return details.of_value(part, part.value)

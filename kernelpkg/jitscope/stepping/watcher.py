@@ -1,0 +1,133 @@
+"""Watches one stepped run, and says when a value is made, written to or given up."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from jitscope.analysis.aliases import Aliases, Root
+from jitscope.base.trees import CONTAINERS, walk
+from jitscope.devices import device_of, is_device_array
+from jitscope.devices.copies import snapshot
+from jitscope.devices.transfers import duplicate
+from jitscope.ir.graph import Node, Value
+from jitscope.runtime.tasks.interpreter import Entered, Ran
+from jitscope.stepping.edits import Edit, overwrite
+from jitscope.stepping.run import SteppedRun
+
+UNKEPT = object()
+"""Stands for the data of a version that is copied only when somebody asks for it."""
+_CHEAP_BYTES = 1 << 16
+
+
+class Version(NamedTuple):
+    """A value as it was from one position on, in the task `frame`."""
+
+    position: int
+    frame: str
+    value: Value
+
+
+class Facts(Protocol):
+    """What a watcher needs to know of a recording."""
+
+    aliases: Aliases
+    edits: list[Edit]
+    reuses_memory: bool
+
+    def changing_roots(self, value: Value) -> Sequence[Root]: ...
+    def written_by(self, node: Node) -> set[Root]: ...
+    def writes_through(self, value: Value) -> bool: ...
+
+
+class Watcher:
+    """Hands each new version to `report`. `changing` has the live data of all values that a write may reach."""
+
+    def __init__(self, facts: Facts, report: Callable[[Version, Any], None]) -> None:
+        self.facts, self.report = facts, report
+        self.changing: dict[tuple[str, Value], Any] = {}
+        self.births: dict[tuple[str, Value], list[int]] = {}  # the positions at which each was made
+        self.writes: dict[Root, list[int]] = {}  # the positions at which each was written
+        self.overwritten: dict[tuple[str, Value], list[int]] = {}  # those at which the arena reused a value's bytes
+        self.shared_with: dict[Edit, list[tuple[str, Value]]] = {}  # the values that an edit wrote through to
+        self._frames: dict[str, Entered] = {}
+        self._entered: list[Version] = []  # since the last op
+
+    def __call__(self, run: SteppedRun, event: Entered | Ran) -> None:
+        frame, position = run.logs[run.current.path].frame.path, run.position
+        if isinstance(event, Entered):
+            self._frames.setdefault(frame, event)
+            self.note(position, frame, event.block.inputs, event.inputs)
+            self._entered += [Version(position, frame, value) for value in event.block.inputs]
+            for edit in self.facts.edits:
+                if (
+                    edit.on_entry
+                    and (edit.position, edit.frame) == (position, frame)
+                    and edit.value in event.block.inputs
+                ):
+                    self._apply(edit)
+            return
+        node, entered, self._entered = event.instruction.node, self._entered, []
+        if roots := self.facts.written_by(node):
+            for root in roots:
+                self.writes.setdefault(root, []).append(position)
+            for version in {*entered, *(Version(position, frame, value) for value in node.inputs)}:
+                if version.position == position and version[1:] in self.changing:
+                    data = self.changing[version[1:]]
+                    is_cheap = device_of(data) and data.nbytes <= _CHEAP_BYTES
+                    self.report(version, snapshot(data) if is_cheap else UNKEPT)
+        self.note(position, frame, node.outputs, event.outputs)
+
+    def after_op(self, run: SteppedRun) -> None:
+        for edit in self.facts.edits:
+            if edit.position == len(run.steps) and not edit.on_entry:
+                self._apply(edit)
+
+    def _apply(self, edit: Edit) -> None:
+        """Write through to all that shares the value's memory, or else give its task a new one."""
+        held = self.changing.get((edit.frame, edit.value))
+        if self.facts.writes_through(edit.value) and overwrite(held, edit.content):
+            sharing = [key for key, data in self.changing.items() if any(_overlaps(x, held) for x in walk(data))]
+            for key in sharing:
+                self.report(Version(edit.position, *key), snapshot(self.changing[key]))
+            self.shared_with[edit] = sharing
+            return
+        entered = self._frames[edit.frame]
+        assert entered.program is not None and entered.slots is not None
+        if (slot := entered.program.slot_of.get(edit.name)) is not None:
+            entered.slots[slot] = snapshot(edit.content)
+            self.note(edit.position, edit.frame, [edit.value], [entered.slots[slot]])
+            self.births[edit.frame, edit.value].pop()
+
+    def note(self, position: int, frame: str, values: Sequence[Value], items: Sequence[Any]) -> None:
+        facts = self.facts
+        for value, data in zip(values, items, strict=True):
+            self.births.setdefault((frame, value), []).append(position)
+            if facts.reuses_memory and self.changing and _is_in_arena(data) and facts.aliases.roots(value) == {value}:
+                for key in [key for key, old in self.changing.items() if _overlaps(old, data)]:
+                    self.overwritten.setdefault(key, []).append(position)
+                    del self.changing[key]
+            if facts.changing_roots(value):
+                self.changing[frame, value] = data
+                is_cheap = not isinstance(data, CONTAINERS) and getattr(data, "nbytes", 0) <= _CHEAP_BYTES
+                kept = snapshot(data) if is_cheap else UNKEPT
+            else:
+                kept = snapshot(data, _out_of_arena) if facts.reuses_memory else data
+            self.report(Version(position, frame, value), kept)
+
+
+def _overlaps(old: Any, new: Any) -> bool:
+    device = device_of(old)
+    return old is new or (device is not None and device is device_of(new) and np.may_share_memory(old, new))
+
+
+def _is_in_arena(array: Any) -> bool:
+    if not isinstance(array, np.ndarray):
+        return is_device_array(array)
+    return array.base is not None and (not isinstance(array.base, np.ndarray) or array.base.dtype == np.uint8)
+
+
+def _out_of_arena(array: Any) -> Any:
+    return duplicate(array) if _is_in_arena(array) else array

@@ -255,6 +255,8 @@ def _history(options: argparse.Namespace, progress: _Progress) -> int:
     _answer(reports.history_as_json(history, finding) if options.json else text)
     if options.output:
         print(f"Wrote {_export(finding or history, options.output, progress)}.", file=sys.stderr)
+    if finding and finding.skipped:
+        return TROUBLE
     return int(not finding.ok if finding else bool(history.rewrites or history.failure))
 
 

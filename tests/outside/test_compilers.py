@@ -147,3 +147,18 @@ def test_a_jit_log_opens_as_a_history(tmp_path):
 def test_wrong_arguments(options, words):
     with pytest.raises(jit.Error, match=words):
         jit.optimize(onnx_nets.mlp()[0], **options)
+
+
+def test_passes_around_a_graph_that_cannot_run_are_checked_as_one():
+    def model(op):
+        return jit.parse(f'graph g[format="onnx"](%x: f32[4]) {{ %y = {op}(%x) return %y }}')
+
+    tanh, opaque, sigmoid = map(model, ("onnx::Tanh", "my::Fast", "onnx::Sigmoid"))
+    finding = jit.check_rewrites(jit.history({"a": tanh, "b": opaque, "c": sigmoid}))
+    assert not finding.ok and finding.rewrite.pass_name == "b or c"
+    assert jit.check_rewrites(jit.history({"a": tanh, "b": opaque, "c": tanh})).ok
+    with pytest.raises(jit.Error, match=r"b could not be checked\. Nothing here can run my::Fast"):
+        jit.check_rewrites(jit.history({"a": tanh, "b": opaque}))
+    wider = jit.parse('graph g[format="onnx"](%x: f32[5]) { %y = onnx::Neg(%x) return %y }')
+    with pytest.raises(jit.Error, match="c changes the input 'x'"):
+        jit.check_rewrites(jit.history({"a": tanh, "c": wider}))

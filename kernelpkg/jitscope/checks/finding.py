@@ -76,6 +76,7 @@ class Finding:
     last_history: History | None = None  # of the last call, which is the one that was asked about
     rewrite: Rewrite | None = None
     rewrite_index: int | None = None
+    skipped: list[str] = field(default_factory=list)  # the passes that could not be checked
 
     operands: list[Summary] = field(default_factory=list)
 

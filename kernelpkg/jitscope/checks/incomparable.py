@@ -13,6 +13,7 @@ from jitscope.checks.plan import TrialPlan
 from jitscope.checks.runners import open_runner
 from jitscope.checks.tolerance import Tolerance
 from jitscope.diffing.snapshots import Snapshot
+from jitscope.errors import CannotRun
 from jitscope.importers.support import support_of
 from jitscope.ir.attributes import RANDOM_KEY
 from jitscope.ir.graph import Graph
@@ -26,7 +27,7 @@ def incomparable(history: History, plan: TrialPlan, device: str | None) -> dict[
     found = {}
     redrawing = [each for each in snapshots if _draws(each.diff.before) != _draws(each.diff.after)]
     if redrawing and _follows_seed(plan, device):
-        found = dict.fromkeys(redrawing, "Other ops draw the random numbers afterwards, so results differ by design.")
+        found = dict.fromkeys(redrawing, "Other ops draw the random numbers afterwards, so no result can be compared.")
     for each in snapshots:
         if op := _opaque(each.diff.after) or _opaque(each.diff.before):
             found[each] = f"Nothing here can run {op}."
@@ -48,19 +49,41 @@ def _follows_seed(plan: TrialPlan, device: str | None) -> bool:
 
 
 def check_around(skipped: dict[Snapshot, str], history: History, check: Callable[[History], Finding]) -> Finding:
-    """Check each run of passes between those that are `skipped`."""
-    grouped = itertools.groupby(history.stages, skipped.__contains__)
-    runs = [list(run) for is_skipped, run in grouped if not is_skipped]
-    for run in runs or [[Snapshot("", history.at(0), history.at(0))]]:
-        (part := History(run)).inputs = history.inputs
-        if not (finding := check(part)).ok:
+    """Check each run of passes between those that are `skipped`, and bridge the graphs that cannot be run."""
+
+    def check_part(stages: list[Any]) -> Finding:
+        (part := History(stages)).inputs = history.inputs
+        return check(part)
+
+    unchecked: list[Snapshot] = []
+    passed = None
+    for is_skipped, group in itertools.groupby(history.stages, skipped.__contains__):
+        run: list[Any] = list(group)
+        if is_skipped:
+            first, last = run[0].diff.before, run[-1].diff.after
+            if _opaque(first) or _opaque(last) or _draws(first) != _draws(last):
+                unchecked += run
+                continue
+            run = [Snapshot(" or ".join(dict.fromkeys(each.name for each in run)), first, last)]
+        finding = passed = check_part(run)
+        if not finding.ok and is_skipped:
+            finding.explanation += f" {skipped[next(iter(skipped))]} So the passes cannot be told apart."
+            return finding
+        if not finding.ok:
             break
+    names = list(dict.fromkeys(each.name for each in unchecked))
+    reasons = " ".join(dict.fromkeys(skipped[each] for each in unchecked or skipped))
+    others = " The other passes keep the results." * (passed is not None)
+    if passed is None and any(_opaque(each.diff.before) or _opaque(each.diff.after) for each in unchecked):
+        raise CannotRun(f"{', '.join(names)} could not be checked. {reasons}")
+    finding = passed or check_part([Snapshot("", history.at(0), history.at(0))])
     finding.history = finding.last_history = history
     finding.rewrite_index = None if finding.rewrite is None else history.rewrites.index(finding.rewrite)
-    if finding.ok:
-        names = ", ".join(dict.fromkeys(each.name for each in skipped))
-        finding.unchecked = [change for each in skipped for change in each.diff.changes]
-        finding.headline = f"No fault was found, but {names} could not be checked."
-        reasons = dict.fromkeys(skipped.values())
-        finding.explanation = " ".join(reasons) + " The other passes keep the results." * bool(runs)
+    if finding.ok and unchecked:
+        finding.unchecked, finding.skipped = [change for each in unchecked for change in each.diff.changes], names
+        finding.headline = f"No fault was found, but {', '.join(names)} could not be checked."
+        finding.explanation = reasons + others
+    elif finding.ok:
+        finding.headline = "The passes keep the results."
+        finding.explanation += f" Some were checked only together. {reasons}"
     return finding

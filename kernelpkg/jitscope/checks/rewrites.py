@@ -20,7 +20,8 @@ from jitscope.checks.runners import open_runner
 from jitscope.checks.running import Runner, as_arguments
 from jitscope.checks.suite import SuiteResult, run_suite
 from jitscope.checks.tolerance import Tolerance
-from jitscope.errors import ArgumentError
+from jitscope.diffing.snapshots import Snapshot
+from jitscope.errors import ArgumentError, CannotRun
 from jitscope.ir.graph import SOURCE_OPS, Graph, as_graph
 from jitscope.ir.rewriter import Rewrite
 from jitscope.outside.compilers.compilation import Compilation
@@ -87,6 +88,7 @@ def check_rewrites(
                 open_runner(history.at(count), None, executor, device, seed, optimizes=last.executor is None)
             )
 
+        _refuse_other_inputs(history)
         final = GraphPair(stage(0, keep=True), stage(total), tolerance)
         inputs = last.inputs if inputs is None else inputs
         plan = TrialPlan(final.a, final.ports, inputs, batches, edge_values=edge_values, resizes=last.inputs is None)
@@ -106,19 +108,39 @@ def check_rewrites(
         return finding
 
 
+def _refuse_other_inputs(history: History) -> None:
+    """A stage for whose inputs no array fits along with the stage before it is another model."""
+    for stage in (each for each in history.stages if isinstance(each, Snapshot)):
+        earlier = {value.name: value for value in stage.diff.before.inputs}
+        for new in stage.diff.after.inputs:
+            if (old := earlier.get(new.name)) and old.shape is not None and new.shape is not None:
+                sizes = zip(old.shape, new.shape, strict=False)
+                if len(old.shape) != len(new.shape) or any(type(a) is type(b) is int and a != b for a, b in sizes):
+                    change = f"the input {new.name!r} from {old.type} to {new.type}"
+                    raise ArgumentError(f"{stage.name} changes {change}, so no input fits both.")
+
+
 def _check_all(compilation: Compilation, check: Callable[[Graph], Finding]) -> Finding:
     """The first fault in any of the graphs, or else the verdict on the one with the largest error."""
-    findings = []
+    findings, refusals = [], []
     for graph in (*compilation.graphs, *compilation.joint_graphs):
-        findings.append(finding := check(graph))
+        try:
+            findings.append(finding := check(graph))
+        except CannotRun as error:
+            refusals.append(f"In {graph.name}: {error}")
+            continue
         if not finding.ok:
             finding.headline = f"In {graph.name}, {finding.headline}"
             return finding
+    if refusals:
+        raise CannotRun(" ".join(refusals) + " No fault was found in the other graphs." * bool(findings))
     if not findings:
-        raise ArgumentError(f"Dynamo captured no graph of {compilation.name}, so there is nothing to check.")
+        why = "".join(f" It broke at: {each.reason}" for each in compilation.breaks[:1])
+        raise ArgumentError(f"Dynamo captured no graph of {compilation.name}, so there is nothing to check.{why}")
     finding = max(findings, key=lambda each: (bool(each.unchecked), each.error or 0))
     if len(findings) > 1:
         finding.unchecked = [change for each in findings for change in each.unchecked]
+        finding.skipped = list(dict.fromkeys(name for each in findings for name in each.skipped))
         if not finding.unchecked:
             finding.headline = f"The passes keep the results of all {len(findings)} graphs."
         finding.explanation = f"In {finding.graph.name}: {finding.explanation}"
@@ -200,6 +222,9 @@ def _search(
     finding.headline = f"Rewrite {count:,} of {total:,}, by the rule {rewrite.rule!r}{when}, changes the results."
     if not any(each.is_stepwise and rewrite in each.rewrites for each in call.stages):
         finding.headline = f"{rewrite.pass_name}{when} changes the results:"
+        changes = [each for each in finding.diff.changes if not each.quiet] if finding.diff else []
+        if not finding.is_narrowed and len(changes) == 1:
+            finding.explanation += f" The pass makes just one change: {sentences.unchecked_change(changes[0])}."
     return finding
 
 

@@ -66,6 +66,7 @@ def disagreement(comparison: Comparison, cause: Cause) -> str:
         what = "it" if cause.share is None else "the largest part"
         last = f"{named(nodes[-1])}{place(nodes[-1])}" if nodes else ""
         among = last and f": {what} lies among {plural(len(nodes), 'node')}, up to {last}"
+        among = f": {what} first shows at {last}, and may come from before it" if len(nodes) == 1 else among
         parts = [f"The second graph {effect}.", f"The cause cannot be narrowed to a few nodes{among}."]
     elif cause.is_spread:
         lead = "The cause cannot be narrowed to a few nodes: the error is made in many places."

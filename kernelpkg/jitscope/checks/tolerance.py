@@ -177,7 +177,11 @@ def _elements(name: str, old: Any, new: Any, tolerance: Tolerance) -> Difference
             return Difference(name)
         return Difference(name, math.inf, 1, 1, [Row(None, _form(old), _form(new))])
     places = np.flatnonzero(found.beyond)
-    indices = [tuple(map(int, np.unravel_index(place, found.beyond.shape))) for place in places[:ROWS]]
+    first = places[:ROWS]
+    if places.size and is_float(found.before.dtype):  # a NaN or an inf on one side says more than any other element
+        odd = places[odd_elements(*(widened(each.flat[places]) for each in found[:2]))]
+        first = np.array([*dict.fromkeys([*odd[:1], *first])][:ROWS])
+    indices = [tuple(map(int, np.unravel_index(place, found.beyond.shape))) for place in first]
     rows = [Row(index, found.before[index], found.after[index]) for index in indices]
     return Difference(name, 0.0, places.size, found.beyond.size, rows)
 

@@ -56,6 +56,7 @@ def torch_object(source: Any) -> Any:
             if (kind := binary_format(file, os.fspath(source))) in (Format.TORCHSCRIPT, Format.TORCH_EXPORT):
                 assert kind is not None
                 return open_file(file, kind, os.fspath(source))
+        raise ArgumentError(f"{path} is neither a TorchScript file nor an exported program, so torch cannot read it.")
     raise ArgumentError(
         f"torch runs a module, a script or an exported program, or a file of one, and not a {type(source).__name__}."
     )

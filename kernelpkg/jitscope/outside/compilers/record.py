@@ -88,7 +88,7 @@ def _recorded(first: Graph, run: Callable[[Notes], None]) -> History:
             error = error.__cause__  # a pass manager wraps it
         if not notes.running and not notes.passes:
             raise ArgumentError(
-                f"The compiler does not take {first.name} so. {type(error).__name__}: {error}"
+                f"The compiler refused {first.name} or its options. {type(error).__name__}: {error}"
             ) from error
         failure = (
             notes.running or "the compiler",
@@ -138,9 +138,10 @@ def _is_path(source: Any) -> bool:
 
 
 def _log(path: Path) -> list[tuple[str, Any]]:
-    if is_onnx_file(path):
-        return [(path.stem, path)]
     try:
+        with path.open("rb") as file:
+            if is_onnx_file(path) or formats.binary_format(file, str(path)) is not None:
+                raise ArgumentError(f"{path} holds one model, and no history. Give one file for each stage.")
         return torchscript.dumps_in(formats.decode(path.read_bytes(), str(path)))
     except OSError as error:
         raise LoadError(f"{path} cannot be read: {error.strerror}.") from error

@@ -29,6 +29,7 @@ from jitscope.ir.graph import set_loader as _set_loader
 from jitscope.outside.compilers.record import history, optimize, torch_compile
 from jitscope.passes.pipeline import decompose, preoptimize
 from jitscope.passes.rules import rule
+from jitscope.profiling.costs import costs
 from jitscope.profiling.profile import profile
 from jitscope.runtime.decompositions import decompositions, get_decomposition, has_decomposition, register_decomposition
 from jitscope.runtime.executors import SimpleExecutor, StaticExecutor
@@ -52,6 +53,7 @@ __all__ = [
     "check_rewrites",
     "check_schedules",
     "compare",
+    "costs",
     "debug",
     "decompose",
     "decompositions",

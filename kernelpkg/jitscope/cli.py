@@ -17,13 +17,15 @@ from urllib.parse import quote
 import numpy as np
 
 import jitscope
-from jitscope.base.files import read_arrays
+from jitscope.base.files import check_target, read_arrays
 from jitscope.checks import reports
+from jitscope.display import PICTURES, serve
 from jitscope.doctor import doctor
 from jitscope.errors import ArgumentError, Error
 
 TUTORIALS = "jitscope-tutorials"
 TROUBLE = 2
+INTERRUPTED = 130
 PATIENCE = 2.0
 """Seconds before, and between, the lines of progress that go to a log."""
 _MODEL_HELP = "anything that jit.load reads, such as an .onnx file"
@@ -41,7 +43,10 @@ def main(argv: Sequence[str] | None = None) -> int:
             return _lab(further)
         with _Progress() as progress, warnings.catch_warnings():
             warnings.showwarning = lambda message, *where, **more: progress.say(f"jitscope: {message}")
+            _check_targets(options)
             return options.run(options, progress)
+    except KeyboardInterrupt:
+        return INTERRUPTED
     except Error as error:
         print(f"jitscope: {error}".replace("load it with strict=False", "use `jitscope show`"), file=sys.stderr)
     except Exception:  # Python's own status would be 1, which here says that the graphs differ
@@ -60,9 +65,9 @@ def _parser() -> argparse.ArgumentParser:
 
     about_lab = f"copy the tutorials to ./{TUTORIALS} and open the first in JupyterLab"
     command("lab", about_lab, "Further arguments go to JupyterLab.")
-    show = command("show", "draw a model or a graph to a file", run=_show)
+    show = command("show", "open a model in the browser, or draw it to a file", run=_show)
     show.add_argument("file", metavar="FILE", help=_MODEL_HELP)
-    show.add_argument("-o", "--output", metavar="OUT", required=True, help=_OUTPUT_HELP)
+    show.add_argument("-o", "--output", metavar="OUT", help=_OUTPUT_HELP)
 
     statuses = "The status is 0 if the {} are the same, 1 if they differ, and 2 for trouble."
     diff = command("diff", "list what changed between two models", statuses.format("graphs"), _diff)
@@ -110,7 +115,7 @@ def _parser() -> argparse.ArgumentParser:
     optimize.add_argument(
         "--by", metavar="NAME", help="onnxruntime, onnxscript, onnxslim or torchscript; by default jitscope"
     )
-    optimize.add_argument("-o", "--output", metavar="OUT", required=True, help="an .onnx or .jitscope file, or a view")
+    optimize.add_argument("-o", "--output", metavar="OUT", help="an .onnx or .jitscope file, or a view")
     history = command(
         "history",
         "list the passes between a compiler's dumps",
@@ -122,6 +127,8 @@ def _parser() -> argparse.ArgumentParser:
     history.add_argument("--inputs", metavar="X.npz", help="inputs to try first")
     history.add_argument("-o", "--output", metavar="OUT", help=_OUTPUT_HELP)
     history.add_argument("--json", action="store_true", help="print all that was found as JSON")
+    for each in (show, diff, compare, precision, optimize, history):
+        each.add_argument("--open", action="store_true", help="open a live view in the browser, until Ctrl-C")
     command("doctor", "report the devices, the extras and Graphviz", run=lambda options, progress: doctor())
     return parser
 
@@ -156,6 +163,27 @@ class _Progress:
             self("")
 
 
+def _check_targets(options: argparse.Namespace) -> None:
+    models = {"show": [".onnx"], "precision": [".onnx"], "optimize": [".onnx", ".jitscope"]}
+    if getattr(options, "output", None) is not None:
+        check_target(options.output, (*PICTURES, *models.get(options.command, ())))
+    elif options.command == "optimize" and not options.open:
+        raise ArgumentError("Give -o OUT for the optimized model, or --open to see its passes.")
+    if getattr(options, "save", None) is not None:
+        check_target(options.save)
+
+
+def _open(result: Any, progress: _Progress, json: bool = False) -> None:
+    """The address goes to stdout, unless that holds JSON."""
+
+    def announce(url: str) -> None:
+        progress.clear()
+        (progress.say if json else _answer)(f"The view is at {url}\nPress Ctrl-C to end.")
+
+    progress("Drawing")
+    serve(result, announce)
+
+
 def _load(path: str, progress: _Progress, *, strict: bool = True) -> jitscope.Graph:
     progress(f"Loading {path}")
     return jitscope.load(Path(path), strict=strict)
@@ -177,7 +205,11 @@ def _answer(text: str) -> None:
 
 
 def _show(options: argparse.Namespace, progress: _Progress) -> int:
-    print(f"Wrote {_export(_load(options.file, progress, strict=False), options.output, progress)}.")
+    graph = _load(options.file, progress, strict=False)
+    if options.output:
+        print(f"Wrote {_export(graph, options.output, progress)}.")
+    if options.open or not options.output:
+        _open(graph, progress)
     return 0
 
 
@@ -189,6 +221,8 @@ def _diff(options: argparse.Namespace, progress: _Progress) -> int:
     _answer(reports.as_json(diff) if options.json else diff.text() if options.full else reports.as_text(diff))
     if options.output:
         print(f"Wrote {_export(diff, options.output, progress)}.", file=sys.stderr)
+    if options.open:
+        _open(diff, progress, options.json)
     return int(bool(diff.changes))
 
 
@@ -212,6 +246,8 @@ def _compare(options: argparse.Namespace, progress: _Progress) -> int:
         print(f"Wrote {finding.save(options.save)}.", file=sys.stderr)
     if options.output:
         print(f"Wrote {_export(finding, options.output, progress)}.", file=sys.stderr)
+    if options.open:
+        _open(finding, progress, options.json)
     return int(not finding.ok)
 
 
@@ -227,6 +263,8 @@ def _precision(options: argparse.Namespace, progress: _Progress) -> int:
     if options.output:
         result = found.repair(options.repair, progress=progress) if is_model else found
         print(f"Wrote {_export(result, options.output, progress)}.", file=sys.stderr)
+    if options.open:
+        _open(found, progress, options.json)
     return int(not is_model and found.error > 0)
 
 
@@ -236,12 +274,15 @@ def _optimize(options: argparse.Namespace, progress: _Progress) -> int:
     assert graph.history is not None
     progress.clear()
     _answer(str(graph.history))
-    if (suffix := Path(options.output).suffix.lower()) in (".onnx", ".jitscope") and graph.history.failure:
-        return TROUBLE
-    graph.save(options.output) if suffix == ".jitscope" else _export(
-        graph if suffix == ".onnx" else graph.history, options.output, progress
-    )
-    print(f"Wrote {options.output}.", file=sys.stderr)
+    suffix = Path(options.output or "").suffix.lower()
+    if suffix == ".jitscope" and not graph.history.failure:
+        graph.save(options.output)
+        print(f"Wrote {options.output}.", file=sys.stderr)
+    elif suffix in PICTURES or (suffix == ".onnx" and not graph.history.failure):
+        written = _export(graph if suffix == ".onnx" else graph.history, options.output, progress)
+        print(f"Wrote {written}.", file=sys.stderr)
+    if options.open:
+        _open(graph.history, progress)
     return TROUBLE if graph.history.failure else 0
 
 
@@ -255,6 +296,8 @@ def _history(options: argparse.Namespace, progress: _Progress) -> int:
     _answer(reports.history_as_json(history, finding) if options.json else text)
     if options.output:
         print(f"Wrote {_export(finding or history, options.output, progress)}.", file=sys.stderr)
+    if options.open:
+        _open(finding or history, progress, options.json)
     if finding and finding.skipped:
         return TROUBLE
     return int(not finding.ok if finding else bool(history.rewrites or history.failure))

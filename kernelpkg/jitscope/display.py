@@ -6,11 +6,13 @@ import contextlib
 import functools
 import os
 import sys
-from collections.abc import Callable
+import threading
+import webbrowser
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
-from jitscope.base.files import write_file
+from jitscope.base.files import check_target, write_file
 from jitscope.base.progress import Progress, silent
 from jitscope.checks import compare as comparing
 from jitscope.checks import nonfinite, races, rewrites
@@ -18,10 +20,12 @@ from jitscope.checks.finding import Finding
 from jitscope.checks.precision import report
 from jitscope.errors import ArgumentError
 from jitscope.ir.graph import as_graph
+from jitscope.profiling.costs import Costs
 from jitscope.stepping.debugger import Debugger
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
+PICTURES = (".html", ".svg", ".png", ".dot")
 _SHOWN_TYPES = (
     ("jitscope.ir.graph", "Graph"),
     ("jitscope.runtime.function", "Function"),
@@ -36,21 +40,27 @@ _SHOWN_TYPES = (
     ("jitscope.checks.precision.report", "Precision"),
     ("jitscope.stepping.debugger", "Debugger"),
     ("jitscope.profiling.profile", "Profile"),
+    ("jitscope.profiling.costs", "Costs"),
 )
 """What shows as a view when it is a cell's last value. `jitscope_widgets.view_of` picks the view."""
 
 
-def show(obj: Any) -> Any:
+def show(obj: Any, overlay: Mapping[str, float] | None = None) -> Any:
     """The view of a graph, a scripted function, a diff or a debugger, as an ipywidgets widget.
 
-    Its `selection` trait holds node names, and works in both directions.
+    Its `selection` trait holds node names, and works in both directions. `overlay` shades a graph by your own figures,
+    which it takes by the names of nodes.
 
     >>> view = jit.show(jit.parse("graph f(%x) { %y = tanh(%x) return %y }"))
     >>> view.selection = ["y"]
     """
     from jitscope_widgets import view_of
 
-    return view_of(obj)
+    if overlay is None:
+        return view_of(obj)
+    from jitscope_widgets.views.overlay import OverlayView
+
+    return OverlayView(as_graph(obj, strict=False), overlay)
 
 
 def export(obj: Any, path: str | os.PathLike[str]) -> Path:
@@ -69,20 +79,15 @@ def export(obj: Any, path: str | os.PathLike[str]) -> Path:
 
     if not isinstance(path, str | os.PathLike):
         raise ArgumentError(f"jit.export takes what to write and then a path, and got a {type(path).__name__} second.")
-    path = Path(path)
-    suffix, suffixes = path.suffix.lower(), (".html", *convert.FORMATS, ".onnx")
-    if suffix not in suffixes:
-        raise ArgumentError(f"Cannot export to {path.name!r}: the name must end in {', '.join(suffixes)}.")
-    if not path.parent.is_dir():
-        raise ArgumentError(f"Cannot write {path}: there is no folder {path.parent}.")
-    if suffix == ".onnx":
+    path = check_target(path, (*PICTURES, ".onnx"))
+    if (suffix := path.suffix.lower()) == ".onnx":
         return _export_model(obj, path)
     is_view = hasattr(type(obj), "__jit_picture__")
     if suffix == ".html":
         content = _html(obj, is_view)
     elif is_view:
         content = convert.FORMATS[suffix](*obj.__jit_picture__())
-    elif isinstance(obj, Debugger | Finding | report.Precision):
+    elif isinstance(obj, Debugger | Finding | report.Precision | Costs):
         with contextlib.closing(show(obj)) as view:
             content = convert.FORMATS[suffix](*view.__jit_picture__())
     elif suffix == ".dot":
@@ -157,3 +162,13 @@ def register_formatters() -> None:
 
 def _display(obj: Any) -> None:
     show(obj)._ipython_display_()
+
+
+def serve(obj: Any, announce: Callable[[str], None]) -> None:
+    """Open the live view of an object in a browser, and serve it until an interrupt."""
+    from jitscope_widgets.server import Server
+
+    with Server(show(obj)) as server, contextlib.suppress(KeyboardInterrupt):
+        announce(server.url)
+        threading.Thread(target=webbrowser.open, args=[server.url], daemon=True).start()  # a text browser would block
+        server.serve_forever()

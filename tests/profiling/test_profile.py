@@ -5,7 +5,10 @@ import numpy as np
 import pytest
 
 import jitscope as jit
+from jitscope.ir.graph import Graph, Node
 from jitscope.profiling import explain
+from jitscope.profiling.profile import Profile, _most_typical
+from jitscope.profiling.spans import Span, TaskTimes
 from support import programs
 
 A = np.random.default_rng(0).random((300, 300))
@@ -92,3 +95,45 @@ def test_it_saves_a_chrome_trace(tmp_path):
     assert len(by_phase["s"]) == len(by_phase["f"]) == 4
     with pytest.raises(jit.Error, match="cannot be written"):
         found.save(tmp_path / "no" / "trace.json")
+
+
+def timeline(workers, *tasks):
+    """A profile from (path, fork, created, lane, ops), where an op is (node, start, end, started, awaited)."""
+    times = [
+        TaskTimes(
+            path, fork, created, ops[0][1], ops[-1][2], [Span(x, lane, a, b, path, 0, w, s) for x, a, b, s, w in ops]
+        )
+        for path, fork, created, lane, ops in tasks
+    ]
+    found = Profile(Graph(), "simple", "cpu", times)
+    found.workers = workers
+    return found.explain()
+
+
+def test_reasons_follow_from_the_spans():
+    a, b, wait, work = Node("fork", "a"), Node("fork", "b"), Node("wait", "wait"), Node("matmul", "matmul")
+    forks = [(a, 0, 1e-5, "main/0", None), (b, 1e-5, 2e-5, "main/1", None)]
+    first = ("main/0", a, 1e-5, "worker 1", [(work, 2e-5, 0.03, None, None)])
+    beside = [forks[0], (work, 2e-5, 0.03, None, None), (wait, 0.03, 0.0301, None, "main/0")]
+    assert "did overlap" in (text := timeline(2, ("main", None, 0, "caller", beside), first)) or "side by side" in text
+    main = ("main", None, 0, "caller", [*forks, (wait, 0.0602, 0.0603, None, "main/1")])
+    waiting = [(wait, 0.0301, 0.0302, None, "main/0"), (work, 0.0302, 0.06, None, None)]
+    for workers in (1, 2):
+        text = timeline(workers, main, first, ("main/1", b, 2e-5, f"worker {workers}", waiting))
+        assert "the fork 'b' waits for the fork 'a'" in text and "No free worker" not in text
+    text = timeline(1, main, first, ("main/1", b, 2e-5, "worker 1", waiting[1:]))
+    assert "No free worker" in text and "too small" not in text
+    assert "A late start" in timeline(2, main, first, ("main/1", b, 2e-5, "worker 2", waiting[1:]))
+    assert "Uneven work" in timeline(2, ("main", None, 0, "caller", [forks[0], beside[2]]), first)
+
+
+@pytest.mark.parametrize("executor", ["simple", "parallel"])
+def test_one_thread_has_no_overlap(executor):
+    found = profile(programs.two_products, A, A, launcher=lambda work: work(), executor=executor)
+    assert found.overlap == 0 and found.lanes == ["caller"]
+    assert "one thread." in found.explain() or "dependency" in found.explain()
+
+
+def test_a_run_with_a_preempted_op_is_not_the_typical_one():
+    assert _most_typical([[1, 9, 1], [1.1, 1, 1], [1, 1, 1], [0.9, 1, 7], [1, 1.1, 1]]) == 2
+    assert profile(programs.sigmoid, A).runs > 2

@@ -9,7 +9,7 @@ from jitscope_widgets.frame import bundle
 
 SOURCES = {path.name: path.read_text("utf-8") for path in sorted(bundle.STATIC.glob("*.js"))}
 IMPORTED = {name for source in SOURCES.values() for name in re.findall(r'from "\./([^"]+)"', source)}
-ENTRIES = sorted(SOURCES.keys() - IMPORTED)
+ENTRIES = sorted(SOURCES.keys() - IMPORTED | {"widget.js"})
 each_entry = pytest.mark.parametrize("entry", ENTRIES)
 DECLARATION = re.compile(
     r"^(?:export (?:default )?)?(?:async )?(?:function\b\*?|class\b|const\b|let\b|var\b) *(.*)", re.M
@@ -24,8 +24,8 @@ def top_level_names(source):
         yield name[0]
 
 
-def test_the_entries_are_those_of_the_widget_and_of_the_file():
-    assert ENTRIES == ["file.js", "widget.js"]
+def test_the_entries_are_those_of_the_file_the_server_and_the_widget():
+    assert ENTRIES == ["file.js", "served.js", "widget.js"]
 
 
 @each_entry

@@ -69,7 +69,7 @@ def test_the_picture_forgets_what_a_new_order_dropped():
     act(view, "run_next", task="main/1")
     assert [states(view)[name] for name in ("left", "right", "matmul", "matmul.1")] == [
         "pending",
-        "done",
+        "running",  # at its only op
         "later",
         "current",
     ]
@@ -183,7 +183,7 @@ def test_no_edge_crosses_the_title_of_a_fork(device):
         return jit.wait(left) * jit.wait(right)
 
     scene, _ = viewed(towers, A, A, A)[1].__jit_picture__()
-    x, y = np.vstack([labels._track(edge) for edge in scene.edges]).T
+    x, y = np.vstack([labels.track(edge) for edge in scene.edges]).T
     frames = [box for box in scene.boxes if box.shape == "frame"]
     assert len(frames) == 2
     for frame in frames:

@@ -18,6 +18,7 @@ from jitscope.ir.graph import as_graph
 from jitscope.ir.rewriter import Rewrite
 from jitscope.outside.compilers.compilation import Compilation
 from jitscope.passes.history import History
+from jitscope.profiling.costs import Costs
 from jitscope.profiling.profile import Profile
 from jitscope.runtime.decompositions import Decompositions
 from jitscope.runtime.static.memory import MemoryPlan
@@ -26,6 +27,7 @@ from jitscope_widgets.frame.view import View
 from jitscope_widgets.offline import to_html
 from jitscope_widgets.views.chains import ChainsView
 from jitscope_widgets.views.compilation import view_of_compilation
+from jitscope_widgets.views.costs import CostsView
 from jitscope_widgets.views.debugger.view import DebuggerView
 from jitscope_widgets.views.diff import DiffView
 from jitscope_widgets.views.finding import view_of_finding
@@ -55,3 +57,4 @@ view_of.register(Finding, view_of_finding)
 view_of.register(Precision, PrecisionView)
 view_of.register(Debugger, DebuggerView)
 view_of.register(Profile, ProfileView)
+view_of.register(Costs, CostsView)

@@ -156,6 +156,10 @@ class Chains(Sequence[Chain]):
             reason = "it is asynchronous, and so a group of its own"
         elif self._nodes[last] is self._chains[-1][-1]:
             reason = "no op is left"
+        elif all(
+            self._async[self._index[each[0]]] for each in self._chains[self.chain_of(self._nodes[last]).number + 1 :]
+        ):
+            reason = "only asynchronous ops are left, and each is a group of its own"
         else:
             reason = "no other synchronous op is ready until an asynchronous one has run"
         return f"The chain ends at {self._nodes[last].name}: {reason}."

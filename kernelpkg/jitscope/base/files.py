@@ -6,7 +6,7 @@ import contextlib
 import os
 import shutil
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import BinaryIO
 
@@ -43,6 +43,22 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
 def write_file(path: str | os.PathLike[str], content: bytes) -> None:
     with replacing(path) as file:
         file.write(content)
+
+
+def check_target(path: str | os.PathLike[str], suffixes: Sequence[str] = ()) -> Path:
+    """Refuse a file that could not be written, before the work that would fill it."""
+    path = Path(path).expanduser()
+    if suffixes and path.suffix.lower() not in suffixes:
+        raise ArgumentError(f"Cannot export to {path.name[-200:]!r}: the name must end in {', '.join(suffixes)}.")
+    if len(os.fsencode(path.name)) > 255:
+        raise ArgumentError(f"Cannot write {path.name[:60]}…: the name is too long.")
+    if not os.path.isdir(path.parent):
+        raise ArgumentError(f"Cannot write {str(path)[:400]}: there is no folder {str(path.parent)[:400]}.")
+    if suffixes and path.is_dir():
+        raise ArgumentError(f"Cannot write {path}: it is a folder.")
+    if not os.access(path if path.exists() else path.parent, os.W_OK):
+        raise ArgumentError(f"Cannot write {path}: permission denied.")
+    return path
 
 
 def read_arrays(path: str | os.PathLike[str]) -> dict[str, np.ndarray]:

@@ -22,11 +22,20 @@ def format_number(value: Any, digits: int = 4) -> str:
 
 
 def format_bytes(count: float) -> str:
-    for unit in ("B", "KiB", "MiB"):
-        if count < 1000:
+    for unit in ("B", "KiB", "MiB", "GiB"):
+        if count < 999.5:
             return f"{count:.3g} {unit}"
         count /= 1024
-    return f"{count:.3g} GiB"
+    return f"{count:,.1f} TiB"
+
+
+def format_count(count: float) -> str:
+    """A count with three digits, such as "22.6 M"."""
+    for unit in ("", " k", " M", " G"):
+        if count < 999.5:
+            return f"{count:.3g}{unit}"
+        count /= 1000
+    return f"{count:,.1f} T"
 
 
 def format_seconds(seconds: float) -> str:

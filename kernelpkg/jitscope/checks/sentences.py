@@ -16,7 +16,7 @@ from jitscope.diffing.modules import module_name
 from jitscope.ir.attributes import OVERLOAD, RANDOM_KEY, VARIANT
 from jitscope.ir.graph import Node
 from jitscope.ir.literals import format_literal
-from jitscope.ops.record import record
+from jitscope.ops.record import readable_attributes, record
 
 
 def caveat(unchecked: list[Change]) -> str:
@@ -138,7 +138,7 @@ def _in_module(cause: Cause) -> str:
 def _spelled(nodes: list[Node]) -> str:
     """Their ops. One alone has its attributes too, in which a fault often lies."""
     attrs = (
-        {name: x for name, x in nodes[0].attrs.items() if name not in (OVERLOAD, RANDOM_KEY, VARIANT)}
+        {name: x for name, x in readable_attributes(nodes[0]).items() if name not in (OVERLOAD, RANDOM_KEY, VARIANT)}
         if len(nodes) == 1
         else {}
     )

@@ -14,6 +14,7 @@ from jitscope.diffing.side import Side
 from jitscope.ir.graph import SOURCE_OPS, Node, Value
 from jitscope.ir.literals import format_literal
 from jitscope.ir.types import Tensor, Type, type_of
+from jitscope.ops.record import readable_attributes
 
 _SHORT = 8  # an array of up to this many elements is written out
 
@@ -46,12 +47,14 @@ def node_details(pairs: Pairing, old: Node, new: Node) -> Iterator[Detail]:
 def attribute_details(pairs: Pairing, old: Node, new: Node) -> Iterator[Detail]:
     a, b = pairs.a, pairs.b
     mine, theirs = a.contents.attributes(old, a.graph.meta), b.contents.attributes(new, b.graph.meta)
-    before = {**default_attributes(old, a.graph.meta), **old.attrs}
-    after = {**default_attributes(new, b.graph.meta), **new.attrs}
+    before = {**default_attributes(old, a.graph.meta), **readable_attributes(old)}
+    after = {**default_attributes(new, b.graph.meta), **readable_attributes(new)}
     for name in {**mine, **theirs}:
         if mine.get(name) == theirs.get(name):
             continue
-        if name in before and name in after:
+        if name in before and name in after and a.contents.key(before[name]) == a.contents.key(after[name]):
+            yield Detail(name, f"{name}: {_literal(before[name])} in both, but the other opset has another default")
+        elif name in before and name in after:
             yield Detail(name, f"{name}: {value_difference(before[name], after[name])}")
         else:
             texts = (_literal(attrs[name]) if name in attrs else "not set" for attrs in (before, after))
@@ -116,7 +119,7 @@ def _literal(value: Any) -> str:
         if value.size > _SHORT:
             return str(type_of(value))
         return str(value) if value.ndim == 0 else f"[{', '.join(map(str, value.reshape(-1)))}]"
-    text = format_literal(value, None)
+    text = str(value) if isinstance(value, np.dtype) else format_literal(value, None)
     return text if len(text) <= 80 else f"{text[:79]}…"
 
 

@@ -114,6 +114,7 @@ class Op:
     decomposes: Callable[[Node, Mapping[str, Any]], bool] | None = None  # whether that covers a given node
     delegate: Callable[[Node, Mapping[str, Any]], Kernel | None] | None = None  # of a node and its graph's meta
     defaults: Callable[[Node, Mapping[str, Any]], Mapping[str, Any]] | None = None  # of the attributes left out
+    readable: Callable[[Mapping[str, Any]], dict[str, Any]] | None = None  # attributes with their codes spelled out
     traits: Trait = Trait.NONE
     samples: Sequence[Sample] = ()
 
@@ -241,6 +242,12 @@ def display_name(op: str) -> str:
     """An op's name as labels show it."""
     domain, _, name = op.partition("::")
     return name if name and domain in _implied_domains else op
+
+
+def readable_attributes(node: Node) -> dict[str, Any]:
+    """A node's attributes as people should read them, such as a dtype in place of its number."""
+    readable = record(node).readable
+    return readable(node.attrs) if readable and node.attrs else node.attrs
 
 
 def all_ops() -> list[Op]:

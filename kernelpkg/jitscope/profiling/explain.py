@@ -4,19 +4,22 @@ from __future__ import annotations
 
 import itertools
 import statistics
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from jitscope.analysis.chains import Chains
 from jitscope.base.words import format_seconds
 from jitscope.ir.graph import Node
 from jitscope.profiling.spans import Span, TaskTimes
 
+LOW_OVERLAP = 0.3
+_ONE_PATH = 0.8  # the share of the work on the critical path above which no number of workers helps
 WORTH_A_TASK = 200e-6
 """Seconds of work below which handing a task to another thread costs about as much as it saves."""
 
 
-def covered(spans: Sequence[Span], at_least: int) -> float:
+def covered(spans: Sequence[Span] | Sequence[_Stretch], at_least: int) -> float:
     """The time during which at least this many spans were running."""
     edges = sorted(edge for span in spans for edge in ((span.start, 1), (span.end, -1)))
     depths = itertools.accumulate(change for _, change in edges)
@@ -71,12 +74,10 @@ class Timeline(Protocol):
 
     @property
     def critical_path(self) -> Sequence[Span]: ...
-    @property
-    def has_independent_chains(self) -> bool: ...
 
 
 def causes(profile: Timeline) -> list[str]:
-    """One sentence for each thing that kept tasks from running side by side."""
+    """One sentence for each thing that kept tasks from running side by side. Low overlap always gets one."""
     tasks = [task for task in profile.tasks[1:] if task.spans]
     if not tasks:
         return ["Nothing forks, so this executor runs one op at a time. The parallel one looks for independent chains."]
@@ -90,27 +91,75 @@ def causes(profile: Timeline) -> list[str]:
             found.setdefault(
                 "wait", f"A wait before the next fork: {_at(wait)} comes before the fork {_at(fork)}. {advice}"
             )
-
-    work = [span for task in tasks for span in task.spans]
-    busy, critical = sum(span.duration for span in profile.spans), sum(span.duration for span in profile.critical_path)
-    independent = any(wait is None for wait, _ in forks) or profile.has_independent_chains
-    if profile.chains is not None and critical > 0.8 * busy:
-        share = f"{critical / busy:.0%} of the work lies on one path, on which each op needs the one before"
-        found.setdefault("data", f"A data dependency: {share}.")
-    elif not independent and not found:
-        found["alone"] = "Only one fork runs at a time, and its parent has little to do before it waits."
-    lanes = len({span.lane for span in work})
-    queued = sum(task.started - task.created for task in tasks if task.started is not None)
-    small = statistics.median(task.busy for task in tasks)
-    if independent and profile.workers is not None and lanes >= profile.workers:
-        all_busy = covered(work, profile.workers) > profile.duration / 2
-        if profile.workers == 1 or (len(tasks) > profile.workers and all_busy):
-            workers = "the only worker was" if profile.workers == 1 else f"all {profile.workers} workers were"
-            found["worker"] = f"No free worker: tasks stood ready for {format_seconds(queued)} while {workers} busy."
-    elif independent and profile.workers is None and lanes == 1 and small >= WORTH_A_TASK:
-        found["worker"] = "No free worker: the launcher ran every task on one thread."
-    if small < WORTH_A_TASK:
-        found["small"] = (
-            f"Tasks too small to pay: the median one works for {format_seconds(small)}, about what starting it costs."
+    busy = sum(span.duration for span in profile.spans)
+    serial = sum(span.duration for span in profile.critical_path) / busy
+    is_low = covered(profile.spans, 2) < LOW_OVERLAP * profile.duration
+    if not found and (is_low or profile.chains is not None):
+        reason = _one_path(profile, serial) if serial > _ONE_PATH else _no_worker(profile, tasks)
+        found.update({"main": reason} if reason else {})
+    elif serial <= _ONE_PATH and (reason := _no_worker(profile, tasks)):
+        found["worker"] = reason
+    small = [task.busy for task in tasks if task.busy < WORTH_A_TASK]
+    if sum(small) > sum(task.busy for task in tasks) / 2:
+        median = format_seconds(statistics.median(small))
+        found["small"] = f"Tasks too small to pay: the median one works for {median}, about what starting it costs."
+    if is_low and not found:
+        late = format_seconds(sum(each.duration for each in _queues(tasks)))
+        found["other"] = (
+            f"No single cause stands out: {serial:.0%} of the work lies on one path, and tasks waited {late} to start."
         )
     return list(found.values())
+
+
+def _one_path(profile: Timeline, serial: float) -> str:
+    """Why nearly all of the work had to run in a row."""
+    tasks, path = {task.path: task for task in profile.tasks}, profile.critical_path
+    share = f"{serial:.0%} of the work lies on one path, on which each op needs the one before"
+    for span in path:
+        waiter, awaited = tasks[span.task].fork, tasks[span.awaited].fork if span.awaited else None
+        if waiter is not None and awaited is not None and not f"{span.awaited}".startswith(f"{span.task}/"):
+            return f"A data dependency: the fork {_at(waiter)} waits for the fork {awaited.name!r}, so {share}."
+    on_path: Counter[str] = Counter()
+    for span in path:
+        on_path[span.task] += span.duration  # type: ignore[assignment]
+    longest = tasks[max(on_path, key=on_path.__getitem__)]
+    if profile.chains is not None:
+        return f"A data dependency: {share}."
+    beside = format_seconds(sum(task.busy for task in profile.tasks) - sum(on_path.values()))
+    who = "the main task" if longest.fork is None else f"the fork {_at(longest.fork)}"
+    return (
+        f"Uneven work: {who} works for {format_seconds(longest.busy)}, and only {beside} of work could run beside it."
+    )
+
+
+class _Stretch(NamedTuple):
+    start: float
+    end: float
+
+    @property
+    def duration(self) -> float:
+        return self.end - self.start
+
+
+def _queues(tasks: Sequence[TaskTimes]) -> list[_Stretch]:
+    """The times for which tasks were ready and had not started."""
+    return [_Stretch(task.created, task.started) for task in tasks if task.started is not None]
+
+
+def _no_worker(profile: Timeline, tasks: Sequence[TaskTimes]) -> str | None:
+    """Why work that could have run side by side did not get a thread."""
+    work, queues = [span for task in tasks for span in task.spans], _queues(tasks)
+    if len({span.lane for span in profile.spans}) == 1:
+        return "No free worker: the launcher ran every task on one thread."
+    workers, queued = profile.workers or len({span.lane for span in work}), covered(queues, 1)
+    if queued < profile.duration / 10:
+        return None
+    if covered(work, workers) > queued / 2 and len(tasks) > workers:
+        who = "the only worker was" if workers == 1 else f"all {workers} workers were"
+        return f"No free worker: tasks stood ready for {format_seconds(queued)} while {who} busy."
+    if covered(profile.spans, 2) < LOW_OVERLAP * profile.duration:
+        return (
+            f"A late start: tasks stood ready for {format_seconds(queued)} though a worker was free. "
+            "It may have waited for the GIL or for a core."
+        )
+    return None

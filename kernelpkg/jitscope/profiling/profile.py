@@ -16,7 +16,6 @@ from jitscope.analysis.aliases import runs_unknown_code
 from jitscope.analysis.chains import Chains
 from jitscope.base.files import write_file
 from jitscope.base.words import format_seconds
-from jitscope.devices.copies import joint_copy
 from jitscope.errors import ArgumentError, Error
 from jitscope.ir.graph import Graph, Node, as_graph, split_inputs
 from jitscope.ops.record import Kernel, record
@@ -30,6 +29,8 @@ from jitscope.runtime.program.instructions import Instruction
 from jitscope.runtime.tasks.launchers import Launcher, Pool, as_launcher, core_count, run_inline
 
 _HEAVY = 20  # the share of a product or a layer in a fused kernel's time, against 1 for any other node
+_MORE_RUNS = 4
+_LONG_RUN = 1.0  # seconds, beyond which half as many are made
 
 
 class Profile:
@@ -44,6 +45,7 @@ class Profile:
         self.chains: Chains | None = None
         self.workers: int | None = None
         self.serial: float | None = None
+        self.runs = 1  # of which this is the most typical
         self.tasks: list[TaskTimes] = list(tasks)
         self.waits: list[Wait] = []
         self.spans: list[Span] = sorted(
@@ -113,10 +115,11 @@ class Profile:
     def explain(self) -> str:
         """How long the run took, how much of it overlapped, what that gained, and what held it back."""
         is_outside, took = self.executor in choose.NAMES, format_seconds(self.duration)
+        typical = f", and is the most typical of {self.runs}" if self.runs > 1 else ""
         lines = [
             f"The kernels took {took} in {self.executor}."
             if is_outside
-            else f"The run took {took} on the {self.executor} executor."
+            else f"The run took {took} on the {self.executor} executor{typical}."
         ]
         if len(self.tasks) > 1:
             basis = (
@@ -126,9 +129,9 @@ class Profile:
             lines.append(f"Speed-up: {self.speedup:.2f}× over {basis}.")
         found = [] if is_outside else causes(self)
         found += ["A fused kernel's time is shared among its nodes by estimate."] * (self.executor == "onnxruntime")
-        if not found and self.overlap > 0.2 and self.speedup < 1.1:
+        if not found and not is_outside and self.speedup < 1.1:
             found = ["The tasks did overlap, but slowed each other: they share the cores, BLAS's threads or memory."]
-        elif not found and self.overlap > 0.2:
+        elif not found and not is_outside:
             found = ["The tasks ran side by side."]
         by_op: Counter[str] = Counter()
         for node, seconds in self.seconds_by_node().items():
@@ -195,14 +198,10 @@ class _Runner:
         return lambda *args: None if self.rehearsing else kernel(*args)
 
     def run(self, launcher: Launcher, *, rehearsal: bool) -> TimedRun:
-        captured = [node.attrs["value"] for node in self.executor.graph.nodes() if node.op == "capture"]
-        values = [*self.inputs, *captured]
-        values = joint_copy(values) if self.program.aliases.written else values
         self.rehearsing = rehearsal
         with np.errstate(**({"all": "ignore"} if rehearsal else {})):  # type: ignore[arg-type]
             run = TimedRun(self.storage, self.seed, launcher)
-        run.stand_ins = dict(zip(map(id, captured), values[len(self.inputs) :], strict=True))
-        self.executor.start(self.program, values[: len(self.inputs)], run.main)
+        self.executor.start_on_copies(self.program, self.inputs, run.main)
         run.run_here()
         return run
 
@@ -218,8 +217,8 @@ def profile(
 ) -> Profile:
     """The timeline of a real run, on `workers` threads (by default one for each core) or through a `launcher`.
 
-    The graph is first run unseen to warm up, and twice more on one thread if it has several tasks; one that holds a
-    user's own callables is run only once. The caller's arrays are not changed. With the executor "onnxruntime" or
+    It is the most typical of several runs, after some that warm up and time one thread. A graph that holds a user's
+    own callables is run only once. The caller's arrays are not changed. With the executor "onnxruntime" or
     "torch", the times are that runtime's own.
 
     >>> found = jit.profile(jit.script(lambda x: np.tanh(x @ x)), (np.eye(8),))
@@ -246,14 +245,30 @@ def profile(
             serial = min(_duration(runner.run(run_inline, rehearsal=True).tasks.values()) for _ in range(2))
         if runner.repeatable and launcher is None and (serial or made.name == "static"):
             runner.run(pool, rehearsal=True)  # starts the threads, and gives each task an arena
-        run = runner.run(pool if launcher is None else as_launcher(launcher), rehearsal=False)
+        runs = [runner.run(pool if launcher is None else as_launcher(launcher), rehearsal=False)]
+        if runner.repeatable and launcher is None:
+            more = _MORE_RUNS if _duration(runs[0].tasks.values()) < _LONG_RUN else _MORE_RUNS // 2
+            runs += [runner.run(pool, rehearsal=True) for _ in range(more)]
     finally:
         for each in held:
             each.release(retire=True)
+    run = runs[_most_typical([[x.duration for task in _by_path(each) for x in task.spans] for each in runs])]
     found = Profile(made.graph, made.name, made.device, run.tasks.values())
+    found.runs = len(runs)
     found.chains, found.waits, found.serial = getattr(made, "chains", None), run.waits, serial
     found.workers = pool.workers if launcher is None else getattr(launcher, "_max_workers", None)
     return found
+
+
+def _by_path(run: TimedRun) -> list[TaskTimes]:
+    return [run.tasks[path] for path in sorted(run.tasks)]
+
+
+def _most_typical(runs: list[list[float]]) -> int:
+    """Of several runs' times for each op, the run that lies nearest to the medians. A preempted op rules a run out."""
+    if len(set(map(len, runs))) > 1:  # a race took them different ways
+        runs = [[sum(each)] for each in runs]
+    return int(np.abs(np.array(runs) - np.median(runs, axis=0)).sum(axis=1).argmin())
 
 
 def _outside_profile(source: Any, inputs: Any, executor: str, device: str) -> Profile:

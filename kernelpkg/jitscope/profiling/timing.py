@@ -23,6 +23,7 @@ class TimedRun(ThreadedRun):
         self._suspended: dict[Task, Wait] = {}
         self._paths: dict[Any, str] = {}
         self._lanes = {threading.get_ident(): "caller"}
+        self._takeovers: dict[str, float] = {}  # when another task first ran inside the op at hand on each lane
         self._naming = threading.Lock()
         self._clock = StreamClock(self.now)
 
@@ -39,14 +40,20 @@ class TimedRun(ThreadedRun):
         super().spawn(task)
 
     def resume(self, task: Task) -> Waiting:
+        """An inline launcher runs a fork inside the op that starts it. That op's span ends where the fork begins."""
         times, lane, start = self.tasks[task.path], self.lane(), self.now()
         times.started = start if times.started is None else times.started
+        began = self._takeovers.get(lane, start)
         if (wait := self._suspended.pop(task, None)) is not None:
             wait.end = start
         while True:
             before = self._clock.marks(task)
-            event = task.context.run(next, task.routine)
-            end = self.now()
+            self._takeovers.pop(lane, None)
+            try:
+                event = task.context.run(next, task.routine)
+            finally:
+                end = self._takeovers.pop(lane, None) or self.now()
+                self._takeovers[lane] = began
             if isinstance(event, Waiting):
                 self._suspended[task] = wait = Wait(task.path, event.node, lane, end)
                 self.waits.append(wait)

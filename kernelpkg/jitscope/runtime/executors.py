@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, Protocol
 
@@ -10,6 +11,7 @@ import numpy as np
 from jitscope.analysis.aliases import OUTSIDE
 from jitscope.base.trees import map_leaves
 from jitscope.devices import check_device, get_device, is_device_array
+from jitscope.devices.copies import joint_copy
 from jitscope.devices.cpu import CPU
 from jitscope.devices.transfers import Loan, accelerators_in, duplicate, finish, transfer
 from jitscope.errors import ArgumentError
@@ -138,6 +140,13 @@ class Executor:
             routine = on_streams(routine, task, Streams(program.devices, held=values))
         task.routine = routine if loan is None else _then(routine, lambda result: _settled(result, loan))
 
+    def start_on_copies(self, program: Program, inputs: Sequence[Any], task: Task) -> None:
+        """As `start`, but a graph that writes gets copies of its inputs and of what it has captured."""
+        captured = [node.attrs["value"] for node in self.graph.nodes() if node.op == "capture"]
+        values = joint_copy([*inputs, *captured]) if program.aliases.written else [*inputs, *captured]
+        task.run.stand_ins = dict(zip(map(id, captured), values[len(inputs) :], strict=True))
+        self.start(program, values[: len(inputs)], task)
+
     def _delivered(self, result: Any, program: Program) -> Any:
         """A result that lies wholly on the executor's device, and shares nothing with the weights that stay there."""
         if (residents := program.residents) is not None:
@@ -194,7 +203,8 @@ class StaticExecutor(Executor):
     def memory_plan(self) -> MemoryPlan | None:
         """The plan of the latest run, or None before the first."""
         assert isinstance(self._storage, ArenaStorage)
-        layouts = self._storage.layouts()
+        if not (layouts := self._storage.layouts()):
+            warnings.warn("There is no memory plan before the first run. Call the executor first.", stacklevel=2)
         return MemoryPlan(self.graph, layouts) if layouts else None
 
 

@@ -33,5 +33,26 @@ def script(entry: str = "widget.js") -> str:
 @functools.cache
 def styles() -> str:
     """The picture's rules, the shell's, and then those of every other sheet in static/."""
-    sheets = sorted(STATIC.glob("*.css"), key=lambda path: (path.name != "view.css", path.name))
+    sheets = sorted(
+        {*STATIC.glob("*.css")} - {STATIC / "file.css"}, key=lambda path: (path.name != "view.css", path.name)
+    )
     return "\n".join([stylesheet(themed=True), *(path.read_text(encoding="utf-8") for path in sheets)])
+
+
+def document(title: str, body: str) -> str:
+    """A whole page for a view outside a notebook. Both arguments are markup."""
+    return f"""<!doctype html>
+<html lang="en">
+<head>
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta name="color-scheme" content="light dark">
+<link rel="icon" href="data:,">
+<title>{title}</title>
+<style>{styles()}{(STATIC / "file.css").read_text(encoding="utf-8")}</style>
+</head>
+<body>
+{body}
+</body>
+</html>
+"""

@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 import traitlets
 
 from jitscope.base.process import paused_gc
+from jitscope.base.words import plural
 from jitscope.draw.layout.scene import Mark, Scene
-from jitscope.draw.layout.viewpoint import Viewpoint
+from jitscope.draw.layout.viewpoint import MAX_BOXES, Viewpoint
 from jitscope.draw.outline.parts import Outline, Part
 from jitscope.draw.render import style, svg, text
 from jitscope.errors import ArgumentError, suggest
@@ -61,6 +62,9 @@ class CanvasView(View):
         self._sightings = 0
         self._matches: list[Part] = []
         self._haystack: list[str] | None = None
+        self._traced: list[Part] = []
+        self._fan: list[Part] = []  # the producers or consumers of which an arrow chose the first
+        self._remark = ""  # on the latest action
         self._selecting = False
         super().__init__()
 
@@ -95,6 +99,8 @@ class CanvasView(View):
             "matches": self._ids(self._matches),
             "inSight": self._ids(self.in_sight),
             "sighting": self._sightings,
+            "traced": self._ids(self._traced),
+            "remark": self._remark,
             "doubleClick": self.double_click,
         }
         super().publish()
@@ -110,10 +116,27 @@ class CanvasView(View):
         hint = "Draw shape arithmetic, and what is computed from constants alone"
         return [panels.button("All ops", action("untidy"), hint=hint, pressed=not self.tidy)]
 
+    def folding_controls(self) -> list[Data]:
+        if not any(part.children for part in self.viewpoint.outline.root.children):
+            return []
+        return [panels.button("Open all", action("open_all")), panels.button("Close all", action("close_all"))]
+
+    def trace_links(self) -> Data:
+        ancestors = panels.span("Trace ancestors", on_click=action("trace", way=-1))
+        return panels.line(
+            ancestors, panels.muted(" · "), panels.span("Trace descendants", on_click=action("trace", way=1))
+        )
+
     def canvas_keys(self, enter: str = "open the selected box, or close the one around the selection") -> list[Data]:
         return [
             panels.key("ArrowUp", action("follow", way=-1), "select a producer"),
             panels.key("ArrowDown", action("follow", way=1), "select a consumer"),
+            panels.key("[", action("sibling", by=-1), "after ↑ or ↓, select the producer or consumer before this one"),
+            panels.key("]", action("sibling", by=1), "or the one after it"),
+            panels.key("a", action("trace", way=-1), "trace the ancestors of the selection"),
+            panels.key("d", action("trace", way=1), "trace its descendants"),
+            panels.key("e", action("open_all"), "open all boxes"),
+            panels.key("E", action("close_all"), "close all boxes"),
             panels.key("Enter", action("toggle"), enter),
             panels.key("Escape", action("select"), "select nothing"),
         ]
@@ -161,6 +184,8 @@ class CanvasView(View):
 
     def _set_selected(self, parts: Sequence[Part]) -> None:
         self.selected, self.peek = list(parts), Peek()
+        if not set(parts).intersection(self._traced):
+            self._traced, self._remark = [], ""
 
     @traitlets.validate("selection")
     def _check_selection(self, proposal: Any) -> list[str]:
@@ -207,16 +232,41 @@ class CanvasView(View):
             ends = ((edge.source.part, edge.target.part)[::way] for edge in scene.edges)
             parts = [far for near, far in ends if here.holds(near) and not here.holds(far)]
         if parts:
+            self._fan = list(dict.fromkeys(parts))
             self.do_go(parts[0].id)
 
-    def do_search(self, query: str) -> None:
+    def do_sibling(self, by: int) -> None:
+        """Move the selection to another producer or consumer of the part that it came from."""
+        if self.selected and self.selected[0] in self._fan:
+            self.do_go(self._fan[(self._fan.index(self.selected[0]) + by) % len(self._fan)].id)
+
+    def do_open_all(self) -> None:
+        limit = f"Some boxes stay closed, since at most {MAX_BOXES} show at once."
+        self._remark = "" if self.viewpoint.open_all() else limit
+
+    def do_close_all(self) -> None:
+        self.viewpoint.opened, self._remark = {}, ""
+
+    def do_trace(self, way: int) -> None:
+        """Fade all but the selection's descendants, for a `way` of 1, or its ancestors."""
+        if not self.selected:
+            raise ArgumentError("Select the node to trace from first.")
+        start = self.viewpoint.shown_as(self.selected[0])
+        self._traced = self.viewpoint.outline.traced(start, way)
+        count = sum(part.kind == "op" and not start.holds(part) for part in self._traced)
+        noun = plural(count, "descendant" if way > 0 else "ancestor")
+        self._remark = (
+            f"{text.printable(text.clip_start(start.name, 60))} has {noun}. All else is faded. Esc ends this."
+        )
+
+    def do_search(self, query: str, listed: int = _LISTED_MATCHES) -> None:
         self._matches = self._search(query.strip())
         entries = (
             panels.entry(
-                [panels.strong(text.clip(part.label, 30)), " ", panels.muted(text.clip_start(part.name, 60))],
+                [panels.strong(text.clip(part.label, 30)), " ", panels.muted(text.clip_start(part.name, 120))],
                 action("go", id=part.id),
             )
-            for part in self._matches[:_LISTED_MATCHES]
+            for part in self._matches[:listed]
         )
         self._found = {"query": query, "count": len(self._matches), "entries": list(entries)}
 
@@ -254,7 +304,7 @@ class CanvasView(View):
         named = self.viewpoint.outline.named
         boxes = (named.get(box.name) for box in old.opened)
         self.viewpoint.reveal(box.children[0] for box in boxes if box is not None and box.children)
-        self._scene, self._haystack = None, None
+        self._scene, self._haystack, self._traced, self._remark = None, None, [], ""
         self.do_search("")
 
     def redress(self, outline: Outline) -> None:

@@ -21,6 +21,10 @@ from jitscope_widgets.frame.panels import Data, Span
 
 EXPORTED_VALUES = 1_500
 """The most settings of a view's dials that an exported file holds."""
+_HIDE_DEAD_WIDGET = (  # or JupyterLab would say "model not found" above the picture of a notebook that is reopened
+    "<style>.jp-OutputArea-child:has(+ .jp-OutputArea-child .jitscope-still):not(:has(.jitscope))"
+    " {display: none}</style>"
+)
 
 
 @dataclass
@@ -82,6 +86,7 @@ class View(anywidget.AnyWidget):
     _error = traitlets.Dict().tag(sync=True)
     _guest = traitlets.Unicode().tag(sync=True)  # the model id of a view that shows below this one
 
+    guest: View | None = None  # that view
     _remake: Callable[[], Any]
     to_html: ClassVar[Callable[..., bytes]]  # the package sets this, since offline/ builds on the subclasses of View
 
@@ -95,7 +100,8 @@ class View(anywidget.AnyWidget):
         self._depth = 0
         self._download: tuple[str, bytes] | None = None
         super().__init__()
-        self._still_class = f"jitscope-still-{self.model_id}"
+        self._id = self.model_id
+        self._still_class = f"jitscope-still-{self._id}"
         self.on_msg(self._receive)
 
     def page(self) -> Page:
@@ -129,6 +135,7 @@ class View(anywidget.AnyWidget):
             "position": page.position,
             "then": page.then,
             "still": self._still_class,
+            "model": self._id,
             "panes": list(page.panes),
         }
         self._top, self._left, self._right, self._bottom, self._center = (
@@ -173,9 +180,14 @@ class View(anywidget.AnyWidget):
         """Say how far a long action has got."""
         self.send({"progress": f"{what}… {done / total:.0%}" if total > 1 else f"{what}…"})
 
-    def _receive(self, _widget: Any, message: Data, _buffers: Any) -> None:
-        self.perform(message["action"])
+    def answer(self, action: Data) -> tuple[str, bytes] | None:
+        """Carry out an action, and give the file that it offers, if any."""
+        self.perform(action)
         download, self._download = self._download, None
+        return download
+
+    def _receive(self, _widget: Any, message: Data, _buffers: Any) -> None:
+        download = self.answer(message["action"])
         self.send({"done": message["ticket"], "download": download and download[0]}, download and [download[1]])
 
     def _sentence(self) -> str:
@@ -193,9 +205,9 @@ class View(anywidget.AnyWidget):
 
         data, metadata = self._repr_mimebundle_() or ({}, {})
         display(data, metadata=metadata, raw=True)
+        sentence, image = html.escape(self._sentence()), ""
         if (svg := self.still()) is not None:
             source = base64.b64encode(svg.encode()).decode()
-            sentence = html.escape(self._sentence())
             image = f'<img alt="{sentence}" style="max-width: 100%" src="data:image/svg+xml;base64,{source}">'
-            markup = f'<div class="jitscope-still {self._still_class}"><p>{sentence}</p>{image}</div>'
-            display({"text/html": markup, "text/plain": ""}, raw=True)
+        markup = f'<div class="jitscope-still {self._still_class}">{_HIDE_DEAD_WIDGET}<p>{sentence}</p>{image}</div>'
+        display({"text/html": markup, "text/plain": ""}, raw=True)

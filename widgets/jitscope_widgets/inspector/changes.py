@@ -12,7 +12,8 @@ from jitscope.diffing.details import telling_elements
 from jitscope.diffing.diff import Diff
 from jitscope.draw.render import text
 from jitscope.ir.attributes import options
-from jitscope.ir.graph import SOURCE_OPS, Node, Value
+from jitscope.ir.graph import CONSTANT_OPS, SOURCE_OPS, Node, Value
+from jitscope.ops.record import readable_attributes
 from jitscope_widgets.frame import panels
 from jitscope_widgets.frame.panels import Data, Span, action, muted, strong
 
@@ -98,16 +99,17 @@ class ChangeList:
 
     def _hunk_lines(self, change: Change, notes: _Notes) -> Iterator[tuple[str, str]]:
         nodes = change.after or change.before
-        producers = (value.node for node in nodes for value in node.inputs if not value.is_constant)
-        users = (user for node in nodes for value in node.outputs for user in value.users())
+        names = _names(change)
 
-        def context(near: Iterator[Node | None]) -> list[tuple[str, str]]:
-            kept = (node for node in near if node and node.op != "return" and self.diff.change_of(node) is None)
-            return [(f"  {line}", "context") for line in _write(list(dict.fromkeys(kept))[:_CONTEXT_NODES], True)]
+        def context(near: Iterator[Node]) -> list[tuple[str, str]]:
+            kept = (node for node in near if self.diff.change_of(node) is None)
+            return [
+                (f"  {line}", "context") for line in _write(list(dict.fromkeys(kept))[:_CONTEXT_NODES], names, True)
+            ]
 
-        yield from context(producers)
+        yield from context(_producers(nodes))
         yield from _signed(change, True, notes)
-        yield from context(users)
+        yield from context(_users(nodes))
         yield from ((f"# {detail}", "context") for detail in change.details[:_LISTED_NODES])
 
 
@@ -136,7 +138,7 @@ def before_and_after(change: Change) -> Data | None:
 def _listing(change: Change, heading: str, more: Data, lines: Callable[[_Notes], Iterator[tuple[str, str]]]) -> Data:
     """The lines of a change. A changed weight shows an element that differs, but not in an exported file."""
     notes = telling_elements(change.before, change.after)
-    if notes and _write(change.before, False) != _write(change.after, False):
+    if notes and _write(change.before, names := _names(change), False) != _write(change.after, names, False):
         notes = {}
     section = {**panels.code(heading, lines(notes)), **more}
     if notes:
@@ -147,17 +149,32 @@ def _listing(change: Change, heading: str, more: Data, lines: Callable[[_Notes],
 
 def _signed(change: Change, typed: bool, notes: _Notes) -> Iterator[tuple[str, str]]:
     for sign, style, nodes in (("−", "removed", change.before), ("+", "added", change.after)):
-        lines = _write(nodes, typed, notes)
+        lines = _write(nodes, _names(change), typed, notes)
         yield from ((f"{sign} {line}", style) for line in lines[:_LISTED_NODES])
         if len(lines) > _LISTED_NODES:
             yield f"{sign} and {plural(len(lines) - _LISTED_NODES, 'more node')}", style
 
 
-def _write(nodes: Sequence[Node], typed: bool, notes: _Notes | None = None) -> list[str]:
+def _names(change: Change) -> dict[str, str]:
+    """Short names for the values in and around a change, no two of them alike."""
+    nodes = [*change.before, *change.after]
+    nodes += [*_producers(nodes), *_users(nodes)]
+    return text.distinct_names(value.name for node in nodes for value in (*node.inputs, *node.outputs))
+
+
+def _producers(nodes: Sequence[Node]) -> Iterator[Node]:
+    return (value.node for node in nodes for value in node.inputs if value.node and not value.is_constant)
+
+
+def _users(nodes: Sequence[Node]) -> Iterator[Node]:
+    return (user for node in nodes for value in node.outputs for user in value.users() if user.op != "return")
+
+
+def _write(nodes: Sequence[Node], names: Mapping[str, str], typed: bool, notes: _Notes | None = None) -> list[str]:
     """Nodes for a narrow panel: with short names, and with constants written where they are used."""
 
     def name(value: Value) -> str:
-        return f"%{text.short_name(value.name.removesuffix('_output_0'))}"
+        return f"%{names[value.name]}"
 
     def write(node: Node) -> str:
         kinds = (text.type_label(value) if typed and not value.is_constant else "" for value in node.outputs)
@@ -165,7 +182,7 @@ def _write(nodes: Sequence[Node], typed: bool, notes: _Notes | None = None) -> l
         results = ", ".join(declared) + " = " * bool(node.outputs)
         if node.op in SOURCE_OPS:
             return results + text.clip(text.literal(node.attrs["value"]), 60) + (notes or {}).get(node, "")
-        named = [(key, item) for key, item in options(node.attrs).items() if key != "callee"]
+        named = [(key, item) for key, item in options(readable_attributes(node)).items() if key != "callee"]
         operands = [text.literal(value.constant) if value.is_constant else name(value) for value in node.inputs]
         operands += [f"{key}={text.clip(text.literal(item), 40)}" for key, item in named]
         return f"{results}{text.op_label(node)}({', '.join(operands)})"
@@ -181,9 +198,13 @@ def overview(diff: Diff) -> list[Data | None]:
     if old_bytes or new_bytes:
         weights = f"{format_bytes(old_bytes)} → {format_bytes(new_bytes)}"
         totals.append([muted("parameters"), weights, _difference(new_bytes - old_bytes, as_bytes=True)])
+    merged: dict[str, tuple[int, int]] = {}
+    for op, (old, new) in diff.op_counts.items():
+        earlier = merged.get(name := "constant" if op in CONSTANT_OPS else op, (0, 0))
+        merged[name] = earlier[0] + old, earlier[1] + new
     counts = (
         [op.rpartition("::")[2], muted(f"{old:,} → {new:,}"), _difference(new - old)]
-        for op, (old, new) in diff.op_counts.items()
+        for op, (old, new) in merged.items()
         if old != new
     )
     return [panels.flowing("Totals", totals), panels.tally("Op counts that changed", counts)]

@@ -6,9 +6,11 @@ import ast
 import inspect
 import os
 import textwrap
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from types import FunctionType
 from typing import Any
+
+import numpy as np
 
 from jitscope.compiler.source import SourceText
 from jitscope.draw.render.text import printable
@@ -40,8 +42,21 @@ def function_source(heading: str, function: Any) -> Data | None:
         lines = [ast.unparse(tree)]
     else:
         lines = textwrap.dedent("\n".join(source.lines[at - 1].rstrip() for at in numbers).expandtabs(4)).split("\n")
+    lines = [*dict.fromkeys(_bindings(function)), *lines] if function.__module__.startswith("jitscope.") else lines
     heading = printable(f"{heading} · {os.path.basename(source.file)}, line {tree.lineno}")
     return {"type": "definition", "heading": heading, "lines": list(map(printable, lines))}
+
+
+def _bindings(function: FunctionType) -> Iterator[str]:
+    """Many ops share one template. These lines say what its free names stand for in this one."""
+    for name, value in inspect.getclosurevars(function).nonlocals.items():
+        if isinstance(value, FunctionType) and "<locals>" in value.__qualname__ and value is not function:
+            yield from _bindings(value)
+        elif callable(value) and hasattr(value, "__name__"):
+            is_numpys = getattr(np, value.__name__, None) is value
+            yield f"{name} = {'np.' * is_numpys}{value.__name__.lstrip('_')}"
+        elif isinstance(value, int | float | str | None):
+            yield f"{name} = {value!r}"
 
 
 def purpose(function: Any) -> Data | None:

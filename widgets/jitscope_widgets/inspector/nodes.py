@@ -8,15 +8,17 @@ import textwrap
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
+import numpy as np
+
 from jitscope.base.words import format_bytes, plural
 from jitscope.draw.outline import attached
 from jitscope.draw.outline.parts import Outline, Part
 from jitscope.draw.render import text
 from jitscope.ir.attributes import options
-from jitscope.ir.graph import SOURCE_OPS, Graph, Node, Source, Value
+from jitscope.ir.graph import CONSTANT_OPS, SOURCE_OPS, Graph, Node, Source, Value
 from jitscope.ir.literals import format_literal
 from jitscope.ir.types import ANY, Tensor, type_of
-from jitscope.ops.record import display_name, record
+from jitscope.ops.record import display_name, readable_attributes, record
 from jitscope_widgets.frame import panels
 from jitscope_widgets.frame.panels import Data, Span, action, muted, strong
 from jitscope_widgets.inspector import values
@@ -54,7 +56,7 @@ def introduce(part: Part, peek: Peek) -> list[Data | None]:
     op = record(node)
     facts = [("name", part.name), ("scope", node.scope), ("op", node.op if node.op != part.label else "")]
     shown = values.sections(node.attrs["value"], peek) if node.op in SOURCE_OPS else []
-    attributes = {} if shown else options(node.attrs)
+    attributes = {} if shown else options(readable_attributes(node))
     return [
         panels.title(strong(text.op_label(node)), " ", muted(op.family)),
         panels.line(op.help),
@@ -65,7 +67,7 @@ def introduce(part: Part, peek: Peek) -> list[Data | None]:
 
 
 def _attribute(value: object) -> str:
-    return value.name if isinstance(value, Graph) else text.clip(format_literal(value, None), 200)
+    return value.name if isinstance(value, Graph | np.dtype) else text.clip(format_literal(value, None), 200)
 
 
 def wiring(part: Part, outline: Outline) -> list[Data | None]:
@@ -125,6 +127,17 @@ def source(place: Source | None) -> Data | None:
     return panels.code(heading, ((line, "current" if first + n == at else "") for n, line in enumerate(shown)))
 
 
+def provenance(graph: Graph) -> dict[str, str]:
+    """What a model's file says of where it came from."""
+    opsets = ", ".join(f"{domain} {version}" for domain, version in graph.meta.get("opsets", {}).items())
+    facts = {"format": graph.meta.get("format", ""), "opset": opsets, "producer": ""}
+    if graph.header:
+        from jitscope.dialects.onnx.protos import producer_in
+
+        facts["producer"] = text.clip(producer_in(graph.header), 80)
+    return {name: words for name, words in facts.items() if words}
+
+
 def overview(graph: Graph) -> list[Data | None]:
     def listed(heading: str, ends: Sequence[Value]) -> Data | None:
         return panels.table(heading, ([value.name, _type(value)] for value in ends), limit=12)
@@ -132,14 +145,20 @@ def overview(graph: Graph) -> list[Data | None]:
     return [
         panels.title(strong(graph.name), " ", muted("graph")),
         panels.line(muted("Click a node to inspect it.")),
+        panels.table("", ([muted(name), words] for name, words in provenance(graph).items())),
         listed("Inputs", graph.inputs),
         listed("Outputs", graph.outputs),
         op_counts(graph.nodes()),
     ]
 
 
+def counted_as(op: str) -> str:
+    """An op's name in a tally. A dialect's constants count with ours."""
+    return "constant" if op in CONSTANT_OPS else display_name(op)
+
+
 def op_counts(nodes: Iterable[Node]) -> Data | None:
-    counts = Counter(display_name(node.op) for node in nodes).most_common()
+    counts = Counter(counted_as(node.op) for node in nodes).most_common()
     rows = ([panels.span(op, on_click=action("search", query=op)), muted(f"{count:,}")] for op, count in counts)
     return panels.tally("Ops", rows)
 

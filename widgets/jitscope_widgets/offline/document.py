@@ -16,24 +16,10 @@ _WITHHELD = (
     "It holds no weights: of an array with more than four elements or more than one axis, it has only the type, the "
     "range, the mean and a histogram."
 )
-_PAGE = """<!doctype html>
-<html lang="en">
-<head>
-<meta charset="utf-8">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<meta name="color-scheme" content="light dark">
-<link rel="icon" href="data:,">
-<title>{sentence}</title>
-<style>{styles}</style>
-</head>
-<body>
-<main><noscript><p>{sentence}</p><p>The view needs JavaScript.</p></noscript></main>
+_BODY = """<main><noscript><p>{sentence}</p><p>The view needs JavaScript.</p></noscript></main>
 <footer>{about}</footer>
 <script id="recording" type="application/gzip;base64">{recording}</script>
-<script type="module">{script}</script>
-</body>
-</html>
-"""
+<script type="module">{script}</script>"""
 
 
 def to_html(view: View, progress: Progress = silent, *, borrowed: bool = True) -> bytes:
@@ -45,10 +31,10 @@ def to_html(view: View, progress: Progress = silent, *, borrowed: bool = True) -
     about = f"<p>Made by jitscope. This file holds {html.escape('; '.join(held))}. {_WITHHELD}</p>"
     if recorder.omissions:
         about += f"<p><b>Left out, to keep it small:</b> {html.escape('; '.join(recorder.omissions))}.</p>"
-    return _PAGE.format(
+    body = _BODY.format(
         sentence=html.escape(recorder.sentence),
-        styles=bundle.styles() + (bundle.STATIC / "file.css").read_text(encoding="utf-8"),
         about=about,
         recording=base64.b64encode(gzip.compress(recording.encode(), 6, mtime=0)).decode(),
         script=bundle.script("file.js"),
-    ).encode()
+    )
+    return bundle.document(html.escape(recorder.sentence), body).encode()

@@ -55,7 +55,9 @@ class Pool:
             return {"$": self.add([item for item in cleaned if item.get("action", True)])}
 
         lists = {name: usable(header[name]) for name in ("controls", "keys", "legend")}
-        return self.add({**header, "headline": self._clean(header["headline"]), "then": None, "still": "none", **lists})
+        return self.add(
+            {**header, "headline": self._clean(header["headline"]), "then": None, "still": "none", "model": "", **lists}
+        )
 
     def panel(self, sections: list[Data]) -> list[int]:
         """A section may name its stand-in as `exported`, or None. A line of commands for a kernel is left out."""

@@ -30,7 +30,7 @@ MAX_TEXT = 30_000_000  # bytes of pages, before compression
 _USEFUL_BOXES = 500
 _EXACT_INSPECTIONS = 1_000  # up to here, every part is inspected in every frame
 _PANELS = ("_top", "_left", "_right", "_bottom", "_center")
-_OWN_ACTIONS = ("select", "go", "toggle", "follow", "search")  # replay.js does these itself
+_OWN_ACTIONS = ("select", "go", "toggle", "follow", "sibling", "search")  # replay.js does these itself
 
 
 class Recorder:

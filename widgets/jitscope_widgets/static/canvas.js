@@ -60,11 +60,14 @@ export class Canvas {
     }
   }
 
-  paint({ states, selected, matches, inSight, sighting, doubleClick }) {
+  paint({ states, selected, matches, inSight, sighting, doubleClick, traced = [] }) {
+    const isFaded = (...ids) => traced.length > 0 && !ids.every((id) => traced.includes(Number(id)));
+    for (const edge of this.edges) edge.classList.toggle("js-untraced", isFaded(edge.dataset.from, edge.dataset.to));
     this.doubleClick = doubleClick;
     for (const group of this.groups) {
       const [state, glyph, badge] = states[group.dataset.id] ?? [];
       setAttribute(group, "data-state", state);
+      group.classList.toggle("js-untraced", !group.matches(".frame, .header") && isFaded(group.dataset.id));
       group.classList.toggle("js-match", matches.includes(Number(group.dataset.id)));
       for (const text of group.querySelectorAll(".glyph")) text.textContent = glyph ?? "";
       for (const text of group.querySelectorAll(".badge")) text.textContent = badge || text.dataset.note;

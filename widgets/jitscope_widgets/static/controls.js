@@ -19,13 +19,15 @@ const CONTROLS = {
     },
   },
   slider: {
-    make: (current, send) =>
-      element("input", {
-        type: "range",
-        min: 0,
-        oninput: ({ target }) => send(withArguments(current().action, { value: target.valueAsNumber }), true),
-      }),
-    update(slider, { name, value, maximum }) {
+    make(current, send) {
+      const go = (value) => send(withArguments(current().action, { value }), true);
+      const input = element("input", { type: "range", min: 0, oninput: () => go(input.valueAsNumber) });
+      return Object.assign(element("div", { class: "js-slider" }, input, element("div")), { go });
+    },
+    update({ go, children: [slider, strip] }, { name, value, maximum, flags }) {
+      const flag = ([at, glyph, title]) =>
+        element("button", { class: "js-link js-suspended", title, "aria-label": title, style: `left: ${(100 * at) / maximum}%`, onclick: () => go(at) }, glyph);
+      strip.replaceChildren(...flags.map(flag));
       setAttribute(slider, "aria-label", name);
       if (slider.matches(":active")) return;
       slider.max = maximum;

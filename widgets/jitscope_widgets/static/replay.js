@@ -4,7 +4,7 @@ import { named } from "./dom.js";
 
 const ROOT = -1;
 const LISTED_MATCHES = 30;
-const OWN_ACTIONS = ["select", "go", "toggle", "follow", "search"];
+const OWN_ACTIONS = ["select", "go", "toggle", "follow", "sibling", "search"];
 
 /** A table that is stored as a list of changes, at any place in that list. */
 class Timeline {
@@ -32,6 +32,7 @@ export class Replay {
   selected = [];
   inSight = [];
   matches = [];
+  fan = [];
   sighting = 0;
   inspection = null;
   notice = "";
@@ -196,12 +197,17 @@ export class Replay {
     const numbers = (pattern) => [...this.picture.svg.matchAll(pattern)].map((found) => found.slice(1).map(Number));
     const here = this.selected.length ? this.shownAs(this.selected[0]) : null;
     const edges = numbers(/data-from="(\d+)" data-to="(\d+)"/g).map((ends) => (way > 0 ? ends : ends.reverse()));
-    const next = edges.find(([near, far]) => this.holds(here, near) && !this.holds(here, far))?.[1];
-    const id = here === null ? numbers(/data-id="(\d+)"/g)[0]?.[0] : next;
+    this.fan = [...new Set(edges.filter(([near, far]) => this.holds(here, near) && !this.holds(here, far)).map(([, far]) => far))];
+    const id = here === null ? numbers(/data-id="(\d+)"/g)[0]?.[0] : this.fan[0];
     if (id !== undefined) this.go({ id });
   }
 
-  search({ query }) {
+  sibling({ by }) {
+    const at = this.fan.indexOf(this.selected[0]);
+    if (at >= 0) this.go({ id: this.fan.at((at + by) % this.fan.length) });
+  }
+
+  search({ query, listed = LISTED_MATCHES }) {
     const wanted = query.trim().toLowerCase();
     const known = wanted ? [...this.tree.keys()].filter((id) => this.parts[id][2] !== null) : [];
     const words = (id) => `${this.parts[id][0]}\n${this.parts[id][2]}`;
@@ -215,7 +221,7 @@ export class Replay {
       return 4 * (name !== query.trim()) + 2 * (label.toLowerCase() !== wanted) + this.tree.get(id)[1];
     };
     this.matches = found.sort((a, b) => rank(a) - rank(b) || a - b);
-    const entries = this.matches.slice(0, LISTED_MATCHES).map((id) => ({
+    const entries = this.matches.slice(0, listed).map((id) => ({
       spans: titleOf(this.parts[id]),
       action: named("go", { id }),
       depth: 0,

@@ -6,6 +6,7 @@ import { entryElement, scrollToChosen } from "./sections.js";
 export class Search {
   found = { query: "", count: 0, entries: [] };
   chosen = -1;
+  wanted = null;
   asked = "";
   enterPending = false; // Enter was pressed before the matches came
 
@@ -25,6 +26,7 @@ export class Search {
       role: "listbox",
       "aria-label": "Matches",
       hidden: true,
+      onscroll: ({ target }) => target.scrollTop + 2 * target.clientHeight > target.scrollHeight && this.askForMore(this.wanted),
       onpointerdown: (event) => event.preventDefault(), // the field keeps the focus, so the list stays for the click
     });
     this.element = element("div", { class: "js-search" }, this.input, this.list);
@@ -42,16 +44,25 @@ export class Search {
       this.input.value = this.asked = found.query;
       if (found.query && this.element.closest(".jitscope:focus-within")) this.input.focus({ preventScroll: true });
     }
-    this.found = found;
-    this.chosen = -1;
-    this.redraw();
+    const isLonger = found.query === this.found.query && found.entries.length > this.found.entries.length;
+    const { wanted } = this;
+    Object.assign(this, { found, wanted: null, chosen: isLonger ? this.chosen : -1 });
+    this.redraw(!isLonger);
+    if (isLonger && wanted !== null) this.choose(Math.min(wanted, found.count));
     if (this.enterPending && found.query === this.asked) {
       this.enterPending = false;
       this.choose(0);
     }
   }
 
-  redraw() {
+  /** Ask for a longer list, and then choose the match that is `wanted`, if any. */
+  askForMore(wanted = null) {
+    const { query, count, entries } = this.found;
+    this.wanted = wanted;
+    if (count > entries.length) this.send(named("search", { query, listed: 2 * entries.length }), true);
+  }
+
+  redraw(follows = true) {
     const { query, count, entries } = this.found;
     const go = (action) => {
       this.send(action);
@@ -59,16 +70,19 @@ export class Search {
     };
     const total = `${count.toLocaleString("en")} ${count === 1 ? "match" : "matches"}`;
     this.list.hidden = !query.trim();
+    const { scrollTop } = this.list;
     this.list.replaceChildren(
       element("div", { class: "js-entry js-muted" }, count > entries.length ? `${entries.length} of ${total}` : total),
       ...entries.map((entry, at) => entryElement({ ...entry, current: at === this.chosen }, go)),
     );
-    scrollToChosen(this.list);
+    this.list.scrollTop = scrollTop;
+    if (follows) scrollToChosen(this.list);
   }
 
   choose(at) {
-    const { entries } = this.found;
+    const { count, entries } = this.found;
     if (!entries.length) return;
+    if (at >= entries.length && at < count) return this.askForMore(at);
     this.chosen = (at + entries.length) % entries.length;
     this.send(entries[this.chosen].action, true);
     this.redraw();
@@ -79,8 +93,9 @@ export class Search {
       this.input.value = "";
       this.ask();
       this.leave();
-    } else if (event.key === "Enter" && this.found.query !== this.asked) this.enterPending = true;
-    else if (event.key === "Enter" || event.key === "ArrowDown") this.choose(this.chosen + 1);
+    } else if (event.shiftKey && event.key === "Enter") return;
+    else if (event.key === "Enter" && this.found.query !== this.asked) this.enterPending = true;
+    else if (event.key === "Enter" || event.key === "ArrowDown") this.choose((this.wanted ?? this.chosen) + 1);
     else if (event.key === "ArrowUp") this.choose(Math.max(this.chosen, 0) - 1);
     else return;
     event.preventDefault();

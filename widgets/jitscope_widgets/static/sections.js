@@ -13,10 +13,10 @@ import { timelineSection } from "./timeline.js";
 
 const SECTIONS = {
   line: ({ spans, large }, send) => element("p", { class: large ? "js-title" : null }, spanElements(spans, send)),
-  table: ({ rows, more, flowing, figures, tally }, send) =>
+  table: ({ rows, more, flowing, figures, tally, ranking }, send) =>
     element(
       "div",
-      { class: flowing ? "js-flowing" : figures ? "js-figures" : tally ? "js-tally" : null },
+      { class: ranking ? "js-ranking" : flowing ? "js-flowing" : figures ? "js-figures" : tally ? "js-tally" : null },
       element(
         "table",
         {},

@@ -6,6 +6,7 @@
 import { READABLE_SCALE } from "./camera.js";
 import { Controls } from "./controls.js";
 import { clamp, element, named, setAttribute, spanElements } from "./dom.js";
+import { arrange, grip } from "./grips.js";
 import { Panes } from "./panes.js";
 import { Search } from "./search.js";
 import { Panel } from "./sections.js";
@@ -56,6 +57,9 @@ export class Shell {
     this.keysButton = toolButton("Keys", "?", () => this.toggleHelp());
     const middle = [this.canvas.element, _center.element];
     this.body = element("div", { class: "js-body" }, _left.element, middle, _right.element, this.help);
+    _left.element.after(grip("left", _left.element));
+    _right.element.before(grip("right", _right.element));
+    new ResizeObserver(() => arrange(this.body)).observe(this.body);
     const toolbar = element(
       "div",
       { class: "js-toolbar", role: "toolbar" },
@@ -74,6 +78,9 @@ export class Shell {
       { class: "jitscope", tabindex: 0, "data-lm-suppress-shortcuts": "true", onkeydown: (event) => this.press(event) },
       [this.headline, _top.element, toolbar, this.error, this.notice, this.body, _bottom.element, this.legend, this.hider],
     );
+    // The notebook keeps its keys with a modifier, such as Shift + Enter. It listens on the document, so this is first.
+    this.share = (event) => setAttribute(this.root, "data-lm-suppress-shortcuts", isForNotebook(event) ? null : "true");
+    window.addEventListener("keydown", this.share, true);
   }
 
   /** Give the toolbar a button of the host's. The `rest` of its face shows only where there is room. */
@@ -104,8 +111,9 @@ export class Shell {
       this.search.element.hidden = !picture;
       this.fit.hidden = this.canvas.element.hidden = !picture || get("_center").length > 0;
       if (!picture) return;
-      if (changed.has("_picture")) this.showNotice(picture.notice);
+      if (changed.has("_picture") || changed.has("_marks")) this.showNotice(picture.notice || get("_marks").remark);
       this.body.classList.toggle("js-split", get("_header").panes.length > 0);
+      arrange(this.body);
       this.panes.show(get("_header").panes, picture, get("_marks"));
       if (changed.has("_found")) this.search.show(get("_found"));
     } catch (error) {
@@ -136,13 +144,13 @@ export class Shell {
     };
     if (!message) return this.error.replaceChildren();
     this.error.replaceChildren(
-      element("details", {}, element("summary", {}, message), element("div", { class: "js-source" }, trace)),
+      trace ? element("details", {}, element("summary", {}, message), element("div", { class: "js-source" }, trace)) : element("span", {}, message),
       element("button", { class: "js-link", onclick: dismiss }, "Dismiss"),
     );
   }
 
   showNotice(words) {
-    this.notice.textContent = words;
+    this.notice.textContent = words ?? "";
     this.notice.hidden = !words;
   }
 
@@ -159,7 +167,7 @@ export class Shell {
   press(event) {
     const isTyping = event.target.matches("input:not([type=range])");
     const isPressing = event.key === "Enter" && event.target.matches("button, summary");
-    if (isTyping || isPressing || event.ctrlKey || event.metaKey || event.altKey) return;
+    if (isTyping || isPressing || isForNotebook(event)) return;
     if (event.key === "Escape" && !this.help.hidden) this.toggleHelp();
     else {
       const binding = this.keys().find(({ key }) => key === event.key);
@@ -184,8 +192,13 @@ export class Shell {
   }
 
   close() {
+    window.removeEventListener("keydown", this.share, true);
     this.panes.close();
   }
+}
+
+function isForNotebook({ key, shiftKey, ctrlKey, metaKey, altKey }) {
+  return ctrlKey || metaKey || altKey || (shiftKey && key === "Enter");
 }
 
 function toolButton(name, face, onclick) {

@@ -4,14 +4,29 @@ import { element } from "./dom.js";
 import { Shell, STATE_NAMES } from "./shell.js";
 
 const PATIENCE_MS = 600;
+const IN_NOTEBOOK = { gone: "The kernel that made this view is gone. Run the cell again.", waiting: "Waiting for the kernel…" };
 
 /** Sends actions one at a time, so that a slow kernel never works through a backlog of slider positions. */
 class Courier {
   queue = [];
   ticket = null; // of the action that is under way
 
-  constructor(model, showWaiting) {
-    Object.assign(this, { model, showWaiting });
+  constructor(model, showWaiting, showGone) {
+    Object.assign(this, { model, showWaiting, showGone });
+  }
+
+  /** Jupyter says through the model whether its kernel is still there. If not, no action will ever be answered. */
+  async checkKernel() {
+    const { widget_manager: manager } = this.model;
+    const model = await manager.get_model(this.model.get("_header").model).catch(() => null);
+    const isGone = !model?.comm_live || manager.kernel === null;
+    if (isGone) {
+      clearTimeout(this.timer);
+      Object.assign(this, { queue: [], ticket: null });
+      this.showWaiting(null);
+    }
+    if (isGone || this.wasGone) this.showGone(isGone);
+    this.wasGone = isGone;
   }
 
   /** With `latestOnly`, the action replaces any of its name that has not left yet. */
@@ -23,7 +38,12 @@ class Courier {
 
   dispatch(action) {
     this.ticket = Math.random();
-    this.timer = setTimeout(() => this.showWaiting("Waiting for the kernel…"), PATIENCE_MS);
+    const wait = () => {
+      this.showWaiting("");
+      this.timer = setTimeout(wait, PATIENCE_MS);
+      this.checkKernel();
+    };
+    this.timer = setTimeout(wait, PATIENCE_MS);
     this.model.send({ action, ticket: this.ticket });
   }
 
@@ -45,8 +65,8 @@ function saveFile(name, content) {
   setTimeout(() => URL.revokeObjectURL(href), 60_000);
 }
 
-function render({ model, el }) {
-  const courier = new Courier(model, (words) => shell.showWaiting(words));
+export function render({ model, el, words = IN_NOTEBOOK }) {
+  const courier = new Courier(model, (what) => shell.showWaiting(what === "" ? words.waiting : what), (isGone) => shell.showError(isGone ? { message: words.gone } : {}));
   const shell = new Shell({ get: (name) => model.get(name), send: (...message) => courier.send(...message) });
   shell.addTool("Save as HTML", "Save", () => courier.send({ name: "save", arguments: {} }, true), " as HTML");
   const below = element("div", { class: "js-guest" });
@@ -57,7 +77,7 @@ function render({ model, el }) {
     if (id !== model.get("_guest")) return;
     closeGuest?.();
     below.replaceChildren();
-    closeGuest = guest ? render({ model: guest, el: below }) : null;
+    closeGuest = guest ? render({ model: guest, el: below, words }) : null;
     if (guest && shell.root.matches(":focus-within")) below.firstChild.focus();
   };
   const changed = new Set();
@@ -73,11 +93,13 @@ function render({ model, el }) {
     },
   ]);
   listeners.push(["msg:custom", (...message) => courier.receive(...message)], ["change:_guest", showGuest]);
+  listeners.push(["comm_live_update", () => courier.checkKernel()]);
   for (const [event, listener] of listeners) model.on(event, listener);
   el.append(shell.root, below);
   showGuest();
   return () => {
     for (const [event, listener] of listeners) model.off(event, listener);
+    clearTimeout(courier.timer);
     closeGuest?.();
     shell.close();
   };

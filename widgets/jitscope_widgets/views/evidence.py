@@ -26,7 +26,6 @@ class Evidence(View):
 
     finding: Any
     debugger: Debugger | None = None  # the one that "Debug here" opened
-    _debugging: DebuggerView | None = None
 
     def with_verdict(self, page: Page) -> Page:
         page.headline = [strong(self.finding.headline), " ", self.finding.explanation]
@@ -46,7 +45,7 @@ class Evidence(View):
         first = {each.name: each for each in finding.differences}
         headings = zip(("First difference", "In the result"), first.values(), strict=False)
         differences = [list(_difference(heading, each, sides)) for heading, each in headings]
-        is_open = self._debugging is not None
+        is_open = self.guest is not None
         buttons = [
             panels.button("Debug here", action("debug"), pressed=is_open, hint="Open or close a debugger, below"),
             *([panels.button("Save smallest case", action("save_case"))] if finding.make_case else []),
@@ -78,19 +77,19 @@ class Evidence(View):
         yield from (panels.line(remark) for remark in finding.remarks[:_LISTED_TRIALS])
 
     def do_debug(self) -> None:
-        if self._debugging is None:
+        if self.guest is None:
             self.report("Running up to the node")
             self.debugger = self.finding.debug()
-            self._debugging = DebuggerView(self.debugger)
-            self._guest = self._debugging.model_id
+            self.guest = DebuggerView(self.debugger)
+            self._guest = self.guest.model_id
         else:
             self._close_debugger()
 
     def _close_debugger(self) -> None:
-        if self._debugging is not None:
+        if self.guest is not None:
             self._guest = ""
-            self._debugging.close()
-            self._debugging = self.debugger = None
+            self.guest.close()
+            self.guest = self.debugger = None
 
     def do_save_case(self) -> None:
         self.report("Shrinking the case")

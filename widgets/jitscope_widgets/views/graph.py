@@ -47,7 +47,7 @@ class GraphView(CanvasView):
         self.reveal_invalid()
         self._headline = self._summarize()
         self._overview = [*inspector.overview(graph)]
-        self._overview.insert(2, panels.table("Notices", ([notice] for notice in self._notices)))
+        self._overview.insert(3, panels.table("Notices", ([notice] for notice in self._notices)))
         self.publish()
 
     def outline(self, tidy: bool) -> Outline:
@@ -158,14 +158,18 @@ class GraphView(CanvasView):
         support = [panels.legend(mark.glyph, *rest) for state, (mark, *rest) in _SUPPORT.items() if state in states]
         return Page(
             self._headline,
-            controls=self.canvas_controls(),
-            keys=self.canvas_keys("open the selected box or composite op, or close the one around the selection"),
+            controls=[*self.folding_controls(), *self.canvas_controls()],
+            keys=[
+                *self.canvas_keys("open the selected box or composite op, or close the one around the selection"),
+                panels.key("ArrowLeft", action("sibling", by=-1), "as ["),
+                panels.key("ArrowRight", action("sibling", by=1), "as ]"),
+            ],
             legend=[*self.family_legend(), *support, *self.order_legend(), *self.fold_legend()],
             right=self._inspector(self.selected[0]) if self.selected else self._overview,
         )
 
     def _inspector(self, part: Part) -> list[Data | None]:
-        sections = self.inspect(part)
+        sections = definitions.ahead_of_tables(self.inspect(part), self.trace_links())
         if (node := part.node) is None:
             save = panels.button(
                 "Save as ONNX", action("save_onnx", id=part.id), hint="This box, as a model of its own"

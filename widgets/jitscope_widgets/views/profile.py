@@ -9,11 +9,12 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from jitscope.base.words import format_bytes, format_seconds, plural
+from jitscope.draw.figures.shading import Shading
 from jitscope.draw.layout.scene import Mark
 from jitscope.draw.outline.flatten import flatten, is_large
 from jitscope.draw.outline.fold import fold
 from jitscope.draw.outline.parts import Outline, Part
-from jitscope.draw.render import style, text
+from jitscope.draw.render import style, svg, text
 from jitscope.ir.graph import Node
 from jitscope.profiling.profile import Profile
 from jitscope_widgets.frame import panels
@@ -35,7 +36,7 @@ class ProfileView(CanvasView):
         self._headline = _explanation(profile)
         self._costs = _costs(profile)
         super().__init__(is_large(profile.graph))
-        self.bring_into_sight([self.viewpoint.shown_as(part) for part in self._ranked[self.paint][:1]])
+        self.bring_into_sight([self.viewpoint.shown_as(part) for part in self._shadings[self.paint].ranked[:1]])
         self.publish()
 
     def outline(self, tidy: bool) -> Outline:
@@ -45,45 +46,29 @@ class ProfileView(CanvasView):
                 cost = sum(self._costs[each.node] for each in part.walk() if each.node in self._costs)
                 part.rows = (*part.rows, _summary(np.asarray(cost)))
         outline = fold(root)
-        own = np.zeros((len(outline.parts) + 1, 4))
-        for node, cost in self._costs.items():
-            own[outline.of_node[(), node].id + 1] = cost
-        self._before = own.cumsum(axis=0)  # the cost of all parts before each id
-        self._ranked = {
-            paint: [outline.parts[at] for at in np.argsort(-own[1:, column], kind="stable") if own[at + 1, column]]
-            for paint, (column, _) in _PAINTS.items()
+        self._shadings = {
+            paint: Shading(outline, {node: cost[column] for node, cost in self._costs.items()}, written)
+            for paint, (column, written) in _PAINTS.items()
         }
         self._timeline = Timeline(self.profile, outline)
         return outline
 
     def _cost(self, part: Part) -> np.ndarray:
         """That of a part and all inside it."""
-        return self._before[part.stop] - self._before[part.id]
-
-    def _share(self, part: Part, column: int) -> str:
-        return f"{self._cost(part)[column] / (self._before[-1, column] or 1):.0%}"
+        inside = (each.node for each in self.viewpoint.outline.inside(part))
+        return sum((self._costs[node] for node in inside if node in self._costs), np.zeros(4))
 
     def marks(self, shown: Sequence[Part]) -> Mapping[Part, Mark]:
-        """Closed boxes and ops are shaded against the costliest of them."""
-        column, written = _PAINTS[self.paint]
-        costs = {part: self._cost(part) for part in shown if part.count}
-        most = max((cost[column] for part, cost in costs.items() if part not in self.viewpoint.opened), default=0)
-        marks = {}
-        for part, cost in costs.items():
-            if not cost[_RUNS]:
-                marks[part] = Mark("later")
-            elif part in self.viewpoint.opened:
-                marks[part] = Mark("", badge=written(cost[column]))
-            else:
-                level = round((len(style.HEAT_SHARES) - 1) * cost[column] / (most or 1))
-                marks[part] = Mark(f"heat{level}", badge=f"{written(cost[column])} · {self._share(part, column)}")
-        return marks
+        return self._shadings[self.paint].marks(shown, self.viewpoint.opened)
+
+    def still(self) -> str:
+        return svg.stacked(self._timeline.picture(), super().still())
 
     def dials(self) -> list[Dial]:
         return [Dial("shadings", "paint", "by", list(_PAINTS), self.paint)]
 
     def tour(self) -> Tour:
-        return Tour(dict(enumerate(self._ranked[self.paint])), "rank")
+        return Tour(dict(enumerate(self._shadings[self.paint].ranked)), "rank")
 
     def embeds(self) -> list[str]:
         return ["the time and the size of the results of each op"]
@@ -93,7 +78,7 @@ class ProfileView(CanvasView):
 
     def do_rank(self, by: int) -> None:
         """Move the selection through the ops, from the costliest down."""
-        if ranked := self._ranked[self.paint]:
+        if ranked := self._shadings[self.paint].ranked:
             here = next((ranked.index(part) for part in self.selected[:1] if part in ranked), -1)
             self.do_go(ranked[min(max(here + by, 0), len(ranked) - 1)].id)
 
@@ -134,9 +119,9 @@ class ProfileView(CanvasView):
         rows = (
             [
                 panels.span(written(self._costs[part.node][column]), "figure"),
-                inspector.link_to(part, _named(part)),
+                inspector.link_to(part, text.titled(part.name, part.label)),
             ]
-            for part in self._ranked[self.paint][:_RANKED]
+            for part in self._shadings[self.paint].ranked[:_RANKED]
             if part.node is not None
         )
         counts = f"{plural(len(self.profile.spans), 'op')} in {plural(len(self.profile.tasks), 'task')}"
@@ -152,9 +137,9 @@ class ProfileView(CanvasView):
         if not runs:
             return [title, panels.line(muted("It did not run.")) if part.count else None, *rest]
         rows = [
-            ("time", f"{format_seconds(seconds)}, {self._share(part, _SECONDS)} of all ops' time"),
+            ("time", f"{format_seconds(seconds)}, {self._shadings['time'].share(part)} of all ops' time"),
             ("ops run", f"{runs:,.0f}, {format_seconds(seconds / runs)} each" if runs > 1 else ""),
-            ("results", f"{format_bytes(size)}, {self._share(part, _BYTES)} of all" if size else ""),
+            ("results", f"{format_bytes(size)}, {self._shadings['memory'].share(part)} of all" if size else ""),
             ("critical path", f"{format_seconds(critical)} lies on it" if critical else "not on it"),
         ]
         return [title, panels.table("", ([muted(name), words] for name, words in rows if words)), *rest]
@@ -182,11 +167,6 @@ def _costs(profile: Profile) -> dict[Node, np.ndarray]:
         node: np.array([runs[node], seconds, size[node], critical.get(node, 0)])
         for node, seconds in profile.seconds_by_node().items()
     }
-
-
-def _named(part: Part) -> str:
-    name = text.clip_start(part.name, 80)
-    return name if part.label in name else f"{name} · {part.label}"
 
 
 def _summary(cost: np.ndarray) -> str:

@@ -163,3 +163,15 @@ def mixed_dtypes(node: Node, meta: Mapping[str, Any]) -> str | None:
         if formal.is_homogeneous and (first := seen.setdefault(formal.type_str, dtype)) != dtype:
             return f"The {split_op(node.op)[1]} node {node.name!r} has operands of {first} and of {dtype}."
     return None
+
+
+def readable_attributes(attrs: Mapping[str, Any]) -> dict[str, Any]:
+    """Attributes, with dtypes in place of their numbers."""
+    coded = (name for name in ("to", "dtype", "output_dtype", "output_datatype") if type(attrs.get(name)) is int)
+    return {**attrs, **{name: dtype for name in coded if (dtype := dtype_of(attrs[name])) is not None}}
+
+
+def producer_in(header: bytes) -> str:
+    """The tool that wrote a model, with its version."""
+    model = onnx.ModelProto.FromString(header)
+    return f"{text(model.producer_name)} {text(model.producer_version)}".strip()

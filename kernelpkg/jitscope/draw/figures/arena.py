@@ -78,7 +78,8 @@ def hue_of(block: ArenaBlock) -> str:
 
 
 def task_name(arena: ArenaPlan) -> str:
-    return "main" if arena.fork is None else f"fork {arena.fork.name}"
+    task = "main" if arena.fork is None else f"fork {arena.fork.name}"
+    return task if arena.device == "cpu" else f"{task} on {text.device_label(arena.device)}"
 
 
 def totals(plan: ArenaPlan | MemoryPlan) -> str:

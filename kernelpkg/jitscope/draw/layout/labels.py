@@ -22,7 +22,7 @@ def place_labels(scene: Scene) -> None:
     """Put each label beside its edge where it covers nothing, and drop it if there is no such place."""
     if not any(edge.label for edge in scene.edges):
         return
-    tracks = {edge: _track(edge) for edge in scene.edges}
+    tracks = {edge: track(edge) for edge in scene.edges}
     points = np.vstack(list(tracks.values()))
     taken = [
         (box.x, box.y, box.x + box.width, box.y + (HEADER_HEIGHT if box.shape == "frame" else box.height))
@@ -46,7 +46,7 @@ def place_labels(scene: Scene) -> None:
             edge.label = ""
 
 
-def _track(edge: Edge) -> np.ndarray:
+def track(edge: Edge) -> np.ndarray:
     """Points along an edge, close enough that no label fits between two."""
     controls = np.array(edge.points)
     curve = np.vstack([*(_BERNSTEIN @ controls[at : at + 4] for at in range(0, len(controls) - 1, 3)), edge.tip])

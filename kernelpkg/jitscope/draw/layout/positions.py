@@ -17,6 +17,7 @@ import threading
 from pathlib import Path
 from typing import Any
 
+from jitscope.draw.layout.detours import avoid_boxes
 from jitscope.draw.layout.gates import route_through_gates
 from jitscope.draw.layout.labels import place_labels
 from jitscope.draw.layout.scene import HEADER_HEIGHT, Box, Point, Scene
@@ -142,6 +143,7 @@ def lay_out(scene: Scene) -> None:
         else:
             edge.tip, *edge.points = map(point, pairs)
     route_through_gates(scene)
+    avoid_boxes(scene)
     place_labels(scene)
 
 
@@ -191,3 +193,4 @@ def lay_out_in_column(scene: Scene) -> None:
             bulge = MARGIN + column + 40 + min(60, abs(y1 - y0) / 10)
             edge.points, edge.tip = [(x0, y0), (bulge, y0), (bulge, y1), (x1 + 6, y1)], (x1, y1)
     scene.width, scene.height = column + 2 * MARGIN + 110, y
+    avoid_boxes(scene)

@@ -148,7 +148,7 @@ def _box(part: Part, is_open: bool, parent: Box | None) -> Box:
     if not part.children:
         box = Box(part, "terminal" if part.kind in TERMINALS else "op", label, rows, parent=parent)
     else:
-        size = plural(part.count, "node") if part.count else plural(len(part.children), "value")
+        size = plural(part.count, "node") if part.count else plural(sum(not x.children for x in part.walk()), "value")
         note = part.note if is_open else " · ".join(filter(None, (part.note, size)))
         note = text.printable(text.clip(" · ".join(filter(None, (note, *rows))), 40))
         box = Box(part, "frame" if is_open else "folded", label, note=note, parent=parent)

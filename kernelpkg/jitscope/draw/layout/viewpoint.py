@@ -55,6 +55,19 @@ class Viewpoint:
     def close(self, box: Part) -> None:
         self.opened = {part: None for part in self.opened if not box.holds(part)}
 
+    def open_all(self) -> bool:
+        """Open boxes, outer ones first, while there is room. Says whether all are open."""
+        boxes, count, self.opened = [self.outline.root], len(self.outline.root.children), {}
+        is_whole = True
+        for box in boxes:
+            for inner in (child for child in box.children if child.children):
+                if count + len(inner.children) <= MAX_BOXES:
+                    self.opened[inner], count = None, count + len(inner.children)
+                    boxes.append(inner)
+                else:
+                    is_whole = False
+        return is_whole
+
     def reveal(self, parts: Iterable[Part]) -> bool:
         """Open what hides these parts, as far as there is room, and say whether the picture changed."""
         before = set(self.opened)

@@ -10,12 +10,14 @@ from __future__ import annotations
 import enum
 import math
 import textwrap
+from collections.abc import Collection
 
 from jitscope.draw.render import text
 from jitscope.ir.attributes import OVERLOAD, RANDOM_KEY, VARIANT
+from jitscope.ir.builder import stem
 from jitscope.ir.graph import SOURCE_OPS, Node, Value
 from jitscope.ir.types import Tensor
-from jitscope.ops.record import Alias, Effect, record
+from jitscope.ops.record import Alias, Effect, readable_attributes, record
 
 MAX_ROWS = 4
 ROW_LENGTH = 30
@@ -111,13 +113,14 @@ def attribute_rows(node: Node) -> list[str]:
         return [text.device_label(device)]
     if not node.attrs or len(node.attrs) > 4:
         return []
-    shown = ", ".join(f"{k}={text.literal(v)}" for k, v in node.attrs.items() if k not in _UNSHOWN_ATTRS)
+    shown = ", ".join(f"{k}={text.literal(v)}" for k, v in readable_attributes(node).items() if k not in _UNSHOWN_ATTRS)
     return [shown] if 0 < len(shown) <= ROW_LENGTH else []
 
 
-def blob_rows(node: Node) -> list[str]:
-    """What an op of a net reads and writes, and where and how it runs."""
-    reads, writes = (text.clip(", ".join(v.name for v in values), 18) for values in (node.inputs, node.outputs))
+def blob_rows(node: Node, names: Collection[str]) -> list[str]:
+    """What an op of a net reads and writes, and where and how it runs. The value `tmp.1` is the blob `tmp` again."""
+    blobs = ([stem(v.name) if stem(v.name) in names else v.name for v in side] for side in (node.inputs, node.outputs))
+    reads, writes = (text.clip(", ".join(side), 18) for side in blobs)
     device = text.device_label(node.attrs.get("device") or "")
     manner = " · ".join(filter(None, (device, node.attrs.get("asynchronous") and "async")))
     return [f"{reads} → {writes}".strip(), *([manner] if manner else [])]

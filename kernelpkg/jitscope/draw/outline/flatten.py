@@ -20,7 +20,7 @@ from jitscope.ops.record import record
 
 SMALL_GRAPH = 32
 """A graph of at most this many computing nodes shows every one of them."""
-_MANY_INPUTS = 12  # beyond this, inputs with one user are taken for weights
+_MANY_INPUTS = 12  # beyond this, inputs of fixed sizes with one user are taken for weights
 _CALLEE_NODES = 20_000  # calls share their callees, so opening them all can take exponential room
 _CALL_DEPTH = 12
 
@@ -63,17 +63,22 @@ class _Flattener:
         self.room = _CALLEE_NODES
         self.calls: tuple[Node, ...] = ()
         self.names = Names(node.name for node in graph.nodes())
+        self.value_names = graph.value_names.taken
         self.hostless: dict[Part, list[Part]] = {}  # the attached parts that no user has shown yet, with their inputs
         self.root = Part(self.names.claim(""), "scope", graph.name)
 
         origins: _Origins = {}
         for place, value in enumerate(graph.inputs):
-            if len(graph.inputs) > _MANY_INPUTS and place >= 4 and len(value.uses) == 1:
+            is_data = place < 4 or len(value.uses) != 1 or any(not isinstance(size, int) for size in value.shape or ())
+            if len(graph.inputs) > _MANY_INPUTS and not is_data and not graph.header:
                 part = Part(self.names.claim(f"%{value.name}"), "attached", value.name, value=value)
                 self.hostless[part] = []
                 origins[value] = _Origin(part, value)
             else:
                 origins[value] = _Origin(self.terminal(self.root, "input", f"%{value.name}", value), value)
+        if self.hostless:
+            label = f"{len(self.hostless):,} more inputs"
+            self.root.children.append(Part(self.names.claim(label), "input", label, rows=("as rows of their users",)))
         self.block(graph.body, self.root, origins, "")
         for place, value in enumerate(graph.outputs):
             unnamed = value.node is not None and stem(value.name) == value.node.op
@@ -138,7 +143,7 @@ class _Flattener:
             elif name in self.bodies:
                 self.call(part, node, origins, self.bodies[name])
             elif node.op == "net.op":
-                self.feed(part, ((origin, "") for origin in inputs), attached.blob_rows(node))
+                self.feed(part, ((origin, "") for origin in inputs), attached.blob_rows(node, self.value_names))
                 waits = ((other, why) for other, why in node.attrs.get("after", ()) if other in net_ops)
                 part.links += [Link(net_ops[other], other, why, "after") for other, why in waits]
                 net_ops[node.name] = part

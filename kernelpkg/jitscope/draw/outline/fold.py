@@ -19,6 +19,7 @@ import functools
 import heapq
 import itertools
 import math
+import re
 from collections import Counter
 
 from jitscope.base.process import paused_gc
@@ -29,6 +30,7 @@ from jitscope.ir.graph import Names, Value
 from jitscope.ir.types import Tensor
 
 _MAX_SIBLINGS = 48
+_MAX_TERMINALS = 6
 _MAX_REPEATS = 24
 _SLICES = 10
 _SCOPE_DEPTH = 10
@@ -44,7 +46,8 @@ def fold(root: Part) -> Outline:
         rest = box.children[len(first) :]
         inner = [part for part in rest if part.kind not in TERMINALS]
         last = [part for part in rest if part.kind in TERMINALS]
-        box.children = [*folder.sliced(first), *folder.contents(inner, box), *folder.sliced(last)]
+        box.children = [*folder.terminals(first), *folder.contents(inner, box), *folder.terminals(last)]
+    folder.name_boxes(root)
     return Outline(root)
 
 
@@ -62,13 +65,52 @@ class _Folder:
     def __init__(self, root: Part) -> None:
         self.names = Names(part.name for part in root.walk())
         self.signatures: dict[tuple[Part, bool], int] = {}
-        self.blocks = itertools.count(1)
+        self.unnamed: set[Part] = set()
         self.block_label = functools.cache(_block_label)
 
     def box(self, kind: Kind, name: str, label: str, children: list[Part], note: str = "") -> Part:
-        return Part(self.names.claim(name), kind, label, note=note, children=children)
+        """One with no name gets it from `name_boxes`."""
+        made = Part(name and self.names.claim(name), kind, label, note=note, children=children)
+        self.unnamed.update([] if name else [made])
+        return made
+
+    def name_boxes(self, root: Part) -> None:
+        """Number the blocks in program order, outer ones first. Stacks and slices are named after what they hold."""
+        level, numbers, others = [root], itertools.count(1), []
+        while level and self.unnamed:
+            pending, level = [child for part in reversed(level) for child in reversed(part.children)], []
+            while pending:
+                if (part := pending.pop()).kind == "block" and part in self.unnamed:
+                    part.name = self.names.claim(f"block {next(numbers)}")
+                    level.append(part)
+                else:
+                    others += [part] if part in self.unnamed else []
+                    pending += reversed(part.children)
+        for part in reversed(others):
+            first, last = _ends(part.children)
+            part.name = self.names.claim(
+                f"{first.name} {part.note}" if part.kind == "repeat" else f"{first.name} … {last.name}"
+            )
+            if part.kind == "slice" and first.kind == last.kind == "block":
+                part.label = _span_label(first.name, last.name)
+
+    def terminals(self, parts: list[Part]) -> list[Part]:
+        """Of many inputs or outputs, those that differ only by numbers share a box, as a decoder's caches do."""
+        if len(parts) <= _MAX_TERMINALS:
+            return parts
+        families: dict[str, list[Part]] = {}
+        for part in parts:
+            families.setdefault(re.sub(r"(?<=.)\d+.*", "*", part.label), []).append(part)
+        found = []
+        for label, members in families.items():
+            is_boxed = 2 < len(members) < len(parts) or (len(members) > 2 and label.endswith("*"))
+            found += (
+                [self.box("slice", f"{members[0].kind}s {label}", label, self.sliced(members))] if is_boxed else members
+            )
+        return self.sliced(found)
 
     def contents(self, parts: list[Part], owner: Part) -> list[Part]:
+        _adopt_strays(parts)
         outer = _path(owner.scope)
         paths = {}
         for scope in {part.scope for part in parts}:
@@ -134,7 +176,7 @@ class _Folder:
         ops = [part for part in walk(children) if part.kind == "op"]
         weighty = [part.label for part in ops if part.family in ("linear", "nn")]
         label = self.block_label(tuple(weighty or [part.label for part in ops]))
-        return self.box("block", f"block {next(self.blocks)}", label, children)
+        return self.box("block", "", label, children)
 
     def signature(self, part: Part, sized: bool) -> int:
         """A number that is the same for parts that do the same, and if `sized`, to values of the same known sizes."""
@@ -169,8 +211,7 @@ class _Folder:
                 continue
             units = [self.block(run[start : start + period]) for start in range(0, len(run), period)]
             label = _span_label(units[0].label, units[-1].label) if units[0].kind == "scope" else units[0].label
-            name = f"{units[0].name} × {times}"
-            found.append(self.box("repeat", name, label, self.sliced(units, _MAX_REPEATS), f"× {times:,}"))
+            found.append(self.box("repeat", "", label, self.sliced(units, _MAX_REPEATS), f"× {times:,}"))
             at += len(run)
         return found
 
@@ -192,18 +233,48 @@ class _Folder:
     def slice(self, children: list[Part]) -> Part:
         if len(children) == 1:
             return children[0]
-        first, last = children[0], children[-1]
-        while first.kind == "slice":
-            first = first.children[0]
-        while last.kind == "slice":
-            last = last.children[-1]
+        first, last = _ends(children)
         if first.kind == "scope" and (span := _span_label(first.label, last.label)) != first.label:
             label = span
-        elif first.kind == last.kind == "block":
-            label = _span_label(first.name, last.name)
         else:
             label = f"{text.clip(first.label, 16)} … {text.clip(last.label, 16)}"
-        return self.box("slice", f"{first.name} … {last.name}", label, children)
+        return self.box("slice", "", label, children)
+
+
+def _ends(parts: list[Part]) -> tuple[Part, Part]:
+    """The first and the last of some parts, looking through slices."""
+    first, last = parts[0], parts[-1]
+    while first.kind == "slice":
+        first = first.children[0]
+    while last.kind == "slice":
+        last = last.children[-1]
+    return first, last
+
+
+def _adopt_strays(parts: list[Part]) -> None:
+    """Put a node with no scope into the innermost scope that lies both before and after it, or the boxes make a cycle.
+
+    Optimizers add such nodes. Each stray hands on the scopes of its neighbours, so a run of them is adopted whole.
+    """
+    strays = {part: at for at, part in enumerate(parts) if not part.scope}
+    if not strays or len(strays) == len(parts):
+        return
+    readers = _readers(parts)
+    before: list[set[str]] = [set() for _ in parts]
+    for at, part in enumerate(parts):
+        for reader in (each for each in readers[at] if parts[each] in strays and len(before[each]) < _MAX_SIBLINGS):
+            before[reader] |= {part.scope} if part.scope else before[at]
+    after: dict[int, set[str]] = {}
+    for part, at in reversed(strays.items()):
+        near = (after.get(each, ()) if parts[each] in strays else [parts[each].scope] for each in sorted(readers[at]))
+        after[at] = set(itertools.islice(itertools.chain.from_iterable(near), _MAX_SIBLINGS))
+        shared = (_shared_steps(a, b) for a in sorted(before[at]) for b in sorted(after[at]))
+        part.scope = "/".join(max(shared, key=len, default=[]))
+
+
+def _shared_steps(one: str, other: str) -> list[str]:
+    pairs = zip(_path(one), _path(other), strict=False)
+    return [step for step, _ in itertools.takewhile(lambda pair: pair[0] == pair[1], pairs)]
 
 
 def _block_label(ops: tuple[str, ...]) -> str:

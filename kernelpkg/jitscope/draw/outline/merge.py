@@ -16,6 +16,7 @@ from jitscope.draw.outline.fold import fold, in_flow_order
 from jitscope.draw.outline.parts import TERMINALS, Link, Outline, Part, Tie
 from jitscope.draw.render import text
 from jitscope.ir.graph import Names, Node
+from jitscope.ops.record import readable_attributes
 
 ADDED, REMOVED, MODIFIED = Mark("added", "+"), Mark("removed", "−"), Mark("modified", "~")
 _SAME = Mark("same")
@@ -190,7 +191,7 @@ class Merged:
 def _show_changed_attributes(*parts: Part) -> None:
     """Attributes show only where they all fit on one row, so those that differ take that row's place."""
     nodes = [part.node for part in parts if part.node is not None]
-    rows = [[f"{name}={text.literal(value)}" for name, value in node.attrs.items()] for node in nodes]
+    rows = [[f"{name}={text.literal(value)}" for name, value in readable_attributes(node).items()] for node in nodes]
     for part, node, own, other in zip(parts, nodes, rows, rows[::-1], strict=True):
         if own != other:
             kept = [row for row in part.rows if row not in attached.attribute_rows(node)]

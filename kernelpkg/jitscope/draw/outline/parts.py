@@ -136,3 +136,26 @@ class Outline:
     def inside(self, part: Part) -> list[Part]:
         """A part and all that it holds."""
         return self.parts[part.id : part.stop]
+
+    def traced(self, start: Part, way: int) -> list[Part]:
+        """The parts that a part's results reach, for a `way` of 1, or that reach it, for -1. It is among them."""
+        steps: list[list[int]] = [[] for _ in self.parts]
+        ends = list(zip(self.sources.tolist(), self.targets.tolist(), strict=True))
+        for part in self.parts:
+            if part.node is not None and part.node.op == "fork":
+                ends += [(inner.id, part.id) for inner in self.inside(part)[1:]]
+            elif part.kind == "control" and part.links:  # its condition
+                ends += [(part.id, inner.id) for inner in self.inside(part)[1:]]
+            if part.node is not None and part.node.op == "loop" and part.children:  # what it carries comes round again
+                ports = {x.name.removeprefix(part.name): x.id for x in part.children if x.kind == "port"}
+                turns = ((f":out {at}", f":in {at + 1}") for at in range(len(part.node.outputs)))
+                ends += [(ports[old], ports[new]) for old, new in turns if old in ports and new in ports]
+        for near, far in (pair[::way] for pair in ends):
+            steps[near].append(far)
+        found = list(range(start.id, start.stop))
+        seen = set(found)
+        for at in found:
+            fresh = [each for each in dict.fromkeys(steps[at]) if each not in seen]
+            seen.update(fresh)
+            found += fresh
+        return [self.parts[at] for at in found]

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import math
+import re
 from collections.abc import Mapping
 from html import escape
 
@@ -107,3 +109,17 @@ def _edge(edge: Edge) -> str:
         f'<g class="{classes}" data-from="{edge.source.part.id}" data-to="{edge.target.part.id}">'
         f'<path class="line" d="{_spline(edge)}"/><path class="arrow" d="{arrow}"/>{label}</g>'
     )
+
+
+def stacked(*pictures: str) -> str:
+    """Standalone pictures as one, each under the one before."""
+    sizes = [tuple(map(int, re.findall(r'width="(\d+)" height="(\d+)"', picture)[0])) for picture in pictures]
+    width, tops = max(width for width, _ in sizes), [0, *itertools.accumulate(height for _, height in sizes)]
+    placed = (
+        f'<g transform="translate({(width - size[0]) // 2} {top})">{picture}</g>'
+        for picture, size, top in zip(pictures, sizes, tops, strict=False)
+    )
+    head = (
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{tops[-1]}" viewBox="0 0 {width} {tops[-1]}">'
+    )
+    return f'{head}<path d="M0 0H{width}V{tops[-1]}H0z" fill="#fff"/>{"".join(placed)}</svg>'

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import functools
+import re
+from collections import Counter
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -25,8 +28,11 @@ def printable(text: str) -> str:
 
 
 def clip(text: str, limit: int) -> str:
-    """The start of a text."""
-    return text if len(text) <= limit else text[: limit - 1] + "…"
+    """The start of a text. A number in a list is left out whole, since a part of it would be another number."""
+    if len(text) <= limit:
+        return text
+    start = text[: limit - 1]
+    return (start if text[limit - 1] in ",)] " else re.sub(r"(?<=[\[(= ])-?[\d.]*(e[-+]?\d*)?$", "", start)) + "…"
 
 
 def clip_start(text: str, limit: int) -> str:
@@ -37,6 +43,23 @@ def clip_start(text: str, limit: int) -> str:
 def short_name(name: str) -> str:
     """A value's name without its scopes, if it is long."""
     return name if len(name) <= 18 else clip_start(name.rpartition("/")[2] or name, 20)
+
+
+def titled(name: str, label: str) -> str:
+    """A name for a list, with its label unless it holds that already."""
+    name = clip_start(name, 80)
+    return name if label in name else f"{name} · {label}"
+
+
+def distinct_names(names: Iterable[str]) -> dict[str, str]:
+    """For each name, as few of its last path steps as tell it from the others."""
+    paths = {name: name.removesuffix("_output_0").split("/") for name in names}
+    found: dict[str, str] = {}
+    for count in range(1, max(map(len, paths.values()), default=0) + 1):
+        tails = {name: "/".join(path[-count:]) for name, path in paths.items()}
+        counts = Counter(tails.values())
+        found = {name: tail for name, tail in tails.items() if counts[tail] == 1} | found
+    return {name: found.get(name, name) for name in paths}
 
 
 def width(text: str, size: float, bold: bool = False) -> float:
@@ -103,5 +126,6 @@ def literal(value: Any) -> str:
         return ":".join("" if bound is None else literal(bound) for bound in bounds)
     if isinstance(value, tuple | list):
         items = ", ".join(map(literal, value[:12]))
-        return f"({items})" if isinstance(value, tuple) else f"[{items}]"
+        items += ", …" * (len(value) > 12)
+        return f"({items}{',' * (len(value) == 1)})" if isinstance(value, tuple) else f"[{items}]"
     return value.__name__ if isinstance(value, type) else format_literal(value, None)

@@ -27,7 +27,7 @@ from jitscope.dialects.onnx.ops import (  # noqa: F401
     resize,
     sequences,
 )
-from jitscope.dialects.onnx.protos import default_attributes, find_schema
+from jitscope.dialects.onnx.protos import default_attributes, find_schema, readable_attributes
 from jitscope.ops.record import Effect, Op, Trait
 
 _QUANTIZED = re.compile(r"::Q[A-Z]|[Qq]uantize|Integer|NBits|Bnb4")
@@ -54,5 +54,6 @@ def find_op(name: str) -> Op | None:
         effect=Effect.VISIBLE if draws else Effect.NONE,
         delegate=delegate,
         defaults=default_attributes,
+        readable=readable_attributes,
         traits=traits,
     )

@@ -9,7 +9,7 @@ import numpy as np
 
 from jitscope.dialects.onnx.delegate import delegate
 from jitscope.dialects.onnx.inference import by_schema
-from jitscope.dialects.onnx.protos import DTYPES, default_attributes, find_schema, opset_of
+from jitscope.dialects.onnx.protos import DTYPES, default_attributes, find_schema, opset_of, readable_attributes
 from jitscope.ir.graph import Node
 from jitscope.ir.types import NONE
 from jitscope.ops import shapes
@@ -44,6 +44,7 @@ def defines(
             return (schema is None or schema.since_version <= NEWEST_OPSET) and (when is None or when(node))
 
         fields: dict[str, Any] = {"infer": infer, "delegate": delegate, "defaults": default_attributes}
+        fields["readable"] = readable_attributes
         return define(family, name, **fields | as_decomposition(function, applies) | more)(function)
 
     return decorate

@@ -54,6 +54,7 @@ def test_numbers_are_paged_and_never_cut(notebook):
     button(view, "numbers").click()
     for name, at in (("First row", "321"), ("First column", "7")):
         view.get_by_label(name).fill(at), view.get_by_label(name).press("Enter")
+        expect(view.locator(".js-numbers")).to_contain_text("326")
     expect(view.locator(".js-numbers")).to_contain_text("1234.5")
     button(view, "Next rows").click()
     expect(view.get_by_label("First row")).to_have_value("327")

@@ -101,9 +101,9 @@ def test_inputs_that_are_drawn_as_weights_are_counted():
     assert "16 more inputs" in [part.label for part in figure_of(graph).outline.root.children]
 
 
-def test_a_stack_is_numbered_from_one():
+def test_a_stack_is_numbered_ahead_of_the_blocks_inside_it():
     def deep(x):
-        for _ in range(60):
+        for _ in range(120):
             y = x
             for _ in range(4):
                 y = np.sin(np.cos(y) * y + y)
@@ -111,8 +111,10 @@ def test_a_stack_is_numbered_from_one():
         return x
 
     outline = figure_of(jit.trace(deep, (np.ones(2),))).outline
-    stack = next(part for part in outline.parts if part.kind == "repeat")
-    assert stack.children[0].label.startswith("block 1 – ")
+    numbers = [
+        int(part.name.split()[1]) for part in outline.parts if part.kind == "block" and part.parent.kind == "slice"
+    ]
+    assert numbers[0] < 5 and numbers[:20] == list(range(numbers[0], numbers[0] + 20))
 
 
 def test_no_number_is_cut_and_no_two_values_share_a_name():

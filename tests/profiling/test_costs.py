@@ -12,7 +12,7 @@ def test_a_model_with_fixed_sizes_needs_no_inputs():
     traced = jit.trace(networks.convolutional, (images,))
     measured, typed = jit.costs(traced, (images,)), jit.costs(traced)
     assert measured.macs == typed.macs == 2 * (8 * 64 * 27 + 8 * 16 * 9 + 80)
-    assert measured.parameters == typed.parameters == 216 + 72 + 80 + 8 + 8
+    assert measured.parameters == typed.parameters == 216 + 72 + 80 + 3 * 8  # a trace copies SHIFT for each use
     assert measured.bytes > 4 * measured.parameters
 
 

@@ -2,6 +2,8 @@
 
 import { clamp, element, named, svgElement } from "./dom.js";
 
+const FEW_LINES = 4; // so many rows or columns of numbers show from the first, wherever the click was
+
 export function tensorSection(section, send) {
   const { histogram, range, sheet, leading, index, numbers } = section;
   const caption = (...children) => element("figcaption", { class: "js-muted" }, ...children);
@@ -52,7 +54,7 @@ function heatMapOf({ heat, sheet }, peek) {
     title: "Red is positive, blue negative, magenta NaN and yellow infinite. Click for the numbers there.",
     onclick: ({ offsetX, offsetY }) => {
       const shares = [offsetY / canvas.clientHeight, offsetX / canvas.clientWidth];
-      peek({ corner: shares.map((share, axis) => Math.floor(share * sheet[axis])) });
+      peek({ corner: shares.map((share, axis) => (sheet[axis] > FEW_LINES ? Math.floor(share * sheet[axis]) : 0)) });
     },
   });
   const context = canvas.getContext("2d");
@@ -68,7 +70,11 @@ function heatMapOf({ heat, sheet }, peek) {
 
 /** A window of exact numbers, with fields and buttons that move it. Columns that would be cut are left out. */
 export function numbersSection({ corner, sheet, cells }, send) {
-  const move = (axis, to) => send(named("peek", { corner: corner.with(axis, clamp(to, 0, sheet[axis] - 1)) }));
+  const wanted = [...corner]; // the answer to one move may come after the next
+  const move = (axis, to) => {
+    wanted[axis] = clamp(to, 0, sheet[axis] - 1);
+    send(named("peek", { corner: [...wanted] }));
+  };
   const head = ["", ...cells[0].map((_, at) => corner[1] + at)];
   const rows = [head, ...cells.map((row, at) => [corner[0] + at, ...row])].map((row, y) =>
     element("tr", {}, row.map((cell, x) => element("td", { class: x && y ? null : "js-muted" }, cell))),
@@ -83,7 +89,7 @@ export function numbersSection({ corner, sheet, cells }, send) {
   }).observe(table);
   const pager = (noun, axis) => {
     const page = (name, face, way) =>
-      element("button", { class: "js-link", "aria-label": `${name} ${noun}s`, onclick: () => move(axis, corner[axis] + way * spans[axis]) }, face);
+      element("button", { class: "js-link", "aria-label": `${name} ${noun}s`, onclick: () => move(axis, wanted[axis] + way * spans[axis]) }, face);
     const field = element("input", {
       type: "number",
       min: 0,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import os
+import re
 import shutil
 import sys
 import time
@@ -48,7 +49,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return INTERRUPTED
     except Error as error:
-        print(f"jitscope: {error}".replace("load it with strict=False", "use `jitscope show`"), file=sys.stderr)
+        message = re.sub(r"(\S{200})\S{100,}(\S{60})", r"\1…\2", f"jitscope: {error}")
+        print(message.replace("load it with strict=False", "use `jitscope show`"), file=sys.stderr)
     except Exception:  # Python's own status would be 1, which here says that the graphs differ
         traceback.print_exc()
     return TROUBLE

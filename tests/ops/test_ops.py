@@ -53,6 +53,9 @@ def test_every_op_has_help_and_every_kernel_has_samples():
     untried = {op.name for op in CORE if op.kernel and not op.samples and not op.name.startswith("method.")}
     assert untried <= {
         "raise",
+        "check_keywords",
+        "np.geterr",
+        "np.seterr",
         "expect",
         "ready",
         "result",

@@ -4,11 +4,13 @@ Every array variable is 3×3, so that statements combine freely. A statement is 
 runs with it, which weeds out what NumPy itself refuses, such as `bools -= bools`.
 """
 
+import collections
 import linecache
 import random
 import warnings
 
 import numpy as np
+import scipy.special
 
 import jitscope as jit
 from support.asserts import observe
@@ -28,6 +30,12 @@ def bump(x):
     return x
 def fresh():
     return np.ones((3, 3)) * 2
+def weighted(x, k=1):
+    return x * k
+def quiet(x, y):
+    with np.errstate(all="ignore"):
+        return x / y
+settings = collections.UserDict(k=2)
 def nested(x, y):
     inner = jit.fork(both, x, y)
     return np.abs(x) * jit.wait(inner)[0]
@@ -82,6 +90,9 @@ class Generator:
                 *["np.array([[1, 2, 3]] * 3)", "($X, $X)[$I % 2]", "[$X, $X][-1]", "($X if $C else $X)"],
                 *["scaled($X)", "scaled($X, $N)", "same($X)", "both($X, $X)[1]", "fresh()"],
                 "np.concatenate([$X[:1], $X[1:]])",
+                *["weighted(**{'x': $X, 'k': $N})", "weighted($X, **options)", "($X * settings['k'])", "quiet($X, $X)"],
+                *["($X + np.shares_memory($X, $X))", "($X * (np.asarray($A[0, 0]) * 1))", "scipy.special.cbrt($X)"],
+                *["np.fft.fft2($X, axes=())", "np.polyder($X, 0)", "($X + len(settings))"],
             ],
             depth,
         )
@@ -103,10 +114,20 @@ class Generator:
         kind = self.rng.choices(["assign", "write", "list", "if", "loop", "fork", "leave"], [9, 3, 2, 2, 2, 2, 1])[0]
         if kind == "write":
             writes = ["$A $O= $X", "$A[$I] = $N", "$A[:, $I] $O= $X[0]", "$A[...] = $X", "np.add($X, $N, out=$A)"]
+            writes += ["np.maximum.accumulate($X, 0, None, $A)", "np.nancumsum($X, 1, None, $A)", "np.modf($X, $A)"]
+            writes += ["np.choose(0, ($X, $X), $A[...])", "scipy.special.cbrt($X, $A)"]
             return [self.fill([*writes, "bump($A)", "$A.T[$I] = 1", "items[-1][0] = $N", "n += 1", "print($A[0, 0])"])]
         if kind == "list":
             return [
-                self.fill(["items.append($X)", "items[0] = $X", "$A = items[$I % len(items)]", "items = items + [$X]"])
+                self.fill(
+                    [
+                        "items.append($X)",
+                        "items[0] = $X",
+                        "$A = items[$I % len(items)]",
+                        "options['k'] = $N",
+                        "items = items + [$X]",
+                    ]
+                )
             ]
         if kind == "leave":
             leave = self.rng.choice(["break", "continue"]) if in_loop and self.rng.random() < 0.8 else self.result()
@@ -153,6 +174,7 @@ class Generator:
 def _define(lines, seed):
     source = HELPERS + "def program(a, b, c, n, sink):\n" + "".join(f"    {line}\n" for line in lines)
     name, scope = f"<program {seed}>", {"np": np, "jit": jit, "__name__": "generated"}
+    scope |= {"collections": collections, "scipy": scipy}
     linecache.cache[name] = (len(source), None, source.splitlines(keepends=True), name)
     exec(compile(source, name, "exec"), scope)
     return scope["program"], source
@@ -161,7 +183,7 @@ def _define(lines, seed):
 def generate(seed):
     """A function, its source and its inputs."""
     generator = Generator(seed)
-    inputs, lines = generator.inputs(), ["items = [a]"]
+    inputs, lines = generator.inputs(), ["items = [a]", "options = {}"]
 
     def runs(candidate):
         try:

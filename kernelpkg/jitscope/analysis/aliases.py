@@ -27,12 +27,13 @@ from jitscope.ir.attributes import VARIANT
 from jitscope.ir.graph import CONSTANT_OPS, Block, Graph, Node, Value, callees
 from jitscope.ir.literals import UNDEFINED, is_literal
 from jitscope.ir.types import Tensor, is_immutable
-from jitscope.ops.record import Alias, Effect, record
+from jitscope.ops.record import Alias, Effect, Trait, has_trait, record
 
 Root = Value
 OUTSIDE: Root = Value("outside")
 _NONE: frozenset[Root] = frozenset()
 _CALLERS: frozenset[Root] = frozenset({OUTSIDE})
+_OF_STORAGE = ("base", "flags", "ctypes", "data", "strides")
 _MOST_ROOTS = 64
 """A value that may be any of more roots than this makes them all count as `OUTSIDE`, which keeps the work linear."""
 
@@ -83,12 +84,14 @@ def acts_on_the_world(node: Node) -> bool:
 
 def runs_unknown_code(node: Node) -> bool:
     """Whether a node has effects that could not be held back if a run were repeated unseen."""
-    return record(node).effect is Effect.VISIBLE and node.op not in ("print", "raise", "wait", "expect")
+    op = record(node)
+    return op.effect is Effect.VISIBLE and Trait.REPEATABLE not in op.traits and node.op not in ("print", "wait")
 
 
 def alias_of(node: Node) -> Alias:
     """How a node's results relate to its inputs, given its options."""
-    alias = record(node).alias
+    op = record(node)
+    alias = (op.alias_for and op.alias_for(node)) or op.alias
     if alias is Alias.FRESH and ("copy" in node.keywords or node.attrs.get("copy", True) is not True):
         return Alias.VIEW
     return alias
@@ -294,7 +297,12 @@ class Aliases:
                 self._refer(parameter, self._reach_all(inputs))
             self._visit_block(block)
             alias, inputs = Alias.ANY_VIEW, [*inputs, *block.outputs]
-        if node.op in ("is", "is_not") and not any(value.is_constant for value in inputs):
+        is_identity = node.op in ("is", "is_not") and not any(value.is_constant for value in inputs)
+        if (
+            is_identity
+            or has_trait(node, Trait.SEES_STORAGE)
+            or (node.op == "getattr" and node.attrs.get("name") in _OF_STORAGE)
+        ):
             self._compared.update(inputs)  # identity is as visible as a result
         if alias is Alias.UNKNOWN:
             reached = self._reach_all(inputs) - _CALLERS
@@ -314,13 +322,13 @@ class Aliases:
             shared = self._reach_all(inputs)
         elif inputs and alias in (Alias.VIEW, Alias.UPDATE):
             shared = self.roots(inputs[0])
-        elif inputs and alias in (Alias.ITEM, Alias.WRITE):
+        elif inputs and node.outputs and alias in (Alias.ITEM, Alias.WRITE):
             shared = self.reach(inputs[0])
         if alias in (Alias.UPDATE, Alias.WRITE):
             self._write(node, self.roots(inputs[0]))
             if not isinstance(inputs[0].type, Tensor):
                 stored = {root for value in inputs[1:] for root in self.roots(value)}
-                self._hold(shared or node.outputs, stored)
+                self._hold(self.roots(inputs[0]) or node.outputs, stored)
                 shared = shared | stored if alias is Alias.WRITE else shared
         if "out" in node.keywords:
             shared = self.reach(node.named_inputs["out"]) | (shared or set(node.outputs))

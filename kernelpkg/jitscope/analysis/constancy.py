@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from jitscope.analysis.aliases import alias_of
 from jitscope.ir.graph import SOURCE_OPS, Node
 from jitscope.ops.record import Alias, Effect, record
 
@@ -26,7 +27,7 @@ def _closure(nodes: Iterable[Node], *, shapes: bool) -> set[Node]:
         elif shapes and record(node).reads_shape:
             found.add(node)
         elif all(value.node in found for value in node.inputs) and not node.blocks and node.op != "call":
-            op = record(node)
-            if op.effect is Effect.NONE and op.alias not in (Alias.UPDATE, Alias.WRITE):
+            writes = alias_of(node) in (Alias.UPDATE, Alias.WRITE, Alias.UNKNOWN)
+            if record(node).effect is Effect.NONE and not writes:
                 found.add(node)
     return found

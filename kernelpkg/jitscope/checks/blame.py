@@ -35,6 +35,8 @@ FEW = 8
 """A cause that lies among more nodes than this, in both graphs, has not been narrowed down."""
 _MOST = 0.4  # of the error; a step with less is the cause only if it stands out from the others
 _NOTICEABLE = 1e-5
+_AMPLIFIED = 100  # times the largest local error
+_JUMP = 30
 _ULPS = 8  # that rounding may cost in one step
 
 
@@ -87,7 +89,20 @@ def find_cause(alignment: Alignment, result: Result | None, leaf: str = "") -> C
             return _Suspects(alignment, earlier).cause()
     moving = sum(bool(each.local) for each in alignment.steps)
     cause.share, cause.is_spread = share, share < _MOST and (share < _MOST / 2 or share * moving < 8)
+    largest = max(each.local or 0 for each in alignment.steps)
+    if cause.kind == "runtime" and (step.local or 0) <= _NOTICEABLE and largest * _AMPLIFIED < comparison.error:
+        cause.facts |= {"largest": largest, "jumps": _jumps(alignment)}
     return cause
+
+
+def _jumps(alignment: Alignment) -> list[tuple[Node, float, float]]:
+    """The few nodes at which the error grows most beyond any before it, in order, with the error before and after."""
+    found, most = [], float(np.finfo(np.float32).eps)
+    for step in alignment.steps:
+        if step.error > _JUMP * most and step.new.node is not None:
+            found.append((step.new.node, most, step.error))
+        most = max(most, step.error)
+    return [each for each in found if each in sorted(found, key=lambda each: each[1] / each[2])[:2]]
 
 
 def _misfits(alignment: Alignment) -> list[ValuePair]:

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jitscope.analysis.aliases import alias_of
 from jitscope.base.dtypes import is_float, widened
 from jitscope.base.progress import Progress
 from jitscope.base.trees import map_leaves
@@ -21,13 +22,14 @@ from jitscope.checks.running import Execution, Runner
 from jitscope.checks.tolerance import has_result
 from jitscope.devices.copies import arrays_in, has_nonfinite, snapshot
 from jitscope.ir.graph import Node, Value
-from jitscope.ops.record import Effect, Kernel, Trait, has_trait, record
+from jitscope.ops.record import Alias, Effect, Kernel, Trait, has_trait, record
 from jitscope.runtime.program.instructions import Instruction
 
 _NAN, _PLUS, _MINUS = 1, 2, 3
 WORDS = {_NAN: "NaN", _PLUS: "inf", _MINUS: "-inf"}
 
 
+_ONLY_HANDING_ON = (Alias.METADATA, Alias.ITEM, Alias.UPDATE, Alias.WRITE)  # on a list, these make no array
 _PROBES = 8  # the most origins that are told apart through one product
 
 
@@ -119,6 +121,8 @@ class Tracker:
 
     def _run(self, instruction: Instruction, kernel: Kernel, *args: Any) -> Any:
         node, lowered = instruction.node, instruction.lowered
+        if args and isinstance(args[0], list | dict) and alias_of(lowered) in _ONLY_HANDING_ON:
+            return kernel(*args)
         if self.execution.run.position % 64 == 1:
             self._progress("Running", min(self.execution.run.position, self._total), self._total)
         targets = self.execution.runner.program.aliases.writes(lowered) and [

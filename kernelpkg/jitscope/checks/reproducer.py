@@ -21,6 +21,7 @@ from jitscope.errors import ArgumentError
 from jitscope.ir.extract import subgraph
 from jitscope.ir.graph import Graph, Node, Value
 
+_LONGEST_NAME = 65_000
 _CASE_FILES = (
     "schedule.json",
     *(f"{stem}{suffix}" for stem in ("before", "after", "graph") for suffix in (".onnx", ".onnx.data", ".jitscope")),
@@ -100,6 +101,8 @@ def _write_arrays(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
     """As `np.savez`, which takes the names as keywords and so refuses an input that is named `file`."""
     with zipfile.ZipFile(path, "w") as archive:
         for name, array in arrays.items():
+            if len(name.encode()) > _LONGEST_NAME:
+                raise ArgumentError(f"The name of the input {name[:40]!r}… is too long for an .npz file.")
             with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
                 np.lib.format.write_array(file, array, allow_pickle=False)
 

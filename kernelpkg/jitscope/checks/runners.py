@@ -21,6 +21,7 @@ from jitscope.outside.dump import Dump, is_dump
 from jitscope.outside.runtime import RunFailed, Runtime
 from jitscope.runtime.executors import EXECUTORS, executor_class
 from jitscope.runtime.failure import ExecutionError, failure
+from jitscope.runtime.leeway import fitting
 from jitscope.runtime.tasks.interpreter import Entered, Ran
 from jitscope.stepping.run import Order, SteppedRun
 
@@ -132,9 +133,9 @@ def open_runner(
         ) as runtime:
             yield RuntimeRunner(runtime, seed)
     elif executor == "simple" and device in (None, "cpu"):
-        yield Runner(as_graph(source, inputs), seed)
+        yield Runner(fitting(as_graph(source, inputs), inputs), seed)
     else:
-        graph = Runner(as_graph(source, inputs)).graph
+        graph = Runner(fitting(as_graph(source, inputs), inputs)).graph
         yield RuntimeRunner(OwnExecutor(graph, executor, device or "cpu", seed), seed)
 
 

@@ -10,13 +10,12 @@ from typing import Any
 import numpy as np
 
 from jitscope.analysis.aliases import OUTSIDE, Aliases
-from jitscope.base.trees import CONTAINERS, leaves
 from jitscope.devices.copies import joint_copy, snapshot
 from jitscope.errors import CannotRun, Error
 from jitscope.ir.graph import SOURCE_OPS, Graph, Node, Value, as_graph, split_inputs
 from jitscope.ops.record import Kernel
 from jitscope.outside.runtime import Runtime
-from jitscope.runtime.arguments import bind_inputs
+from jitscope.runtime.arguments import bind_inputs, check_seed
 from jitscope.runtime.failure import ExecutionError
 from jitscope.runtime.program.instructions import Instruction, Program
 from jitscope.runtime.program.lowering import lower, visible_graph
@@ -59,7 +58,7 @@ class Runner:
 
     def __init__(self, source: Any, seed: int = 0) -> None:
         self.graph: Graph = visible_graph(as_graph(source))
-        self.seed = seed
+        self.seed = check_seed(seed)
         self.aliases = Aliases(self.graph)
         self.captures = {id(node.attrs["value"]): node for node in self.graph.nodes() if node.op == "capture"}
         self.has_forks = any(node.op == "fork" for node in self.graph.nodes())
@@ -115,14 +114,7 @@ class Runner:
         return self
 
     def bind(self, inputs: Any) -> list[Any]:
-        """A model's inputs are flat, and may be given nested as its module takes them."""
-        args, kwargs = split_inputs(inputs)
-        flat = list(leaves((args, kwargs)))
-        takes_arrays = self.graph.conventions.named_outputs and all(x.dtype is not None for x in self.graph.inputs)
-        if takes_arrays and len(flat) == len(self.graph.inputs) and all(hasattr(x, "dtype") for x in flat):
-            is_nested = any(isinstance(each, CONTAINERS) for each in (*args, *kwargs.values()))
-            args, kwargs = (tuple(flat), {}) if is_nested else (args, kwargs)
-        return bind_inputs(self.graph, args, kwargs)
+        return bind_inputs(self.graph, *split_inputs(inputs))
 
     def run(self, inputs: Sequence[Any], limit: int | None = None, **options: Any) -> Outcome:
         return Execution(self, inputs, **options).finish(limit)

@@ -61,7 +61,15 @@ def unchecked_change(change: Change) -> str:
 def disagreement(comparison: Comparison, cause: Cause) -> str:
     effect, subject = _effect(comparison), _subject(cause)
     share = "" if cause.share is None else f"{max(0.0, min(cause.share, 1.0)):.0%}"
-    if cause.kind == "unknown" or cause.is_vague:
+    if "jumps" in cause.facts:
+        most = format_error(cause.facts["largest"])
+        jumps = [f"from {format_error(a)} to {format_error(b)} at {named(node)}" for node, a, b in cause.facts["jumps"]]
+        parts = [
+            f"The second graph {effect}.",
+            f"The model amplifies small differences: no node differs by over {most} on the same operands.",
+        ]
+        parts += [f"The error jumps {', and '.join(jumps)}."] if jumps else []
+    elif cause.kind == "unknown" or cause.is_vague:
         nodes = wording.computing(cause.after) or wording.computing(cause.before)
         what = "it" if cause.share is None else "the largest part"
         last = f"{named(nodes[-1])}{place(nodes[-1])}" if nodes else ""

@@ -11,6 +11,7 @@ The modules in between are plain functions that take that emitter, and each impo
     calls         calls of ops, methods, Python functions and finished graphs
     emitter       adds nodes, keeps the variables, and joins two paths in an `if`
     entries       what a name can stand for: a run-time value, or something known at compile time
+    objects       what is read from the user's objects, and when
     source        finds a function's text
 
 To compile more of Python's syntax, write a handler and list it in `_HANDLERS` of `statements` or `expressions`.

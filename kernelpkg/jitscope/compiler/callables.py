@@ -15,6 +15,7 @@ from jitscope.compiler.calls import (
     bind_parameters,
     call_function,
     call_graph,
+    call_host,
     call_op,
     close_fork,
     expand_in_place,
@@ -30,6 +31,7 @@ from jitscope.compiler.entries import (
     literal,
 )
 from jitscope.compiler.library import call_library
+from jitscope.compiler.objects import package_of
 from jitscope.ir.graph import Block, Graph, Value
 from jitscope.ops.record import OPS
 
@@ -53,6 +55,7 @@ def call_entry(emitter: Emitter, target: Entry, args: Args, keywords: Keywords) 
     if isinstance(target.value, Graph):
         return call_graph(emitter, target.value, args, keywords)
     function, leading, fixed = unwrap(target.value)
+    given = dict(keywords)
     args = [*map(Static, leading), *args]
     keywords = {**{name: Static(value) for name, value in fixed.items()}, **keywords}
     if function is forks.fork:
@@ -61,11 +64,14 @@ def call_entry(emitter: Emitter, target: Entry, args: Args, keywords: Keywords) 
         return call_op(emitter, OPS["wait"], {}, args, keywords)
     if (known := call_library(emitter, function, args, keywords)) is not None:
         return known
-    if isinstance(function, FunctionType) and not is_library(function):
+    if isinstance(function, FunctionType) and not is_library(function) and function not in emitter.findings.hosted:
         return call_function(emitter, function, args, keywords)
+    is_ufunc = isinstance(function, np.ufunc) and "(vectorized)" not in function.__name__  # or it is the user's code
+    if function not in _HINTS and function is not np.vectorize.__call__ and (is_ufunc or package_of(function)):
+        return call_host(emitter, target.value, args[len(leading) :], given)
     emitter.fail(
         f"{describe(target)} has no graph form.",
-        _HINTS.get(function, "Write it with the functions in docs/ops.md, or call it outside and pass its result."),
+        _HINTS.get(function, "Write it with NumPy's functions, or call it outside and pass its result."),
     )
 
 

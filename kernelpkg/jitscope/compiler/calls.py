@@ -12,6 +12,8 @@ from dataclasses import dataclass
 from types import FunctionType, MethodType
 from typing import Any
 
+import numpy as np
+
 from jitscope.compiler import prelude
 from jitscope.compiler.emitter import RESULT, RETURNED, SKIPPING, STOPPED, Emitter
 from jitscope.compiler.entries import (
@@ -27,11 +29,13 @@ from jitscope.compiler.entries import (
     literal,
     own_nodes,
 )
+from jitscope.compiler.objects import package_of
 from jitscope.compiler.source import Definition
 from jitscope.errors import CompileError, suggest
 from jitscope.ir.builder import Builder
 from jitscope.ir.graph import Block, Graph, Value, free_values
 from jitscope.ir.literals import UNDEFINED, is_literal
+from jitscope.ops.host import host_attributes
 from jitscope.ops.python import can_apply
 from jitscope.ops.record import METHODS, OPS, SPELLINGS, Op
 
@@ -57,6 +61,8 @@ class Spread:
 
 Args = list[Entry | Spread]
 Keywords = dict[str, Entry]
+SPREAD = "**"
+"""The keyword under which goes a dict whose keys only the run knows."""
 
 
 def signature_of(tree: Definition, defaults: dict[str, Any]) -> inspect.Signature:
@@ -148,7 +154,36 @@ def call_method(emitter: Emitter, receiver: Entry, name: str, args: Args, keywor
     return call_op(emitter, *METHODS[name], [receiver, *args], keywords)
 
 
+def without_spread(emitter: Emitter, keywords: Keywords) -> Keywords:
+    """Keywords for a target that must know them now. What a decorator passes on as `**kwargs` is mostly empty."""
+    if (spread := keywords.get(SPREAD)) is None:
+        return keywords
+    if not isinstance(spread, Value) or emitter.graph.stars.get(spread.name) != "**":
+        emitter.fail("The keys of this dict are known only at run time.", "Pass each keyword by name.")
+    emitter.node(OPS["expect"], [emitter.op("len", spread)], {}, 0, value=0, name=f"len({spread.name})")
+    return {name: entry for name, entry in keywords.items() if name != SPREAD}
+
+
+def call_host(emitter: Emitter, target: Any, args: Args, keywords: Keywords) -> Entry:
+    """One node that calls a library's function as it is. It may be given functions and objects too."""
+
+    def given(entry: Any) -> Any:
+        return emitter.capture(entry.value) if isinstance(entry, Static) and not has_value(entry) else entry
+
+    args, keywords = list(map(given, args)), {name: given(x) for name, x in without_spread(emitter, keywords).items()}
+    attrs = host_attributes(target, getattr(target, "__name__", type(target).__name__))
+    is_pure = isinstance(target, np.ufunc) and len(args) == target.nin and "out" not in keywords
+    if any(isinstance(arg, Spread) for arg in args):
+        args, attrs, is_pure = [make_tuple(emitter, args)], {**attrs, "host_spread": True}, False
+    node = emitter.node(
+        OPS["host::ufunc" if is_pure else "host::call"], flatten_arguments(emitter, args, 0), keywords, **attrs
+    )
+    node.output.name = attrs["host_name"]
+    return node.output
+
+
 def call_op(emitter: Emitter, op: Op, attrs: dict[str, Any], args: Args, keywords: Keywords) -> Entry:
+    keywords = without_spread(emitter, keywords)
     least, most = op.arity
     if any(isinstance(arg, Spread) for arg in args):
         if op.name in ("random.rand", "random.randn"):
@@ -175,6 +210,10 @@ def bind_parameters(emitter: Emitter, tree: Definition, defaults: Keywords, args
     positional = [each for each in signature.parameters.values() if each.kind < _KIND.VAR_POSITIONAL]
     rest: Entry | None = None
     spread = [at for at, arg in enumerate(args) if isinstance(arg, Spread)]
+    keywords = without_spread(emitter, keywords) if spread else keywords
+    if SPREAD in keywords:
+        keywords = _spread_keywords(emitter, tree, signature, len(args), keywords)
+    gathered = keywords.pop(SPREAD, None)
     if spread and tree.args.vararg and spread[0] >= len(positional):
         args, rest = args[: len(positional)], make_tuple(emitter, args[len(positional) :])
     elif spread and (
@@ -197,7 +236,33 @@ def bind_parameters(emitter: Emitter, tree: Definition, defaults: Keywords, args
     if tree.args.kwarg:
         given = entries[tree.args.kwarg.arg]
         entries[tree.args.kwarg.arg] = Pack(tuple(given.values()), tuple(given))
+        if gathered is not None:
+            entries[tree.args.kwarg.arg] = emitter.op("keywords", entries[tree.args.kwarg.arg], gathered)
     return entries
+
+
+def _spread_keywords(
+    emitter: Emitter, tree: Definition, signature: inspect.Signature, count: int, keywords: Keywords
+) -> Keywords:
+    """Let each parameter that is still open take its item of the dict. What is left stays under `SPREAD`."""
+    found = dict(keywords)
+    named = [
+        each for each in signature.parameters.values() if each.kind in (_KIND.POSITIONAL_OR_KEYWORD, _KIND.KEYWORD_ONLY)
+    ]
+    filled = [name for name, each in list(signature.parameters.items())[:count] if each.kind < _KIND.VAR_POSITIONAL]
+    opened = [x for x in named if x.name not in (*filled, *found) and (x.default is x.empty or has_value(x.default))]
+    options = {
+        "function": getattr(tree, "name", "lambda"),
+        "required": tuple(each.name for each in opened if each.default is each.empty),
+        "optional": tuple(each.name for each in opened if each.default is not each.empty),
+        "taken": tuple(each.name for each in named if each not in opened),
+    }
+    given = found.pop(SPREAD)
+    rest = emitter.node(OPS["check_keywords"], [given], {}, int(tree.args.kwarg is not None), **options)
+    for each in opened:
+        how: Any = ("getitem",) if each.default is each.empty else ("method.get", each.default)
+        found[each.name] = emitter.op(how[0], given, Static(each.name), *how[1:])
+    return found | ({SPREAD: rest.output} if rest.outputs else {})
 
 
 def call_function(emitter: Emitter, function: FunctionType, args: Args, keywords: Keywords) -> Entry:
@@ -210,6 +275,7 @@ def call_function(emitter: Emitter, function: FunctionType, args: Args, keywords
     try:
         text = emitter.text(function)
     except CompileError:
+        emitter.findings.hosted.update([function] if package_of(function) else [])
         emitter.fail(f"The source of `{function.__qualname__}` cannot be found.", "Use jit.trace, which needs none.")
     defaults: Keywords = {name: Static(value) for name, value in defaults_of(function).items()}
     entries = bind_parameters(emitter, text.tree, defaults, args, keywords)
@@ -233,6 +299,13 @@ def call_function(emitter: Emitter, function: FunctionType, args: Args, keywords
 def call_graph(emitter: Emitter, graph: Graph, args: Args, keywords: Keywords) -> Entry:
     """A call of a finished graph, such as a loaded model."""
     names = [value.name for value in graph.inputs]
+    emitter.guards += graph.guards
+    if SPREAD in keywords:
+        opened = (name for name in names[len(args) :] if name not in keywords)
+        spread, keywords = keywords[SPREAD], {name: entry for name, entry in keywords.items() if name != SPREAD}
+        for name in list(opened):
+            how: Any = ("method.get", Static(graph.defaults[name])) if name in graph.defaults else ("getitem",)
+            keywords[name] = emitter.op(how[0], spread, Static(name), *how[1:])
     given = dict(zip(names, flatten_arguments(emitter, args, len(names) - len(keywords)), strict=False))
     entries = {name: Static(value) for name, value in graph.defaults.items()} | given | keywords
     if len(args) > len(names) or entries.keys() != set(names) or given.keys() & keywords.keys():
@@ -255,7 +328,7 @@ def compile_body(emitter: Emitter, frame: Frame, entries: Keywords) -> Entry:
     """Compile a function's body where the builder stands, and give its result."""
     emitter.frame = frame
     frame.env = {**entries, RETURNED: FALSE, STOPPED: FALSE, SKIPPING: FALSE}
-    emitter.expanding.append(frame.tree)
+    emitter.expanding.append(frame)
     end = ast.copy_location(ast.Return(None), frame.tree)
     emitter.compile_statements(emitter, [*_body(frame.tree), end])
     emitter.expanding.pop()
@@ -267,7 +340,7 @@ def compile_body(emitter: Emitter, frame: Frame, entries: Keywords) -> Entry:
 
 def expand_in_place(emitter: Emitter, frame: Frame, entries: Keywords) -> Entry:
     """Compile a function's body into its caller's graph, with no `call` node."""
-    if emitter.expanding.count(frame.tree) > (0 if frame.parent else 8):
+    if sum(each.tree is frame.tree for each in emitter.expanding) > (0 if frame.parent else 8):
         emitter.fail(
             f"{getattr(frame.tree, 'name', 'This function')} calls itself: recursion has no graph form.",
             "Write it as a loop.",

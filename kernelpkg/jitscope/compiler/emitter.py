@@ -28,13 +28,16 @@ from jitscope.compiler.entries import (
     Static,
     has_value,
     is_data,
+    is_live,
+    known_items,
     literal,
 )
-from jitscope.compiler.source import Definition, SourceText
+from jitscope.compiler.objects import Findings, guard_for
+from jitscope.compiler.source import SourceText
 from jitscope.errors import suggest
 from jitscope.ir.attributes import RANDOM_KEY
 from jitscope.ir.builder import Builder
-from jitscope.ir.graph import Block, Graph, Node, Value
+from jitscope.ir.graph import Block, Graph, Guard, Node, Value
 from jitscope.ir.literals import UNDEFINED, is_literal
 from jitscope.ops.record import OPS, Effect, Op
 
@@ -68,14 +71,17 @@ class Emitter:
         callee: Callable[[FunctionType, dict[str, Any]], Graph],
         text: Callable[[FunctionType], SourceText],
         compile_statements: Callable[[Emitter, Sequence[ast.stmt]], None],
+        findings: Findings,
     ) -> None:
+        self.findings = findings
+        self.guards: list[Guard] = []
         self.graph = graph
         self.callee = callee
         self.text = text
         self.compile_statements = compile_statements
         self.builder = Builder(graph)
         self.variables: dict[Value, str] = {}  # values that take a variable's name when the graph is finished
-        self.expanding: list[Definition] = []  # the functions whose bodies are being compiled, outermost first
+        self.expanding: list[Frame] = []  # those whose bodies are being compiled, outermost first
         self.random_keys = 0  # how many have been given out
 
     def fail(self, problem: str, hint: str, at: Syntax | None = None) -> NoReturn:
@@ -91,6 +97,20 @@ class Emitter:
             return function(*args)
         except Exception as error:
             self.fail(f"This raises {type(error).__name__}: {error}", "It is evaluated when the function is compiled.")
+
+    def read(self, function: Callable[..., Any], owner: Any, *args: Any) -> Any:
+        """As `evaluate`, for a question to an object that may change. The graph holds only while the answer does."""
+        seen = self.evaluate(function, owner, *args)
+        if not isinstance(owner, tuple | type) and not is_literal(owner):
+            words = f"What {self.builder.source} read from an object of type {type(owner).__name__}"
+            self.guards += guard_for(words, lambda: function(owner, *args), seen)
+        return seen
+
+    def items(self, entry: Entry) -> list[Entry] | None:
+        """The items of a sequence, if they have to be known now or cannot change."""
+        if (items := known_items(entry)) is not None and isinstance(entry, Static):
+            self.read(list, entry.value)
+        return items
 
     def new_random_key(self) -> tuple[int]:
         self.random_keys += 1
@@ -113,14 +133,17 @@ class Emitter:
             )
         if isinstance(entry, Static) and (entry.value is UNDEFINED or is_literal(entry.value)):
             return self.builder.constant(entry.value)
-        if isinstance(entry, Static) and is_data(entry.value):
-            name = name or self.captured_name(entry.value)
-            return self.builder.node("capture", (), {"value": entry.value}, outputs=[name]).output
+        if isinstance(entry, Static) and (is_data(entry.value) or is_live(entry)):
+            return self.capture(entry.value, name)
         self.fail(
             f"{describe(entry)} cannot be a value in a graph.",
             "A graph holds arrays, numbers, strings, None, and tuples, lists and dicts of them. Functions and other "
             "objects can be called, read from and passed on, as long as it is clear at compile time which they are.",
         )
+
+    def capture(self, target: Any, name: str = "") -> Value:
+        self.findings.captured.add(id(target))
+        return self.builder.node("capture", (), {"value": target}, outputs=[name or self.captured_name(target)]).output
 
     def captured_name(self, target: Any) -> str:
         """The name by which the code at hand knows an object."""

@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from jitscope.compiler.objects import contents, has_own_protocol
 from jitscope.compiler.source import Definition, SourceText
 from jitscope.devices import is_device_array
 from jitscope.ir.graph import Source, Value
@@ -82,6 +83,13 @@ def is_data(value: Any, depth: int = 0) -> bool:
     return isinstance(value, plain) or value is UNDEFINED or is_literal(value) or is_device_array(value)
 
 
+def is_live(entry: Entry) -> bool:
+    """Whether an entry is a container of the user's own class with only data in it, which the run itself reads."""
+    if not isinstance(entry, Static) or is_data(entry.value) or not has_own_protocol(entry.value):
+        return False
+    return all(map(is_data, contents(entry.value)))
+
+
 def has_value(entry: Entry) -> bool:
     """Whether an entry can exist at run time."""
     if isinstance(entry, Pack):
@@ -115,7 +123,8 @@ def known_items(entry: Entry) -> list[Entry] | None:
     entry = literal(entry) or entry
     if not isinstance(entry, Static) or not isinstance(entry.value, Iterable) or isinstance(entry.value, Iterator):
         return None
-    return list(map(Static, entry.value)) if isinstance(entry.value, tuple) or not is_data(entry.value) else None
+    is_known = isinstance(entry.value, tuple) or not (is_data(entry.value) or is_live(entry))
+    return list(map(Static, entry.value)) if is_known else None
 
 
 def own_nodes(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:

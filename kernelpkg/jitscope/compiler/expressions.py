@@ -8,14 +8,14 @@ from __future__ import annotations
 
 import ast
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from types import FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
 
 from jitscope.compiler.callables import call_entry
-from jitscope.compiler.calls import Args, Keywords, Spread, call_method, call_op, is_library, make_tuple
+from jitscope.compiler.calls import SPREAD, Args, Keywords, Spread, call_method, call_op, is_library, make_tuple
 from jitscope.compiler.emitter import Emitter, describe
 from jitscope.compiler.entries import (
     Closure,
@@ -25,14 +25,15 @@ from jitscope.compiler.entries import (
     assigned_names,
     has_value,
     is_data,
-    known_items,
+    is_live,
     literal,
     whole_number,
 )
+from jitscope.compiler.objects import has_own_protocol, is_computed, rebound_attributes
 from jitscope.compiler.source import Definition
 from jitscope.errors import suggest
 from jitscope.ir.graph import Value
-from jitscope.ir.literals import is_literal
+from jitscope.ir.literals import UNDEFINED, is_literal
 from jitscope.ops.numpy.library import INDEX_TRICKS
 from jitscope.ops.record import ATTRIBUTES, METHODS, OPS
 
@@ -90,11 +91,12 @@ def known_truth(emitter: Emitter, node: ast.expr, entry: Entry) -> bool | None:
     """The truth of a condition on objects that exist only at compile time. A plain flag is left to the passes."""
     if isinstance(entry, Closure | Pack):
         return not isinstance(entry, Pack) or bool(entry.items)
-    if not isinstance(entry, Static) or (is_data(entry.value) and not is_literal(entry.value)):
+    if not isinstance(entry, Static) or (is_data(entry.value) and not is_literal(entry.value)) or is_live(entry):
         return None
     if isinstance(node, ast.Name | ast.Constant) and entry.value is not None and is_literal(entry.value):
         return None
-    return bool(entry.value)
+    can_change = isinstance(entry.value, list | dict) or has_own_protocol(entry.value)
+    return emitter.read(bool, entry.value) if can_change else bool(entry.value)
 
 
 def _constant(emitter: Emitter, node: ast.Constant) -> Entry:
@@ -119,7 +121,7 @@ def compile_iterable(emitter: Emitter, node: ast.expr) -> Entry:
             compile_argument = compile_expression if target.value is reversed else compile_iterable
             args = [compile_argument(emitter, arg) for arg in node.args]
             keywords = {str(each.arg): compile_expression(emitter, each.value) for each in node.keywords}
-            if not all(map(has_value, args)):
+            if not all(has_value(arg) or is_live(arg) for arg in args):
                 return call_entry(emitter, target, [*args], keywords)
             return call_op(emitter, OPS["walk"], {"function": target.value.__name__}, [*args], keywords)
     return compile_expression(emitter, node)
@@ -168,7 +170,12 @@ def _ordinary_call(emitter: Emitter, node: ast.Call) -> Entry:
     keywords: Keywords = {}
     for keyword in node.keywords:
         entry = compile_expression(emitter, _as_tuple(keyword.value) if takes_arrays else keyword.value)
-        keywords |= {keyword.arg: entry} if keyword.arg else _keyword_items(emitter, entry, keyword.value)
+        more = {keyword.arg: entry} if keyword.arg else _keyword_items(emitter, entry)
+        if SPREAD in more and SPREAD in keywords:
+            more[SPREAD] = emitter.op("keywords", keywords[SPREAD], more[SPREAD])
+        elif twice := more.keys() & keywords.keys():
+            emitter.fail(f"This call is given {twice.pop()!r} twice.", "Pass each keyword once.")
+        keywords |= more
     emitter.move_to(node)
     if method is not None:
         return call_method(emitter, target, method, args, keywords)
@@ -186,22 +193,26 @@ def compile_arguments(emitter: Emitter, nodes: list[ast.expr]) -> Args:
     for node in nodes:
         if not isinstance(node, ast.Starred):
             found.append(compile_expression(emitter, node))
-        elif (items := known_items(entry := compile_expression(emitter, node.value))) is not None:
+        elif (items := emitter.items(entry := compile_expression(emitter, node.value))) is not None:
             found.extend(items)
         else:
             found.append(Spread(emitter.op("py.tuple", entry)))
     return found
 
 
-def _keyword_items(emitter: Emitter, entry: Entry, at: ast.expr) -> Keywords:
+def _keyword_items(emitter: Emitter, entry: Entry) -> Keywords:
+    """What `**entry` stands for. A dict whose keys only the run knows goes under the name `SPREAD`."""
     if isinstance(entry, Pack) and entry.keys is not None:
         return dict(zip(entry.keys, entry.items, strict=True))
-    if isinstance(entry, Static) and isinstance(entry.value, dict):
-        return {key: Static(value) for key, value in entry.value.items()}
-    if isinstance(entry, Value) and emitter.graph.stars.get(entry.name) == "**":  # a decorator's, which is mostly empty
-        emitter.node(OPS["expect"], [emitter.op("len", entry)], {}, 0, value=0, name=f"len({entry.name})")
-        return {}
-    emitter.fail("The keys of this dict are known only at run time.", "Pass each keyword by name.", at)
+    if isinstance(entry, Static) and isinstance(entry.value, Mapping):
+        emitter.findings.spread.add(id(entry.value))
+        if id(entry.value) not in emitter.findings.captured or not has_value(entry):  # so the run cannot change it
+            return {key: Static(item) for key, item in emitter.read(lambda given: list(given.items()), entry.value)}
+    if isinstance(entry, Value) and entry.node is not None and entry.node.op == "dict" and not entry.uses:
+        keys = [key.value for part in entry.node.inputs[::2] if (key := literal(part))]
+        if entry not in emitter.variables and 2 * len(keys) == len(entry.node.inputs):
+            return dict(zip(keys, entry.node.inputs[1::2], strict=True))
+    return {SPREAD: emitter.value(entry)}
 
 
 def _as_tuple(node: ast.expr) -> ast.expr:
@@ -295,9 +306,14 @@ def _comparison(emitter: Emitter, node: ast.Compare, at: int = 0, left: Entry | 
     if isinstance(kind, ast.Is | ast.IsNot) and (both_static or not has_value(left) or not has_value(right)):
         same = left.value is right.value if both_static else left is right  # type: ignore[union-attr]
         result = Static(same == isinstance(kind, ast.Is))
-    elif both_static and not (has_value(left) and has_value(right)):
-        kernel = OPS[_COMPARISONS[type(kind)]].kernel
-        result = Static(emitter.evaluate(kernel, left.value, right.value) != isinstance(kind, ast.NotIn))  # type: ignore[union-attr, arg-type]
+    elif (
+        isinstance(left, Static)
+        and isinstance(right, Static)
+        and not all(has_value(x) or is_live(x) for x in (left, right))
+    ):
+        kernel, pair = OPS[_COMPARISONS[type(kind)]].kernel, [left.value, right.value]
+        assert kernel is not None
+        result = Static(emitter.read(lambda pair: kernel(*pair), pair) != isinstance(kind, ast.NotIn))
     else:
         result = emitter.op(_COMPARISONS[type(kind)], left, right)
         result = emitter.op("not", result) if isinstance(kind, ast.NotIn) else result
@@ -319,6 +335,12 @@ def _attribute_of(emitter: Emitter, owner: Entry, node: ast.Attribute) -> Entry:
         member = getattr(type(owner.value), name, None)
         if isinstance(member, property) and isinstance(member.fget, FunctionType) and not is_library(member.fget):
             return call_entry(emitter, Static(member.fget), [owner], {})
+        if (id(owner.value), name) in emitter.findings.assigned:
+            state, shared = (
+                emitter.capture(vars(owner.value), "attributes"),
+                getattr(type(owner.value), name, UNDEFINED),
+            )
+            return emitter.op("defined", emitter.op("method.get", state, Static(name), Static(shared)), name=name)
         if not hasattr(owner.value, name):
             subject = f"The module {owner.value.__name__}" if isinstance(owner.value, ModuleType) else describe(owner)
             emitter.fail(
@@ -326,7 +348,13 @@ def _attribute_of(emitter: Emitter, owner: Entry, node: ast.Attribute) -> Entry:
                 "Check the spelling.",
                 node,
             )
-        return Static(getattr(owner.value, name))
+        found, is_made_up = getattr(owner.value, name), is_computed(owner.value, name)
+        if is_made_up and is_data(found) and not name.startswith("_") and not is_library(type(owner.value)):
+            return emitter.op("getattr", emitter.capture(owner.value), name=name)
+        is_rebound = not isinstance(owner.value, type | ModuleType) and name in rebound_attributes(
+            owner.value.__class__
+        )
+        return Static(emitter.read(getattr, owner.value, name) if is_made_up or is_rebound else found)
     if name in ATTRIBUTES:
         return call_op(emitter, *ATTRIBUTES[name], [owner], {})
     if name.startswith("_"):
@@ -347,13 +375,22 @@ def _subscript(emitter: Emitter, node: ast.Subscript) -> Entry:
                 return emitter.op("np.index", index, name=name)
         if owner.value is np.s_:
             return index
+        if has_own_protocol(owner.value) and (is_live(owner) if key is None else _gives_data(owner, key)):
+            return emitter.op("getitem", emitter.capture(owner.value), index)
         if key is None:
             emitter.fail(
                 "This holds functions or objects, so its index must be known at compile time.",
                 "Loop over it directly, or choose with `if` and call in each branch.",
             )
-        return Static(emitter.evaluate(operator.getitem, owner.value, key.value))
+        return Static(emitter.read(operator.getitem, owner.value, key.value))
     return emitter.op("getitem", owner, index)
+
+
+def _gives_data(owner: Static, key: Static) -> bool:
+    try:
+        return is_data(owner.value[key.value])
+    except Exception:  # the item may be there by the time of the run
+        return is_live(owner)
 
 
 def _slice(emitter: Emitter, node: ast.Slice) -> Entry:
@@ -445,7 +482,7 @@ def _comprehension(
 
 def unpack_entry(emitter: Emitter, entry: Entry, count: int, star: int | None) -> Sequence[Entry]:
     """The items for `count` targets of an assignment. `star` is the position of a starred target, if there is one."""
-    items = known_items(entry)
+    items = emitter.items(entry)
     if items is not None and star is None and len(items) == count:
         return items
     if items is not None and star is not None and not has_value(entry) and len(items) >= count - 1:

@@ -16,6 +16,7 @@ from jitscope.base.process import paused_gc
 from jitscope.compiler.calls import compile_body, defaults_of, is_library, signature_of, unwrap
 from jitscope.compiler.emitter import Emitter
 from jitscope.compiler.entries import Entry, Frame, Static, is_data
+from jitscope.compiler.objects import Findings, package_of
 from jitscope.compiler.source import SourceText
 from jitscope.compiler.statements import compile_statements
 from jitscope.errors import CompileError, point_at
@@ -51,12 +52,20 @@ def compile_function(
     defaults = {**defaults_of(function), **keywords}
     bound |= {name: value for name, value in defaults.items() if name not in bound and not is_data(value)}
 
-    compilation = _Compilation()
-    graph = compilation.graph(function, bound)
-    try:
-        compilation.run()
-    except RecursionError:
-        raise CompileError(f"{graph.name} is nested too deeply to compile.\nHint: split it into functions.") from None
+    findings, known = Findings(), -1
+    while known != (known := findings.count):
+        compilation = _Compilation(findings, package_of(function))
+        graph = compilation.graph(function, bound)
+        try:
+            compilation.run()
+        except RecursionError:
+            raise CompileError(
+                f"{graph.name} is nested too deeply to compile.\nHint: split it into functions."
+            ) from None
+        except CompileError:
+            if findings.count == known:
+                raise
+    graph.guards = tuple(guard for each in compilation.emitters.values() for guard in each.guards)
     graph.defaults = {name: value for name, value in defaults.items() if name not in bound}
     if typed:
         _annotate(graph, function)
@@ -80,7 +89,10 @@ def _annotate(graph: Graph, function: FunctionType) -> None:
 class _Compilation:
     """Compiles functions one after another, so that the depth of calls costs no Python stack."""
 
-    def __init__(self) -> None:
+    def __init__(self, findings: Findings, package: str | None) -> None:
+        self.findings, self.package = findings, package  # that of the scripted function counts as the user's own
+        self.entrances: dict[Graph, FunctionType | None] = {}  # the library's function through which each was reached
+        self.emitter: Emitter | None = None
         self.graphs: dict[tuple[Any, ...], Graph] = {}
         self.pending: list[tuple[Graph, FunctionType, dict[str, Any]]] = []
         self.emitters: dict[Graph, Emitter] = {}
@@ -94,13 +106,33 @@ class _Compilation:
                     f"{function.__name__} seems to call itself with ever new objects.\nHint: use a loop."
                 )
             self.graphs[key] = Graph(self.text(function).name)
+            self.entrances[self.graphs[key]] = self.entrance(function)
             self.pending.append((self.graphs[key], function, fixed))
         return self.graphs[key]
 
+    def entrance(self, *more: FunctionType) -> FunctionType | None:
+        """The outermost function of an installed library on the way to the code at hand."""
+        if self.emitter is None:
+            return None
+        functions = (
+            each
+            for each in (*(frame.function for frame in self.emitter.expanding), *more)
+            if package_of(each) not in (None, self.package)
+        )
+        return self.entrances[self.emitter.graph] or next(functions, None)
+
     def run(self) -> None:
+        try:
+            self.compile_pending()
+        except CompileError:
+            self.findings.hosted.update(filter(None, [self.entrance()]))
+            raise
+
+    def compile_pending(self) -> None:
         for graph, function, fixed in self.pending:
             text = self.text(function)
-            emitter = self.emitters[graph] = Emitter(graph, self.graph, self.text, compile_statements)
+            emitter = Emitter(graph, self.graph, self.text, compile_statements, self.findings)
+            self.emitter = self.emitters[graph] = emitter
             entries: dict[str, Entry] = {}
             for name, parameter in signature_of(text.tree, {}).parameters.items():
                 entries[name] = Static(fixed[name]) if name in fixed else emitter.builder.add_input(name)

@@ -11,7 +11,7 @@ import numpy as np
 from jitscope.compiler import prelude
 from jitscope.compiler.calls import Args, Keywords, Spread, call_method, call_op, call_prelude, flatten_arguments
 from jitscope.compiler.emitter import Emitter
-from jitscope.compiler.entries import Entry, Pack, Static, has_value, is_data, known_items, literal
+from jitscope.compiler.entries import Entry, Pack, Static, has_value, is_data, is_live, literal
 from jitscope.ops.record import OPS, SPELLINGS, Op
 
 _REDUCTIONS = {"add": "sum", "multiply": "prod", "maximum": "max", "minimum": "min"}
@@ -84,10 +84,12 @@ def _call_at_compile_time(emitter: Emitter, function: Any, args: Args, keywords:
     if len(entries) < len(args) or all(map(has_value, entries)):
         return None
     if function in (isinstance, callable, hasattr, getattr) and all(isinstance(arg, Static) for arg in entries):
-        return Static(emitter.evaluate(function, *(arg.value for arg in entries)))  # type: ignore[union-attr]
-    items = known_items(entries[0])
+        return Static(emitter.read(function, *(arg.value for arg in entries)))  # type: ignore[union-attr]
+    if function not in (zip, enumerate, list, tuple, reversed, len) or all(has_value(x) or is_live(x) for x in entries):
+        return None
+    items = emitter.items(entries[0])
     if function is zip:
-        columns = list(map(known_items, entries))
+        columns = list(map(emitter.items, entries))
         count = min((len(column) for column in columns if column is not None), default=0)
         rows = [
             column[:count] if column is not None else [emitter.op("getitem", arg, Static(at)) for at in range(count)]

@@ -9,11 +9,14 @@ from __future__ import annotations
 
 import ast
 import importlib
+import inspect
 from collections.abc import Callable, Sequence
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
+from jitscope.compiler.callables import call_entry
 from jitscope.compiler.calls import Spread, flatten_arguments
 from jitscope.compiler.emitter import RAISED, RESULT, RETURNED, SKIPPING, STOPPED, Emitter
 from jitscope.compiler.entries import (
@@ -27,7 +30,7 @@ from jitscope.compiler.entries import (
     Static,
     assigned_names,
     has_value,
-    known_items,
+    is_live,
     own_nodes,
     whole_number,
 )
@@ -47,7 +50,6 @@ from jitscope.ops.record import OPS, Alias, record
 _REBINDING = "Return the new value, or write into the array with `x[...] = value`."
 _UNSUPPORTED = {
     ast.Try: ("`try`", "Test the condition with `if`, or catch the error around the call."),
-    ast.With: ("`with`", "Put the `with` around the call; np.errstate reaches all of the graph from there."),
     ast.Global: ("`global`", _REBINDING),
     ast.Nonlocal: ("`nonlocal`", _REBINDING),
     ast.ClassDef: ("A class definition", "Define the class outside the function."),
@@ -163,7 +165,24 @@ def _assign_to(emitter: Emitter, target: ast.expr, entry: Entry) -> None:
             0,
         )
     else:
-        emitter.fail("Assigning to an attribute has no graph form.", _REBINDING, target)
+        assert isinstance(target, ast.Attribute)
+        _assign_attribute(emitter, target, entry)
+
+
+def _assign_attribute(emitter: Emitter, target: ast.Attribute, entry: Entry) -> None:
+    owner, name = compile_expression(emitter, target.value), target.attr
+    kind = type(owner.value) if isinstance(owner, Static) else object
+    member = inspect.getattr_static(kind, name, None)
+    if isinstance(member, property) and member.fset is not None:
+        call_entry(emitter, Static(member.fset), [owner, entry], {})
+        return
+    is_plain = kind.__setattr__ in (object.__setattr__, SimpleNamespace.__setattr__) and not hasattr(member, "__set__")
+    if not isinstance(owner, Static) or not is_plain or not hasattr(owner.value, "__dict__") or has_value(owner):
+        emitter.fail(
+            "Assigning to this attribute has no graph form. Only plain ones of known objects do.", _REBINDING, target
+        )
+    emitter.findings.assigned.add((id(owner.value), name))
+    emitter.node(OPS["setitem"], [emitter.capture(vars(owner.value), "attributes"), Static(name), entry], {}, 0)
 
 
 def _augmented_assignment(emitter: Emitter, node: ast.AugAssign) -> None:
@@ -251,6 +270,29 @@ def _if(emitter: Emitter, node: ast.If, rest: Sequence[ast.stmt] = ()) -> None:
         emitter.branch(test, lambda: compile_statements(emitter, then), lambda: compile_statements(emitter, otherwise))
 
 
+def _with(emitter: Emitter, node: ast.With) -> None:
+    """`np.errstate` holds for one task, so the body becomes a block, which no executor cuts or mixes with other ops."""
+    calls = [each.context_expr for each in node.items if each.optional_vars is None]
+    managers = [
+        compile_expression(emitter, each.func) for each in calls if isinstance(each, ast.Call) and not each.args
+    ]
+    if len(managers) < len(node.items) or any(getattr(each, "value", None) is not np.errstate for each in managers):
+        emitter.fail("`with` has no graph form, except for np.errstate.", "Put the `with` around the call.")
+    keywords = [keyword for each in calls if isinstance(each, ast.Call) for keyword in each.keywords]
+    if any(each.arg in (None, "call") for each in keywords):
+        emitter.fail("In a graph, np.errstate takes only its modes, by name.", 'Write np.errstate(over="ignore").')
+    modes = {str(each.arg): compile_expression(emitter, each.value) for each in keywords}
+    outer = emitter.op("np.geterr")
+
+    def body() -> None:
+        emitter.node(OPS["np.seterr"], [], modes, 0)
+        compile_statements(emitter, node.body)
+        emitter.move_to(node)
+        emitter.node(OPS["np.seterr"], [outer], {}, 0)
+
+    emitter.branch(outer, body, lambda: emitter.frame.env.update({RAISED: NOTHING}))
+
+
 def _while(emitter: Emitter, node: ast.While) -> None:
     _add_loop(
         emitter,
@@ -264,10 +306,10 @@ def _while(emitter: Emitter, node: ast.While) -> None:
 
 def _for(emitter: Emitter, node: ast.For) -> None:
     items = _indices_of_objects(emitter, node, compile_iterable(emitter, node.iter))
-    if has_value(items) and not isinstance(items, Unrolled):
+    if (has_value(items) or is_live(items)) and not isinstance(items, Unrolled):
         _add_loop(emitter, node, items, TRUE, lambda item: _assign_to(emitter, node.target, item), None)
         return
-    known = known_items(items)
+    known = emitter.items(items)
     if known is None:
         emitter.fail("A graph cannot loop over this.", "Loop over a range, an array, a list or a tuple.", node.iter)
     for item in known:  # functions and objects exist only now, so each gets a copy of the body
@@ -417,5 +459,6 @@ _HANDLERS: dict[type[ast.stmt], Callable[[Emitter, Any], None]] = {
     ast.Assert: _assert,
     ast.If: _if,
     ast.While: _while,
+    ast.With: _with,
     ast.For: _for,
 }

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
-from jitscope.base.trees import CONTAINERS, children, leaves, map_leaves, walk
+from jitscope.base.trees import CONTAINERS, children, leaves, map_leaves, rebuild, walk
 from jitscope.devices import device_of, is_device_array
 from jitscope.devices.transfers import duplicate, finish
 
@@ -39,12 +39,13 @@ def joint_copy(values: Sequence[Any]) -> list[Any]:
     """Copies that overlap each other just as the originals do, with the same strides."""
     arrays = {id(array): array for array in arrays_in(values) if type(array) is np.ndarray}
     plain = sorted((each for each in arrays.values() if each.size and not each.dtype.hasobject), key=byte_bounds)
-    memo: dict[int, Any] = {}
+    memo: dict[int, Any] = {id(each): each for each in leaves(values) if callable(each)}
+    plain.reverse()
     while plain:
-        group = [plain.pop(0)]
+        group = [plain.pop()]
         low, high = byte_bounds(group[0])
-        while plain and byte_bounds(plain[0])[0] < high:
-            group.append(plain.pop(0))
+        while plain and byte_bounds(plain[-1])[0] < high:
+            group.append(plain.pop())
             high = max(high, byte_bounds(group[-1])[1])
         memory = np.empty(high - low, np.uint8)
         for array in group:
@@ -57,8 +58,11 @@ def joint_copy(values: Sequence[Any]) -> list[Any]:
     def copy_of(value: Any) -> Any:
         try:
             return copy.deepcopy(value, memo)
-        except TypeError:  # a future, say
-            return value
+        except TypeError:  # a future, say, or a module among an object's attributes
+            memo.pop(id(value), None)
+            if isinstance(value, CONTAINERS):
+                memo[id(value)] = rebuild(value, map(copy_of, children(value)))
+            return memo.get(id(value), value)
 
     return finish(list(map(copy_of, values)))
 

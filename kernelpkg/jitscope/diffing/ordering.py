@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 
-from jitscope.analysis.aliases import Aliases
+from jitscope.analysis.aliases import Aliases, alias_of
 from jitscope.diffing.pairing import Pairing
 from jitscope.ir.graph import Node
 from jitscope.ops.record import OPAQUE, Alias, Effect, record
@@ -37,9 +37,7 @@ def broken_orders(pairs: Pairing) -> dict[Node, Node]:
 
 
 def _may_write(node: Node) -> bool:
-    return (
-        node.op == "call" or "out" in node.keywords or record(node).alias in (Alias.UPDATE, Alias.WRITE, Alias.UNKNOWN)
-    )
+    return node.op == "call" or "out" in node.keywords or alias_of(node) in (Alias.UPDATE, Alias.WRITE, Alias.UNKNOWN)
 
 
 def _is_seen(node: Node) -> bool:

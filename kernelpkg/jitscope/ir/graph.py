@@ -59,6 +59,21 @@ FUNCTION = Conventions(named_outputs=False, distinct_outputs=True)
 MODEL = Conventions(named_outputs=True, distinct_outputs=False)
 
 
+class Guard(NamedTuple):
+    """Something that was read when a graph was compiled. The graph is right only while it `holds`."""
+
+    words: str
+    holds: Callable[[], bool]
+
+
+class Leeway(NamedTuple):
+    """What callers of an ONNX model may do beyond its inputs' types, because no rewrite has relied on them not to."""
+
+    weights: frozenset[str] = frozenset()  # give these in place of the model's own
+    sizes: frozenset[str] = frozenset()  # let each of these names stand for several sizes
+    folded: frozenset[str] = frozenset()  # the weights that they could give before a rewrite
+
+
 @dataclass(frozen=True, slots=True)
 class Source:
     """The line of the user's code that a node came from."""
@@ -286,6 +301,8 @@ class Graph:
         self.stars: dict[str, str] = {}  # input name -> "*" or "**", for one that gathers further arguments
         self.meta: Meta = {}
         self.header = b""  # what the file said of itself beside the graph, for writing it back in its format
+        self.guards: tuple[Guard, ...] = ()  # these two hold in this process, and are not saved
+        self.leeway = Leeway()
         self.history: Any = None  # the History of the rewrites that gave this graph
         self.programs: dict[Any, Any] = {}  # what the runtime has lowered it to
         self.node_names = Names()

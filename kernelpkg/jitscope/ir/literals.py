@@ -5,6 +5,7 @@ from __future__ import annotations
 import builtins
 import hashlib
 import json
+import mmap
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable
@@ -20,6 +21,7 @@ INLINE_ELEMENTS = 64
 
 printed: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
 """What was written as a key and is still alive, so that text printed in this process parses back whole."""
+_digests: dict[int, str] = {}
 
 
 class _Undefined:
@@ -70,13 +72,27 @@ def is_literal(value: Any) -> bool:
 
 
 def digest(array: np.ndarray) -> str:
-    """A key that follows from an array's dtype, shape and bits."""
+    """A key that follows from an array's dtype, shape and bits. An array that nothing can write to is read once."""
+    if (known := _digests.get(id(array))) is not None:
+        return known
     hasher = hashlib.sha256(f"{array.dtype}{array.shape}".encode())
     if array.dtype.hasobject:
         hasher.update(repr(array.tolist()).encode())
     elif array.size:
         hasher.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
-    return hasher.hexdigest()[:20]
+    key = hasher.hexdigest()[:20]
+    if array.size > INLINE_ELEMENTS and _is_sealed(array):
+        _digests[id(array)] = key
+        weakref.finalize(array, _digests.pop, id(array), None).atexit = False
+    return key
+
+
+def _is_sealed(array: np.ndarray) -> bool:
+    """Whether an array is a read-only view of a file, or of the bytes that were read from one."""
+    held: Any = array
+    while isinstance(held, np.ndarray | memoryview):
+        held = held.base if isinstance(held, np.ndarray) else held.obj
+    return not array.flags.writeable and isinstance(held, bytes | mmap.mmap)
 
 
 def literal_key(value: Any) -> Hashable:

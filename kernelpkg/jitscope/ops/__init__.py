@@ -8,4 +8,4 @@ from jitscope.ops.numpy import arrays, elementwise, library, random, statistics 
 
 # isort: split
 # These add spellings to some of NumPy's records, so they come second.
-from jitscope.ops import control, nn, python, transfers  # noqa: F401
+from jitscope.ops import control, host, nn, python, transfers  # noqa: F401

@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from jitscope.ir.graph import Node
 from jitscope.ir.literals import UNDEFINED, literal_key
 from jitscope.ir.types import ANY, BOOL, FLOAT, INT, NONE, List, Scalar, Tensor, Tuple, Type
 from jitscope.ops import shapes
@@ -21,6 +22,7 @@ _M = floats(2, 3)
 STR = Scalar("str")
 _kind: Any
 _case: Any
+_kernel: Any
 
 
 def _python(name: str, signature: str, help: str, kernel: Any, infer: Any, case: Sample, **more: Any) -> None:
@@ -327,9 +329,19 @@ _python(
     Sample([_M, _M], function="py.zip"),
     traits=Trait.NESTED_OPERANDS,
     alias=Alias.ANY_VIEW,
+    alias_for=lambda node: (
+        Alias.UNKNOWN if getattr(OPS.get(node.attrs.get("function", "")), "alias_for", None) else None
+    ),
 )
 
 # Methods
+
+
+def _unless_given_out(node: Node) -> Alias | None:
+    """`x.conj(out)` and `rng.random(size, dtype, out)` take their `out` by position too."""
+    place = 1 if "conj" in node.op else 3
+    return Alias.UNKNOWN if any(not value.is_constant for value in node.operands[place:]) else None
+
 
 _GENERATOR_METHODS = (
     "random normal standard_normal uniform integers choice permutation permuted exponential binomial poisson gamma "
@@ -368,6 +380,7 @@ for _names, _alias, _traits, _case in [
                 "self, *args; *, **",
                 kernel=as_method(_name),
                 alias=_alias,
+                alias_for=_unless_given_out if _case is None or _name.startswith("conj") else None,
                 traits=_traits,
                 samples=[] if _case is None else [Sample(_case, *_arguments)],
             ),
@@ -381,6 +394,52 @@ def _raise(*args: Any, kind: Any) -> NoReturn:
     if not isinstance(kind, type) or not issubclass(kind, Exception):
         raise RuntimeError(*args)  # a user's class that did not survive the text form
     raise kind(*args)
+
+
+def _check_keywords(given: Any, *, function: str, required: Any, optional: Any, taken: Any, num_outputs: int) -> Any:
+    rest = {name: item for name, item in given.items() if name not in required and name not in optional}
+    for name in rest:
+        if name in taken or not num_outputs:
+            problem = "multiple values for" if name in taken else "an unexpected keyword"
+            raise TypeError(f"{function}() got {problem} argument {name!r}")
+    if missing := [name for name in required if name not in given]:
+        raise TypeError(f"{function}() is missing the argument {missing[0]!r}")
+    return rest
+
+
+def _seterr(old: Any = None, **modes: Any) -> None:
+    np.seterr(**(old or modes))
+
+
+_CHECKS = Trait.PASSES_ON | Trait.REPEATABLE
+for _name, _signature, _help, _kernel, _alias in [
+    (
+        "check_keywords",
+        "given; *, function, required, optional, taken",
+        "Fails unless the keys of a dict after `**` fit a function, and gives those that no parameter takes.",
+        _check_keywords,
+        Alias.ANY_VIEW,
+    ),
+    (
+        "np.geterr",
+        "",
+        "How floating-point errors are handled, at the start of `with np.errstate`.",
+        np.geterr,
+        Alias.METADATA,
+    ),
+    ("np.seterr", "old?; *, **", "Sets how this task handles floating-point errors.", _seterr, Alias.METADATA),
+]:
+    register(Op(_name, "control", _help, _signature, _kernel, alias=_alias, effect=Effect.VISIBLE, traits=_CHECKS))
+_python(
+    "keywords",
+    "first, second",
+    "Two dicts after `**` as one. A key that both have is an error.",
+    lambda first, second: dict(**first, **second),
+    None,
+    Sample({"a": _M}, {"b": 1}),
+    alias=Alias.ANY_VIEW,
+    **_PASSES,
+)
 
 
 def _print(*items: Any, spread: bool = False, stderr: bool = False, **options: Any) -> None:
@@ -400,6 +459,7 @@ register(
         "given; *, value, name",
         _expect,
         effect=Effect.VISIBLE,
+        traits=Trait.REPEATABLE,
     )
 )
 _VISIBLE = {"effect": Effect.VISIBLE, "family": "control"}
@@ -414,6 +474,4 @@ _python(
     traits=Trait.PASSES_ON,
     **_VISIBLE,
 )
-register(
-    Op("raise", "control", "Raises an error.", "*args; *, kind", _raise, effect=Effect.VISIBLE, traits=Trait.PASSES_ON)
-)
+register(Op("raise", "control", "Raises an error.", "*args; *, kind", _raise, effect=Effect.VISIBLE, traits=_CHECKS))

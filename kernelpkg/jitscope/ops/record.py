@@ -71,6 +71,8 @@ class Trait(enum.Flag):
     QUANTIZES = enum.auto()  # it makes or takes integers that stand for real numbers, with scales and zero points
     POINTWISE = enum.auto()  # no ufunc, but the back ends have a scalar formula for it
     TRANSFER = enum.auto()  # it moves values between devices
+    REPEATABLE = enum.auto()  # its effect, such as raising, stays inside the run, so a replay may have it again
+    SEES_STORAGE = enum.auto()  # its result tells which of its operands share memory
     # How an op of Python's, or one that makes an array, runs in a graph that uses devices:
     PASSES_ON = enum.auto()  # it computes on no element, so its kernel takes device arrays as they are
     DEVICE_KERNEL = enum.auto()  # its kernel works on device arrays
@@ -109,6 +111,7 @@ class Op:
     effect: Effect = Effect.NONE
     takes_out: bool = False  # into `out=` goes its one result, whose shape and dtype follow from its operands'
     ordered: bool = True  # if not, it runs when the nodes in its `after` attribute have, whatever its effects
+    alias_for: Callable[[Node], Alias | None] | None = None  # in place of `alias`, for a node with unusual arguments
     variants: Mapping[str, Kernel] = field(default_factory=dict)
     decomposition: Kernel | None = None  # plain Python over other ops, within what `script` compiles
     decomposes: Callable[[Node, Mapping[str, Any]], bool] | None = None  # whether that covers a given node

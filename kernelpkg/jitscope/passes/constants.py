@@ -202,10 +202,11 @@ def _pool(node: Node, top: Node, pool: dict[Hashable, list[Node]], context: Cont
         key = "capture", id(value)
     else:  # weights nearly always differ in their first elements, which saves reading them whole
         key = (value.shape, literal_key(value.flat[:16])) if large else literal_key(value)
+    if large and node.op != "capture" and key in pool:
+        for first in pool[key]:
+            pool.setdefault(literal_key(first.attrs["value"]), []).append(first)
+        pool[key], key = [], literal_key(value)
     for earlier in pool.setdefault(key, []):
-        other = earlier.attrs["value"]
-        if large and other is not value and literal_key(other) != literal_key(value):
-            continue
         is_array = node.op != "capture" and not is_literal(value)
         both_returned = is_array and all(context.aliases.escapes(each.output) for each in (node, earlier))
         if not both_returned and context.can_substitute(node, earlier.outputs):

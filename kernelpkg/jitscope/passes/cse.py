@@ -10,10 +10,16 @@ from jitscope.ir.graph import SOURCE_OPS, Block, Node, Value
 from jitscope.ir.literals import attrs_key, is_literal, literal_key
 from jitscope.ops.record import Effect
 from jitscope.passes.context import Context
+from jitscope.passes.peephole import producer
 
 
 def _operand_key(value: Value) -> Hashable:
     return literal_key(value.constant) if value.is_constant and is_literal(value.constant) else value
+
+
+def _sets_errstate(node: Node) -> bool:
+    """An op inside `with np.errstate` may raise where the same op outside did not."""
+    return node.op == "if" and producer(node.inputs[0], "np.geterr") is not None
 
 
 def common_subexpression(context: Context) -> None:
@@ -53,7 +59,7 @@ def common_subexpression(context: Context) -> None:
             writes = aliases.writes(node) if aliases.written else set()
             last_write.update(dict.fromkeys(writes, clock))  # ahead of a loop's body, which may run again
             for inner in node.blocks:
-                visit(inner, ChainMap() if node.op == "fork" else seen.new_child())
+                visit(inner, ChainMap() if node.op == "fork" or _sets_errstate(node) else seen.new_child())
             if node.blocks or writes or not node.outputs or effect(node) is not Effect.NONE:
                 continue
             key = (

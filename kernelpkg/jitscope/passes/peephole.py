@@ -23,12 +23,15 @@ Rule = Callable[[Node, Context], Value | Sequence[Value] | None]
 RULES: dict[str, list[Rule]] = {}
 SHAPE_RULES: dict[str, list[Rule]] = {}
 """Rules that rest on the sizes of arrays. The shape-free pipelines leave them out."""
+COMPARE_SHAPES: list[Rule] = []
+"""Those of them that take two sizes with one name for equal."""
 
 
-def rule(*ops: str, shapes: bool = False) -> Callable[[Rule], Rule]:
+def rule(*ops: str, shapes: bool = False, names: bool = False) -> Callable[[Rule], Rule]:
     def add(function: Rule) -> Rule:
         for op in ops:
             (SHAPE_RULES if shapes else RULES).setdefault(op, []).append(function)
+        COMPARE_SHAPES.extend([function] if names else [])
         return function
 
     return add
@@ -213,7 +216,8 @@ def without_neutral(node: Node, context: Context, op: str) -> Value | None:
             fits = fits and all(
                 size in (1, own) for size, own in zip(sizes[::-1], (value.shape or ())[::-1], strict=False)
             )
-            if fits and _is_neutral(op, other.constant, value.dtype):
+            has_axes = bool(value.shape) or "::" in node.op  # NumPy makes a scalar of an array with none
+            if fits and has_axes and _is_neutral(op, other.constant, value.dtype):
                 return unobserved(node, context, value)
     return None
 
@@ -344,7 +348,7 @@ def known_size(node: Node, context: Context) -> Value | None:
     return context.constant(node, shape[at])
 
 
-@rule("reshape", "broadcast_to", shapes=True)
+@rule("reshape", "broadcast_to", shapes=True, names=True)
 def drop_same_reshape(node: Node, context: Context) -> Value | None:
     """A reshape or a broadcast to the shape that an array already has."""
     value = node.inputs[0]

@@ -12,7 +12,8 @@ from jitscope.analysis.check import verify
 from jitscope.base.process import paused_gc
 from jitscope.errors import ArgumentError, Error, InvalidGraph, RewriteError, suggest
 from jitscope.ir.builder import clone
-from jitscope.ir.graph import Graph, as_graph
+from jitscope.ir.graph import Graph, Leeway, as_graph
+from jitscope.ir.rewriter import Rewrite
 from jitscope.passes import registry
 from jitscope.passes.constants import pool_constants, propagate_constants
 from jitscope.passes.context import Context
@@ -21,7 +22,7 @@ from jitscope.passes.dce import dead_code
 from jitscope.passes.decompose import decompose_pass
 from jitscope.passes.history import EditLog, History
 from jitscope.passes.inline import inline_calls, inline_forks
-from jitscope.passes.peephole import peephole
+from jitscope.passes.peephole import COMPARE_SHAPES, peephole
 from jitscope.passes.rules import Rule
 
 Pass = Callable[[Context], None]
@@ -126,8 +127,20 @@ def _run(source: Any, passes: Sequence[NamedPass], *, repeat: bool, checked: boo
         _blame(history)
         raise
     result = history.at(-1)
-    result.history = history
+    result.history, result.leeway = history, _left_of(graph.leeway, history.rewrites)
     return result
+
+
+def _left_of(leeway: Leeway, rewrites: Sequence[Rewrite]) -> Leeway:
+    """A rewrite may have relied on any weight that it touched, and one that compares shapes on their sizes' names."""
+    weights: set[str] = set()
+    sizes: set[Any] = set()
+    for rewrite in rewrites if leeway.weights or leeway.sizes else ():
+        values = [value for node in (*rewrite.removed, *rewrite.changed) for value in (*node.inputs, *node.outputs)]
+        weights.update(leeway.weights.intersection(value.name for value in values))
+        if rewrite.definition in COMPARE_SHAPES or isinstance(rewrite.definition, Rule):
+            sizes.update(size for value in values for size in value.shape or ())
+    return Leeway(leeway.weights - weights, leeway.sizes - sizes, leeway.folded | weights)
 
 
 def _run_rounds(context: Context, passes: Sequence[NamedPass], *, repeat: bool) -> None:

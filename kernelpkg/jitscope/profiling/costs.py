@@ -13,6 +13,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.lib.array_utils import byte_bounds
 
 from jitscope.analysis.aliases import runs_unknown_code
 from jitscope.analysis.constancy import constant_nodes
@@ -28,6 +29,7 @@ from jitscope.ir.types import AbsentArray, Tensor, is_immutable
 from jitscope.ops.macs import MACS
 from jitscope.ops.record import Kernel, record
 from jitscope.runtime.executors import SimpleExecutor
+from jitscope.runtime.leeway import fitting
 from jitscope.runtime.program.instructions import Instruction, Kind, Program
 from jitscope.runtime.tasks.interpreter import Ran, Storage, Task, Waiting
 from jitscope.runtime.tasks.launchers import run_inline
@@ -89,7 +91,7 @@ def costs(graph: Any, inputs: Any = None) -> Costs:
     >>> found.parameters, found.macs, found["matmul"].bytes
     (32, 64, 160)
     """
-    executor = SimpleExecutor(as_graph(graph, inputs))
+    executor = SimpleExecutor(fitting(as_graph(graph, inputs), inputs))
     graph, tally = executor.graph, _Tally()
     ops = (node for node in graph.nodes() if not node.blocks)
     if inputs is not None and not any(runs_unknown_code(node) or _is_absent(node) for node in ops):
@@ -138,8 +140,11 @@ def _weights(graph: Graph) -> dict[Node, list[int]]:
                 break
             user = users[0]
         for array in leaves(node.attrs["value"]):
-            if (device_of(array) or isinstance(array, AbsentArray)) and array.shape and id(array) not in seen:
-                seen.add(id(array))
+            if (device_of(array) or isinstance(array, AbsentArray)) and array.shape:
+                key = (byte_bounds(array), array.size) if isinstance(array, np.ndarray) else id(array)  # W.T is W
+                if key in seen:
+                    continue
+                seen.add(key)
                 dtype, count = np.dtype(array.dtype), math.prod(array.shape)
                 if is_float(dtype) or (dtype.kind in "iuV" and dtype.itemsize < 8):
                     found[user][0] += count

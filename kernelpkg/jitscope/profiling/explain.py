@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import statistics
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, Protocol
 
@@ -94,13 +93,15 @@ def causes(profile: Timeline) -> list[str]:
     busy = sum(span.duration for span in profile.spans)
     serial = sum(span.duration for span in profile.critical_path) / busy
     is_low = covered(profile.spans, 2) < LOW_OVERLAP * profile.duration
-    if not found and (is_low or profile.chains is not None):
+    small = [task.busy for task in tasks if task.busy < WORTH_A_TASK]
+    are_small = sum(small) > sum(task.busy for task in tasks) / 2
+    if not found and not are_small and (is_low or profile.chains is not None):
         reason = _one_path(profile, serial) if serial > _ONE_PATH else _no_worker(profile, tasks)
+        reason = reason or (_one_path(profile, serial) if is_low and serial > 1 - LOW_OVERLAP else None)
         found.update({"main": reason} if reason else {})
     elif serial <= _ONE_PATH and (reason := _no_worker(profile, tasks)):
         found["worker"] = reason
-    small = [task.busy for task in tasks if task.busy < WORTH_A_TASK]
-    if sum(small) > sum(task.busy for task in tasks) / 2:
+    if are_small:
         median = format_seconds(statistics.median(small))
         found["small"] = f"Tasks too small to pay: the median one works for {median}, about what starting it costs."
     if is_low and not found:
@@ -119,17 +120,18 @@ def _one_path(profile: Timeline, serial: float) -> str:
         waiter, awaited = tasks[span.task].fork, tasks[span.awaited].fork if span.awaited else None
         if waiter is not None and awaited is not None and not f"{span.awaited}".startswith(f"{span.task}/"):
             return f"A data dependency: the fork {_at(waiter)} waits for the fork {awaited.name!r}, so {share}."
-    on_path: Counter[str] = Counter()
-    for span in path:
-        on_path[span.task] += span.duration  # type: ignore[assignment]
-    longest = tasks[max(on_path, key=on_path.__getitem__)]
     if profile.chains is not None:
         return f"A data dependency: {share}."
-    beside = format_seconds(sum(task.busy for task in profile.tasks) - sum(on_path.values()))
-    who = "the main task" if longest.fork is None else f"the fork {_at(longest.fork)}"
-    return (
-        f"Uneven work: {who} works for {format_seconds(longest.busy)}, and only {beside} of work could run beside it."
-    )
+    main, longest = profile.tasks[0], max(profile.tasks[1:], key=lambda task: task.busy)
+    own, forked = format_seconds(main.busy), format_seconds(longest.busy)
+    assert longest.fork is not None
+    if main.busy > longest.busy / 2:
+        return (
+            f"Work outside the forks: the main task works for {own}, mostly while no fork runs. "
+            "What needs no fork's result can stand between a fork and its wait."
+        )
+    rest = format_seconds(sum(task.busy for task in profile.tasks) - longest.busy)
+    return f"Uneven work: the fork {_at(longest.fork)} works for {forked}, and all other tasks for {rest}."
 
 
 class _Stretch(NamedTuple):

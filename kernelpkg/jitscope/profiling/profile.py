@@ -24,8 +24,10 @@ from jitscope.profiling.explain import causes, covered
 from jitscope.profiling.spans import Span, TaskTimes, Wait
 from jitscope.profiling.timing import TimedRun
 from jitscope.runtime.executors import Executor, Holdable, executor_class
+from jitscope.runtime.leeway import fitting
 from jitscope.runtime.parallel.pools import BlasShare
 from jitscope.runtime.program.instructions import Instruction
+from jitscope.runtime.tasks.interrupts import put_off
 from jitscope.runtime.tasks.launchers import Launcher, Pool, as_launcher, core_count, run_inline
 
 _HEAVY = 20  # the share of a product or a layer in a fused kernel's time, against 1 for any other node
@@ -126,7 +128,8 @@ class Profile:
                 f"the {format_seconds(self.serial)} that one thread takes" if self.serial else "its ops' times added up"
             )
             lines.append(f"Overlap: two or more ops were running for {self.overlap:.0%} of it.")
-            lines.append(f"Speed-up: {self.speedup:.2f}× over {basis}.")
+            is_noise = self.speedup > 1.1 and self.overlap < 0.05
+            lines.append(f"Speed-up: {self.speedup:.2f}× over {basis}{', which can only be noise' * is_noise}.")
         found = [] if is_outside else causes(self)
         found += ["A fused kernel's time is shared among its nodes by estimate."] * (self.executor == "onnxruntime")
         if not found and not is_outside and self.speedup < 1.1:
@@ -202,7 +205,8 @@ class _Runner:
         with np.errstate(**({"all": "ignore"} if rehearsal else {})):  # type: ignore[arg-type]
             run = TimedRun(self.storage, self.seed, launcher)
         self.executor.start_on_copies(self.program, self.inputs, run.main)
-        run.run_here()
+        with put_off():
+            run.run_here()
         return run
 
 
@@ -232,9 +236,7 @@ def profile(
         if workers is not None or launcher is not None:
             raise ArgumentError(f"{executor} runs on threads of its own, so it takes no workers and no launcher.")
         return _outside_profile(graph, inputs, executor, device)
-    made = executor_class(executor)(
-        as_graph(graph, inputs) if choose.default_executor(graph) == "torch" else graph, device=device
-    )
+    made = executor_class(executor)(fitting(as_graph(graph, inputs), inputs), device=device)
     runner = _Runner(made, made.bind(*split_inputs(inputs)))
     pool, serial = Pool(workers or core_count(), "profile"), None
     held: list[Holdable] = [pool, *([BlasShare(pool.workers)] if made.name == "parallel" else [])]

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
 
@@ -17,12 +18,14 @@ from jitscope.devices.transfers import Loan, accelerators_in, duplicate, finish,
 from jitscope.errors import ArgumentError
 from jitscope.ir.graph import Graph, as_graph
 from jitscope.ops.futures import Future
-from jitscope.runtime.arguments import bind_inputs
+from jitscope.runtime.arguments import bind_inputs, check_seed
+from jitscope.runtime.leeway import graph_for
 from jitscope.runtime.program.instructions import Program
 from jitscope.runtime.program.lowering import lower, visible_graph
 from jitscope.runtime.static.arena import ArenaStorage
 from jitscope.runtime.static.memory import MemoryPlan
 from jitscope.runtime.tasks.interpreter import Routine, Storage, Task, call, on_streams
+from jitscope.runtime.tasks.interrupts import put_off
 from jitscope.runtime.tasks.launchers import DEFAULT_POOL, Launcher, as_launcher, current_pool, run_inline
 from jitscope.runtime.tasks.streams import Streams
 from jitscope.runtime.tasks.threads import ThreadedRun
@@ -41,29 +44,37 @@ class Executor:
 
     name: ClassVar[str]
     storage_class: ClassVar[type[Storage]] = Storage
+    _remake: Callable[[Graph], Executor]
 
     def __init_subclass__(cls) -> None:
         EXECUTORS.setdefault(cls.name, cls)
 
+    def __new__(cls, graph: Any = None, *args: Any, **kwargs: Any) -> Self:
+        executor = super().__new__(cls)
+        executor._remake = lambda other: cls(other, *args, **kwargs)
+        return executor
+
     def __init__(self, graph: Any, device: str = "cpu", seed: int | None = None) -> None:
-        if seed is not None and (not isinstance(seed, int | np.integer) or seed < 0):
-            raise ArgumentError(f"A seed is None or a whole number from 0 up, not {seed!r}.")
         self.device = check_device(device)
-        self.seed = seed
-        self.graph: Graph = visible_graph(as_graph(graph), self.device)
+        self.seed = None if seed is None else check_seed(seed)
+        self._source = as_graph(graph)
+        self._variants: dict[Graph, Executor] = {}
+        self.graph: Graph = visible_graph(self._source, self.device)
+        self._has_tasks = self.name == "parallel" or any(node.op in ("fork", "net.op") for node in self.graph.nodes())
         self._program = lower(self.graph, on_devices=True)
         self._storage = self.storage_class()
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         # Work that a worker gave to its own pool, and then blocked on, might never start.
-        run = self._prepare(args, kwargs, run_inline if current_pool() else None)
-        pools, failed = self._hold_pools(), True
-        try:
-            result, failed = run.run_here(), False
-            return result
-        finally:
-            for pool in pools:
-                pool.release(retire=failed)
+        run, executor = self._prepare(args, kwargs, run_inline if current_pool() else None)
+        with put_off() if self._has_tasks else contextlib.nullcontext():
+            pools, failed = executor._hold_pools(), True
+            try:
+                result, failed = run.run_here(), False
+                return result
+            finally:
+                for pool in pools:
+                    pool.release(retire=failed)
 
     def run_async(
         self, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None, launcher: Any = None
@@ -76,12 +87,13 @@ class Executor:
         try:
             if not isinstance(args, tuple | list):
                 raise ArgumentError(f"run_async takes its inputs as a tuple, as in (x,), not as {type(args).__name__}.")
-            run = self._prepare(args, kwargs or {}, None if launcher is None else as_launcher(launcher))
+            run, executor = self._prepare(args, kwargs or {}, None if launcher is None else as_launcher(launcher))
         except Exception as error:
             return failed_future(error)
-        for pool in self._hold_pools():
-            run.outcome.add_done_callback(lambda done, pool=pool: pool.release(retire=done.exception() is not None))  # type: ignore[misc]
-        run.launch(run.main)
+        with put_off():
+            for pool in executor._hold_pools():
+                run.outcome.add_done_callback(lambda done, pool=pool: pool.release(retire=done.exception() is not None))  # type: ignore[misc]
+            run.launch(run.main)
         return run.outcome
 
     def __repr__(self) -> str:
@@ -108,11 +120,21 @@ class Executor:
     def _new_run(self, launcher: Launcher | None) -> ThreadedRun:
         return ThreadedRun(self._storage, self.run_seed(), launcher or DEFAULT_POOL)
 
-    def _prepare(self, args: Sequence[Any], kwargs: Mapping[str, Any], launcher: Launcher | None) -> ThreadedRun:
-        values = self.bind(args, kwargs)
+    def _prepare(
+        self, args: Sequence[Any], kwargs: Mapping[str, Any], launcher: Launcher | None
+    ) -> tuple[ThreadedRun, Executor]:
+        """A run, and the executor that it belongs to: this one, or one for a variant of its graph."""
+        try:
+            values = self.bind(args, kwargs)
+        except ArgumentError:
+            if (variant := graph_for(self._source, args, kwargs)) is self._source:
+                raise
+            if variant not in self._variants:
+                self._variants[variant] = self._remake(variant)
+            return self._variants[variant]._prepare(args, kwargs, launcher)
         run = self._new_run(launcher)
         self.start(self._program, values, run.main)
-        return run
+        return run, self
 
     def run_seed(self) -> int:
         """With no seed of its own, a run with random ops takes one from NumPy, so `np.random.seed` can repeat it."""

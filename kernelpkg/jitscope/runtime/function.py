@@ -96,13 +96,17 @@ class Function:
 
     @property
     def graph(self) -> Graph:
-        """The graph as it was written."""
+        """The graph as it was written. It is compiled again if a container of functions that it read has changed."""
+        known = self._built.get("graph")
+        if known is not None and self.__jit_source__ and not all(guard.holds() for guard in known.guards):
+            self._built = {}
         return self._once("graph", self._define)
 
     @property
     def optimized_graph(self) -> Graph:
         """The graph after `jit.preoptimize`."""
-        return self._once("optimized", lambda: preoptimize(self.graph))
+        graph = self.graph
+        return self._once("optimized", lambda: preoptimize(graph))
 
     @property
     def schema(self) -> Schema:

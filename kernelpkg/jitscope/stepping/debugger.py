@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 import time
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -18,10 +19,11 @@ from jitscope.analysis.chains import Chains
 from jitscope.devices.copies import has_nonfinite, snapshot
 from jitscope.devices.registry import full_name
 from jitscope.errors import ArgumentError, Error, suggest
-from jitscope.ir.graph import SOURCE_OPS, Graph, Node, Value, split_inputs
+from jitscope.ir.graph import SOURCE_OPS, Graph, Node, Value, as_graph, split_inputs
 from jitscope.ops.record import OPS
 from jitscope.runtime.executors import executor_class
 from jitscope.runtime.failure import ExecutionError
+from jitscope.runtime.leeway import fitting
 from jitscope.runtime.static.arena import ArenaStorage
 from jitscope.runtime.static.memory import MemoryPlan
 from jitscope.stepping import breakpoints
@@ -124,9 +126,16 @@ class Debugger:
         return self._read(self._value_named(name), self._position)
 
     def _value_named(self, name: str) -> Value:
-        value = self._values.get(name, self._values.get(name.removeprefix("%"))) if isinstance(name, str) else None
+        """A node's name stands for its first result."""
+        bare = name.removeprefix("%") if isinstance(name, str) else None
+        value = self._values.get(name, self._values.get(bare)) if bare is not None else None
+        value = value or next(
+            (node.outputs[0] for node in self.graph.nodes() if node.name == bare and node.outputs), None
+        )
         if value is None:
-            raise ArgumentError(f"{self.graph.name} has no value named {name!r}.{suggest(str(name), self._values)}")
+            own = (each.name for each in (self.node.outputs if self.node else ()) if each.name.endswith(str(bare)))
+            hint = next((f" Did you mean {each!r}?" for each in own), "") or suggest(str(name), self._values)
+            raise ArgumentError(f"{self.graph.name} has no value named {name!r}.{hint}")
         return value
 
     def has_value(self, name: str) -> bool:
@@ -279,6 +288,8 @@ class Debugger:
                 yield from self._until(lambda: self.node is target or self.error is not None)
             if last and self.node is not target and (self.done or not is_repeated):
                 self._position = last
+            elif self.node is not target and self.error is None:
+                warnings.warn(f"The run ended without running {target.name!r}.", stacklevel=1)
 
         self._go(move(), seconds)
 
@@ -490,7 +501,7 @@ def debug(
     order = _order(schedule)
     if not isinstance(budget, int | float) or budget < 0:
         raise ArgumentError(f"The budget is a number of bytes, not {budget!r}.")
-    runner = executor_class(executor)(graph, device=device, seed=seed)
+    runner = executor_class(executor)(fitting(as_graph(graph), inputs), device=device, seed=seed)
     recording = Recording(runner, runner.bind(*split_inputs(inputs)), order, budget)
     recording.make_room()
     return Debugger(recording)

@@ -34,7 +34,7 @@ from jitscope.devices.copies import joint_copy, size_of, snapshot, write_back
 from jitscope.errors import ArgumentError
 from jitscope.ir.graph import FUNCTION, Node, Value
 from jitscope.ops.futures import Future, then
-from jitscope.ops.record import Alias, Effect, Kernel, record
+from jitscope.ops.record import Alias, Effect, Kernel, Trait, record
 from jitscope.runtime.executors import Executor
 from jitscope.runtime.program.instructions import Instruction, Program
 from jitscope.runtime.static.arena import ArenaStorage
@@ -237,7 +237,7 @@ class Recording:
 
     def _acting_once(self, instruction: Instruction, kernel: Kernel) -> Kernel:
         op = record(instruction.lowered)
-        if op.effect is not Effect.VISIBLE or op.name in ("raise", "expect"):
+        if op.effect is not Effect.VISIBLE or Trait.REPEATABLE in op.traits:
             return kernel
 
         def act(*args: Any) -> Any:

@@ -52,6 +52,8 @@ class Watcher:
         self.writes: dict[Root, list[int]] = {}  # the positions at which each was written
         self.overwritten: dict[tuple[str, Value], list[int]] = {}  # those at which the arena reused a value's bytes
         self.shared_with: dict[Edit, list[tuple[str, Value]]] = {}  # the values that an edit wrote through to
+        self._blocks: dict[tuple[str, Value], Any] = {}  # the changing values that own bytes of an arena
+        self._views: dict[Root, set[tuple[str, Value]]] = {}
         self._frames: dict[str, Entered] = {}
         self._entered: list[Version] = []  # since the last op
 
@@ -105,17 +107,28 @@ class Watcher:
         facts = self.facts
         for value, data in zip(values, items, strict=True):
             self.births.setdefault((frame, value), []).append(position)
-            if facts.reuses_memory and self.changing and _is_in_arena(data) and facts.aliases.roots(value) == {value}:
-                for key in [key for key, old in self.changing.items() if _overlaps(old, data)]:
-                    self.overwritten.setdefault(key, []).append(position)
-                    del self.changing[key]
-            if facts.changing_roots(value):
+            is_new_block = facts.reuses_memory and _is_in_arena(data) and facts.aliases.roots(value) == {value}
+            if is_new_block:
+                self._give_up(position, data)
+            if roots := facts.changing_roots(value):
                 self.changing[frame, value] = data
+                self._blocks.update({(frame, value): data} if is_new_block else {})
+                for root in roots if facts.reuses_memory else ():
+                    self._views.setdefault(root, set()).add((frame, value))
                 is_cheap = not isinstance(data, CONTAINERS) and getattr(data, "nbytes", 0) <= _CHEAP_BYTES
                 kept = snapshot(data) if is_cheap else UNKEPT
             else:
                 kept = snapshot(data, _out_of_arena) if facts.reuses_memory else data
             self.report(Version(position, frame, value), kept)
+
+    def _give_up(self, position: int, new: Any) -> None:
+        """Stop following the values whose bytes in the arena a new result has taken."""
+        for owner in [key for key, block in self._blocks.items() if _overlaps(block, new)]:
+            block, views = self._blocks.pop(owner), self._views[owner[1]]
+            for key in [key for key in views if _overlaps(self.changing.get(key), block)]:
+                self.overwritten.setdefault(key, []).append(position)
+                del self.changing[key]
+                views.discard(key)
 
 
 def _overlaps(old: Any, new: Any) -> bool:

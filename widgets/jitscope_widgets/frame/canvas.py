@@ -242,10 +242,10 @@ class CanvasView(View):
 
     def do_open_all(self) -> None:
         limit = f"Some boxes stay closed, since at most {MAX_BOXES} show at once."
-        self._remark = "" if self.viewpoint.open_all() else limit
+        self._traced, self._remark = [], "" if self.viewpoint.open_all() else limit
 
     def do_close_all(self) -> None:
-        self.viewpoint.opened, self._remark = {}, ""
+        self.viewpoint.opened, self._traced, self._remark = {}, [], ""
 
     def do_trace(self, way: int) -> None:
         """Fade all but the selection's descendants, for a `way` of 1, or its ancestors."""

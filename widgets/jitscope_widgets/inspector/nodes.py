@@ -58,8 +58,8 @@ def introduce(part: Part, peek: Peek) -> list[Data | None]:
     shown = values.sections(node.attrs["value"], peek) if node.op in SOURCE_OPS else []
     attributes = {} if shown else options(readable_attributes(node))
     return [
-        panels.title(strong(text.op_label(node)), " ", muted(op.family)),
-        panels.line(op.help),
+        panels.title(strong(text.op_label(node)), " ", muted(text.clip_start(part.name, 60) if shown else op.family)),
+        None if shown else panels.line(op.help),
         *shown,
         panels.table("", ([muted(name), value] for name, value in facts if value)),
         panels.table("Attributes", ([muted(name), _attribute(value)] for name, value in attributes.items())),

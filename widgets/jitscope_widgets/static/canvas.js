@@ -15,8 +15,16 @@ export class Canvas {
     this.sheet = element("div", { class: "js-sheet" });
     this.element = element("div", { class: "js-canvas", onclick: (event) => this.click(event) }, this.sheet);
     this.camera = new Camera(this.element, this.sheet, hasFocus);
-    this.resizing = new ResizeObserver(() => this.camera.moved || this.start());
+    this.resizing = new ResizeObserver(() => this.resized());
     this.resizing.observe(this.element);
+  }
+
+  /** A picture that the user has moved keeps its middle in the middle. */
+  resized() {
+    const { camera, width: before } = this;
+    this.width = this.element.clientWidth;
+    if (!camera.moved) this.start();
+    else if (before && this.width && !this.element.dataset.side) camera.place(camera.x + (this.width - before) / 2, camera.y);
   }
 
   start() {

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
@@ -15,6 +16,7 @@ from jitscope.ir import types
 from jitscope.ir.graph import Graph, Value
 from jitscope.ir.types import Scalar, Tensor, Type
 
+MAX_ELEMENTS = 1 << 28
 GIVEN, RANDOM = "the given inputs", "random values"
 
 
@@ -83,6 +85,10 @@ def ordinary(kind: Type, role: Role, sizes: Sizes, rng: np.random.Generator) -> 
         return {"int": int(rng.integers(2, 5)), "bool": True}.get(kind.kind, float(rng.uniform(0.5, 2)))
     assert isinstance(kind, Tensor) and kind.dtype is not None and kind.shape is not None
     dtype, shape = kind.dtype, sizes.shape(kind, role)
+    if math.prod(shape) > MAX_ELEMENTS:
+        raise ArgumentError(
+            f"Cannot make up an input of {Tensor(dtype, shape)}: the limit is {MAX_ELEMENTS:,} elements. Pass inputs=."
+        )
     numbers: Any
     if dtype.kind in "OUST":
         numbers = rng.choice(["a", "graph", "The", "7"], shape)

@@ -13,6 +13,7 @@ import onnx
 from onnx import helper, numpy_helper, shape_inference
 
 from jitscope.dialects.onnx import protos
+from jitscope.dialects.onnx.delegate import model_of, session_of
 from jitscope.dialects.onnx.sizes import MAX_ITEMS, Items, items_of, numbers
 from jitscope.ir.graph import Value
 from jitscope.ir.literals import attrs_key
@@ -42,11 +43,11 @@ def by_schema(site: Site, standard: str | None = None, inputs: int | None = None
     key = op, opset, attrs_key(node.attrs), tuple(kinds), content, len(node.outputs)
     if (found := _inferred.get(key)) is None:
         schema = protos.find_schema(op, opset)
-        if schema is None:
-            raise Undecided
-        attrs = {name: value for name, value in node.attrs.items() if not standard or name in schema.attributes}
         if len(_inferred) > 10_000:
             _inferred.clear()
+        if schema is None:
+            return _inferred.setdefault(key, _ask_onnxruntime(op, node.attrs, opset, kinds, data, len(node.outputs)))
+        attrs = {name: value for name, value in node.attrs.items() if not standard or name in schema.attributes}
         found = _inferred[key] = _ask_onnx(schema, op, attrs, kinds, data, len(node.outputs))
     return found
 
@@ -65,6 +66,26 @@ def _ask_onnx(
     arrays_only = all(name.startswith("tensor") for output in schema.outputs for name in output.types)
     kinds = [protos.read_type(found[name]) if (name := f"out{at}") in found else ANY for at in range(count)]
     return [ARRAY if kind == ANY and arrays_only else kind for kind in kinds]
+
+
+def _ask_onnxruntime(
+    op: str, attrs: dict[str, Any], opset: int, kinds: Sequence[Type], data: Sequence[Any], count: int
+) -> list[Type]:
+    """The schemas of onnxruntime's own ops are out of reach, but a session tells the types of its outputs."""
+    try:
+        types = {at: protos.write_type(kind) for at, kind in enumerate(kinds) if kind != NONE}
+        weights = {at: array for at, array in enumerate(data) if array is not None}
+        outputs = session_of(model_of(op, attrs, opset, types, weights, len(kinds), count)).get_outputs()
+        names = {size for kind in kinds if isinstance(kind, Tensor) for size in kind.shape or ()}
+        return [
+            Tensor(
+                protos.dtype_of(onnx.TensorProto.DataType.Value(each.type[len("tensor(") : -1].upper())),
+                tuple(size if isinstance(size, int) or size in names else None for size in each.shape) or None,
+            )
+            for each in outputs
+        ]
+    except Exception:  # as for onnx
+        return [ANY] * count
 
 
 def dtype_at(site: Site, position: int) -> np.dtype | None:

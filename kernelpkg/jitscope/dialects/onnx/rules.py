@@ -75,7 +75,7 @@ def merge_onnx_transposes(node: Node, context: Context) -> Value | None:
     return context.builder(node).op("onnx::Transpose", inner.inputs[0], perm=merged) if merged else inner.inputs[0]
 
 
-@rule("onnx::Reshape", "onnx::Expand", "onnx::Flatten", shapes=True)
+@rule("onnx::Reshape", "onnx::Expand", "onnx::Flatten", shapes=True, names=True)
 def drop_same_onnx_reshape(node: Node, context: Context) -> Value | None:
     """A reshape or an expansion to the shape that a tensor already has."""
     return _passed_on(node, context) if same_shape(node.inputs[0], node.outputs[0]) else None

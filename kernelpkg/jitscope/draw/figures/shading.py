@@ -43,7 +43,7 @@ class Shading:
         most = max((abs(x) for part, x in figures.items() if part not in opened and np.isfinite(x)), default=0)
         marks = {part: Mark("later") for part in shown if part.count}
         for part, figure in figures.items():
-            words = self.written(figure) if self.add else f"up to {self.written(figure)}"
+            words = self.written(figure) if self.add or not part.children else f"up to {self.written(figure)}"
             if part in opened:
                 marks[part] = Mark("", badge=words)
             else:

@@ -269,7 +269,8 @@ def _adopt_strays(parts: list[Part]) -> None:
         near = (after.get(each, ()) if parts[each] in strays else [parts[each].scope] for each in sorted(readers[at]))
         after[at] = set(itertools.islice(itertools.chain.from_iterable(near), _MAX_SIBLINGS))
         shared = (_shared_steps(a, b) for a in sorted(before[at]) for b in sorted(after[at]))
-        part.scope = "/".join(max(shared, key=len, default=[]))
+        longest: list[str] = max(shared, key=len, default=[])
+        part.scope = "/".join(longest)
 
 
 def _shared_steps(one: str, other: str) -> list[str]:

@@ -60,13 +60,16 @@ def drawing(scene: Scene, marks: Mapping[Part, Mark]) -> graphviz.Digraph:
 
     def box_attributes(box: Box) -> Attributes:
         mark = marks.get(box.part, Mark(""))
-        lines = [f"{mark.glyph} {box.label}".strip(), *box.rows, mark.badge or box.note]
+        lines = [f"{mark.glyph} {box.label}".strip(), *box.rows, mark.badge * (mark.badge not in box.rows) or box.note]
         hue = style.STATE_HUES.get(mark.state) or style.FAMILY_HUES.get(box.part.family, style.GREY)
+        share = 0.18 if box.shape == "op" and mark.state != "later" else 0.05
+        if mark.state.startswith("heat"):
+            hue, share = style.HEAT, style.HEAT_SHARES[int(mark.state.removeprefix("heat"))]
         return {
             "label": _literally([line for line in lines if line]),
-            "tooltip": _literally([text.printable(box.part.name)]),
+            "tooltip": _literally([text.printable(text.clip_start(box.part.name, 1000))]),
             "color": hue,
-            "fillcolor": style.tint(hue, 0.18 if box.shape == "op" else 0.05),
+            "fillcolor": style.tint(hue, share),
             "style": "rounded,filled,dashed" if mark.state == "removed" else "rounded,filled",
             **(_pin(box, scene) if scene.pinned else {}),
         }

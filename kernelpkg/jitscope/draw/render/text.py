@@ -75,6 +75,10 @@ def op_label(node: Node) -> str:
     """What a node is called in a picture: its op without the usual domains, its callee, or in a net its name."""
     if isinstance(callee := node.attrs.get("callee"), Graph):
         return callee.name
+    if "host_name" in node.attrs:
+        return str(node.attrs["host_name"])
+    if node.op == "if" and node.inputs[0].node is not None and node.inputs[0].node.op == "np.geterr":
+        return "with errstate"
     if node.op == "invalid":
         return f"✕ {node.attrs.get('was', 'invalid')}"
     return node.name if node.op == "net.op" else display_name(node.op)

@@ -32,7 +32,7 @@ from jitscope.importers.onnx.origins import origin_of
 from jitscope.importers.onnx.tensors import Tensors
 from jitscope.ir.attributes import RANDOM_KEY
 from jitscope.ir.builder import Builder, frozen
-from jitscope.ir.graph import Block, Graph, Names, Node, Value
+from jitscope.ir.graph import Block, Graph, Leeway, Names, Node, Value
 from jitscope.ir.types import ANY, Tensor, Type, refine, type_of
 from jitscope.ops.record import OPS, Effect
 
@@ -143,6 +143,8 @@ class _Converter:
             declared = getattr(read_type(info.type), "dtype", None)
             if declared is not None and value.dtype is not None and is_float(declared) and declared != value.dtype:
                 self.flaws.append(f"The output {value.name!r} is declared as {declared}, and is {value.dtype}.")
+        names = (size for value in graph.inputs for size in value.shape or () if isinstance(size, str))
+        graph.leeway = Leeway(frozenset(text(x.name) for x in proto.input if x.name in weights), frozenset(names))
         graph.header = _header(self.model)
         if self.flaws:
             graph.meta["flaws"] = tuple(self.flaws)

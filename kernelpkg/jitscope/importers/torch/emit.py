@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import re
 from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -22,12 +23,13 @@ from jitscope.dialects.aten import ops, schemas
 from jitscope.dialects.aten.dtypes import BY_CODE
 from jitscope.dialects.aten.ops.layout import IN_PLACE_VIEWS
 from jitscope.dialects.aten.ops.norms import TRACK, TRACKING
+from jitscope.dialects.aten.strides import keep_torchs_order
 from jitscope.ir.attributes import OVERLOAD, RANDOM_KEY, VARIANT
 from jitscope.ir.builder import Builder
 from jitscope.ir.graph import Block, Graph, Node, Value
 from jitscope.ir.literals import is_literal
-from jitscope.ir.types import type_of
-from jitscope.ops.record import OPS, Effect
+from jitscope.ir.types import is_immutable, type_of
+from jitscope.ops.record import OPS, Effect, kernel_of
 
 Entry = Any
 """What a variable of torch's stands for: a Value, a literal, a Held, or a tuple of entries that is no node yet."""
@@ -37,6 +39,10 @@ _MEMORY_FORMATS = ("contiguous_format", "preserve_format", "channels_last", "cha
 _HINTS = {"device", "pin_memory", "non_blocking", "requires_grad", "implicit", "sparse", "sparse_grad"}
 _HINTS |= {"scale_grad_by_freq", "cudnn_enable", "cudnn_enabled", "benchmark", "deterministic", "allow_tf32"}
 """Arguments about devices and gradients, which change no value."""
+_MAKES_FOREIGN = re.compile(
+    r"quantized::(?!\w*dynamic|embedding)|aten::(quantize_per|_make_per|to_sparse|_to_sparse|sparse_coo)"
+)
+_ENDS_FOREIGN = ("aten::dequantize", "aten::int_repr", "aten::to_dense", "aten::size")
 _NO_END = 2**63 - 1
 
 
@@ -103,15 +109,35 @@ def settle(store: Store, attempt: Callable[[], Emitter]) -> Graph:
         for _, value in emitter.placed:
             assert value.node is not None
             value.node.scope = next((user.scope for user in value.users()), "")
+        _leave_to_torch(graph)
         infer_types(graph)
         aliases = Aliases(graph)
         written = [held for held, value in emitter.placed if not held.is_state and aliases.is_changed(value)]
         if not written and assigned == len(store.assigned):
+            keep_torchs_order(graph, aliases)
             if emitter.notices:
                 graph.meta["notices"] = tuple(emitter.notices)
             return graph
         for held in written:
             content(held)
+
+
+def _leave_to_torch(graph: Graph) -> None:
+    """NumPy cannot hold a quantized or sparse tensor, so each op that may be given one is marked to be delegated."""
+    foreign: set[Value] = set()
+    count = -1
+    while count != (count := len(foreign)):  # again, for what a loop carries round
+        for node in graph.nodes():
+            given = [*node.inputs, *(value for block in node.blocks for value in block.outputs)]
+            is_given = not foreign.isdisjoint(given)
+            if is_given and node.op.startswith("aten::") and kernel_of(node) is None:
+                node.attrs = {**node.attrs, VARIANT: "torch"}
+            is_held = type(node.attrs.get("value")).__module__.startswith("torch") and hasattr(
+                node.attrs["value"], "layout"
+            )
+            if (is_given or is_held or _MAKES_FOREIGN.match(node.op)) and node.op not in _ENDS_FOREIGN:
+                inner = (value for block in node.blocks for value in block.inputs)
+                foreign.update(value for value in (*node.outputs, *inner) if not is_immutable(value.type))
 
 
 class Emitter:

@@ -15,6 +15,7 @@ from jitscope.importers.torch.syntax import Body, Step, Variable
 from jitscope.ir.types import ANY, Tensor, Type
 
 _CALLS = ("prim::CallFunction", "prim::CallMethod")
+_MKLDNN_CONSTANT = "prim::ConstantMKLDNNTensor"
 _PLAIN_ATTRIBUTES = ("s", "i", "f", "is", "fs", "ss")
 
 
@@ -50,6 +51,8 @@ def _attributes(node: Any) -> dict[str, Any]:
     if kind == "prim::Constant":
         output = node.output()
         return {"name": node.s("name")} if node.hasAttribute("name") else {"value": output.toIValue()}
+    if kind == _MKLDNN_CONSTANT:
+        return {"value": node.t("value").to_dense()}
     if kind == "prim::PythonOp":
         return {"name": node.pyname()}
     if kind == "prim::isinstance":
@@ -71,6 +74,7 @@ def read_graph(graph: Any) -> Body:
     def step(node: Any) -> Step:
         inputs, blocks = [variables[value.unique()] for value in node.inputs()], list(map(body, node.blocks()))
         made = Step(node.kind(), inputs, list(map(declare, node.outputs())), _attributes(node), blocks)
+        made.kind = "prim::Constant" if made.kind == _MKLDNN_CONSTANT else made.kind
         if node.hasAttribute("Subgraph"):
             made.blocks = [read_graph(node.g("Subgraph"))]
         if made.kind in _CALLS:

@@ -7,7 +7,9 @@ import copy
 import functools
 import io
 import logging
+import re
 import warnings
+import zipfile
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, BinaryIO
 
@@ -22,6 +24,8 @@ from jitscope.importers.torch.script import Converter, Module
 from jitscope.importers.torch.syntax import read_type
 from jitscope.ir.graph import Graph, split_inputs
 from jitscope.ir.types import refine
+
+_DEVICE = re.compile(rb'\{"type": ?"(?!cpu|meta)\w+", ?"index": ?\w+\}')
 
 
 def read_text(text: str, name: str) -> Graph:
@@ -47,12 +51,34 @@ def open_file(file: BinaryIO, kind: Format, name: str) -> Any:
     file.seek(0)
     try:
         with _quietly():
-            return torch.export.load(file) if kind is Format.TORCH_EXPORT else torch.jit.load(file, "cpu")
+            return torch.export.load(_on_cpu(file)) if kind is Format.TORCH_EXPORT else torch.jit.load(file, "cpu")
     except Exception as error:
         raise LoadError(
             f"{name} is {kind.value}, and torch {torch.__version__} cannot read it: {_gist(error)} "
             "It may be damaged, come from another version of torch, or need the library of its custom ops imported."
         ) from error
+
+
+def _on_cpu(file: BinaryIO) -> BinaryIO:
+    """A `.pt2` file with the CPU in place of each device that it names. torch has no option for that."""
+    import torch
+
+    with zipfile.ZipFile(file) as archive:
+        texts = {name: archive.read(name) for name in archive.namelist() if name.endswith(".json")}
+        if not any(_DEVICE.search(text) for text in texts.values()):
+            file.seek(0)
+            return file
+        with zipfile.ZipFile(moved := io.BytesIO(), "w") as new:
+            for name in archive.namelist():
+                content = (
+                    _DEVICE.sub(b'{"type": "cpu", "index": null}', texts[name]) if name in texts else archive.read(name)
+                )
+                if zipfile.is_zipfile(io.BytesIO(content)):  # example inputs, and weights that were pickled
+                    torch.save(torch.load(io.BytesIO(content), "cpu", weights_only=False), pickled := io.BytesIO())
+                    content = pickled.getvalue()
+                new.writestr(name, content)
+    moved.seek(0)
+    return moved
 
 
 def read_file(file: BinaryIO, kind: Format, name: str, title: str, inputs: Any) -> Graph:

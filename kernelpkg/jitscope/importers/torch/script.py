@@ -19,6 +19,7 @@ from jitscope.dialects.aten.delegate import DUMP
 from jitscope.dialects.aten.ops.layout import IN_PLACE_VIEWS
 from jitscope.errors import LoadError
 from jitscope.importers.limits import MAX_NESTING, MAX_NODES
+from jitscope.importers.torch import mkldnn
 from jitscope.importers.torch.emit import Emitter, Entry, Held, Store, content
 from jitscope.importers.torch.origins import is_torchs_own, scope_of
 from jitscope.importers.torch.syntax import Body, Step, Variable, read_type
@@ -168,6 +169,12 @@ class Converter(Emitter):
             return [_KNOWN_NOW[kind](*args)]
         if step.blocks:
             return self.control(kind, step, args, list(map(self.block, step.blocks)))
+        if not self.is_dump and kind == mkldnn.PASSES_ON:
+            return args
+        if not self.is_dump and (plain := mkldnn.plain_call(kind, args, step.attrs)) is not None:
+            schema = schemas.schemas_of(plain[0])[plain[1]]
+            given = dict(zip((each.name for each in schema.arguments), plain[2], strict=False))
+            return self.typed(self.call(schema, given, [self.name(x, kind) for x in step.outputs]), step.outputs)
         if step.schema is None or kind == "prim::ConstantChunk":
             return self.plain(kind, step, args, **step.attrs)
         if kind in IN_PLACE_VIEWS and len(step.inputs[0].users) > 1 and not self.stands_beside(args[0]):

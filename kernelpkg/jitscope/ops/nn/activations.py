@@ -10,6 +10,7 @@ from jitscope.ir.types import Shape, Type
 from jitscope.ops import shapes
 from jitscope.ops.nn.common import composite, core, floats_shaped, formula_has_range, like_input, pointwise
 from jitscope.ops.nn.storage import Array, as_array, buffer, deliver, float_dtype, map_tiles, sum_over, widened
+from jitscope.ops.numpy.arrays import peak
 from jitscope.ops.record import Trait
 from jitscope.ops.samples import Sample, floats, ints
 from jitscope.ops.shapes import Site
@@ -286,7 +287,7 @@ _OVER_AXES = Sample(_M), Sample(floats(2, 3, 4, dtype="float64"), axis=1), Sampl
 
 
 def _softmax(x: Array, axis: Axes = -1) -> Array:
-    weights = np.exp(x - np.max(x, axis=axis, keepdims=True))
+    weights = np.exp(x - peak(x, axis=axis, keepdims=True))
     return weights / np.sum(weights, axis=axis, keepdims=True)
 
 
@@ -312,7 +313,7 @@ def softmax(x: Array, axis: Axes = -1, *, out: Array | None = None) -> Array:
 
 
 def _log_softmax(x: Array, axis: Axes = -1) -> Array:
-    shifted = x - np.max(x, axis=axis, keepdims=True)
+    shifted = x - peak(x, axis=axis, keepdims=True)
     return shifted - np.log(np.sum(np.exp(shifted), axis=axis, keepdims=True))
 
 
@@ -333,8 +334,8 @@ def log_softmax(x: Array, axis: Axes = -1, *, out: Array | None = None) -> Array
 
 
 def _logsumexp(x: Array, axis: Axes = None, keepdims: bool = False) -> Array:
-    peak = np.max(x, axis=axis, keepdims=True)
-    shift = np.where(np.isfinite(peak), peak, 0)
+    most = peak(x, axis=axis, keepdims=True)
+    shift = np.where(np.isfinite(most), most, 0)
     result = np.log(np.sum(np.exp(x - shift), axis=axis, keepdims=True)) + shift
     return result if keepdims else np.squeeze(result, axis=axis)
 

@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from jitscope.ir.attributes import VARIANT
 from jitscope.ir.types import ANY, ARRAY, BOOL, NONE, List, Tensor, Type
 from jitscope.ops import shapes
-from jitscope.ops.record import Alias, Op, Trait, as_method, register
+from jitscope.ops.record import OPS, SPELLINGS, Alias, Op, Trait, as_method, register
 from jitscope.ops.samples import Sample, bools, floats, ints
 from jitscope.ops.shapes import Site, by_example, gives
 
@@ -34,6 +35,12 @@ def _numpy(name: str, family: str, signature: str, help: str, infer: Any, *sampl
 
 # Reductions
 
+
+def peak(a: Any, axis: Any = None, out: Any = None, keepdims: bool = False) -> Any:
+    """`np.max`, for a formula that shifts by it. Over no elements it is 0, where NumPy would raise."""
+    return (np.max if np.size(a) else np.sum)(a, axis=axis, out=out, keepdims=keepdims)
+
+
 _SUMS = "a; axis, dtype, out, keepdims, initial, where"
 _EXTREMES = "a; axis, out, keepdims, initial, where"
 for _name, _signature, _help in [
@@ -50,11 +57,11 @@ for _name, _signature, _help in [
 ]:
     _cases = Sample(_M), Sample(_M, axis=-1, keepdims=True), Sample(ints(2, 3, 2), axis=0)
     _method, _out = hasattr(np.generic, _name) and _name != "ptp", _name in ("sum", "prod", "max", "min")
-    _numpy(
-        _name, "reduction", _signature, f"{_help} over axes.", shapes.reduction, *_cases, method=_method, takes_out=_out
-    )
+    _own = {"method": _method, "takes_out": _out, "variants": {"peak": peak} if _name == "max" else {}}
+    _numpy(_name, "reduction", _signature, f"{_help} over axes.", shapes.reduction, *_cases, **_own)
     if hasattr(np, f"nan{_name}"):
         _numpy(f"nan{_name}", "reduction", _signature, f"{_help} over axes, NaN aside.", shapes.reduction, *_cases)
+SPELLINGS[peak] = OPS["max"], {VARIANT: "peak"}
 
 for _name, _signature, _help, _rule, _case in [
     ("cumsum", "a; axis, dtype, out", "Running sums along an axis.", _COPY, Sample(_M, axis=1)),
@@ -73,7 +80,6 @@ for _name, _signature, _help, _rule, _case in [
     ("average", "a; axis, weights, returned, *, keepdims", "A weighted mean.", None, Sample(_M, axis=0)),
     ("percentile", "a, q; axis, out, *, method, keepdims", "Percentiles over axes.", _COPY, Sample(_M, 30)),
     ("quantile", "a, q; axis, out, *, method, keepdims", "Quantiles over axes.", _COPY, Sample(_M, 0.3)),
-    ("histogram", "a; bins, range, density, weights", "Counts in bins, and the bins' edges.", None, Sample(_V)),
     ("allclose", "a, b; rtol, atol, equal_nan", "Whether all elements nearly agree.", gives(BOOL), Sample(_V, _V)),
     ("array_equal", "a1, a2; equal_nan", "Whether shapes and elements agree.", gives(BOOL), Sample(_V, _V)),
     ("cov", "m, y?; rowvar, bias, ddof, fweights, aweights", "The covariance matrix.", _SOME_ARRAY, Sample(_M)),
@@ -83,6 +89,16 @@ for _name, _signature, _help, _rule, _case in [
     ("linalg.norm", "x; ord, axis, keepdims", "A vector or matrix norm.", _COPY, Sample(_M, axis=1)),
 ]:
     _numpy(_name, "reduction", _signature, _help, _rule, _case)
+
+_numpy(
+    "histogram",
+    "reduction",
+    "a; bins, range, density, weights",
+    "Counts in bins, and the bins' edges.",
+    None,
+    Sample(_V),
+    alias_for=lambda node: Alias.ANY_VIEW if "bins" in node.keywords else None,
+)
 
 # Functions whose result's size depends on the elements
 
@@ -173,7 +189,10 @@ for _name, _signature, _help, _rule, _case in [
     ("fft.fft2", "a; s, axes, norm", "The Fourier transform along two axes.", _FIXED, Sample(_M)),
     ("fft.ifft2", "a; s, axes, norm", "The inverse Fourier transform along two axes.", _FIXED, Sample(_M)),
 ]:
-    _numpy(_name, "linear", _signature, _help, _rule, _case)
+    _over_no_axes = (
+        (lambda node: Alias.VIEW if "axes" in (*node.attrs, *node.keywords) else None) if "fft2" in _name else None
+    )
+    _numpy(_name, "linear", _signature, _help, _rule, _case, alias_for=_over_no_axes)
 _numpy("linalg.matrix_power", "linear", "a; n", "A power of a matrix.", _FIXED, Sample(_SQUARE, n=1), alias=Alias.VIEW)
 
 # Views

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import copy
+import functools
+import inspect
 import itertools
 import operator
 import warnings
@@ -12,10 +14,12 @@ from typing import Any
 import numpy as np
 
 from jitscope.ir.attributes import VARIANT
+from jitscope.ir.graph import Node
+from jitscope.ir.literals import is_literal
 from jitscope.ops import python  # noqa: F401  (their ops get further spellings here)
 from jitscope.ops.numpy import arrays  # noqa: F401  (their ops get further spellings here)
 from jitscope.ops.numpy.elementwise import DUNDERS
-from jitscope.ops.record import OPS, SPELLINGS, Alias, Effect, Op, register
+from jitscope.ops.record import OPS, SPELLINGS, Alias, Effect, Op, Trait, register
 from jitscope.ops.samples import Sample, bools, floats, ints
 
 _M, _V, _SQUARE, _INTS = floats(2, 3), floats(4), floats(3, 3), ints(4, high=3)
@@ -26,9 +30,31 @@ def _as_list(function: Any) -> Any:
     return lambda *args, **kwargs: list(function(*args, **kwargs))
 
 
+def _beyond_sample(function: Any, count: int, node: Node) -> Alias | None:
+    """What a test has shown of an op holds for calls like its sample, with `count` operands.
+
+    With further literals a result may be an operand itself. With any other argument it may write, too.
+    """
+    further, options = node.operands[count:], node.attrs.keys()
+    if not further and not node.keywords and not options:
+        return None
+    names = [*options, *_parameters_of(function)[count : len(node.operands)]]
+    literals = all(value.is_constant and is_literal(value.constant) for value in further)
+    keeps = literals and not set(node.keywords) - {"out"} and "overwrite_input" not in names
+    return Alias.UNKNOWN if not keeps else None if OPS[node.op].alias is Alias.WRITE else Alias.ANY_VIEW
+
+
+@functools.cache
+def _parameters_of(function: Any) -> list[str]:
+    return list(inspect.signature(function).parameters) if inspect.isfunction(inspect.unwrap(function)) else []
+
+
 def _add(name: str, function: Any, alias: Alias, case: Sample | None, *, lazy: bool = False, **more: Any) -> None:
     help = f"`{name.removeprefix('py.')}`{', as a list' if lazy else ''}."
     kernel, samples = _as_list(function) if lazy else function, [case] if case else []
+    if name.startswith("np.") and case is not None:
+        more["alias_for"] = functools.partial(_beyond_sample, function, len(case.operands))
+    more["traits"] = Trait.SEES_STORAGE if name.endswith("_memory") else Trait.NONE
     register(Op(name, "python", help, _ANY_ARGUMENTS, kernel, alias=alias, samples=samples, **more), function)
 
 
@@ -137,6 +163,7 @@ for _op in [
         "A method of a ufunc, such as `np.maximum.accumulate`.",
         "*args; *, function, method, axis, dtype, out, keepdims, initial, where",
         _ufunc_method,
+        alias_for=lambda node: Alias.UNKNOWN if len(node.operands) > 3 else None,  # `out` comes fourth or fifth
         samples=[Sample(_V, _V, function="subtract", method="outer")],
     ),
     Op(

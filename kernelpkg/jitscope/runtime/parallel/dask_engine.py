@@ -114,6 +114,8 @@ class DaskEngine:
     def call(self, program: Program, args: Sequence[Any], task: Task) -> Routine:
         if program.observed:
             raise ArgumentError('A run on Dask cannot be stepped. The engine "futures" runs the same chains.')
+        if self.client.status != "running":
+            raise Error(f"The Dask client is {self.client.status}. Make the executor again with one that is running.")
         here = {value: _Box(arg) for value, arg in zip(self.graph.inputs, args, strict=True)}
         for node in (node for node in self.graph.body if node.op in SOURCE_OPS):
             if isinstance(node.attrs["value"], AbsentArray):

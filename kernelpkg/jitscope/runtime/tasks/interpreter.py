@@ -26,6 +26,7 @@ from jitscope.ops.numpy.random import generator
 from jitscope.ops.record import Kernel
 from jitscope.runtime.failure import ExecutionError, failure
 from jitscope.runtime.program.instructions import Body, Instruction, Kind, Program
+from jitscope.runtime.tasks.interrupts import deliver
 from jitscope.runtime.tasks.streams import Streams
 
 _BINARY, _UNARY, _GENERAL, _OTHER = range(4)
@@ -278,6 +279,8 @@ def execute(code: Code, slots: list[Any], task: Task) -> Routine:
                 del result
             else:
                 yield from _CONTROL[instruction.kind](instruction, kernel, slots, task)
+                if instruction.kind is not Kind.MARK:
+                    deliver()
             for slot in frees:
                 slots[slot] = None
     except Cancelled:
@@ -301,6 +304,7 @@ def _loop(instruction: Instruction, codes: list[Code], slots: list[Any], task: T
         items = map(as_element, items)
     outer, shown = task.iterations, bool(body.block.inputs) and task.run.observed
     for turn, item in enumerate(itertools.count() if items is None else items) if go else ():
+        deliver()
         if task.run.cancelled:
             raise Cancelled
         task.iterations = (*outer, turn)

@@ -11,6 +11,7 @@ from jitscope.errors import Error
 from jitscope.ops.futures import Future
 from jitscope.runtime.failure import failure
 from jitscope.runtime.tasks.interpreter import Cancelled, Run, Storage, Task, Waiting
+from jitscope.runtime.tasks.interrupts import deliver
 from jitscope.runtime.tasks.launchers import Launcher
 
 
@@ -55,6 +56,10 @@ class ThreadedRun(Run):
                 error.__cause__ = cause
                 self.end(task, None, failure(task.fork, error, task.forks()[1:]) if task.fork else error)
 
+        def drop_if_failed(ticket: concurrent.futures.Future[Any]) -> None:
+            if (cause := concurrent.futures.CancelledError() if ticket.cancelled() else ticket.exception()) is not None:
+                drop(cause)
+
         try:
             ticket = self.launcher_for(task)(work)
         except BaseException as error:
@@ -63,9 +68,7 @@ class ThreadedRun(Run):
                 raise
         else:
             if isinstance(ticket, concurrent.futures.Future):
-                ticket.add_done_callback(
-                    lambda done: drop(concurrent.futures.CancelledError()) if done.cancelled() else None
-                )
+                ticket.add_done_callback(drop_if_failed)
 
     def resume(self, task: Task) -> Waiting:
         """Run a task until it waits. Raises StopIteration at its end."""
@@ -158,4 +161,5 @@ def _outranks(error: BaseException, earlier: BaseException, is_main: bool) -> bo
 
 def _block_on(future: concurrent.futures.Future[Any]) -> None:
     while not future.done():  # in slices, since not every platform lets an interrupt end a wait on a lock
-        concurrent.futures.wait([future], timeout=0.1)
+        deliver()
+        concurrent.futures.wait([future], timeout=0.05)

@@ -38,6 +38,8 @@ class Moment:
 def shown_futures(debugger: Debugger) -> list[FutureState]:
     """A fork of one op starts and ends in one step. It shows as running while that op is the one at hand."""
     at = debugger.position
+    if "fork_end" in debugger.breakpoints:  # whoever stops at a fork's end expects to see it done
+        return debugger.futures
     brief = {task.path for task in debugger.tasks if task.created < at == task.started and not debugger.done}
     return [
         dataclasses.replace(future, state="running") if future.task in brief and future.state == "done" else future

@@ -11,6 +11,7 @@ from __future__ import annotations
 from jitscope.dialects.aten import (
     rules,  # noqa: F401
     schemas,
+    strides,  # noqa: F401
 )
 from jitscope.dialects.aten.delegate import delegate
 from jitscope.dialects.aten.ops import (  # noqa: F401

@@ -54,8 +54,10 @@ def einsum(*, equation: str, tensors: Any, path: Ints = None) -> Array:
     """A sum of products in Einstein's notation."""
     first = tensors[0]
     if len(tensors) == 2:
-        return like(np.einsum(equation, wide(first), wide(tensors[1]), optimize=True), first)
-    return np.array(np.einsum(equation, *[wide(x) for x in tensors], optimize=True), first.dtype)
+        return np.asarray(
+            np.einsum(equation, wide(first), wide(tensors[1]), optimize=True), result_type(first, tensors[1])
+        )
+    return np.array(np.einsum(equation, *[wide(x) for x in tensors], optimize=True), result_type(*tensors))
 
 
 def batched(x: Array, rank: int) -> Array:

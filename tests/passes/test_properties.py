@@ -65,6 +65,16 @@ def test_no_pass_and_no_pipeline_changes_what_a_caller_sees(seeds):
                 with showing(seed, name):
                     assert_same(observe(jit.SimpleExecutor(result), inputs), want)
 
+def test_end_to_end(seeds):
+    """The cheapest check of the whole, for long runs: the final passes, and then each executor."""
+    for seed in seeds:
+        graph, inputs, want, _ = program(seed)
+        graph = jit.optimize(graph)
+        static = jit.StaticExecutor(graph)
+        for executor in (jit.SimpleExecutor(graph), static, static, jit.ParallelExecutor(graph)):
+            with showing(seed, repr(executor)):
+                assert_same(observe(executor, inputs), want)
+
 
 def test_the_three_executors_agree_twice_and_from_eight_threads(seeds):
     for seed in seeds:

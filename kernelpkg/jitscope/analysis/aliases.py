@@ -224,9 +224,13 @@ class Aliases:
     def _hold(self, containers: Iterable[Root], held: set[Root], *, fresh: bool = False) -> None:
         for root in containers if held else ():
             root = OUTSIDE if root in self._given_up else root
-            if not isinstance(root.type, Tensor) and not held <= self._holds.setdefault(root, set()):
-                self._holds[root] |= held
+            new = held - self._given_up if root is OUTSIDE else held
+            if not isinstance(root.type, Tensor) and not new <= self._holds.setdefault(root, set()):
+                self._holds[root] |= new
                 self._unsettled = self._unsettled or self._again or not fresh
+                if root is OUTSIDE and len(self._holds[root]) > _MOST_ROOTS:
+                    self._given_up |= self._holds.pop(root) - _CALLERS
+                    self._unsettled = True
 
     def _write(self, node: Node, roots: Iterable[Root]) -> None:
         self._writes.setdefault(node, set()).update(roots)

@@ -71,9 +71,9 @@ def keep_torchs_order(graph: Graph, aliases: Aliases) -> None:
     reshaped = {root for x in graph.nodes() if x.op in _VIEW_OR_COPY for root in aliases.roots(x.inputs[0])}
     reshaped &= aliases.written
     for value in (value for value in list(graph.values()) if value in reshaped):
-        if (node := value.node) is None or not node.op.startswith("aten::") or alias_of(node) is not Alias.FRESH:
+        if (node := value.node) is None or not node.op.startswith("aten::"):
             continue
-        family = record(node).family
+        family = record(node).family if alias_of(node) in (Alias.FRESH, Alias.COPY) else None
         if isinstance(value.type, Tensor) and family in ("elementwise", *_ROW_MAJOR) and not _is_exempt(node.op):
             uses, builder = list(value.uses), Builder(graph, node.next)
             builder.scope, builder.source = node.scope, node.source

@@ -52,7 +52,7 @@ class Streams:
         return stack
 
     def synchronize(self) -> None:
-        for stream in self.leased.values():
+        for stream in list(self.leased.values()):  # the task may end meanwhile
             stream.synchronize()
 
     def drain(self, only: Collection[Accelerator] | None = None) -> Iterator[concurrent.futures.Future[None]]:

@@ -61,7 +61,8 @@ def pytest_xdist_make_scheduler(config, log):
 def pytest_ignore_collect(collection_path, config):
     """`-m gpu` is for machines that have a card but none of the packages that the other tests import."""
     marks = config.getoption("markexpr")
-    if marks == "gpu" and not collection_path.name.startswith(("test_devices", "devices", "tests")):
+    has_gpu_tests = ("test_devices", "devices", "tests", "dialects", "test_onnx_nodes", "test_torch_ops")
+    if marks == "gpu" and not collection_path.name.startswith(has_gpu_tests):
         return True
     if marks == "not slow" and collection_path in SLOW_FOLDERS:
         return True

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import io
 import os
 import re
 import shutil
@@ -35,6 +36,8 @@ _PRECISION_STATUS = "The status is 0 if the outputs are equal or the repair was 
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a pipe on Windows is cp1252, which has no arrows
     parser = _parser()
     options, further = parser.parse_known_args(argv)
     if further and options.command != "lab":

@@ -14,6 +14,7 @@ from typing import Any, ParamSpec, TypeVar
 
 from jitscope.base.files import check_target, write_file
 from jitscope.base.progress import Progress, silent
+from jitscope.base.words import a_kind
 from jitscope.checks import compare as comparing
 from jitscope.checks import nonfinite, races, rewrites
 from jitscope.checks.finding import Finding
@@ -78,7 +79,7 @@ def export(obj: Any, path: str | os.PathLike[str]) -> Path:
     from jitscope.draw import convert
 
     if not isinstance(path, str | os.PathLike):
-        raise ArgumentError(f"jit.export takes what to write and then a path, and got a {type(path).__name__} second.")
+        raise ArgumentError(f"jit.export takes what to write and then a path, and got {a_kind(path)} second.")
     path = check_target(path, (*PICTURES, ".onnx"))
     if (suffix := path.suffix.lower()) == ".onnx":
         return _export_model(obj, path)

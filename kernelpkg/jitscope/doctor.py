@@ -11,7 +11,7 @@ import numpy as np
 
 from jitscope.devices import get_device
 from jitscope.devices.cuda import Cuda, card_count
-from jitscope.errors import Error
+from jitscope.errors import Error, how_to_install
 from jitscope.runtime.tasks.launchers import core_count
 
 _PACKAGES = ("jitscope", "numpy", "scipy", "onnx", "jupyterlab", "anywidget")
@@ -38,6 +38,8 @@ def _card(index: int) -> str:
             ones = card.upload(np.ones((2, 2), np.float32))
             card.download(ones @ ones + 1)
         return card.description
+    except Error as error:
+        return str(error)
     except Exception as error:  # CuPy has classes of its own for a missing library or compiler
         return f'a kernel failed ({error}). Install the CUDA libraries with the [ctk] extra, as in "cupy-cuda12x[ctk]".'
 
@@ -64,7 +66,7 @@ def doctor() -> int:
     """Print the report. Whatever is missing is told there, so the status is 0."""
     extras = {
         extra: f"{package} {_version(package)}"
-        + ("" if importlib.util.find_spec(package) else f'. For {use}: pip install ".[{extra}]"')
+        + ("" if importlib.util.find_spec(package) else f". It is for {use}. {how_to_install(extra)}")
         for extra, (package, use) in _EXTRAS.items()
     }
     sections = {

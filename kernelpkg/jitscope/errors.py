@@ -72,3 +72,11 @@ def point_at(line: str, start: int, end: int | None = None) -> str:
 
 class CannotRun(Error, NotImplementedError):
     """Nothing here can run an op."""
+
+
+def how_to_install(extra: str) -> str:
+    """A sentence on installing an extra. After `uv run`, a plain `pip` belongs to another Python."""
+    return (
+        f"In the clone, start with `uv run --extra {extra} jitscope lab`; in an environment of your own, run "
+        f'`pip install ".[{extra}]"`.'
+    )

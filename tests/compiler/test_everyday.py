@@ -1,6 +1,7 @@
 """Programs as people write them: objects that change, nested parameters, other libraries, and `with np.errstate`."""
 
 import collections
+import copy
 import warnings
 
 import numpy as np
@@ -65,7 +66,7 @@ def test_a_container_of_functions_that_changes_is_compiled_again_or_refused():
     for change in (lambda: layers.append(np.exp), lambda: cfg.update(act=np.tanh), lambda: cfg.update(lr=3)):
         change()
         assert_same(scripted(X), f(X))
-    with pytest.raises(jit.Error, match=r"line \d+ read from an object of type list has changed"):
+    with pytest.raises(jit.Error, match=r"content of a list, read at .*line \d+, has changed"):
         executor(X)
 
 
@@ -219,3 +220,26 @@ def test_errstate_holds_for_its_body_alone(executor):
         with pytest.warns(RuntimeWarning), pytest.raises(FloatingPointError):
             run(np.zeros(2), True)
     assert np.geterr()["divide"] == "warn"
+
+
+def test_a_copy_of_an_object_has_its_own_scripted_method():
+    class Cell:
+        h = 0.0
+
+        @jit.script
+        def step(self, x):
+            self.h = self.h + x
+
+    first = Cell()
+    first.step(1.0)
+    second = copy.copy(first)
+    second.step(10.0)
+    assert (first.h, second.h) == (1, 11)
+
+
+def test_a_mappings_own_methods_stay_live():
+    config = collections.UserDict(scale=2.0)
+    function = jit.script(lambda x: x * config.get("scale") + sum(config.values()) + config.get("shift", 0))
+    assert function(1.0) == 4
+    config.update(scale=3.0, shift=1.0)
+    assert function(1.0) == 8

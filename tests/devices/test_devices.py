@@ -57,7 +57,7 @@ def test_each_reason_for_having_no_card_has_its_own_advice(monkeypatch):
     with pytest.raises(DeviceError, match="Install an NVIDIA driver"):
         cuda.Cuda(0)
     monkeypatch.setitem(sys.modules, "cupy", None)
-    with pytest.raises(DeviceError, match=r'not installed.*pip install "cupy-cuda12x'):
+    with pytest.raises(DeviceError, match=r"not installed.*--extra cuda12"):
         cuda.Cuda(0)
 
 

@@ -267,11 +267,12 @@ def test_a_straight_program_is_captured_and_replayed(monkeypatch):
         results = [static(x, there, 2) for x in inputs[:4]]
         launches = spy(monkeypatch, type(get_device("sim:0").current_stream()), "launch")
         results += [static(x, there, 2) for x in inputs[4:]]
-    assert len(captures) == 1 and len(launches) == 4 * 4  # x is copied in, the graph runs, two results are copied out
+    assert len(captures) == 1 and len(launches) == 4 * 10  # x in, four graphs around three products, two results out
     assert_agrees(results, [layers(x, w, 2) for x in xs])
 
 
-def test_a_replay_follows_its_operands(device):
+def test_a_replay_follows_its_operands(device, monkeypatch):
+    captures = spy(monkeypatch, get_device(device), "capture")
     static, w, x = jit.StaticExecutor(jit.script(layers), device), weight(8, 8), weight(3, 8)
     there, moved = jit.to(w, device), jit.to(w * 3, device)
     for given, gain in [(there, 2)] * 4 + [
@@ -284,6 +285,7 @@ def test_a_replay_follows_its_operands(device):
     ] * 3:
         there += 0.01
         assert_agrees(static(x, given, gain), layers(x, jit.to(given, "cpu"), gain))
+    assert captures
 
 
 def synchronizing(x, w, gain):

@@ -12,6 +12,7 @@ from onnx import numpy_helper
 
 import jitscope as jit
 from jitscope.ir.types import Tensor
+from support.on_devices import delays, device  # noqa: F401
 
 pytestmark = pytest.mark.slow
 DIFFERENT = {
@@ -78,6 +79,7 @@ def check(case, graph, executor, runs=1):
         given = zip(case.model.graph.input, inputs, strict=False)
         with warnings.catch_warnings(action="ignore"):
             got = run(*(as_value(item) for info, item in given if info.name not in weights))
+        got = jit.to(got, "cpu")
         got = got if len(graph.outputs) > 1 else (got,)
         for value, result, wanted in zip(graph.outputs, got, expected, strict=True):
             assert_matches(result, as_value(wanted), case)
@@ -120,3 +122,15 @@ def test_the_listed_cases_are_few():
     listed = {case.name: at for at, case in enumerate(node_cases()) if is_listed(case, DIFFERENT | NOT_RUN)}
     assert len(listed) <= 44
     assert [name for name, at in listed.items() if not failure(at) and "image_decoder" not in name] == []
+
+
+@pytest.mark.parametrize("group", range(GROUPS))
+def test_node_cases_on_a_device(group, device):
+    unexpected = {}
+    for at, case in list(enumerate(node_cases()))[group :: GROUPS * STRIDE]:
+        try:
+            with delays(0):
+                check(case, jit.load(case.model), functools.partial(jit.SimpleExecutor, device=device))
+        except (AssertionError, jit.Error) as error:
+            unexpected |= {} if failure(at) else {case.name: str(error)[:200]}
+    assert not unexpected

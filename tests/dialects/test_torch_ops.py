@@ -14,6 +14,7 @@ from jitscope.ops.record import Alias, Effect, all_ops
 from support.torch_models import torch
 
 from jitscope.dialects.aten.tensors import to_numpy  # isort: skip (it imports torch)
+from support.on_devices import delays, device  # noqa: F401
 
 F, A = torch.nn.functional, torch.ops.aten
 OURS = {op.name: op for op in all_ops() if op.name.startswith(("aten::", "prim::")) and op.decomposition is not None}
@@ -34,7 +35,7 @@ def _is_input(result, given):
     return result.__array_interface__ == given.__array_interface__
 
 
-def check(function):
+def check(function, device=None):
     """Trace a function of some of those tensors, and compare. Gives the ops that the graph holds."""
     given = [tensors()[name] for name in inspect.signature(function).parameters]
     arrays = [np.array(to_numpy(each)) for each in given]
@@ -48,6 +49,13 @@ def check(function):
     for graph in (jit.load(traced), jit.optimize(jit.load(traced, arrays))):
         assert not op_support(graph).delegated and not op_support(graph).opaque
         args = [each.copy() for each in arrays]
+        if device is not None:
+            got = jit.to(jit.SimpleExecutor(graph, device)(*args), "cpu")
+            for a, b in zip(got, want, strict=True):
+                tolerance = 2e-2 if a.dtype in dtypes.HALVES else 1e-4
+                assert (a.dtype, a.shape) == (b.dtype, b.shape)
+                np.testing.assert_allclose(a.astype(float), b.astype(float), tolerance, tolerance)
+            continue
         with np.errstate(all="ignore"):
             got = jit.SimpleExecutor(graph)(*args)
         for a, b, value in zip(got, want, graph.outputs, strict=True):
@@ -298,6 +306,21 @@ CASES = [
 @pytest.mark.parametrize("case", CASES, ids=lambda case: f"line {case.__code__.co_firstlineno}")
 def test_case(case):
     check(case)
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: f"line {case.__code__.co_firstlineno}")
+def test_case_on_a_device(case, device):
+    with delays(0):
+        check(case, device)
+
+
+def test_a_scripted_cat_joins_different_shapes_on_a_device(device):
+    def joined(x, y):
+        return torch.cat([x, y, x[:1]])
+
+    x, y = torch.randn(3, 9), torch.randn(5, 9)
+    got = jit.SimpleExecutor(jit.load(torch.jit.script(joined)), device)(x.numpy(), y.numpy())
+    np.testing.assert_array_equal(jit.to(got, "cpu"), joined(x, y))
 
 
 def test_promotion_equals_torch():

@@ -162,3 +162,21 @@ def test_inputs_may_be_nested_as_they_were_for_load():
     debugger = jit.debug(jit.load(Nested(), given), given)
     debugger.resume()
     assert debugger.result.tolist() == [3, 3]
+
+
+@pytest.mark.slow
+def test_onnxruntime_is_given_an_overriding_weight_too():
+    pytest.importorskip("onnxruntime")
+    proto, x = (
+        model("(float[2] x, float[2] w) => (float[2] y) { y = Mul(x, w) }", w=np.full(2, 2, "f")),
+        np.ones(2, "f"),
+    )
+    assert jit.compare(proto, proto, {"x": x, "w": 5 * x}, executor=("simple", "onnxruntime")).ok
+
+
+def test_a_shape_that_rewrites_have_seen_cannot_be_overridden():
+    text = "(float[4] x, int64[2] s) => (float[A, B] y, int64[2] t) { y = Reshape(x, s) t = Shape(y) }"
+    graph, x, s = jit.load(model(text, s=np.array([2, 2]))), np.ones(4, "f"), np.array([1, 4])
+    assert jit.SimpleExecutor(graph)(x, s=s)[1].tolist() == [1, 4]
+    with pytest.raises(jit.Error, match="relied on the weight 's'"):
+        jit.SimpleExecutor(jit.optimize(graph))(x, s=s)

@@ -65,6 +65,7 @@ def test_no_pass_and_no_pipeline_changes_what_a_caller_sees(seeds):
                 with showing(seed, name):
                     assert_same(observe(jit.SimpleExecutor(result), inputs), want)
 
+
 def test_end_to_end(seeds):
     """The cheapest check of the whole, for long runs: the final passes, and then each executor."""
     for seed in seeds:

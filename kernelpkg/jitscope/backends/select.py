@@ -13,6 +13,7 @@ from jitscope.backends.tiled import HostBackend, Tiled
 from jitscope.devices.base import Array, Device
 from jitscope.devices.cuda import Cuda
 from jitscope.devices.sim import Sim
+from jitscope.devices.sim_cupy import flushing
 
 _THREADS, _MOST_BLOCKS = 256, 1 << 16
 
@@ -48,7 +49,8 @@ class SimBackend(Backend):
         return cuda.supports(step)
 
     def fuse(self, group: FusionGroup) -> Launch:
-        device, tiled, source = self.device, Tiled(group), cuda.generate(group)
+        steps = tuple(step._replace(function=flushing(step.function)) for step in group.steps)
+        device, tiled, source = self.device, Tiled(group._replace(steps=steps)), cuda.generate(group)
 
         def launch(operands: Sequence[Any], results: Sequence[Array]) -> None:
             source.arguments(operands, results)  # a number that does not fit fails at the launch, as on a card

@@ -53,3 +53,11 @@ def tell_apart(one: Any, other: Any) -> tuple[str, str]:
     """
     pairs = [(format_number(one, digits), format_number(other, digits)) for digits in range(4, 18)]
     return next((pair for pair in pairs if pair[0] != pair[1]), pairs[0])
+
+
+def a_kind(value: Any) -> str:
+    """What sort of object a value is, with its article: "an int", "a CuPy array"."""
+    kind = type(value)
+    library = {"numpy": "NumPy", "cupy": "CuPy"}.get(kind.__module__.partition(".")[0])
+    name = f"{library} array" if library and kind.__name__ == "ndarray" else kind.__name__
+    return f"{'an' if name[0] in 'aeioAEIO' else 'a'} {name}"

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from jitscope.base.trees import leaves
+from jitscope.base.words import a_kind
 from jitscope.checks.graph_pair import step_limit
 from jitscope.checks.inputs import generate
 from jitscope.checks.inputs.aims import Aims
@@ -48,7 +49,7 @@ class TrialPlan:
         resizes: bool = True,
     ) -> None:
         if isinstance(batches, dict | np.ndarray | str) or not isinstance(batches, Iterable):
-            raise ArgumentError(f"`batches` is a list of inputs, each like `inputs`, not a {type(batches).__name__}.")
+            raise ArgumentError(f"`batches` is a list of inputs, each like `inputs`, not {a_kind(batches)}.")
         self.runner, self.edge_values, self._types = runner, edge_values, ports.types
         self.too_long: list[Change] = []  # those that only inputs beyond `_MOST_LENGTH` would reach
         self._is_complete, self._resizes = not edge_values, resizes

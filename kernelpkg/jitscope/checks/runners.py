@@ -131,6 +131,8 @@ def open_runner(
         with contextlib.closing(
             choose.open_runtime(executor, source, inputs, device, seed, optimizes=optimizes)
         ) as runtime:
+            if executor == "onnxruntime":
+                runtime.graph = fitting(runtime.graph, inputs)
             yield RuntimeRunner(runtime, seed)
     elif executor == "simple" and device in (None, "cpu"):
         yield Runner(fitting(as_graph(source, inputs), inputs), seed)

@@ -11,6 +11,8 @@ import numpy as np
 
 from jitscope.analysis.aliases import OUTSIDE, Aliases
 from jitscope.devices.copies import joint_copy, snapshot
+from jitscope.devices.cpu import CPU
+from jitscope.devices.transfers import transfer
 from jitscope.errors import CannotRun, Error
 from jitscope.ir.graph import SOURCE_OPS, Graph, Node, Value, as_graph, split_inputs
 from jitscope.ops.record import Kernel
@@ -158,7 +160,7 @@ class Execution:
         """It works on copies of the inputs that the graph writes to, unless it is to run `in_place`."""
         self.runner, self._watch, self._wrap = runner, watch, wrap
         owned = [*inputs, *(node.attrs["value"] for node in runner.captures.values())]
-        owned = joint_copy(owned) if runner.writes_inputs and not in_place else owned
+        owned = joint_copy(transfer(owned, CPU)) if runner.writes_inputs and not in_place else owned
         captures = dict(zip(runner.captures, owned[len(inputs) :], strict=True))
         self.outcome = outcome = Outcome(inputs=owned[: len(inputs)], captures=captures)
         with np.errstate(

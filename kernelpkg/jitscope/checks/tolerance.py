@@ -12,6 +12,7 @@ import numpy as np
 
 from jitscope.base.dtypes import float_info, is_float, widened
 from jitscope.base.trees import zip_leaves
+from jitscope.base.words import a_kind
 from jitscope.checks.measure import fill_bound, odd_elements, relative_error
 from jitscope.errors import ArgumentError
 from jitscope.ir.types import type_of
@@ -188,5 +189,5 @@ def _elements(name: str, old: Any, new: Any, tolerance: Tolerance) -> Difference
 
 def _form(value: Any) -> str:
     if isinstance(value, tuple | list | dict):
-        return f"a {type(value).__name__} of {len(value)}"
+        return f"{a_kind(value)} of {len(value)}"
     return str(type_of(value)) if isinstance(value, np.ndarray | np.generic) else repr(value)[:60]

@@ -17,6 +17,7 @@ from collections.abc import Callable, Mapping, Sequence
 from types import FunctionType
 from typing import Any, NoReturn
 
+from jitscope.base.words import a_kind
 from jitscope.compiler.entries import (
     NOTHING,
     Closure,
@@ -102,7 +103,8 @@ class Emitter:
         """As `evaluate`, for a question to an object that may change. The graph holds only while the answer does."""
         seen = self.evaluate(function, owner, *args)
         if not isinstance(owner, tuple | type) and not is_literal(owner):
-            words = f"What {self.builder.source} read from an object of type {type(owner).__name__}"
+            part = repr(args[0]) if args and is_literal(args[0]) else "content"
+            words = f"The {part} of {a_kind(owner)}, read at {self.builder.source},"
             self.guards += guard_for(words, lambda: function(owner, *args), seen)
         return seen
 
@@ -304,5 +306,6 @@ def describe(entry: Entry) -> str:
         getattr(entry.value, "__module__", None),
     )
     if not isinstance(name, str):
-        return f"An object of type {type(entry.value).__name__}"
+        kind = a_kind(entry.value)
+        return f"A{kind[1:]}" if kind.endswith(" array") else f"An object of type {type(entry.value).__name__}"
     return f"`np.{name}`" if module == "numpy" else f"`{name}`"

@@ -153,12 +153,20 @@ def _call(emitter: Emitter, node: ast.Call) -> Entry:
     return _ordinary_call(emitter, node)
 
 
+def _is_mappings_own(owner: Any, name: str) -> bool:
+    """Whether this is a reading method that a class has from the standard library, as a `UserDict` has `get`."""
+    module = getattr(getattr(type(owner), name, None), "__module__", "")
+    return name in ("get", "items", "keys", "values") and module in ("collections", "collections.abc")
+
+
 def _ordinary_call(emitter: Emitter, node: ast.Call) -> Entry:
     target: Entry
     method = None
     if isinstance(node.func, ast.Attribute):
         target, method = compile_expression(emitter, node.func.value), node.func.attr
-        if isinstance(target, Static) and (not is_data(target.value) or isinstance(target.value, type)):
+        if isinstance(target, Static) and is_live(target) and _is_mappings_own(target.value, method):
+            target = emitter.capture(target.value)
+        elif isinstance(target, Static) and (not is_data(target.value) or isinstance(target.value, type)):
             target, method = _attribute_of(emitter, target, node.func), None
     else:
         target = compile_expression(emitter, node.func)

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NoReturn
 
 from jitscope.analysis.dependencies import Hazards
+from jitscope.base.words import a_kind
 from jitscope.errors import ArgumentError, suggest
 from jitscope.ir.builder import Builder
 from jitscope.ir.graph import Graph, Value
@@ -30,7 +31,7 @@ def _read(op: Any, at: int) -> tuple[list[list[str]], dict[str, Any]]:
 
     keys = (*_BLOBS, *_OPTIONS, "fn")
     if not isinstance(op, Mapping):
-        refuse(f"must be a dict with 'inputs' and 'outputs', and is a {type(op).__name__}.")
+        refuse(f"must be a dict with 'inputs' and 'outputs', and is {a_kind(op)}.")
     for key in op.keys() - set(keys):
         refuse(f"has the unknown key {key!r}.{suggest(str(key), keys)} The keys are: {', '.join(keys)}.")
     for key in _BLOBS:

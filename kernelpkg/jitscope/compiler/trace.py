@@ -139,7 +139,7 @@ class _Trace:
         try:
             operands, options = op.arrange(args, kwargs)
         except TypeError as error:
-            _refuse(f"This call has no graph form: {error}.", "See docs/ops.md for what each op takes.")
+            _refuse(f"This call has no graph form: {error}.", "Leave out the options that it does not take.")
         targets = [
             *(operands[:1] if op.alias in _WRITES else ()),
             *([options["out"]] if options.get("out") is not None else ()),
@@ -226,7 +226,7 @@ class Tracer:
 
     def __array_function__(self, function: Any, types: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         if function not in SPELLINGS:
-            _refuse(f"np.{function.__name__} has no graph form.", "Write it with the functions in docs/ops.md.")
+            _refuse(f"np.{function.__name__} has no graph form.", "Write it with simpler NumPy functions.")
         op, attrs = SPELLINGS[function]
         if op.alias is Alias.METADATA:
             if op.name in ("shape", "size"):
@@ -238,7 +238,7 @@ class Tracer:
         if "out" in kwargs:
             kwargs["out"] = kwargs["out"][0]
         if getattr(np, ufunc.__name__, None) is not ufunc or (method == "__call__" and ufunc not in SPELLINGS):
-            _refuse(f"The ufunc {ufunc.__name__} has no graph form.", "Write it with the functions in docs/ops.md.")
+            _refuse(f"The ufunc {ufunc.__name__} has no graph form.", "Write it with simpler NumPy functions.")
         if method != "__call__":
             op, attrs, operands, options = ufunc_method(ufunc, method, list(args))
             return self._apply(op, attrs, operands, options | kwargs)

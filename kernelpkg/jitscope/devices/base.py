@@ -9,7 +9,8 @@ from __future__ import annotations
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -17,8 +18,14 @@ import numpy as np
 Array = Any
 """A NumPy array, or an array on a device, which NumPy's functions dispatch to."""
 
+_DTYPE_CODES = "?bhilqBHILQefdFD"
 MAX_STREAMS = 16
 """Streams that one device lends out. Further tasks share them."""
+
+
+def is_device_dtype(dtype: np.dtype) -> bool:
+    """Whether CuPy has a dtype. It lacks text, dates, objects, records, long doubles, float8, int4 and their like."""
+    return dtype.name == "bfloat16" or (dtype.char in _DTYPE_CODES and dtype.type.__module__ == "numpy")
 
 
 class Device(ABC):
@@ -34,6 +41,10 @@ class Device(ABC):
 
     def select(self) -> None:  # noqa: B027
         """Let this thread's next kernels run here."""
+
+    def chosen(self) -> AbstractContextManager[Any]:
+        """As `select`, for the length of a `with`. Outside a run, the user's own choice must come back."""
+        return nullcontext()
 
     @abstractmethod
     def owns(self, value: Any) -> bool:
@@ -100,8 +111,24 @@ class Stream(ABC):
     def current(self) -> AbstractContextManager[Any]:
         """Send this thread's kernels for the device here, for the length of a `with`."""
 
+    @abstractmethod
+    def begin_capture(self) -> None:
+        """Record later kernels, and run none."""
+
+    @abstractmethod
+    def end_capture(self) -> Callable[[], None]:
+        """A function that queues the recorded kernels as one graph, on whichever stream is current then."""
+
     def synchronize(self) -> None:
         self.record().synchronize()
+
+
+@dataclass
+class _Capture:
+    stream: Stream
+    beside: Stream  # for work that is done once, while `stream` records
+    steps: list[Callable[[], Any]] = field(default_factory=list)
+    kept: list[Any] = field(default_factory=list)  # memory that the steps use
 
 
 class Accelerator(Device):
@@ -112,6 +139,7 @@ class Accelerator(Device):
     def __init__(self, name: str) -> None:
         super().__init__(name)
         self._tenants: dict[Stream, int] = {}
+        self._capturing = threading.local()
         self._lock = threading.RLock()  # an abandoned task gives its stream back from the garbage collector
 
     @abstractmethod
@@ -122,11 +150,74 @@ class Accelerator(Device):
         """The stream that this thread's kernels go to."""
 
     @abstractmethod
+    def send(self, array: np.ndarray) -> Array:
+        """`upload`, outside a capture."""
+
+    @abstractmethod
+    def normalize_rows(self, op: str, x: Array, weight: Array, bias: Array, eps: float, out: Array) -> None:
+        """One kernel for softmax, log_softmax, layer_norm or rms_norm over each row of a matrix.
+
+        All arrays are row-major, and all float32 or all float64. `weight` and `bias` may be None.
+        """
+
+    def private_memory(self) -> AbstractContextManager[Any]:
+        """A context in which arrays take memory that nothing outside it will get, for as long as its value lives."""
+        return nullcontext()
+
+    @property
+    def _capture(self) -> _Capture | None:
+        return getattr(self._capturing, "capture", None)
+
+    def upload(self, array: np.ndarray) -> Array:
+        if (capture := self._capture) is None:
+            return self.send(array)
+        with capture.beside.current():  # nothing can be downloaded in a capture, so the host's values are fixed
+            capture.kept.append(sent := self.send(array))
+            capture.beside.synchronize()
+        return sent.copy(order="K")
+
     def capture(self, work: Callable[[], Any]) -> tuple[Callable[[], None], Any]:
-        """Record the kernels that `work` launches, and run none. Raises if it transfers or synchronizes.
+        """Record the kernels that `work` launches. Raises if it downloads or synchronizes.
 
         Gives a function that queues them all on the current stream, at the same addresses, and what `work` gave.
         """
+        capture = _Capture(self.new_stream(f"{self.name} capture"), self.new_stream(f"{self.name} upload"))
+        with capture.stream.current(), self.private_memory() as memory:
+            capture.kept.append(memory)
+            capture.stream.begin_capture()
+            self._capturing.capture = capture
+            try:
+                result = work()
+            finally:
+                self._capturing.capture = None
+                try:
+                    capture.steps.append(capture.stream.end_capture())
+                finally:
+                    capture.stream.synchronize()
+
+        def launch() -> None:
+            self.select()
+            for step in capture.steps:
+                step()
+
+        return launch, result
+
+    def between_graphs(self, call: Callable[..., Array], *, takes_out: bool = False) -> Array:
+        """Make a call that cuBLAS serves. CuPy refuses those in a capture, so one graph ends here and another begins.
+
+        The call is then made once, on whatever its operands hold, to get an array for its result.
+        """
+        if (capture := self._capture) is None:
+            return call()
+        capture.steps.append(capture.stream.end_capture())
+        self._capturing.capture = None
+        try:
+            result = call()
+        finally:
+            self._capturing.capture = capture
+            capture.stream.begin_capture()
+        capture.steps.append((lambda: call(out=result)) if takes_out else lambda: np.copyto(result, call()))
+        return result
 
     def lease(self) -> Stream:
         """A stream that no task is using, or the least used one once there are `MAX_STREAMS`."""

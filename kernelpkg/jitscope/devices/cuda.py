@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import contextlib
 import importlib
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
+from jitscope.devices import cuda_rows
 from jitscope.devices.base import Accelerator, Array, Event, Stream
-from jitscope.errors import DeviceError
+from jitscope.errors import DeviceError, how_to_install
 
+_NOT_READY = 600
 _WITHOUT = 'Without a GPU, use "cpu", or "sim:0" for a simulated device.'
 
 
@@ -23,8 +24,7 @@ def load_cupy() -> Any:
         absent = isinstance(error, ModuleNotFoundError) and error.name == "cupy"
         raise DeviceError(
             f'The device "cuda" needs CuPy, which {"is not installed" if absent else "does not load"}. Install the '
-            'build for the CUDA version that nvidia-smi shows: pip install "cupy-cuda12x[ctk]" or '
-            f'"cupy-cuda13x[ctk]". {_WITHOUT}'
+            f"extra for the CUDA version that nvidia-smi shows, cuda12 or cuda13. {how_to_install('cuda12')} {_WITHOUT}"
         ) from error
 
 
@@ -43,13 +43,29 @@ def card_count() -> int:
     return count
 
 
+def check_libraries(cupy: Any) -> None:
+    """A driver is not enough: CuPy needs NVRTC for every kernel and cuBLAS for products, and looks for them late."""
+    from cuda import pathfinder
+
+    for library in ("nvrtc", "cublas"):
+        try:
+            pathfinder.load_nvidia_dynamic_lib(library)
+        except pathfinder.DynamicLibNotFoundError as error:
+            major = cupy.cuda.runtime.runtimeGetVersion() // 1000
+            raise DeviceError(
+                f'The device "cuda" has a driver, but the CUDA library {library} is missing. Install the CUDA '
+                f'toolkit, or run `uv pip install "cupy-cuda{major}x[ctk]"` in the clone (in an environment of your '
+                f"own, leave out `uv`). {_WITHOUT}"
+            ) from error
+
+
 class CudaEvent(Event):
     def __init__(self, cupy: Any, event: Any) -> None:
         self.cupy, self.event = cupy, event
 
     @property
     def done(self) -> bool:
-        return self.event.done
+        return self.cupy.cuda.runtime.eventQuery(self.event.ptr) != _NOT_READY  # CuPy's `done` is False after a fault
 
     def synchronize(self) -> None:
         self.event.synchronize()
@@ -80,6 +96,12 @@ class CudaStream(Stream):
             finally:
                 self.device.select()  # CuPy restores the stream of whichever card is selected
 
+    def begin_capture(self) -> None:
+        self.stream.begin_capture()
+
+    def end_capture(self) -> Callable[[], None]:
+        return self.stream.end_capture().launch
+
 
 class Cuda(Accelerator):
     """One card."""
@@ -93,7 +115,8 @@ class Cuda(Accelerator):
             raise DeviceError(f'There is no device "{self.name}". This machine has {present}.')
         self.index = index
         self.cupy = load_cupy()
-        self._thread = threading.local()
+        self._row_kernels: dict[tuple[str, np.dtype], Any] = {}
+        check_libraries(self.cupy)
 
     @property
     def description(self) -> str:
@@ -103,7 +126,6 @@ class Cuda(Accelerator):
         )
 
     def chosen(self) -> Any:
-        """A context in which this card is selected."""
         return self.cupy.cuda.Device(self.index)
 
     def select(self) -> None:
@@ -124,19 +146,15 @@ class Cuda(Accelerator):
     def address(self, array: Array) -> int:
         return array.data.ptr
 
-    def upload(self, array: np.ndarray) -> Array:
-        self._refuse_in_capture()
+    def send(self, array: np.ndarray) -> Array:
         with self.chosen():
             return self.cupy.asarray(array, blocking=True)
 
     def download(self, array: Array) -> np.ndarray:
-        self._refuse_in_capture()
+        if self._capture is not None:
+            raise DeviceError("A CUDA graph cannot hold a download.")
         with self.chosen():
             return array.get(order="A")
-
-    def _refuse_in_capture(self) -> None:
-        if getattr(self._thread, "capturing", False):
-            raise DeviceError("A CUDA graph cannot hold a transfer.")
 
     def new_stream(self, name: str) -> CudaStream:
         with self.chosen():
@@ -145,20 +163,16 @@ class Cuda(Accelerator):
     def current_stream(self) -> Stream:
         return CudaStream(self, f"{self.name} current stream", self.cupy.cuda.get_current_stream(self.index))
 
-    def capture(self, work: Callable[[], Any]) -> tuple[Callable[[], None], Any]:
-        # The graph uses its kernels' temporary arrays on every launch, so they come from a pool that lives as long.
-        pool, private = self.cupy.cuda.MemoryPool(), self.new_stream(f"{self.name} capture")
-        with private.current(), self.cupy.cuda.using_allocator(pool.malloc):
-            private.stream.begin_capture()
-            self._thread.capturing = True
-            try:
-                result = work()
-            finally:
-                self._thread.capturing = False
-                graph = private.stream.end_capture()
+    @contextlib.contextmanager
+    def private_memory(self) -> Iterator[Any]:
+        pool = self.cupy.cuda.MemoryPool()
+        with self.cupy.cuda.using_allocator(pool.malloc):
+            yield pool
 
-        def launch(kept: Any = (pool, private)) -> None:
-            self.select()
-            graph.launch()
-
-        return launch, result
+    def normalize_rows(self, op: str, x: Array, weight: Array, bias: Array, eps: float, out: Array) -> None:
+        if (op, x.dtype) not in self._row_kernels:
+            self._row_kernels[op, x.dtype] = self.cupy.RawKernel(cuda_rows.source(op, x.dtype), cuda_rows.NAME)
+        rows, width = x.shape
+        vectors = [np.uint64(0) if each is None else each for each in (weight, bias)]
+        arguments = x, *vectors, out, np.int64(rows), np.int64(width), x.dtype.type(eps)
+        self._row_kernels[op, x.dtype](*cuda_rows.grid(rows, width), arguments)

@@ -10,16 +10,16 @@ from __future__ import annotations
 import functools
 import random
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from jitscope.devices import sim_cupy
 from jitscope.devices.base import Accelerator, Array
 from jitscope.devices.cpu import CPU
 from jitscope.devices.sim_array import SimArray
-from jitscope.devices.sim_stream import Job, SimStream, poison
-from jitscope.errors import DeviceError
+from jitscope.devices.sim_stream import SimStream, poison
 
 _jitter = random.Random()
 
@@ -48,6 +48,7 @@ class Sim(Accelerator):
         return type(value) is SimArray and value.device is self
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype) -> Array:
+        sim_cupy.check_dtype(np.dtype(dtype))
         return SimArray.allocate(self, poison(np.empty(shape, dtype)))
 
     def view(
@@ -58,10 +59,9 @@ class Sim(Accelerator):
     def address(self, array: Array) -> int:
         return CPU.address(array.buffer)
 
-    def upload(self, array: np.ndarray) -> Array:
+    def send(self, array: np.ndarray) -> Array:
         stream = self.current_stream()
-        if stream.captured is not None:
-            raise DeviceError("A captured graph cannot hold a transfer.")
+        sim_cupy.check_dtype(array.dtype)
         staged = np.array(array, subok=False)
         result = SimArray.allocate(self, poison(np.empty_like(staged)))
         stream.launch(functools.partial(np.copyto, result.buffer, staged))
@@ -72,20 +72,11 @@ class Sim(Accelerator):
         return array.buffer.copy(order="K")
 
     def new_stream(self, name: str) -> SimStream:
-        return SimStream(name, self.thread, self.next_delay)
+        return SimStream(name, self.thread, self.next_delay, self.current_stream)
 
     def current_stream(self) -> SimStream:
         return getattr(self.thread, "stream", None) or self._default
 
-    def capture(self, work: Callable[[], Any]) -> tuple[Callable[[], None], Any]:
-        private = self.new_stream(f"{self.name} capture")
-        kernels: list[Job] = []
-        private.captured = kernels
-        with private.current():
-            result = work()
-
-        def replay() -> None:
-            for kernel in kernels:
-                kernel()
-
-        return lambda: self.current_stream().launch(replay), result
+    def normalize_rows(self, op: str, x: Array, weight: Array, bias: Array, eps: float, out: Array) -> None:
+        rows, scale, shift, result = (None if each is None else each.buffer for each in (x, weight, bias, out))
+        self.current_stream().launch(functools.partial(sim_cupy.normalize_rows, op, rows, scale, shift, eps, result))

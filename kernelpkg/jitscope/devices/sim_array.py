@@ -17,6 +17,7 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from jitscope.base.trees import leaves, map_leaves
+from jitscope.devices import sim_cupy
 from jitscope.devices.base import Accelerator
 from jitscope.devices.sim_stream import SimStream, poison
 from jitscope.errors import DeviceError
@@ -96,9 +97,6 @@ class SimArray(NDArrayOperatorsMixin):
 
     def __setitem__(self, index: Any, value: Any) -> None:
         _call(self.device, "setitem", operator.setitem, (self, index, value), {})
-
-    def __pow__(self, exponent: Any) -> Any:
-        return _call(self.device, "power", operator.pow, (self, exponent), {})
 
     def sort(self, *args: Any, **kwargs: Any) -> None:
         _call(self.device, "sort_in_place", np.ndarray.sort, (self, *args), kwargs)
@@ -187,6 +185,8 @@ def _call(
                 f"Bring them together with jit.to(x, {device.name!r})."
             )
     stream = cast(SimStream, device.current_stream())
+    sim_cupy.check_call(name, args, capturing=stream.captured is not None)
+    kernel = sim_cupy.kernel_for(function)
     written = [
         each for each in leaves((args[:1] if name in _WRITES_FIRST else (), kwargs.get("out"))) if each is not None
     ]
@@ -195,7 +195,7 @@ def _call(
     def bound(stand_in: Callable[[np.ndarray], np.ndarray]) -> Callable[[], Any]:
         """The call on buffers alone, so that it keeps no allocation alive."""
         given, named = map_leaves((args, kwargs), lambda each: stand_in(each.buffer) if device.owns(each) else each)
-        return lambda: function(*given, **named)
+        return lambda: kernel(*given, **named)
 
     def scratch(buffer: np.ndarray) -> np.ndarray:
         if id(buffer) not in targets:
@@ -231,6 +231,7 @@ def _call(
             if isinstance(item, np.ndarray) and np.may_share_memory(item, array.buffer):
                 return SimArray(device, item, array.allocation)
         buffer = item if isinstance(item, np.ndarray) and item.flags.writeable else np.array(item)
+        sim_cupy.check_dtype(buffer.dtype)
         fresh[position] = poison(buffer) if dry else buffer
         return SimArray.allocate(device, buffer)
 

@@ -42,8 +42,11 @@ class SimEvent(Event):
 
 
 class SimStream(Stream):
-    def __init__(self, name: str, thread: threading.local, next_delay: Callable[[], float]) -> None:
+    def __init__(
+        self, name: str, thread: threading.local, next_delay: Callable[[], float], in_use: Callable[[], SimStream]
+    ) -> None:
         super().__init__(name)
+        self._in_use = in_use
         self._thread = thread  # its `stream` is the device's current one on each thread, or None for the default
         self._next_delay = next_delay
         self.captured: list[Job] | None = None
@@ -103,6 +106,18 @@ class SimStream(Stream):
         with self._changed:
             self._queue(reach) if self._jobs else reach()
         return event
+
+    def begin_capture(self) -> None:
+        self.captured = []
+
+    def end_capture(self) -> Job:
+        kernels, self.captured = self.captured or [], None
+
+        def replay() -> None:
+            for kernel in kernels:
+                kernel()
+
+        return lambda: self._in_use().launch(replay)
 
     def wait(self, event: SimEvent) -> None:
         if not event.done:

@@ -11,7 +11,7 @@ import numpy as np
 
 from jitscope.base.dtypes import bits
 from jitscope.base.trees import CONTAINERS, children, leaves, map_leaves
-from jitscope.devices.base import Accelerator, Array, Device
+from jitscope.devices.base import Accelerator, Array, Device, is_device_dtype
 from jitscope.devices.cpu import CPU
 from jitscope.devices.cuda import load_cupy
 from jitscope.devices.registry import device_of
@@ -21,8 +21,8 @@ _DLPACK_CPU, _DLPACK_PINNED = 1, 3
 
 
 def is_movable(array: Array) -> bool:
-    """Whether an array holds numbers. Text, dates, objects and records stay on the host."""
-    return array.dtype.kind not in "OUSTMm" and array.dtype.names is None
+    """Whether an array can leave the host."""
+    return is_device_dtype(array.dtype)
 
 
 def adopt(value: Any) -> Any:
@@ -141,8 +141,8 @@ class Loan:
                 self._refuse_overlap(original)
                 device = device_of(original)
                 assert device is not None
-                device.select()
-                np.copyto(original, device.upload(now), where=device.upload(changed))
+                with device.chosen():
+                    np.copyto(original, device.upload(now), where=device.upload(changed))
         back = {id(new): old for old, new, *_ in (*self.arrays, *self.containers)}
         for old, new in self.containers:
             if isinstance(old, list):

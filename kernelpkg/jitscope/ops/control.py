@@ -5,6 +5,7 @@ from __future__ import annotations
 import concurrent.futures
 from typing import Any
 
+from jitscope.base.words import a_kind
 from jitscope.ir.types import ANY, Future, Tensor, Type, type_of
 from jitscope.ops.futures import ready, then
 from jitscope.ops.record import Alias, Effect, Op, Trait, as_method, register
@@ -24,7 +25,7 @@ def _run_user_op(*inputs: Any, num_outputs: int, fn: Any = None, **placement: An
     def fit(result: Any) -> Any:
         several = isinstance(result, tuple | list)
         if num_outputs > 1 and not (several and len(result) == num_outputs):
-            given = f"{len(result)} values" if several else f"a {type(result).__name__}"
+            given = f"{len(result)} values" if several else f"{a_kind(result)}"
             raise ValueError(f"its fn must return {num_outputs} values, one for each output, and returned {given}")
         return result[0] if num_outputs == 1 and several and len(result) == 1 else result
 

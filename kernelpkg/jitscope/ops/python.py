@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from jitscope.base.words import a_kind
 from jitscope.ir.graph import Node
 from jitscope.ir.literals import UNDEFINED, literal_key
 from jitscope.ir.types import ANY, BOOL, FLOAT, INT, NONE, List, Scalar, Tensor, Tuple, Type
@@ -289,7 +290,7 @@ def _getattr(x: Any, *, name: str) -> Any:
 
 def _convert(kind: Any, *args: Any) -> Any:
     if not isinstance(kind, type) or not issubclass(kind, np.generic | int | float | complex):
-        raise TypeError(f"a graph can call only scalar types such as np.float32, and this is a {type(kind).__name__}")
+        raise TypeError(f"a graph can call only scalar types such as np.float32, and this is {a_kind(kind)}")
     return kind(*args)
 
 

@@ -7,7 +7,8 @@ import os
 import sys
 from typing import Any
 
-from jitscope.errors import ArgumentError, CannotRun
+from jitscope.base.words import a_kind
+from jitscope.errors import ArgumentError, CannotRun, how_to_install
 from jitscope.importers.formats import Format, binary_format, is_from_torch, is_session
 from jitscope.outside.ort_runtime import OnnxRuntime
 from jitscope.outside.runtime import Runtime
@@ -36,7 +37,7 @@ def open_runtime(
             )
         return OnnxRuntime(source, device or "cpu", optimizes=optimizes)
     if importlib.util.find_spec("torch") is None:
-        raise CannotRun('executor="torch" needs torch. Run `pip install "jitscope[torch]"`.')
+        raise CannotRun(f'executor="torch" needs torch. {how_to_install("torch")}')
     from jitscope.outside.torch_runtime import open_torch
 
     model = torch_object(source)
@@ -58,5 +59,5 @@ def torch_object(source: Any) -> Any:
                 return open_file(file, kind, os.fspath(source))
         raise ArgumentError(f"{path} is neither a TorchScript file nor an exported program, so torch cannot read it.")
     raise ArgumentError(
-        f"torch runs a module, a script or an exported program, or a file of one, and not a {type(source).__name__}."
+        f"torch runs a module, a script or an exported program, or a file of one, and not {a_kind(source)}."
     )

@@ -19,7 +19,7 @@ import numpy as np
 
 from jitscope.analysis.constancy import constant_nodes, shape_nodes
 from jitscope.diffing.diff import Diff
-from jitscope.errors import ArgumentError, CannotRun, DeviceError
+from jitscope.errors import ArgumentError, CannotRun, DeviceError, how_to_install
 from jitscope.importers.formats import Format, binary_format, is_session, model_of
 from jitscope.ir.graph import SOURCE_OPS, Graph, Node, as_graph
 from jitscope.outside import ort_engine
@@ -30,7 +30,7 @@ _SAME = 1e-4  # the share of their size within which two runs count as one
 
 def require_onnxruntime() -> None:
     if importlib.util.find_spec("onnxruntime") is None:
-        raise CannotRun('That needs onnxruntime. Run `pip install "jitscope[ort]"`.')
+        raise CannotRun(f"That needs onnxruntime. {how_to_install('ort')}")
 
 
 class Crashed(RunFailed):

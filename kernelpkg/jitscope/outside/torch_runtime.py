@@ -17,6 +17,7 @@ import numpy as np
 import torch
 from torch.utils.weak import WeakIdKeyDictionary
 
+from jitscope.base.words import a_kind
 from jitscope.compiler.source import file_label
 from jitscope.dialects.aten import tensors
 from jitscope.dialects.aten.dtypes import BY_NAME
@@ -198,7 +199,7 @@ class EagerModule(Runtime):
             for path, x in tensors_in(result)
         ]
         if not outputs:
-            raise ArgumentError(f"{title} gives a {type(result).__name__} that holds no tensor.")
+            raise ArgumentError(f"{title} gives {a_kind(result)} that holds no tensor.")
         names = {id(tensor): name for name, tensor in reversed(own_tensors(self._module).items())}
         store, converters = Store(copy=False), list[_Converter]()
 

@@ -8,6 +8,8 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+import numpy as np
+
 from jitscope.analysis.check import verify
 from jitscope.base.process import paused_gc
 from jitscope.errors import ArgumentError, Error, InvalidGraph, RewriteError, suggest
@@ -127,12 +129,13 @@ def _run(source: Any, passes: Sequence[NamedPass], *, repeat: bool, checked: boo
         _blame(history)
         raise
     result = history.at(-1)
-    result.history, result.leeway = history, _left_of(graph.leeway, history.rewrites)
+    result.history, result.leeway = history, _left_of(graph, history.rewrites)
     return result
 
 
-def _left_of(leeway: Leeway, rewrites: Sequence[Rewrite]) -> Leeway:
+def _left_of(graph: Graph, rewrites: Sequence[Rewrite]) -> Leeway:
     """A rewrite may have relied on any weight that it touched, and one that compares shapes on their sizes' names."""
+    leeway = graph.leeway
     weights: set[str] = set()
     sizes: set[Any] = set()
     for rewrite in rewrites if leeway.weights or leeway.sizes else ():
@@ -140,6 +143,9 @@ def _left_of(leeway: Leeway, rewrites: Sequence[Rewrite]) -> Leeway:
         weights.update(leeway.weights.intersection(value.name for value in values))
         if rewrite.definition in COMPARE_SHAPES or isinstance(rewrite.definition, Rule):
             sizes.update(size for value in values for size in value.shape or ())
+    if rewrites:  # the shapes that any rewrite saw may have followed from a weight that is a shape itself
+        steering = (value for value in graph.values() if value.name in leeway.weights and value.is_constant)
+        weights.update(value.name for value in steering if value.dtype == np.int64 and len(value.shape or ()) <= 1)
     return Leeway(leeway.weights - weights, leeway.sizes - sizes, leeway.folded | weights)
 
 

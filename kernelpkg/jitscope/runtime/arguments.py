@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from jitscope.base.trees import zip_leaves
-from jitscope.base.words import plural
+from jitscope.base.words import a_kind, plural
 from jitscope.devices import is_device_array
 from jitscope.devices.cpu import CPU
 from jitscope.devices.transfers import adopt, transfer
@@ -107,7 +107,7 @@ def _match(graph: Graph, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list
 
 def _check(graph: Graph, value: Value, kind: Type, given: Any, sizes: dict[str, tuple[int, str]]) -> Any:
     def refuse(why: str = "") -> NoReturn:
-        shown = Tensor(given.dtype, given.shape) if _is_array(given) else f"a {type(given).__name__}"
+        shown = Tensor(given.dtype, given.shape) if _is_array(given) else f"{a_kind(given)}"
         raise ArgumentError(f"The input {value.name!r} of {graph.name} must be {_words(kind)}, and is {shown}.{why}")
 
     if isinstance(kind, Tensor):
@@ -115,7 +115,7 @@ def _check(graph: Graph, value: Value, kind: Type, given: Any, sizes: dict[str, 
         if array is None or not _same_dtype(kind.dtype, array.dtype):
             refuse(f" Convert it with np.asarray(x, {str(kind.dtype)!r})." if kind.dtype is not None else "")
         if kind.dtype is not None and isinstance(array, np.ndarray) and type(array) not in (np.ndarray, np.memmap):
-            refuse(f" It is a {type(array).__name__}, and a graph with types is for plain arrays.")
+            refuse(f" It is {a_kind(array)}, and a graph with types is for plain arrays.")
         if kind.shape is not None and kind.shape != array.shape:
             if len(kind.shape) != array.ndim:
                 refuse()

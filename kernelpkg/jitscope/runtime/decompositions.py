@@ -6,6 +6,7 @@ import inspect
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+from jitscope.base.words import a_kind
 from jitscope.errors import ArgumentError, suggest
 from jitscope.ir.builder import clone
 from jitscope.ir.graph import Graph
@@ -33,7 +34,7 @@ def register_decomposition(op: str, fn: Callable[..., Any]) -> Registration:
     if found is not None and found.kernel is None and "::" not in op:
         raise ArgumentError(f"{op!r} is a part of the graph's structure, and cannot be decomposed.")
     if not callable(fn):
-        raise ArgumentError(f"A decomposition is a Python function, and this is a {type(fn).__name__}.")
+        raise ArgumentError(f"A decomposition is a Python function, and this is {a_kind(fn)}.")
     decomposition = Decomposition(op, getattr(fn, "__jit_source__", None) or fn, builtin=False)
     graph = graph_of(decomposition)
     if found is not None:

@@ -172,13 +172,23 @@ class Function:
     def __set_name__(self, owner: type, name: str) -> None:
         self._attribute = name
 
-    def __get__(self, instance: Any, owner: type | None = None) -> Function:
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
         """A scripted method is compiled for each object, whose attributes it captures."""
         if instance is None or self.__jit_source__ is None:
             return self
-        bound = script(MethodType(self.__jit_source__, instance))
-        getattr(instance, "__dict__", {})[getattr(self, "_attribute", self.__name__)] = bound
-        return bound
+        own, name = getattr(instance, "__dict__", {}), getattr(self, "_attribute", self.__name__)
+        method = getattr(own.get(name), "__jit_source__", None)
+        is_copied = getattr(method, "__func__", None) is self.__jit_source__ and method.__self__ is not instance  # type: ignore[union-attr]
+        if name not in own or is_copied:
+            own[name] = script(MethodType(self.__jit_source__, instance))
+        return own[name]
+
+    def __set__(self, instance: Any, value: Any) -> None:
+        """With this, `__get__` is asked each time, and so sees a method that came along in a `copy.copy`."""
+        vars(instance)[getattr(self, "_attribute", self.__name__)] = value
+
+    def __delete__(self, instance: Any) -> None:
+        vars(instance).pop(getattr(self, "_attribute", self.__name__), None)
 
     def __repr__(self) -> str:
         return f"<Function {self.schema if 'graph' in self._built else self.__name__}>"

@@ -57,7 +57,6 @@ def _variant(graph: Graph, weights: frozenset[str], sizes: frozenset[str]) -> Gr
         node.unlink()
         node.output.node = None
         variant.inputs.append(node.output)
-        inputs.add(node.output)
     for value in variant.values():
         if isinstance(kind := value.type, Tensor) and not value.is_constant:
             shape = kind.shape and tuple(None if size in sizes else size for size in kind.shape)

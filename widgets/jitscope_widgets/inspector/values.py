@@ -99,9 +99,7 @@ def sections(value: Any, peek: Peek) -> list[Data | None]:
         written = np.array2string(array, max_line_width=36, threshold=24, separator=", ", floatmode="unique")
         section = panels.code("", ((line, "") for line in written.split("\n")))
         return [{**section, "exported": _outline(array)} if text.is_bulky(array) else section]
-    with np.errstate(all="ignore"):
-        device = device_of(value) or CPU
-        device.select()
+    with np.errstate(all="ignore"), (device := device_of(value) or CPU).chosen():
         return _numeric(np.asarray(value) if device is CPU else value, peek)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from jitscope.base.words import format_number, plural
+from jitscope.base.words import a_kind, format_number, plural
 from jitscope.draw.figures.shading import Shading
 from jitscope.draw.layout.scene import Mark
 from jitscope.draw.outline.flatten import flatten, is_large
@@ -79,7 +79,7 @@ class OverlayView(CanvasView):
 
 def _figures(graph: Graph, overlay: Any) -> dict[Node, float]:
     if not isinstance(overlay, Mapping):
-        raise ArgumentError(f"An overlay is a dict of node names to numbers, not a {type(overlay).__name__}.")
+        raise ArgumentError(f"An overlay is a dict of node names to numbers, not {a_kind(overlay)}.")
     nodes, found = {node.name: node for node in graph.nodes()}, {}
     for key, figure in overlay.items():
         if (name := key.name if isinstance(key, Node) else key) not in nodes:

@@ -16,7 +16,7 @@ from typing import Any, BinaryIO
 from jitscope.analysis.check import verify
 from jitscope.analysis.inference import with_input_types
 from jitscope.dialects.aten.delegate import DUMP
-from jitscope.errors import ArgumentError, InvalidGraph, LoadError
+from jitscope.errors import ArgumentError, InvalidGraph, LoadError, how_to_install
 from jitscope.importers.formats import Format
 from jitscope.importers.torch.dump import read_dump
 from jitscope.importers.torch.emit import Store, settle
@@ -47,7 +47,7 @@ def open_file(file: BinaryIO, kind: Format, name: str) -> Any:
     try:
         import torch
     except ImportError as error:
-        raise LoadError(f"{name} is {kind.value}, which only torch can read. Run `pip install torch`.") from error
+        raise LoadError(f"{name} is {kind.value}, which only torch can read. {how_to_install('torch')}") from error
     file.seek(0)
     try:
         with _quietly():

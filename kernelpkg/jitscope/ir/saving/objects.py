@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from jitscope.base.words import a_kind
 from jitscope.errors import Error
 from jitscope.ir.graph import Graph
 from jitscope.ir.literals import ForeignObject, Table, format_literal
@@ -96,7 +97,7 @@ class Writer(Table):
                 or isinstance(value, np.ma.MaskedArray | np.matrix)
                 or hasattr(value.dtype, "na_object")
             ):
-                raise SaveError(f"it holds a {type(value).__name__} of {value.dtype}. Use plain arrays.")
+                raise SaveError(f"it holds {a_kind(value)} of {value.dtype}. Use plain arrays.")
             entry = {"kind": "array", **_form(value), "writeable": value.flags.writeable}
             return entry if _is_raw(value) else entry | {"items": self._items(value.flat)}
         if isinstance(value, AbsentArray):
@@ -117,9 +118,9 @@ class Writer(Table):
             state = value.get_state(legacy=False) if hasattr(value, "get_state") else value.bit_generator.state
             kind_name = "random_state" if isinstance(value, np.random.RandomState) else "generator"
             return {"kind": kind_name, "state": json.dumps(state, default=lambda array: array.tolist())}
-        raise SaveError(
-            f"it holds a {type(value).__name__}, which only pickle could store. Make that an input of the graph."
-        )
+        if hasattr(value, "__array_function__") and hasattr(value, "device"):
+            raise SaveError(f'it holds {a_kind(value)} that lies on a device. Capture jit.to(x, "cpu") in its place.')
+        raise SaveError(f"it holds {a_kind(value)}, which only pickle could store. Make that an input of the graph.")
 
 
 def _form(array: np.ndarray | AbsentArray) -> Entry:

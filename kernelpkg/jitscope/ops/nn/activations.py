@@ -9,7 +9,17 @@ import numpy as np
 from jitscope.ir.types import Shape, Type
 from jitscope.ops import shapes
 from jitscope.ops.nn.common import composite, core, floats_shaped, formula_has_range, like_input, pointwise
-from jitscope.ops.nn.storage import Array, as_array, buffer, deliver, float_dtype, map_tiles, sum_over, widened
+from jitscope.ops.nn.storage import (
+    Array,
+    as_array,
+    buffer,
+    deliver,
+    float_dtype,
+    map_tiles,
+    normalize_on_device,
+    sum_over,
+    widened,
+)
 from jitscope.ops.numpy.arrays import peak
 from jitscope.ops.record import Trait
 from jitscope.ops.samples import Sample, floats, ints
@@ -306,6 +316,8 @@ def softmax(x: Array, axis: Axes = -1, *, out: Array | None = None) -> Array:
     array([0.5, 0.5])
     """
     x = as_array(x)
+    if (result := normalize_on_device("softmax", x, axis, out)) is not None:
+        return result
     weights = _shifted(x, axis, out)
     np.exp(weights, out=weights)
     weights /= sum_over(weights, axis)
@@ -325,6 +337,8 @@ def log_softmax(x: Array, axis: Axes = -1, *, out: Array | None = None) -> Array
     array([    0., -1000.])
     """
     x = as_array(x)
+    if (result := normalize_on_device("log_softmax", x, axis, out)) is not None:
+        return result
     shifted = _shifted(x, axis, out)
     if x.size:
         # The greatest value adds exactly 1 to the sum. Leaving it out keeps the digits of a probability near 1.

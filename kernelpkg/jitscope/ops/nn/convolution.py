@@ -11,7 +11,7 @@ import numpy as np
 from jitscope.ir.types import Shape
 from jitscope.ops.nn import windows
 from jitscope.ops.nn.common import core, floats_shaped
-from jitscope.ops.nn.storage import Array, buffer, deliver, float_dtype, widened
+from jitscope.ops.nn.storage import Array, buffer, deliver, float_dtype, matmul, widened
 from jitscope.ops.nn.windows import Padding, Sizes, Sweep
 from jitscope.ops.samples import Sample, floats
 from jitscope.ops.shapes import Site
@@ -101,7 +101,7 @@ def conv(
         band = [axes[0]._replace(positions=stop - start), *axes[1:]]
         columns = _unfold(x[samples, :, start * axes[0].stride :], band)
         columns = columns.reshape(len(columns), groups, depth, (stop - start) * width)
-        np.matmul(filters, columns, out=flat[samples, :, :, start * width : stop * width])
+        matmul(filters, columns, flat[samples, :, :, start * width : stop * width])
     return deliver(_with_bias(result, bias), dtype, out)
 
 
@@ -169,7 +169,7 @@ def conv_transpose(
     canvas: Array = np.zeros_like(x, shape=(len(x), channels, *sizes), order="C")
     reached = canvas[(..., *(slice(lead, None) for lead in leads))]
     for sample, target in zip(x, reached, strict=True):
-        columns = np.matmul(filters, sample.reshape(groups, each, math.prod(x.shape[2:])))
+        columns = matmul(filters, sample.reshape(groups, each, math.prod(x.shape[2:])))
         columns = columns.reshape(channels, *weight.shape[2:], *x.shape[2:])
         for offsets, index in windows.taps(axes):
             target[index] += columns[(slice(None), *offsets)]

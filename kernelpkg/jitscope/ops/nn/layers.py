@@ -12,13 +12,13 @@ from jitscope.ops import shapes
 from jitscope.ops.nn.activations import sigmoid, softmax
 from jitscope.ops.nn.common import composite, floating, floats_shaped, operand_types
 from jitscope.ops.nn.norms import normalize
-from jitscope.ops.nn.storage import Array, as_array, buffer, deliver
+from jitscope.ops.nn.storage import Array, as_array, buffer, deliver, is_host, matmul
 from jitscope.ops.samples import Sample, floats, ints
 from jitscope.ops.shapes import Site
 
 
 def _linear(x: Array, weight: Array, bias: Array | None = None) -> Array:
-    product = x @ weight.T
+    product = matmul(x, weight.T)
     return product if bias is None else product + bias
 
 
@@ -53,10 +53,10 @@ def linear(x: Array, weight: Array, bias: Array | None = None, *, out: Array | N
     rows = x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
     result = buffer(out, (*x.shape[:-1], len(weight)), x, bias)
     flat = result.reshape(len(rows), len(weight))
-    if 1 < len(rows) <= 32 and weight.flags.c_contiguous:
+    if 1 < len(rows) <= 32 and weight.flags.c_contiguous and is_host(x):
         flat[...] = np.matmul(weight, rows.T).T  # BLAS is twice as fast with the few rows on the right
     else:
-        np.matmul(rows, weight.T, out=flat)
+        matmul(rows, weight.T, flat)
     if bias is not None:
         result = np.add(result, bias, out=result if getattr(bias, "dtype", None) == result.dtype else None)
     return deliver(result, result.dtype, out)
@@ -83,7 +83,7 @@ def addmm(c: Array, a: Array, b: Array, beta: float = 1, alpha: float = 1) -> Ar
     >>> jit.nn.addmm(np.array([10]), np.array([[1, 2]]), np.array([[3], [4]]), alpha=2)
     array([[32]])
     """
-    product = a @ b
+    product = matmul(a, b)
     if alpha != 1:
         product = alpha * product
     return product + (c if beta == 1 else beta * c)
@@ -144,12 +144,12 @@ def attention(
     """
     if scale is None:
         scale = 1 / math.sqrt(query.shape[-1])
-    scores = (query * scale) @ np.swapaxes(key, -1, -2)
+    scores = matmul(query * scale, np.swapaxes(key, -1, -2))
     if mask is not None:
         scores = np.where(mask, scores, -np.inf) if mask.dtype == np.bool_ else scores + mask
     if is_causal:
         scores = np.where(np.tril(np.ones_like(scores, dtype=np.bool_)), scores, -np.inf)
-    return softmax(scores) @ value
+    return matmul(softmax(scores), value)
 
 
 def _similarity_shape(site: Site) -> Shape:

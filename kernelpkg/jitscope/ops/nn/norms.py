@@ -9,7 +9,17 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from jitscope.ops.nn.common import composite, formula_has_range, like_input, pointwise
-from jitscope.ops.nn.storage import Array, as_array, buffer, deliver, float_dtype, sum_over, widened
+from jitscope.ops.nn.storage import (
+    Array,
+    as_array,
+    buffer,
+    deliver,
+    float_dtype,
+    is_host,
+    normalize_on_device,
+    sum_over,
+    widened,
+)
 from jitscope.ops.samples import Sample, floats
 
 Axes = int | tuple[int, ...]
@@ -34,6 +44,9 @@ def _standardize(
 ) -> Array:
     """The kernel of layer and RMS normalization."""
     x = as_array(x)
+    done = normalize_on_device("layer_norm" if center else "rms_norm", x, axis, out, weight, bias, eps)
+    if done is not None:
+        return done
     dtype = float_dtype(x, weight, bias)
     wide = widened(x, dtype)
     axes = normalize_axis_tuple(axis, x.ndim)
@@ -41,7 +54,7 @@ def _standardize(
     result = buffer(out, x.shape, wide, weight, bias)
     if center:
         wide = np.subtract(wide, sum_over(wide, axes) / count, out=result)
-    if axes == (x.ndim - 1,) and x.ndim > 1 and count <= 4096:
+    if axes == (x.ndim - 1,) and x.ndim > 1 and count <= 4096 and is_host(x):
         squares = np.einsum("...i,...i->...", wide, wide)[..., None]
     else:
         squares = np.sum(np.square(wide), axis=axes, keepdims=True)

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import operator
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from jitscope.devices import device_of, is_device_array
-from jitscope.devices.base import Array
+from jitscope.devices.base import Array, is_device_dtype
+from jitscope.ir.attributes import VARIANT
 from jitscope.ir.graph import Node
+from jitscope.ops.numpy import mended
 from jitscope.ops.numpy.elementwise import OPERATORS
-from jitscope.ops.record import OPS, Kernel, record
+from jitscope.ops.record import OPS, Kernel, bind, record
 
 _LACKING: dict[str, set[str]] = {
     "astype": {"casting"},
@@ -35,7 +38,17 @@ def host_options(name: str) -> set[str]:
 
 
 def has_host_option(node: Node) -> bool:
+    if lacks_dtype(node.attrs.get("dtype")):
+        return True
     return record(node).name in OPS and not host_options(node.op).isdisjoint((*node.attrs, *node.keywords))
+
+
+def lacks_dtype(option: Any) -> bool:
+    """Whether an option names a dtype that only the host has."""
+    try:
+        return isinstance(option, np.dtype | type | str) and not is_device_dtype(np.dtype(option))
+    except TypeError:
+        return False
 
 
 def as_element(item: Any) -> Any:
@@ -50,10 +63,6 @@ def _array(x: Array, dtype: Any = None, *, copy: Any = True, order: Any = None, 
 
 def _asarray(a: Array, dtype: Any = None, order: Any = None) -> Array:
     return _array(a, dtype, copy=False, order=order)
-
-
-def _clip(a: Array, a_min: Any = None, a_max: Any = None, out: Any = None, *, min: Any = None, max: Any = None) -> Any:
-    return a.clip(min if a_min is None else a_min, max if a_max is None else a_max, out=out)
 
 
 def _count_nonzero(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
@@ -85,7 +94,7 @@ def _cholesky(a: Array, *, upper: bool = False) -> Array:
 
 
 def _multiply_in_place(x: Array, y: Array) -> Array:
-    product = x @ y
+    product = mended.matmul(x, y)
     if product.shape != x.shape:
         raise ValueError(f"a product of shape {product.shape} does not fit into an array of shape {x.shape}")
     np.copyto(x, product)
@@ -94,7 +103,9 @@ def _multiply_in_place(x: Array, y: Array) -> Array:
 
 def _updating(name: str, in_place: Any) -> Kernel:
     """On a device a NumPy scalar is an array with no axes, so such an array is replaced and not changed."""
-    replace: Any = OPS[name].kernel
+    replace: Any = mended.KERNELS.get(name, OPS[name].kernel)
+    if name in mended.KERNELS and name != "matmul":
+        return lambda x, y: replace(x, y, out=x) if np.ndim(x) else replace(x, y)
     return lambda x, y: in_place(x, y) if np.ndim(x) else replace(x, y)
 
 
@@ -104,9 +115,9 @@ KERNELS: dict[str, Kernel] = {
     "scalar": _asarray,
     "ascontiguousarray": lambda a, dtype=None: _array(a, dtype, copy=False, order="C", ndmin=1),
     "convert": lambda kind, x: _asarray(x, np.dtype(kind)),
-    "clip": _clip,
+    **mended.KERNELS,
     "count_nonzero": _count_nonzero,
-    "vecdot": _vecdot,
+    "vecdot": mended.by_way_of_float32(np.vecdot, _vecdot),
     "insert": _insert,
     "unstack": lambda x, *, axis=0: tuple(np.moveaxis(x, axis, 0)),
     "linalg.cholesky": _cholesky,
@@ -122,3 +133,16 @@ KERNELS: dict[str, Kernel] = {
     },
 }
 """Kernels for device arrays, where NumPy's function does not dispatch or CuPy's is missing or takes other options."""
+
+
+def kernel_for(node: Node, meta: Mapping[str, Any], plain: Kernel) -> Kernel:
+    """A node's kernel for device arrays, given the one for the host."""
+    if node.op == "power" and VARIANT not in node.attrs:
+        return mended.power_operator
+    if node.op in ("less", "less_equal", "greater", "greater_equal", "equal", "not_equal"):
+        return bind(getattr(np, node.op), node, meta)  # the operator makes a host array of a NumPy scalar on its left
+    if node.op in ("leaky_relu", "prelu", "elu", "selu", "celu"):  # they call `where`
+        return mended.by_way_of_float32(plain, plain)
+    if node.op in ("dot", "inner", "vdot", "tensordot") or (node.op == "einsum" and len(node.operands) > 2):
+        return mended.through_cublas(plain)
+    return bind(KERNELS[node.op], node, meta) if node.op in KERNELS else plain

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from jitscope.base.words import a_kind
 from jitscope.diffing.snapshots import history_of
 from jitscope.errors import ArgumentError, CannotRun, LoadError, suggest
 from jitscope.importers import formats
@@ -117,9 +118,7 @@ def history(stages: Mapping[str, Any] | Iterable[Any] | str | os.PathLike[str]) 
     elif isinstance(stages, Iterable):
         named = [(Path(x).stem if _is_path(x) else f"stage {at}", x) for at, x in enumerate(stages)]
     else:
-        raise ArgumentError(
-            f"jit.history takes a dict of names to models or a list of files, not a {type(stages).__name__}."
-        )
+        raise ArgumentError(f"jit.history takes a dict of names to models or a list of files, not {a_kind(stages)}.")
     if len(named) < 2:
         raise ArgumentError(f"A history needs the original and at least one more stage, and got {len(named)} in all.")
     notes, failure, first = Notes(), None, as_graph(named[0][1])
@@ -163,7 +162,7 @@ def torch_compile(
     from jitscope.outside.compilers import dynamo
 
     if not callable(fn) or isinstance(fn, Graph) or hasattr(type(fn), "__jit_graph__"):
-        raise ArgumentError(f"jit.torch_compile takes a torch module or a Python function, not a {type(fn).__name__}.")
+        raise ArgumentError(f"jit.torch_compile takes a torch module or a Python function, not {a_kind(fn)}.")
     if options.pop("backend", "inductor") != "inductor":
         raise ArgumentError("jit.torch_compile records the passes of the inductor backend, and takes no other.")
     return dynamo.record(fn, inputs, backward, code, options)

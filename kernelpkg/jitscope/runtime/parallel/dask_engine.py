@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from jitscope.errors import ArgumentError, Error
+from jitscope.errors import ArgumentError, Error, how_to_install
 from jitscope.ir.graph import SOURCE_OPS, Graph, Value
 from jitscope.ir.literals import literal_key
 from jitscope.ir.types import AbsentArray
@@ -83,7 +83,7 @@ class DaskEngine:
         try:
             import distributed
         except ImportError:
-            raise Error('engine="dask" needs Dask. Install jitscope with its extra: pip install ".[dask]"') from None
+            raise Error(f'engine="dask" needs Dask. {how_to_install("dask")}') from None
         try:
             self.client = setup.client or distributed.get_client()
         except ValueError:

@@ -30,7 +30,7 @@ from jitscope.ir.graph import Node
 from jitscope.ir.types import Scalar
 from jitscope.ops.numpy import portable
 from jitscope.ops.numpy.elementwise import DUNDERS
-from jitscope.ops.record import Alias, Effect, Kernel, Trait, bind, record
+from jitscope.ops.record import Alias, Effect, Kernel, Trait, record
 from jitscope.runtime.placement.transfers import is_small, runs_on_host
 
 
@@ -47,7 +47,7 @@ class Use(enum.Enum):
 
 _BY_NAME = {
     **dict.fromkeys(("shape", "indices_or_sections", "obj", "kind", "default"), Use.SETTING),
-    **dict.fromkeys(("arrays", "tup", "condlist", "choicelist"), Use.ARRAYS),
+    **dict.fromkeys(("arrays", "tensors", "tup", "condlist", "choicelist"), Use.ARRAYS),
     **dict.fromkeys(("out", "where", "weights", "prepend", "append", "sorter", "min", "max"), Use.OPERAND),
     **dict.fromkeys(("condition", "test_elements", "v", "b", "x2", "arys", "args", "xi", "ind"), Use.ARRAY),
     "index": Use.INDEX,
@@ -161,8 +161,7 @@ class _Adapter:
         self, node: Node, meta: Mapping[str, Any], kernel: Kernel, device: Device, steady: Collection[int], kept: bool
     ) -> None:
         self.kernel, self.device, self.kept = kernel, device, kept
-        special = portable.KERNELS.get(node.op)
-        self.for_devices = kernel if special is None else bind(special, node, meta)
+        self.for_devices = portable.kernel_for(node, meta, kernel)
         self.uses = _uses(node)
         self.anchor = anchor_of(node)
         self.writes = "out" in node.keywords or alias_of(node) in (Alias.UPDATE, Alias.WRITE, Alias.UNKNOWN)
@@ -204,7 +203,8 @@ class _Adapter:
         anchor = None if self.anchor is None else device_of(args[self.anchor])
         device = anchor if anchor is not None and (anchor is not CPU or self.writes) else self.device
         steering = all(isinstance(each, np.ndarray) and is_small(each.shape, each.dtype) for each in arrays)
-        if device is CPU or steering or not all(map(is_movable, arrays)):
+        lacking = any(portable.lacks_dtype(arg) for arg in args if not isinstance(arg, str))
+        if device is CPU or steering or lacking or not all(map(is_movable, arrays)):
             return self.on_host(*args, **extra)
         device.select()
         return self.launch(device, [self.convert(at, arg, device) for at, arg in enumerate(args)], extra)

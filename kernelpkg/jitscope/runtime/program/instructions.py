@@ -13,6 +13,9 @@ from jitscope.devices.transfers import Residents
 from jitscope.ir.graph import Block, Node
 from jitscope.ops.record import Kernel, Trait, has_trait
 
+CHECKS = ("raise", "expect", "defined")
+"""Ops whose only effect is to fail, which they do on every run with the same operands or on none."""
+
 
 class Kind(enum.Enum):
     OP = "op"
@@ -42,6 +45,15 @@ class Instruction:
     program: Program | None = None  # a fork's
     random_key: tuple[int, ...] = ()
     device: Device | None = None  # where it runs, in a program that uses devices
+
+    def reads(self) -> list[int]:
+        """The slots that it needs from outside, with those that its branches or its loop need."""
+        found = list(self.args)
+        for body in self.bodies:
+            own = {*body.inputs, *(slot for each in body.instructions for slot in each.outs)}
+            inside = (*(slot for each in body.instructions for slot in each.reads()), *body.results)
+            found += [slot for slot in inside if slot not in own]
+        return found
 
 
 @dataclass(eq=False, slots=True)

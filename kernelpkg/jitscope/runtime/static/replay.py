@@ -1,4 +1,4 @@
-"""Capturing a straight-line program as one CUDA graph, and launching that in place of its kernels.
+"""Capturing a straight-line program as CUDA graphs, one between each two calls of cuBLAS, and launching those.
 
 A graph holds addresses. An operand that comes at the same address on every run, as a weight does, is read in place; any
 other is first copied to a buffer of the graph's. Results are copied out, since the next launch overwrites them.
@@ -17,9 +17,10 @@ from jitscope.analysis.aliases import alias_of
 from jitscope.base.trees import leaves, map_leaves
 from jitscope.devices import device_of
 from jitscope.devices.base import Accelerator
+from jitscope.ir.graph import Node
 from jitscope.ir.literals import is_literal, literal_key
 from jitscope.ops.record import Alias, Effect, record
-from jitscope.runtime.program.instructions import Instruction, Kind, Program
+from jitscope.runtime.program.instructions import CHECKS, Instruction, Kind, Program
 from jitscope.runtime.static.memory import signature
 from jitscope.runtime.tasks.interpreter import Code, Shortcut, Task, execute, shortcut_step
 
@@ -36,14 +37,14 @@ def with_replay(code: Code, program: Program, known: Sequence[Any]) -> Code:
 
     head, rest = [step for step in code if feeds(step[-1])], [step for step in code if not feeds(step[-1])]
     instructions = [step[-1] for step in rest]
-    devices = {each.device for each in instructions}
+    devices = {each.device for each in instructions if not each.bodies or each.device}
     device = devices.pop() if len(devices) == 1 else None
     if not isinstance(device, Accelerator) or not all(_can_record(each, program) for each in instructions):
         return code
     if sum(alias_of(each.lowered) in (Alias.FRESH, Alias.COPY) for each in instructions) < MIN_KERNELS:
         return code
     made = {slot for each in instructions for slot in each.outs}
-    read = dict.fromkeys(slot for each in instructions for slot in each.args if slot not in made)
+    read = dict.fromkeys(slot for each in instructions for slot in each.reads() if slot not in made)
     args = [slot for slot in read if known[slot] is None or slot in program.captures]
     results = [slot for slot in program.body.results if slot in made]
     kept = [(*step[:5], (), step[-1]) for step in head]  # a transfer that has moved up is not its source's last use
@@ -51,9 +52,21 @@ def with_replay(code: Code, program: Program, known: Sequence[Any]) -> Code:
 
 
 def _can_record(instruction: Instruction, program: Program) -> bool:
+    """Branches and loops can be: a capture cannot download, so they go the same way on each run with its operands."""
     node = instruction.lowered
-    own = all(root.node is not None and root.node.block is program.lowered for root in program.aliases.writes(node))
-    return instruction.kind in (Kind.OP, Kind.SHORTCUT) and record(node).effect is Effect.NONE and own
+    own = all(
+        root.node is not None and _task_of(root.node) is program.lowered.owner for root in program.aliases.writes(node)
+    )
+    is_quiet = record(node).effect is Effect.NONE or node.op in CHECKS
+    inner = (each for body in instruction.bodies for each in body.instructions)
+    plain = instruction.kind in (Kind.OP, Kind.SHORTCUT, Kind.IF, Kind.LOOP) and is_quiet and own
+    return plain and all(_can_record(each, program) for each in inner)
+
+
+def _task_of(node: Node | None) -> Node | None:
+    """The fork in whose body a node stands."""
+    around = node and node.parent
+    return around if around is None or around.op == "fork" else _task_of(around)
 
 
 class _Replay(Shortcut):

@@ -8,6 +8,7 @@ import threading
 from collections.abc import Callable, Collection
 from typing import Any
 
+from jitscope.base.words import a_kind
 from jitscope.errors import ArgumentError
 
 Launcher = Callable[[Callable[[], None]], Any]
@@ -26,7 +27,7 @@ def as_launcher(launcher: Any) -> Launcher:
     if not callable(launcher):
         raise ArgumentError(
             "A launcher is a callable that takes a function of no arguments, or a concurrent.futures.Executor. "
-            f"This is a {type(launcher).__name__}."
+            f"This is {a_kind(launcher)}."
         )
     return launcher
 

@@ -51,11 +51,11 @@ def elementwise():
     scripted, inputs, peers = _chain(1000, 16)
     work = "1,000 elementwise ops on 16 floats"
     yield _row(
-        f"{work}, static", jit.StaticExecutor(scripted), inputs, {"Static Runtime": peers["Static Runtime"]}, 0.8
+        f"{work}, static", jit.StaticExecutor(scripted), inputs, {"Static Runtime": peers["Static Runtime"]}, 0.15
     )
     yield _row(f"{work}, simple", jit.SimpleExecutor(scripted), inputs, {"TorchScript": peers["TorchScript"]}, 1.2)
     scripted, inputs, peers = _chain(20, 4_000_000)
-    yield _row("20 elementwise ops on 4M floats, static", jit.StaticExecutor(scripted), inputs, peers, 0.4)
+    yield _row("20 elementwise ops on 4M floats, static", jit.StaticExecutor(scripted), inputs, peers, 0.12)
 
 
 def lstm():
@@ -76,7 +76,7 @@ def lstm():
                 static,
                 inputs,
                 _peers(module(_IMPORTS + theirs).f, inputs),
-                1.0,
+                0.6,
             )
 
 
@@ -88,7 +88,7 @@ def minilm():
     static, simple = jit.StaticExecutor(graph), jit.SimpleExecutor(graph)
     assert_close(static(**inputs), session.run(None, inputs))
     yield ratio(
-        "MiniLM, 128 tokens, static", lambda: static(**inputs), {"onnxruntime": lambda: session.run(None, inputs)}, 2.0
+        "MiniLM, 128 tokens, static", lambda: static(**inputs), {"onnxruntime": lambda: session.run(None, inputs)}, 1.0
     )
     work = "MiniLM under the debugger, from `jit.debug` to the end"
     yield ratio(work, lambda: jit.debug(graph, inputs).resume(), {"our simple executor": lambda: simple(**inputs)}, 2.5)
@@ -100,7 +100,7 @@ def resnet():
     )
     model, image = transformers.ResNetForImageClassification(config).eval(), torch.randn(1, 3, 224, 224)
     static = jit.StaticExecutor(jit.load(model, (image,)))
-    yield _row("ResNet-18, 224×224, static", static, (image.numpy(),), {"eager torch": lambda: model(image)}, 2.0)
+    yield _row("ResNet-18, 224×224, static", static, (image.numpy(),), {"eager torch": lambda: model(image)}, 1.0)
 
 
 def forks():

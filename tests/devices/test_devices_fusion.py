@@ -11,20 +11,16 @@ import pytest
 import jitscope as jit
 from jitscope.backends import cuda as cuda_source
 from jitscope.backends import tiled as host
-from jitscope.backends.formulas import FORMULAS
 from jitscope.backends.select import SimBackend, backend_for
 from jitscope.devices import get_device
-from jitscope.ir.builder import Builder
-from jitscope.ops.record import OPS
 from support import programs
 from support.asserts import assert_same, assert_sound, debugged
+from support.formulas import DTYPES, assert_each_agrees, every_formula, mixing, mixing_inputs
 from support.networks import attending, convolutional, weight
 from support.on_devices import assert_agrees, delays, device  # noqa: F401
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 RNG = np.random.default_rng(0)
-EDGES = [0, -0.0, 1, -1, 0.5, -2.5, 3.5, 90, -90, 1e-30, 3e38, np.inf, -np.inf, np.nan]
-DTYPES = ["bool", "int8", "uint16", "int64", "uint64", "float32", "float64"]
 
 
 def spy(monkeypatch, target, method):
@@ -34,40 +30,6 @@ def spy(monkeypatch, target, method):
     return calls
 
 
-def mixing(x, row, column, scale):
-    a = x * row + column
-    b = np.where(a > 0.5, np.tanh(a) ** 2, np.clip(a, -1, scale)) * scale
-    return a, jit.nn.gelu(b) - (x < row).astype(np.float32)
-
-
-def mixing_inputs(rows, columns):
-    x, row, column = weight(2, rows, columns) * 30, weight(columns), weight(rows, 1)
-    return [
-        (x, row, column, 2),
-        (x[0], x[1], x[0], 0.5),
-        (x[:, ::-1, ::2], row[::2], column, np.float64(3)),
-        (np.asfortranarray(x), np.float32(2), np.array(1.0), True),
-        ((x * 9).astype(np.int16), 3, 1, 2),
-    ]
-
-
-def every_formula(dtype):
-    """A graph that gives each op that has a formula for a dtype, and inputs that hold every pair of edge values."""
-    kind = np.dtype(dtype).kind
-    edges = EDGES if kind == "f" else [0, 1] if kind == "b" else [0, 1, 2, 7, np.iinfo(dtype).max, np.iinfo(dtype).min]
-    graph = jit.Graph()
-    builder = Builder(graph)
-    x, y = builder.add_input("x"), builder.add_input("y")
-    results = []
-    for name in FORMULAS[kind]:
-        count = 3 if name in ("where", "clip") else OPS[name].arity[0]
-        attrs = {"dtype": "float32"} if name == "astype" else {"via": "numpy"} if "numpy" in OPS[name].variants else {}
-        if (kind, name) not in (("b", "positive"), ("b", "relu")):
-            results.append(builder.op(name, *[x, y, x][:count], **attrs))
-    graph.body.end.set_inputs(results)
-    return graph, tuple(np.array(side, dtype) for side in zip(*itertools.product(edges, edges), strict=True))
-
-
 def fusable_cases():
     yield from map(every_formula, DTYPES)
     yield from ((jit.script(mixing), inputs) for inputs in mixing_inputs(5, 6))
@@ -75,14 +37,6 @@ def fusable_cases():
     yield jit.script(convolutional), (weight(2, 3, 12, 12),)
     yield jit.script(attending), (RNG.integers(0, 50, (2, 9)),)
     yield from ((jit.script(function), inputs) for function, inputs in programs.CASES[:12])
-
-
-def assert_each_agrees(got, want):
-    """Element by element, since edge values differ in size by far more than any tolerance."""
-    for ours, theirs in zip(got, want, strict=True):
-        np.testing.assert_allclose(
-            ours, theirs, rtol=1e-5, atol=1e-6, strict=True
-        ) if theirs.dtype.kind == "f" else assert_same(ours, theirs)
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
@@ -208,7 +162,7 @@ def tiled(monkeypatch):
 
 
 def test_only_large_arrays_are_tiled_and_never_under_the_debugger(monkeypatch):
-    fused, static = spy(monkeypatch, host.HostBackend, "fuse"), jit.StaticExecutor(jit.script(mixing))
+    fused, static = spy(monkeypatch, host.HostBackend, "fuse"), jit.StaticExecutor(jit.script(mixing), compile=False)
     small, large = mixing_inputs(5, 6)[1], mixing_inputs(1501, 1400)[1]
     static(*small), static(*small), debugged(jit.script(mixing), executor="static")(*large)
     assert not fused
@@ -218,7 +172,7 @@ def test_only_large_arrays_are_tiled_and_never_under_the_debugger(monkeypatch):
 
 @pytest.mark.parametrize("sizes", [(7, 10), (3, 130)])
 def test_tiles_cover_any_layout(sizes, tiled):
-    static = jit.StaticExecutor(jit.script(mixing))
+    static = jit.StaticExecutor(jit.script(mixing), compile=False)
     for inputs in mixing_inputs(*sizes):
         got, want = [static(*inputs) for _ in range(3)][-1], mixing(*inputs)
         assert_agrees(got, want, 1e-6)
@@ -238,13 +192,13 @@ def reusing(x):
 
 
 def test_a_result_is_never_planned_over_an_operand_of_its_own_kernel(tiled):
-    static, x = jit.StaticExecutor(jit.script(reusing)), weight(20, 20)
+    static, x = jit.StaticExecutor(jit.script(reusing), compile=False), weight(20, 20)
     assert_agrees([static(x) for _ in range(3)], [reusing(x)] * 3, 1e-6)
     assert len(tiled) == 2
 
 
 def test_an_error_in_a_tile_is_raised_at_its_own_node(tiled):
-    static, x = jit.StaticExecutor(jit.script(lambda x: np.log(x - 1) * 2)), np.arange(2.0, 99.0)
+    static, x = jit.StaticExecutor(jit.script(lambda x: np.log(x - 1) * 2), compile=False), np.arange(2.0, 99.0)
     static(x), static(x)
     with np.errstate(all="raise"), pytest.raises(jit.ExecutionError, match="log node"):
         static(x - 50)

@@ -11,6 +11,7 @@ import pytest
 from onnx import numpy_helper
 
 import jitscope as jit
+from jitscope.backends.native import machine
 from jitscope.ir.types import Tensor
 from support.on_devices import delays, device  # noqa: F401
 
@@ -103,6 +104,8 @@ def failure(position):
     if position % STRIDE == 0:
         check(case, jit.optimize(graph), jit.SimpleExecutor)
         check(case, graph, jit.StaticExecutor, runs=2)  # the first run measures, and the second uses the arena
+        if machine.is_installed():
+            check(case, graph, functools.partial(jit.StaticExecutor, compile=True), runs=2)
     return None
 
 

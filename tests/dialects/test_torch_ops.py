@@ -14,6 +14,7 @@ from jitscope.ops.record import Alias, Effect, all_ops
 from support.torch_models import torch
 
 from jitscope.dialects.aten.tensors import to_numpy  # isort: skip (it imports torch)
+from jitscope.backends.native import machine
 from support.on_devices import delays, device  # noqa: F401
 
 F, A = torch.nn.functional, torch.ops.aten
@@ -58,6 +59,10 @@ def check(function, device=None):
             continue
         with np.errstate(all="ignore"):
             got = jit.SimpleExecutor(graph)(*args)
+            static = jit.StaticExecutor(graph, compile=machine.is_installed())
+            compiled = [static(*(each.copy() for each in arrays)) for _ in range(2)][1]
+        for a, b in zip(compiled, got, strict=True):
+            np.testing.assert_allclose(a.astype(float), b.astype(float), 1e-5, 1e-5, strict=True)
         for a, b, value in zip(got, want, graph.outputs, strict=True):
             assert (type(a), a.dtype, a.shape) == (np.ndarray, b.dtype, b.shape)
             tolerance = 2e-2 if a.dtype in dtypes.HALVES else 1e-5

@@ -17,6 +17,7 @@ from jitscope.ir.literals import UNDEFINED
 from jitscope.ir.types import ANY, NUMBER, Future, refine, type_of
 from jitscope.passes.pipeline import PASSES
 from support.asserts import assert_same, debugged, observe
+from support.on_devices import assert_agrees
 from support.random_programs import generate
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -75,6 +76,16 @@ def test_end_to_end(seeds):
         for executor in (jit.SimpleExecutor(graph), static, static, jit.ParallelExecutor(graph)):
             with showing(seed, repr(executor)):
                 assert_same(observe(executor, inputs), want)
+
+
+def test_compiled_kernels_agree_to_rounding(seeds):
+    pytest.importorskip("llvmlite")
+    for seed in seeds:
+        graph, inputs, want, _ = program(seed)
+        static = jit.StaticExecutor(graph, compile=True)
+        with showing(seed, "compiled"):
+            got = [observe(static, inputs) for _ in range(3)][-1]
+            assert_agrees(*([each[part] for part in ("result", "inputs", "sharing")] for each in (got, want)))
 
 
 def test_the_three_executors_agree_twice_and_from_eight_threads(seeds):

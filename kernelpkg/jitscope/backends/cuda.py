@@ -12,12 +12,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jitscope.backends.formulas import (
-    FORMULAS,
-    NUMBER_POWER,
-    PRELUDE,
-)
-from jitscope.backends.group import FusedOp, FusionGroup, Operand
+from jitscope.backends.formulas import FORMULAS, NUMBER_POWER, render
+from jitscope.backends.group import FusedOp, FusionGroup, merged_axes
 
 NAME = "fused"
 OPTIONS = ("--fmad=false",)
@@ -61,26 +57,24 @@ def supports(step: FusedOp) -> bool:
     return alike and known and step.op in FORMULAS[step.reads_as[-1].kind]
 
 
-def _axes(shape: tuple[int, ...], arrays: list[Operand]) -> list[tuple[int, list[int]]]:
-    """The axes to count through, each with every array's step in elements. Those that can be are merged into one."""
-    axes: list[tuple[int, list[int]]] = []
-    for back in range(len(shape), 0, -1):
-        steps = [
-            each.strides[-back] // each.dtype.itemsize
-            if each.shape and each.dtype and len(each.shape) >= back and each.shape[-back] > 1
-            else 0
-            for each in arrays
-        ]
-        if shape[-back] > 1:
-            axes.append((shape[-back], steps))
-    axes.sort(key=lambda axis: -axis[1][-1])  # neighbouring threads write neighbouring elements
-    merged = axes[:1]
-    for size, steps in axes[1:]:
-        if merged[-1][1] == [step * size for step in steps]:
-            merged[-1] = merged[-1][0] * size, steps
-        else:
-            merged.append((size, steps))
-    return merged
+class _C(NamedTuple):
+    """The language of `formulas.render`, for sources of one dtype."""
+
+    dtype: np.dtype
+
+    def literal(self, number: float) -> str:
+        return self.apply("T", repr(number))
+
+    def apply(self, name: str, *operands: str) -> str:
+        if self.dtype.kind in "iu" and name in ("+", "-", "*", "negative"):  # signed overflow is undefined in C
+            operands = tuple(f"(unsigned long long){each}" for each in operands)
+        if name == "?":
+            return "({} ? {} : {})".format(*operands)
+        if prefix := {"T": f"({_TYPES[self.dtype]})", "negative": "-", "!": "!", "~": "~"}.get(name):
+            return f"({prefix}{operands[0]})"
+        if name.isidentifier():
+            return f"{name}{'f' * (self.dtype.itemsize == 4)}({', '.join(operands)})"
+        return f"({operands[0]} {name} {operands[1]})"
 
 
 def generate(group: FusionGroup) -> KernelSource:
@@ -88,7 +82,7 @@ def generate(group: FusionGroup) -> KernelSource:
     first, count = len(group.operands), math.prod(group.shape)
     read = {at: operand for at, operand in enumerate(group.operands) if operand.shape is not None}
     arrays = read | {first + at: result for at, result in group.results.items()}
-    axes = _axes(group.shape, list(arrays.values()))
+    axes = merged_axes(group.shape, list(arrays.values()))
     reach = max(sum(size * abs(steps[at]) for size, steps in axes) for at in range(len(arrays)))
     index = "int" if max(count, reach) < 1 << 30 else "long long"
 
@@ -114,7 +108,7 @@ def generate(group: FusionGroup) -> KernelSource:
         last, own = step.reads_as[-1], _TYPES[step.dtype]
         is_number = step.sources[-1] < first and step.sources[-1] not in read
         pattern = NUMBER_POWER if step.op == "power" and is_number else FORMULAS[last.kind][step.op]
-        formula = pattern.format(*sources, T=f"({_TYPES[last]})", f="f" * (last.itemsize == 4))
+        formula = render(pattern, last.kind, sources, _C(last))
         lines.append(f"const {own} v{at} = ({own})({formula});")
     lines += [f"{element[at]} = v{at};" for at in arrays if at >= first]
 
@@ -123,7 +117,7 @@ def generate(group: FusionGroup) -> KernelSource:
     declared += [f"{types[at]}* __restrict__ p{at}" for at in arrays if at >= first]
     body = "".join(f"    {line}\n" for line in lines)
     text = (
-        f'{PRELUDE}extern "C" __global__ void {NAME}({", ".join(declared)}) {{\n'
+        f'extern "C" __global__ void {NAME}({", ".join(declared)}) {{\n'
         f"  const {index} stride = ({index})gridDim.x * blockDim.x;\n"
         f"  for ({index} i = ({index})blockIdx.x * blockDim.x + threadIdx.x; i < {count}; i += stride) {{\n"
         f"{body}  }}\n}}\n"

@@ -1,72 +1,105 @@
-"""Each elementwise op as a C expression on scalars, which gives NumPy's result."""
+"""Each elementwise op as an expression on scalars that gives NumPy's result. CUDA C and LLVM IR are made from these.
+
+A formula is in Python's syntax. `a`, `b` and `c` are the sources, a literal has the dtype of the last source, and
+`T(x)` converts to that dtype. Integers wrap round, and `and`, `or` and `not` give booleans.
+"""
 
 from __future__ import annotations
 
-_SAME_NAME = "sqrt cbrt exp exp2 expm1 log log2 log10 log1p sin cos tan sinh cosh tanh floor ceil trunc rint fabs erf"
-_COMPARISONS = {
-    "equal": "==",
-    "not_equal": "!=",
-    "less": "<",
-    "less_equal": "<=",
-    "greater": ">",
-    "greater_equal": ">=",
-}
-_ARITHMETIC = {"add": "+", "subtract": "-", "multiply": "*"}
-_WRAPS = "(unsigned long long)"  # signed overflow is undefined in C, and wraps round in NumPy
+import ast
+import functools
+from typing import Any, Protocol
 
-# In a formula, {0}, {1} and {2} are the sources, {T} is the type of the last, and {f} makes a function take floats.
+_SAME_NAME = "sqrt cbrt exp exp2 expm1 log log2 log10 log1p sin cos tan sinh cosh tanh floor ceil trunc rint fabs erf"
+_SYMBOLS = {
+    **{ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.BitAnd: "&", ast.BitOr: "|", ast.BitXor: "^"},
+    **{ast.Eq: "==", ast.NotEq: "!=", ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">="},
+    **{ast.And: "&&", ast.Or: "||", ast.Not: "!", ast.USub: "negative", ast.Invert: "~"},
+}
 _FOR_ALL = {
-    **{op: f"{{0}} {symbol} {{1}}" for op, symbol in _COMPARISONS.items()},
-    "logical_and": "{0} && {1}",
-    "logical_or": "{0} || {1}",
-    "logical_xor": "!{0} != !{1}",
-    "logical_not": "!{0}",
-    "maximum": "greatest({0}, {1})",
-    "minimum": "least({0}, {1})",
-    "clip": "least(greatest({0}, {1}), {2})",
-    "relu": "greatest({0}, {T}(0))",
-    "where": "{0} ? {1} : {2}",
-    "astype": "{0}",
-    "positive": "{0}",
+    "equal": "a == b",
+    "not_equal": "a != b",
+    "less": "a < b",
+    "less_equal": "a <= b",
+    "greater": "a > b",
+    "greater_equal": "a >= b",
+    "logical_and": "a and b",
+    "logical_or": "a or b",
+    "logical_xor": "(not a) != (not b)",
+    "logical_not": "not a",
+    "maximum": "a if a > b or a != a else b",
+    "minimum": "a if a < b or a != a else b",
+    "clip": "minimum(maximum(a, b), c)",
+    "relu": "maximum(a, 0)",
+    "where": "b if a else c",
+    "astype": "a",
+    "positive": "a",
 }
-_BITS = {"bitwise_and": "{0} & {1}", "bitwise_or": "{0} | {1}", "bitwise_xor": "{0} ^ {1}"}
-_INTEGERS = {
-    **_FOR_ALL,
-    **_BITS,
-    **{op: f"{_WRAPS}{{0}} {symbol} {_WRAPS}{{1}}" for op, symbol in _ARITHMETIC.items()},
-    "negative": f"0 - {_WRAPS}{{0}}",
-    "square": f"{_WRAPS}{{0}} * {_WRAPS}{{0}}",
-    "absolute": f"{{0}} > 0 ? {_WRAPS}{{0}} : 0 - {_WRAPS}{{0}}",
-    "invert": "~{0}",
-}
+_BITS = {"bitwise_and": "a & b", "bitwise_or": "a | b", "bitwise_xor": "a ^ b"}
+_ARITHMETIC = {"add": "a + b", "subtract": "a - b", "multiply": "a * b", "negative": "-a", "square": "a * a"}
+_INTEGERS = {**_FOR_ALL, **_BITS, **_ARITHMETIC, "absolute": "a if a > 0 else -a", "invert": "~a"}
 FORMULAS = {
-    "b": {**_FOR_ALL, **_BITS, "add": "{0} || {1}", "multiply": "{0} && {1}", "invert": "!{0}"},
+    "b": {**_FOR_ALL, **_BITS, "add": "a or b", "multiply": "a and b", "invert": "not a"},
     "i": _INTEGERS,
     "u": _INTEGERS,
     "f": {
         **_FOR_ALL,
-        **{op: f"{{0}} {symbol} {{1}}" for op, symbol in {**_ARITHMETIC, "divide": "/"}.items()},
-        **{op: f"{op}{{f}}({{0}})" for op in _SAME_NAME.split()},
-        **{f"arc{op}{h}": f"a{op}{h}{{f}}({{0}})" for op in ("sin", "cos", "tan") for h in ("", "h")},
-        **{op: f"{op}{{f}}({{0}}, {{1}})" for op in ("hypot", "copysign", "fmod", "fmax", "fmin")},
-        "arctan2": "atan2{f}({0}, {1})",
-        "power": "pow{f}({0}, {1})",
-        "absolute": "fabs{f}({0})",
-        "negative": "-{0}",
-        "square": "{0} * {0}",
-        "reciprocal": "1 / {0}",
-        "sign": "{0} != {0} ? {0} : {T}(({0} > 0) - ({0} < 0))",
-        "isnan": "{0} != {0}",
-        "isinf": "{0} == {0} && {0} - {0} != 0",
-        "isfinite": "{0} - {0} == 0",
-        "sigmoid": "1 / (1 + exp{f}(-{0}))",
-        "silu": "{0} * (1 / (1 + exp{f}(-{0})))",
-        "gelu": "{0} * ({T}(0.5) + {T}(0.5) * erf{f}({0} * {T}(0.7071067811865476)))",
+        **_ARITHMETIC,
+        **{op: f"{op}(a)" for op in _SAME_NAME.split()},
+        **{f"arc{op}{h}": f"a{op}{h}(a)" for op in ("sin", "cos", "tan") for h in ("", "h")},
+        **{op: f"{op}(a, b)" for op in ("hypot", "copysign", "fmod", "fmax", "fmin")},
+        "divide": "a / b",
+        "arctan2": "atan2(a, b)",
+        "power": "pow(a, b)",
+        "absolute": "fabs(a)",
+        "reciprocal": "1 / a",
+        "sign": "a if a != a else T(a > 0) - T(a < 0)",
+        "isnan": "a != a",
+        "isinf": "a == a and a - a != 0",
+        "isfinite": "a - a == 0",
+        "sigmoid": "1 / (1 + exp(-a))",
+        "silu": "a * sigmoid(a)",
+        "gelu": "a * (0.5 + 0.5 * erf(a * 0.7071067811865476))",
     },
 }
 """By the kind of dtype in which an op takes its last source."""
-NUMBER_POWER = "{1} == 0.5 ? sqrt{f}({0}) : pow{f}({0}, {1})"  # as in NumPy; the two differ at -0.0 and -inf
-PRELUDE = """\
-template <class T> __device__ inline T greatest(T a, T b) { return a > b || a != a ? a : b; }
-template <class T> __device__ inline T least(T a, T b) { return a < b || a != a ? a : b; }
-"""
+NUMBER_POWER = "sqrt(a) if b == 0.5 else pow(a, b)"  # as in NumPy; the two differ at -0.0 and -inf
+
+
+class Language(Protocol):
+    def literal(self, number: float) -> Any: ...
+
+    def apply(self, name: str, *operands: Any) -> Any:
+        """A symbol of C, "negative", "?" for a choice, "T", or a function of C's library."""
+
+
+@functools.cache
+def _parsed(formula: str) -> ast.expr:
+    return ast.parse(formula, mode="eval").body
+
+
+def render(formula: str, kind: str, sources: Any, language: Language) -> Any:
+    """A formula in a language. One may call another of its kind by name."""
+
+    def visit(node: Any) -> Any:
+        match node:
+            case ast.Name():
+                return sources["abc".index(node.id)]
+            case ast.Constant():
+                return language.literal(node.value)  # type: ignore[arg-type]
+            case ast.IfExp():
+                return language.apply("?", *map(visit, (node.test, node.body, node.orelse)))
+            case ast.BinOp():
+                return language.apply(_SYMBOLS[type(node.op)], visit(node.left), visit(node.right))
+            case ast.Compare():
+                return language.apply(_SYMBOLS[type(node.ops[0])], visit(node.left), visit(node.comparators[0]))
+            case ast.BoolOp():
+                return language.apply(_SYMBOLS[type(node.op)], *map(visit, node.values))
+            case ast.UnaryOp():
+                return language.apply(_SYMBOLS[type(node.op)], visit(node.operand))
+        name, operands = node.func.id, list(map(visit, node.args))
+        other = FORMULAS[kind].get(name, f"{name}(")
+        is_primitive = other.startswith(f"{name}(")
+        return language.apply(name, *operands) if is_primitive else render(other, kind, operands, language)
+
+    return visit(_parsed(formula))

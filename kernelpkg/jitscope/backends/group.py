@@ -27,7 +27,7 @@ class FusedOp(NamedTuple):
     """One step of a group. `sources` count through the operands, and then on through the results of the steps."""
 
     op: str
-    function: Callable[..., Any]  # of host arrays, into `out=`
+    function: Any  # of host arrays, into `out=`; None in a group for the native back end
     sources: tuple[int, ...]
     reads_as: tuple[np.dtype, ...]  # the dtype in which it takes each source
     dtype: np.dtype
@@ -60,3 +60,25 @@ class Backend(ABC):
     @abstractmethod
     def fuse(self, group: FusionGroup) -> Launch:
         """One kernel for a group. It serves one task at a time."""
+
+
+def merged_axes(shape: tuple[int, ...], arrays: list[Operand]) -> list[tuple[int, list[int]]]:
+    """The axes to count through, each with every array's step in elements. Those that can be are merged into one."""
+    axes: list[tuple[int, list[int]]] = []
+    for back in range(len(shape), 0, -1):
+        steps = [
+            each.strides[-back] // each.dtype.itemsize
+            if each.shape and each.dtype and len(each.shape) >= back and each.shape[-back] > 1
+            else 0
+            for each in arrays
+        ]
+        if shape[-back] > 1:
+            axes.append((shape[-back], steps))
+    axes.sort(key=lambda axis: -axis[1][-1])  # the last array is walked in the order of its memory
+    merged = axes[:1]
+    for size, steps in axes[1:]:
+        if merged[-1][1] == [step * size for step in steps]:
+            merged[-1] = merged[-1][0] * size, steps
+        else:
+            merged.append((size, steps))
+    return merged

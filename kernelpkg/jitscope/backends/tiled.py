@@ -91,14 +91,14 @@ def _scratch(group: FusionGroup, size: int) -> list[np.ndarray | None]:
     buffers: list[np.ndarray | None] = []
     free: list[np.ndarray] = []
     for at, step in enumerate(group.steps):
-        buffers.append(None if at in group.results else free.pop() if free else _aligned(size))
+        buffers.append(None if at in group.results else free.pop() if free else aligned(size))
         for source in set(step.sources):
             if source >= first and last_reader[source] == at and (own := buffers[source - first]) is not None:
                 free.append(own)
     return buffers
 
 
-def _aligned(size: int) -> np.ndarray:
+def aligned(size: int) -> np.ndarray:
     memory = np.empty(size + 64, np.uint8)
     return memory[-memory.ctypes.data % 64 :]
 

@@ -10,12 +10,13 @@ from typing import Any, ClassVar, Protocol, Self
 import numpy as np
 
 from jitscope.analysis.aliases import OUTSIDE
+from jitscope.backends.native import machine
 from jitscope.base.trees import map_leaves
 from jitscope.devices import check_device, get_device, is_device_array
 from jitscope.devices.copies import joint_copy
 from jitscope.devices.cpu import CPU
 from jitscope.devices.transfers import Loan, accelerators_in, duplicate, finish, transfer
-from jitscope.errors import ArgumentError
+from jitscope.errors import ArgumentError, CannotRun, how_to_install
 from jitscope.ir.graph import Graph, as_graph
 from jitscope.ops.futures import Future
 from jitscope.runtime.arguments import bind_inputs, check_seed
@@ -211,7 +212,8 @@ class SimpleExecutor(Executor):
 class StaticExecutor(Executor):
     """Runs a graph in a planned arena. The first run with new shapes or dtypes measures, and later ones reuse memory.
 
-    Results never live in the arena, and any number of threads may call one executor.
+    Results never live in the arena, and any number of threads may call one executor. Where llvmlite is installed,
+    the second run compiles what gains by it. `compile=False` never does, and `True` compiles all that it can.
 
     >>> static = jit.StaticExecutor(jit.script(lambda x: np.exp(-x * x) + 1))
     >>> static(np.zeros(2))
@@ -221,13 +223,22 @@ class StaticExecutor(Executor):
     name = "static"
     storage_class = ArenaStorage
 
+    def __init__(self, graph: Any, device: str = "cpu", seed: int | None = None, compile: bool | None = None) -> None:
+        if compile not in (None, True, False):
+            raise ArgumentError(f"`compile` is None, True or False, not {compile!r}.")
+        if compile and not machine.is_installed():
+            raise CannotRun(f"compile=True needs llvmlite. {how_to_install('compile')}")
+        super().__init__(graph, device, seed)
+        assert isinstance(self._storage, ArenaStorage)
+        self._storage.compile = machine.is_installed() and compile
+
     @property
     def memory_plan(self) -> MemoryPlan | None:
         """The plan of the latest run, or None before the first."""
         assert isinstance(self._storage, ArenaStorage)
         if not (layouts := self._storage.layouts()):
             warnings.warn("There is no memory plan before the first run. Call the executor first.", stacklevel=2)
-        return MemoryPlan(self.graph, layouts) if layouts else None
+        return MemoryPlan(self.graph, layouts, self._storage.kernels()) if layouts else None
 
 
 def executor_class(name: Any) -> Callable[..., Executor]:

@@ -124,7 +124,7 @@ class Watcher:
     def _give_up(self, position: int, new: Any) -> None:
         """Stop following the values whose bytes in the arena a new result has taken."""
         for owner in [key for key, block in self._blocks.items() if _overlaps(block, new)]:
-            block, views = self._blocks.pop(owner), self._views[owner[1]]
+            block, views = self._blocks.pop(owner), self._views.get(owner[1], {owner})
             for key in [key for key in views if _overlaps(self.changing.get(key), block)]:
                 self.overwritten.setdefault(key, []).append(position)
                 del self.changing[key]

@@ -29,7 +29,7 @@ Axes = int | tuple[int, ...] | None
 _M = floats(2, 3, low=-5, high=5)
 _CASES = Sample(_M), Sample(floats(4, dtype="float64")), Sample(ints(3, low=-3))
 
-_ERF = (1.1283792, 0.102769054, -1.918308e-4, -6.197847e-4, 8.763733e-5, -5.6684758e-6, 1.4185223e-7)
+ERF_FIT = (1.1283792, 0.102769054, -1.918308e-4, -6.197847e-4, 8.763733e-5, -5.6684758e-6, 1.4185223e-7)
 """A minimax fit of P in erf(x) = tanh(x P(x²)) on [0, 4]. In float32 the relative error is below 3e-7."""
 
 
@@ -41,11 +41,11 @@ def _erf_into(x: Array, into: Array) -> None:
         return
     x = np.clip(x, -4.5, 4.5)
     square = x * x
-    np.multiply(square, _ERF[-1], out=into)
-    for coefficient in _ERF[-2:0:-1]:
+    np.multiply(square, ERF_FIT[-1], out=into)
+    for coefficient in ERF_FIT[-2:0:-1]:
         into += coefficient
         into *= square
-    into += _ERF[0]
+    into += ERF_FIT[0]
     into *= x
     np.tanh(into, out=into)
 

@@ -74,7 +74,7 @@ def function_of(node: Node) -> tuple[str, Kernel] | None:
     return (node.op, kernel) if isinstance(kernel, np.ufunc) and kernel.signature is None and not options else None
 
 
-def _reads_as(name: str, function: Kernel, kinds: list[Any], dtype: np.dtype) -> tuple[np.dtype, ...] | None:
+def reads_as(name: str, function: Kernel, kinds: list[Any], dtype: np.dtype) -> tuple[np.dtype, ...] | None:
     """The dtypes in which an op takes operands of these dtypes and Python types."""
     if type(None) in kinds:
         return None
@@ -91,17 +91,17 @@ def _step(instruction: Instruction, measured: Measured | None) -> FusedOp | None
     if measured is None or found is None:
         return None
     result, layouts = measured.result, list(map(layout_in, measured.operands))
-    if any(each is not None and not _is_readable(each, result.device) for each in layouts):
+    if any(each is not None and not is_readable(each, result.device) for each in layouts):
         return None
     kinds = [known[0] if each is None else each.dtype for each, known in zip(layouts, measured.operands, strict=True)]
-    reads_as = _reads_as(*found, kinds, result.dtype)
-    if reads_as is None:
+    dtypes = reads_as(*found, kinds, result.dtype)
+    if dtypes is None:
         return None
-    step = FusedOp(*found, instruction.args[: len(reads_as)], reads_as, result.dtype)
+    step = FusedOp(*found, instruction.args[: len(dtypes)], dtypes, result.dtype)
     return step if backend_for(get_device(result.device)).can_fuse(step, result.shape, result.strides) else None
 
 
-def _is_readable(layout: Layout, device: str) -> bool:
+def is_readable(layout: Layout, device: str) -> bool:
     """An array with no axes that lies on the host is read as a number."""
     whole = layout.dtype.kind in "biufc" and not any(stride % layout.dtype.itemsize for stride in layout.strides)
     return whole and layout.dtype.isnative and (layout.device == device or (layout.device, layout.shape) == ("cpu", ()))
@@ -177,11 +177,15 @@ def fuse(
     measured: Mapping[Instruction, Measured],
     left_out: Container[Instruction],
     found: Callable[[Instruction, Fusion], None],
+    is_wanted: Callable[[FusedOp], bool],
 ) -> list[Instruction]:
-    """Instructions with a shortcut in place of each run that can be fused, in branches and loops too."""
+    """Instructions with a shortcut in place of each run that can be fused and has a wanted step, in loops too."""
     fused = []
     for run in _runs([each for each in instructions if each not in left_out], measured):
         first = run[0][0]
+        if len(run) > 1 and not any(step and is_wanted(step) for _, step in run):
+            fused += [each for each, _ in run]
+            continue
         if len(run) > 1:
             fusion = _fusion(run, measured)
             frees = tuple(slot for each in fusion.members for slot in each.frees)
@@ -192,7 +196,7 @@ def fuse(
             found(first, fusion)
         elif first.bodies:
             bodies = [
-                dataclasses.replace(body, instructions=fuse(body.instructions, measured, left_out, found))
+                dataclasses.replace(body, instructions=fuse(body.instructions, measured, left_out, found, is_wanted))
                 for body in first.bodies
             ]
             first = dataclasses.replace(first, bodies=tuple(bodies))

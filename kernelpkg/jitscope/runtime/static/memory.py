@@ -13,6 +13,7 @@ import numpy as np
 
 from jitscope.base.words import format_bytes
 from jitscope.devices import device_of
+from jitscope.devices.base import Device
 from jitscope.ir.graph import Graph, Node
 
 ALIGNMENT = 64
@@ -51,6 +52,15 @@ def signature(value: Any) -> Hashable:
 def layout_in(known: Any) -> Layout | None:
     """The layout in a signature, if that is an array's."""
     return Layout(*known) if known is not None and len(known) > 1 else None
+
+
+def fresh(device: Device, layout: Layout) -> Any:
+    """A new array with a dense layout."""
+    array = device.empty(layout.shape, layout.dtype)
+    if array.strides == layout.strides:
+        return array
+    order = sorted(range(array.ndim), key=lambda axis: -layout.strides[axis])
+    return array.reshape([layout.shape[axis] for axis in order]).transpose(np.argsort(order).tolist())
 
 
 @dataclass(eq=False)
@@ -94,6 +104,13 @@ def assign_offsets(blocks: Sequence[ArenaBlock]) -> int:
     return max((block.offset + block.size for block in blocks), default=0)
 
 
+class CompiledKernel(NamedTuple):
+    """Nodes that became one kernel, with the LLVM IR of each function that it calls."""
+
+    nodes: list[Node]
+    sources: list[str]
+
+
 @dataclass(eq=False)
 class ArenaPlan:
     """The arena of one task on one device. The task is the main one, or with `fork` the body of that fork."""
@@ -131,6 +148,7 @@ class MemoryPlan:
 
     graph: Graph
     arenas: list[ArenaPlan]
+    kernels: list[CompiledKernel] = field(default_factory=list)  # a plan is compiled on its second run
 
     @property
     def arena_bytes(self) -> int:

@@ -2,9 +2,11 @@
 
 import subprocess
 import sys
+import tempfile
 import tracemalloc
 
 import onnx
+import onnx_ir
 import onnxscript.optimizer
 import onnxslim
 import torch
@@ -45,7 +47,7 @@ def nested_calls():
         work,
         lambda: jit.preoptimize(graph),
         {"TorchScript's passes": lambda: preoptimize(scripted)},
-        6,
+        2.5,
         seconds=0,
         warm_up=0,
     )
@@ -78,7 +80,43 @@ def scaling():
     for name in small:
         for at, (what, text) in enumerate([("time", show), ("memory", lambda count: f"{count / 1e6:.0f} MB")]):
             big, little = large[name][at], small[name][at]
-            yield Row(f"{name} at 100,000 nodes, {what}", text(big), f"at 10,000: {text(little)}", big / little, 13)
+            yield Row(f"{name} at 100,000 nodes, {what}", text(big), f"at 10,000: {text(little)}", big / little, 12)
+
+
+def loading():
+    content = attention_stack(50_000).SerializeToString()
+    peers = {"`onnx_ir.from_proto`": lambda: onnx_ir.from_proto(onnx.load_from_string(content))}
+    yield ratio("load of 50,000 nodes", lambda: jit.load(content), peers, 0.4, seconds=0, warm_up=0)
+
+
+FIRST_PICTURE = """
+import resource, sys, time, jitscope as jit
+from jitscope.draw.convert import picture_of
+start = time.perf_counter()
+picture_of(jit.load(sys.argv[1]))
+print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6)
+"""
+
+
+def million():
+    """Each size in a process of its own, from the file to the laid-out picture."""
+    with tempfile.TemporaryDirectory() as folder:
+        found = []
+        for size in (100_000, 1_000_000):
+            onnx.save(attention_stack(size), path := f"{folder}/model.onnx")
+            found.append(map(float, subprocess.check_output([sys.executable, "-c", FIRST_PICTURE, path]).split()))
+    (small, _), (large, memory) = found
+    yield Row("load and first picture, 100,000 nodes", show(small), "", small, 4, " s")
+    yield Row("load and first picture, 1,000,000 nodes", show(large), f"at 100,000: {show(small)}", large / small, 11)
+    yield Row("load and first picture, 1,000,000 nodes, memory", f"{memory:.2f} GB", "", memory, 2, " GB")
+
+
+def exporting():
+    graph = jit.load(models.minilm_path())
+    with tempfile.TemporaryDirectory() as folder:
+        for name, shown, limit in [("MiniLM", graph, 2), ("MiniLM's history", jit.optimize(graph).history, 4)]:
+            seconds = once(lambda shown=shown: jit.export(shown, f"{folder}/view.html"))
+            yield Row(f"`jit.export` of {name} to HTML", show(seconds), "", seconds, limit, " s")
 
 
 def importing():
@@ -91,5 +129,5 @@ def importing():
 
 
 def rows():
-    for group in (optimizers, nested_calls, importing, scaling):
+    for group in (optimizers, nested_calls, loading, importing, scaling, million, exporting):
         yield from group()

@@ -90,6 +90,8 @@ def minilm():
     yield ratio(
         "MiniLM, 128 tokens, static", lambda: static(**inputs), {"onnxruntime": lambda: session.run(None, inputs)}, 1.0
     )
+    plain = jit.StaticExecutor(graph, compile=False)
+    yield ratio("the same", lambda: static(**inputs), {"with `compile=False`": lambda: plain(**inputs)}, 1.0)
     work = "MiniLM under the debugger, from `jit.debug` to the end"
     yield ratio(work, lambda: jit.debug(graph, inputs).resume(), {"our simple executor": lambda: simple(**inputs)}, 2.5)
 

@@ -94,11 +94,12 @@ def _run_cell(notebook, source):
 
 
 def _first_picture(notebook, work, path, limit, peer=""):
-    """The first view of a new kernel, which also imports the widgets and starts Graphviz. It stays on the page."""
+    """From the file, in a new kernel that must also import jitscope and start Graphviz. It stays on the page."""
     notebook.set_cells("")
     notebook.page.evaluate("async () => { await jupyterapp.shell.currentWidget.sessionContext.restartKernel() }")
-    notebook.execute(f"import numpy as np\nimport jitscope as jit\ngraph = jit.load({str(path)!r})")
-    first, again = (_run_cell(notebook, "graph") for _ in range(2))
+    notebook.execute("pass")
+    source = f"import numpy as np\nimport jitscope as jit\ngraph = jit.load({str(path)!r})\ngraph"
+    first, again = (_run_cell(notebook, source) for _ in range(2))
     return Row(
         f"first picture: {work}", f"{show(first)} in a new kernel, {show(again)} again", peer, first, limit, " s"
     )
@@ -174,7 +175,7 @@ def _debugging(notebook):
     _run_cell(notebook, "debugger")
     view.focus()
     steps = [_timed(page, "keydown", lambda: page.keyboard.press("ArrowRight"), _at(to)) for to in range(1, 101)]
-    yield _latency("key press to repaint for one step: MiniLM, 128 tokens", steps, 100)
+    yield _latency("key press to repaint for one step: MiniLM, 128 tokens", steps, 35)
 
     end = notebook.execute("debugger.resume()", "debugger.position")
     page.wait_for_selector(_at(end))
@@ -192,7 +193,7 @@ def _saved(model, folder):
 
 def minilm():
     with _notebook() as (notebook, _):
-        yield _first_picture(notebook, "MiniLM", models.minilm_path(), 1)
+        yield _first_picture(notebook, "MiniLM", models.minilm_path(), 2)
         yield _opening(notebook, "MiniLM")
         yield _finding(notebook, "MiniLM")
         yield _moving(notebook)
@@ -205,12 +206,12 @@ def flat():
         for kind, make in makers.items():
             path = _saved(make(8_000), folder)
             peer = _netron(notebook.page.context.browser, path)
-            yield _first_picture(notebook, f"8,000 nodes with no scopes, {kind}", path, 2, peer)
+            yield _first_picture(notebook, f"8,000 nodes with no scopes, {kind}", path, 3, peer)
 
 
 def huge():
     with _notebook() as (notebook, folder):
-        yield _first_picture(notebook, "100,000 nodes", _saved(graphs.attention_stack(100_000), folder), 5)
+        yield _first_picture(notebook, "100,000 nodes", _saved(graphs.attention_stack(100_000), folder), 8)
         yield _opening(notebook, "100,000 nodes")
         yield _finding(notebook, "100,000 nodes")
 

@@ -18,6 +18,7 @@ _PACKAGES = ("jitscope", "numpy", "scipy", "onnx", "jupyterlab", "anywidget")
 _EXTRAS = {
     "torch": ("torch", "loading PyTorch models"),
     "ort": ("onnxruntime", "ONNX ops that have no decomposition"),
+    "compile": ("llvmlite", "the static executor's compiled kernels"),
     "dask": ("distributed", 'engine="dask"'),
 }
 

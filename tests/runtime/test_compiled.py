@@ -183,3 +183,14 @@ def test_compile_says_whether_to(monkeypatch):
     assert not static.memory_plan.kernels
     with pytest.raises(jit.Error, match=r"needs llvmlite.*--extra compile"):
         jit.StaticExecutor(function, compile=True)
+
+
+def test_the_views_show_which_ops_became_a_kernel_and_its_code():
+    function, x = jit.script(lambda x: np.tanh(x) * x + 1), weight(300, 300)
+    for shown in (check(function.__jit_source__, x).memory_plan, jit.profile(function, (x,), executor="static")):
+        assert [[node.op for node in kernel.nodes] for kernel in shown.kernels] == [["tanh", "multiply", "add"]]
+        view = jit.show(shown)
+        view.select([view.viewpoint.outline.named["tanh"]])
+        view.publish()
+        assert "Compiled kernel 1: 3 nodes" in str(view._right) and "define void @kernel" in str(view._right)
+    assert "With its 1 compiled kernel" in shown.explain()

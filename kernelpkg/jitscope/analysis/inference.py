@@ -10,7 +10,7 @@ from jitscope.errors import ArgumentError
 from jitscope.ir import types
 from jitscope.ir.builder import clone
 from jitscope.ir.graph import Block, Graph, Node, Value, split_inputs
-from jitscope.ir.literals import UNDEFINED
+from jitscope.ir.literals import UNDEFINED, is_literal
 from jitscope.ir.text.parser import read_type
 from jitscope.ir.types import ANY, Tensor, Type, join, refine
 from jitscope.ops.record import record
@@ -25,7 +25,7 @@ def infer_types(graph: Graph, memo: Memo | None = None) -> dict[Value, Type]:
 
     With the `memo` of an earlier call, a node's rule runs again only if the node or the types around it have changed.
     """
-    inference = _Inference(graph, {} if memo is None else memo)
+    inference = _Inference(graph, memo)
     inference.block(graph.body)
     return {value: old for value, old in inference.declared.items() if value.type != old}
 
@@ -83,8 +83,16 @@ def _state(node: Node) -> list[Any]:
     return [node.attrs, *node.inputs, *[value.type for value in (*node.inputs, *node.outputs)]]
 
 
+def _steers_nothing(node: Node, kinds: Sequence[Type]) -> bool:
+    """Whether the options are literals, and the operands floats of two or more axes, whose content no rule reads."""
+    for kind in kinds:
+        if type(kind) is not Tensor or kind.dtype is None or kind.dtype.kind != "f" or len(kind.shape or ()) < 2:
+            return False
+    return bool(kinds) and all(map(is_literal, node.attrs.values()))
+
+
 class _Inference:
-    def __init__(self, graph: Graph, memo: Memo) -> None:
+    def __init__(self, graph: Graph, memo: Memo | None) -> None:
         self.graph = graph
         self.memo = memo
         self.alike: dict[tuple[Any, ...], Sequence[Type]] = {}
@@ -92,12 +100,16 @@ class _Inference:
 
     def assign(self, values: Sequence[Value], kinds: Sequence[Type]) -> None:
         for value, kind in zip(values, kinds, strict=True):
-            kind = refine(self.declared.setdefault(value, value.type), kind)
+            declared = self.declared.setdefault(value, value.type)
+            kind = kind if declared is ANY else refine(declared, kind)
             if kind is not value.type and kind != value.type:  # an equal type stays the same object, for the memo
                 value.type = kind
 
     def block(self, block: Block) -> None:
         for node in block:
+            if self.memo is None:
+                self.assign(node.outputs, self.node(node))
+                continue
             seen = self.memo.get(node)
             if seen is None or len(seen) != len(state := _state(node)) or not all(map(operator.is_, seen, state)):
                 self.assign(node.outputs, self.node(node))
@@ -117,9 +129,11 @@ class _Inference:
             return list(map(_either, node.blocks[0].outputs, node.blocks[1].outputs))
         if node.op == "call":
             return [value.type for value in node.attrs["callee"].outputs]
-        if node.attrs or node.keywords or record(node).infer not in _BY_TYPES_ALONE:
+        kinds = [value.type for value in node.inputs]
+        is_plain = not node.attrs and record(node).infer in _BY_TYPES_ALONE
+        if node.keywords or node.blocks or not (is_plain or _steers_nothing(node, kinds)):
             return rule_types(node, self.graph)
-        key = node.op, len(node.outputs), *[value.type for value in node.inputs]
+        key = node.op, len(node.outputs), *kinds, *map(repr, node.attrs.items())
         return self.alike.get(key) or self.alike.setdefault(key, rule_types(node, self.graph))
 
     def loop(self, node: Node) -> Sequence[Type]:

@@ -6,6 +6,7 @@ import contextlib
 import functools
 import json
 import os
+import time
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -14,8 +15,9 @@ import numpy as np
 
 from jitscope.analysis.aliases import runs_unknown_code
 from jitscope.analysis.chains import Chains
+from jitscope.backends.native import machine
 from jitscope.base.files import write_file
-from jitscope.base.words import format_seconds
+from jitscope.base.words import format_seconds, plural
 from jitscope.errors import ArgumentError, Error
 from jitscope.ir.graph import Graph, Node, as_graph, split_inputs
 from jitscope.ops.record import Kernel, record
@@ -27,8 +29,12 @@ from jitscope.runtime.executors import Executor, Holdable, executor_class
 from jitscope.runtime.leeway import fitting
 from jitscope.runtime.parallel.pools import BlasShare
 from jitscope.runtime.program.instructions import Instruction
+from jitscope.runtime.program.lowering import lower
+from jitscope.runtime.static.arena import ArenaStorage
+from jitscope.runtime.static.memory import CompiledKernel
 from jitscope.runtime.tasks.interrupts import put_off
 from jitscope.runtime.tasks.launchers import Launcher, Pool, as_launcher, core_count, run_inline
+from jitscope.runtime.tasks.threads import ThreadedRun
 
 _HEAVY = 20  # the share of a product or a layer in a fused kernel's time, against 1 for any other node
 _MORE_RUNS = 4
@@ -47,6 +53,8 @@ class Profile:
         self.chains: Chains | None = None
         self.workers: int | None = None
         self.serial: float | None = None
+        self.kernels: list[CompiledKernel] = []  # those that the static executor compiles when nothing times its ops
+        self.compiled_duration: float | None = None  # of a run with them
         self.runs = 1  # of which this is the most typical
         self.tasks: list[TaskTimes] = list(tasks)
         self.waits: list[Wait] = []
@@ -136,6 +144,11 @@ class Profile:
             found = ["The tasks did overlap, but slowed each other: they share the cores, BLAS's threads or memory."]
         elif not found and not is_outside:
             found = ["The tasks ran side by side."]
+        if self.compiled_duration is not None:
+            found.append(
+                f"These times are op by op. With its {plural(len(self.kernels), 'compiled kernel')}, "
+                f"the executor takes {format_seconds(self.compiled_duration)}."
+            )
         by_op: Counter[str] = Counter()
         for node, seconds in self.seconds_by_node().items():
             by_op[node.op] += seconds  # type: ignore[assignment]
@@ -209,6 +222,22 @@ class _Runner:
             run.run_here()
         return run
 
+    def compiled(self) -> tuple[list[CompiledKernel], float | None]:
+        """The kernels that the static executor makes when nothing observes it, and the time of a run with them."""
+        storage, times = ArenaStorage(self._quiet_in_rehearsal), []
+        storage.compile, self.rehearsing = None, True
+        for turn in range(4):
+            if turn == 2 and not storage.kernels():
+                return [], None
+            with np.errstate(all="ignore"):
+                run = ThreadedRun(storage, self.seed, run_inline)
+            self.executor.start_on_copies(lower(self.executor.graph), self.inputs, run.main)
+            start = time.perf_counter()
+            with put_off():
+                run.run_here()
+            times.append(time.perf_counter() - start)
+        return storage.kernels(), min(times[2:])
+
 
 def profile(
     graph: Any,
@@ -257,6 +286,8 @@ def profile(
     run = runs[_most_typical([[x.duration for task in _by_path(each) for x in task.spans] for each in runs])]
     found = Profile(made.graph, made.name, made.device, run.tasks.values())
     found.runs = len(runs)
+    if made.name == "static" and runner.repeatable and not runner.program.devices and machine.is_installed():
+        found.kernels, found.compiled_duration = runner.compiled()
     found.chains, found.waits, found.serial = getattr(made, "chains", None), run.waits, serial
     found.workers = pool.workers if launcher is None else getattr(launcher, "_max_workers", None)
     return found

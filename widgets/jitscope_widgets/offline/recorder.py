@@ -13,6 +13,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
+from jitscope.base.process import paused_gc
 from jitscope.base.progress import Progress
 from jitscope.draw.outline.parts import Part
 from jitscope.errors import Error
@@ -59,6 +60,7 @@ class Recorder:
             view.comm.close()
             view.comm = None
 
+    @paused_gc()
     def record(self) -> str:
         """The recording, as JSON."""
         folding = [box.name for box in self.canvas.viewpoint.opened] if self.canvas else []

@@ -21,6 +21,7 @@ from jitscope_widgets.frame.view import Page
 from jitscope_widgets.inspector import nodes as inspector
 from jitscope_widgets.inspector.arena import arena_section
 from jitscope_widgets.inspector.definitions import ahead_of_tables
+from jitscope_widgets.inspector.kernels import Kernels
 
 _CHARTS = 3  # at once
 _CHART_HEIGHTS = (150, 64, 40)  # of each, by how many there are
@@ -40,12 +41,17 @@ class MemoryView(CanvasView):
         for arena in self.arenas:
             for block in arena.blocks:
                 self._blocks[block.node].append((arena, block))
+        self._kernels = Kernels(plan.kernels)
         self._first = 0  # of the arenas that are charted
         super().__init__(is_large(plan.graph))
         self.publish()
 
     def outline(self, tidy: bool) -> Outline:
-        return fold(flatten(self.plan.graph, tidy=tidy))
+        root = flatten(self.plan.graph, tidy=tidy)
+        for part in root.walk():
+            if part.kind == "op" and (label := self._kernels.label(part.node)):
+                part.rows = (*part.rows, label)
+        return fold(root)
 
     def marks(self, shown: Sequence[Part]) -> Mapping[Part, Mark]:
         ops = (part for part in shown if part.kind == "op")
@@ -122,7 +128,7 @@ class MemoryView(CanvasView):
             f", over {len(self.arenas):,} arenas" if len(self.arenas) > 1 else "",
             f": {saving if share else 'reuse saves nothing'}. The peak of live bytes is ",
             strong(format_bytes(plan.peak_bytes)),
-            ".",
+            f". It runs {plural(len(plan.kernels), 'compiled kernel')}." if plan.kernels else ".",
         ]
 
     def _select(self, block: ArenaBlock) -> Data:
@@ -168,7 +174,9 @@ class MemoryView(CanvasView):
         own = self._own_blocks()
         outside = panels.line(muted(_OUTSIDE)) if self.selected[0].kind == "op" and not own else None
         blocks = (_placement(*pair, self._link) for pair in own[:_LISTED])
-        return ahead_of_tables(self.inspect(self.selected[0]), outside, *blocks)
+        node = self.selected[0].node
+        members = self._kernels.members(node, self.viewpoint.outline)
+        return [*ahead_of_tables(self.inspect(self.selected[0]), outside, *members, *blocks), *self._kernels.code(node)]
 
     def _overview(self) -> list[Data | None]:
         if not self.arenas:

@@ -22,6 +22,7 @@ from jitscope_widgets.frame.canvas import CanvasView, Tour
 from jitscope_widgets.frame.panels import Data, Span, action, muted, strong
 from jitscope_widgets.frame.view import Dial, Page
 from jitscope_widgets.inspector import nodes as inspector
+from jitscope_widgets.inspector.kernels import Kernels
 from jitscope_widgets.inspector.timeline import Timeline
 
 _RUNS, _SECONDS, _BYTES, _CRITICAL = range(4)  # the columns of a cost
@@ -34,7 +35,7 @@ class ProfileView(CanvasView):
         self.profile = profile
         self.paint = "time"
         self._headline = _explanation(profile)
-        self._costs = _costs(profile)
+        self._costs, self._kernels = _costs(profile), Kernels(profile.kernels)
         super().__init__(is_large(profile.graph))
         self.bring_into_sight([self.viewpoint.shown_as(part) for part in self._shadings[self.paint].ranked[:1]])
         self.publish()
@@ -44,7 +45,7 @@ class ProfileView(CanvasView):
         for part in root.walk():
             if part.kind == "op" and part.node in self._costs:
                 cost = sum(self._costs[each.node] for each in part.walk() if each.node in self._costs)
-                part.rows = (*part.rows, _summary(np.asarray(cost)))
+                part.rows = (*part.rows, *filter(None, [_summary(np.asarray(cost)), self._kernels.label(part.node)]))
         outline = fold(root)
         self._shadings = {
             paint: Shading(outline, {node: cost[column] for node, cost in self._costs.items()}, written)
@@ -142,7 +143,9 @@ class ProfileView(CanvasView):
             ("results", f"{format_bytes(size)}, {self._shadings['memory'].share(part)} of all" if size else ""),
             ("critical path", f"{format_seconds(critical)} lies on it" if critical else "not on it"),
         ]
-        return [title, panels.table("", ([muted(name), words] for name, words in rows if words)), *rest]
+        figures = panels.table("", ([muted(name), words] for name, words in rows if words))
+        members = self._kernels.members(part.node, self.viewpoint.outline)
+        return [title, figures, *members, *rest, *self._kernels.code(part.node)]
 
 
 def _explanation(profile: Profile) -> list[Span]:

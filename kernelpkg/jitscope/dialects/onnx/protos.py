@@ -55,6 +55,7 @@ def opset_of(op: str, meta: Mapping[str, Any]) -> int:
     return meta.get("opsets", {}).get(prefix, onnx.defs.onnx_opset_version() if prefix == "onnx" else 1)
 
 
+@functools.lru_cache(maxsize=4096)
 def find_schema(op: str, opset: int | None = None) -> onnx.defs.OpSchema | None:
     """The standard's definition of an op at an opset, by default the newest."""
     domain, op_type = split_op(op)
@@ -139,10 +140,15 @@ def _defaults(op: str, opset: int) -> dict[str, Any]:
 
 def misfit(op: str, opset: int, inputs: Sequence[Any], attrs: Mapping[str, Any], outputs: int) -> str | None:
     """In what way a node does not fit the standard's definition of its op, if it does not."""
+    return _misfit(op, opset, len(inputs), tuple(attrs), outputs)
+
+
+@functools.lru_cache(maxsize=4096)
+def _misfit(op: str, opset: int, inputs: int, attrs: tuple[str, ...], outputs: int) -> str | None:
     if (schema := find_schema(op, opset)) is None:
         return None
     for noun, count, least, most in (
-        ("input", len(inputs), schema.min_input, schema.max_input),
+        ("input", inputs, schema.min_input, schema.max_input),
         ("output", outputs, schema.min_output, schema.max_output),
     ):
         if not least <= count <= most:
@@ -154,6 +160,8 @@ def misfit(op: str, opset: int, inputs: Sequence[Any], attrs: Mapping[str, Any],
 
 def mixed_dtypes(node: Node, meta: Mapping[str, Any]) -> str | None:
     """A sentence, if a node has floats of two dtypes where the standard wants one, as a half-done conversion leaves."""
+    if len(node.inputs) < 2 or len({x.dtype for x in node.inputs}) < 2:
+        return None
     floats = [(at, x.dtype) for at, x in enumerate(node.inputs) if x.dtype is not None and is_float(x.dtype)]
     if len({dtype for _, dtype in floats}) < 2 or (schema := find_schema(node.op, opset_of(node.op, meta))) is None:
         return None

@@ -252,7 +252,7 @@ class _Converter:
     def define(self, proto: NodeProto, values: Sequence[Value | None], context: _Context) -> None:
         for name, value in zip(proto.output, values, strict=False):
             if name:
-                context.values[name] = value
+                context.values.maps[0][name] = value
                 if value is not None and name in context.declared:
                     self.declared[value] = context.declared[name]
 
@@ -262,7 +262,8 @@ class _Converter:
         build, prefix = self.builder, prefix_of(proto.domain)
         scope, build.source = origin_of(proto)
         build.scope = _join(context.scope, scope) if scope else context.outer_scope or context.scope
-        inputs = [self.read(name, context, f"an input of the node {label(proto)}") for name in proto.input]
+        near = context.values.maps[0]
+        inputs = [near.get(x) or self.read(x, context, f"an input of the node {label(proto)}") for x in proto.input]
         attributes = attributes_of(proto, context.given)
         if (function := self.functions.called_by(proto)) is not None:
             self.call(proto, function, inputs, attributes, context)
@@ -310,9 +311,10 @@ class _Converter:
             if not self.strict:
                 raise LoadError(problem)
             self.flaws.append(f"In the {proto.op_type} node {label(proto)}, {problem}")
-        twice = (name for name in names if name and name in context.values.maps[0])
-        self.flaws += [f"The node {label(proto)} defines {text(name)!r} a second time." for name in twice]
-        blocks = self.blocks(attrs, context)
+        for name in names:
+            if name and name in context.values.maps[0]:
+                self.flaws.append(f"The node {label(proto)} defines {text(name)!r} a second time.")
+        blocks = self.blocks(attrs, context) if attrs else ()
         record = OPS.get(op) or ops.find_op(op)
         if record is not None and record.effect is Effect.RANDOM:
             attrs[RANDOM_KEY] = (next(self.random_keys),)

@@ -99,8 +99,10 @@ def _power(x: Any, y: Any, out: Any = None, **options: Any) -> Array:
 
 
 def power_operator(x: Any, y: Any, **options: Any) -> Array:
-    """`x ** 2` is a square, which for booleans has another dtype than a power."""
-    return np.square(x, **options) if type(y) is int and y == 2 else _power(x, y, **options)
+    """`x ** 2` is a square, whose dtype for booleans depends on the version of NumPy."""
+    if type(y) is int and y == 2:
+        return np.square(x.astype((np.ones(1, x.dtype) ** 2).dtype, copy=False), **options)
+    return _power(x, y, **options)
 
 
 def _logical(ufunc: np.ufunc) -> Kernel:

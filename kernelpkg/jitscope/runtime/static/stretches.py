@@ -31,7 +31,7 @@ _VIEWS = {
     *("reshape", "transpose", "swapaxes", "squeeze", "ravel", "matrix_transpose", "moveaxis", "expand_dims"),
     *("broadcast_to", "flip", "ascontiguousarray", "asarray", "getitem", "unpack", "split", "array_split", "unstack"),
 }
-_WORTH_A_CALL = 16
+_WORTH_A_CALL = 32
 _ELEMENTS_FOR_A_CALL = 4096
 """A stretch pays for its call from so many small ops on, and an op counts as one more for so many elements."""
 

@@ -92,6 +92,10 @@ def test_products_of_any_size(sizes, width):
     assert_agrees([packed(x), packed(x)], [x[::-1] @ w + bias] * 2, 1e-5)
 
 
+def test_half_precision_operands_are_left_to_numpy():
+    check(lambda x, y: (x + y) * y + 1, weight(9, 9).astype(np.float16), weight(9, 9), kernels=1)
+
+
 def test_batches_of_products(width):
     check(lambda x, y: (x.swapaxes(1, 2) @ y) * 2, weight(2, 5, 3, 7), weight(3, 7, 9), kernels=1)
     check(lambda x, y, z: x.swapaxes(0, 1) @ y + z, weight(4, 5, 7), weight(7, 9), weight(5, 1, 9))

@@ -50,6 +50,11 @@ class KernelSource(NamedTuple):
         return (*given, *results)
 
 
+def has_type(dtype: np.dtype) -> bool:
+    """Whether generated code can hold a dtype. It has no half-precision or complex numbers."""
+    return dtype in _TYPES
+
+
 def supports(step: FusedOp) -> bool:
     """Whether a step has a formula for its dtypes."""
     alike = len(set(step.reads_as[step.op == "where" :])) == 1  # C would compare int64 with uint64 wrongly

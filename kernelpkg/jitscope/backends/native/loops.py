@@ -48,7 +48,7 @@ class _Loops:
     def __init__(self, group: FusionGroup, vector_bytes: int) -> None:
         self.first, self.steps = len(group.operands), dict(enumerate(group.steps, len(group.operands)))
         self.arrays = arrays = [*group.operands, *group.results.values()]
-        self.dtypes: list[Any] = [each.dtype for each in (*group.operands, *group.steps)]
+        self.dtypes: list[Any] = [*(each.dtype for each in group.operands), *(each.dtype for each in group.steps)]
         self.stored = {self.first + step: at for at, step in enumerate(group.results, self.first)}  # to its array
         if any(step.op in REDUCTIONS for step in group.steps):
             self.outer = merged_axes((*group.shape[:-1], 1), arrays)

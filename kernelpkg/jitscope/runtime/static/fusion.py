@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jitscope.backends import cuda
 from jitscope.backends.group import FusedOp, FusionGroup, Operand
 from jitscope.backends.select import backend_for
 from jitscope.devices import get_device
@@ -104,6 +105,7 @@ def _step(instruction: Instruction, measured: Measured | None) -> FusedOp | None
 def is_readable(layout: Layout, device: str) -> bool:
     """An array with no axes that lies on the host is read as a number."""
     whole = layout.dtype.kind in "biufc" and not any(stride % layout.dtype.itemsize for stride in layout.strides)
+    whole = whole and (device == "cpu" or cuda.has_type(layout.dtype))
     return whole and layout.dtype.isnative and (layout.device == device or (layout.device, layout.shape) == ("cpu", ()))
 
 

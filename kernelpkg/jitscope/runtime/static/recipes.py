@@ -215,7 +215,7 @@ def _attention(
     _matrices(weights, value)
     scaled = k.step("multiply", query, 1 / math.sqrt(query.shape[-1]) if scale is None else scale)
     scores = _matmul(k, None, scaled, key.transposed())
-    for each in filter(None, [mask, is_causal and Strided.of(np.tri(*shape[-2:], dtype=bool))]):
+    for each in filter(None, [mask, Strided.of(np.tri(shape[-2], shape[-1], dtype=bool)) if is_causal else None]):
         if each.dtype == bool:
             scores = k.step("where", each, scores, -math.inf, reads_as=(each.dtype, into.dtype, into.dtype))
         else:

@@ -56,7 +56,7 @@ def fixed_instructions(program: Program, arrays: Iterable[int], numbers: Iterabl
             ):
                 sequences.update(each.outs)
             elif is_of_first and varying[0] in sequences:
-                is_item = node.op == "getitem" and isinstance(node.inputs[1].constant, int)
+                is_item = node.op == "getitem" and node.inputs[1].is_constant and type(node.inputs[1].constant) is int
                 steady.update(each.outs if is_item or node.op in ("unpack", "concatenate", "stack") else ())
             elif (node.op in _OF_THE_FIRST and is_of_first and varying[0] in steady) or _follows(
                 each, varying, steady, numeric

@@ -115,8 +115,10 @@ class Stretch:
             if slot in fixed and not isinstance(fixed[slot], np.ndarray | np.generic):
                 return fixed[slot]
             if slot in fixed and isinstance(fixed[slot], np.generic):
-                return fixed[slot] if fixed[slot].dtype.kind != "f" else Strided.of(np.array(fixed[slot]))
+                return Strided.of(np.array(fixed[slot])) if fixed[slot].dtype.char in "fd" else fixed[slot]
             if layout is None or not is_readable(layout, "cpu") or not math.prod(layout.shape):
+                raise Declined
+            if not cuda.has_type(layout.dtype):
                 raise Declined
             if slot in fixed:
                 self._values[slot] = Strided.of(fixed[slot])
@@ -138,7 +140,7 @@ class Stretch:
         made = []
         for layout, distance in view.results:
             if distance is None:
-                if instruction.lowered.op not in ("reshape", "ravel", "ascontiguousarray") or not _can_copy(first):
+                if instruction.lowered.op not in ("reshape", "ravel", "ascontiguousarray"):
                     raise Declined
                 first, distance = self.kernels.step("positive", first), 0
                 self.results[instruction] = first._replace(shape=layout.shape, strides=layout.strides)
@@ -203,10 +205,6 @@ class Stretch:
         frees = tuple(slot for each in self.members for slot in each.frees)
         body = Body(first.node.block, (), plain, ())  # type: ignore[arg-type]
         return Instruction(Kind.SHORTCUT, first.node, first.lowered, tuple(self.expected), (), frees, bodies=(body,))
-
-
-def _can_copy(array: Strided) -> bool:
-    return is_compilable(FusedOp("positive", None, (), (array.dtype,), array.dtype))
 
 
 def with_stretches(

@@ -1,5 +1,6 @@
 """The passes beside other optimizers, and how time and memory grow with the size of a graph."""
 
+import os
 import subprocess
 import sys
 import tempfile
@@ -120,9 +121,13 @@ def exporting():
 
 
 def importing():
+    """With bytecode, as after an install."""
+    cache = tempfile.TemporaryDirectory()
+    env = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": cache.name}
+
     def fresh(name):
         code = f"import time; start = time.perf_counter(); import {name}; print(time.perf_counter() - start)"
-        return float(subprocess.run([sys.executable, "-c", code], capture_output=True, check=True).stdout)
+        return float(subprocess.run([sys.executable, "-c", code], capture_output=True, check=True, env=env).stdout)
 
     ours, numpy = map(min, zip(*((fresh("jitscope"), fresh("numpy")) for _ in range(9)), strict=True))
     yield Row("`import jitscope`", show(ours), f"`import numpy` {show(numpy)}", ours / numpy, 3)

@@ -1,4 +1,4 @@
-"""Writes docs/ops.md from the op table: `uv run python docs/make_ops.py`."""
+"""Writes docs/reference/ops.md from the op table: `uv run python docs/make_ops.py`."""
 
 from pathlib import Path
 
@@ -45,4 +45,4 @@ def page() -> str:
 
 
 if __name__ == "__main__":
-    Path(__file__).with_name("ops.md").write_text(page(), encoding="utf-8")
+    Path(__file__).parent.joinpath("reference/ops.md").write_text(page(), encoding="utf-8")

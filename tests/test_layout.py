@@ -1,4 +1,4 @@
-"""The four rules of docs/architecture.md. import-linter checks the rows."""
+"""The four rules of docs/internals/architecture.md. import-linter checks the rows."""
 
 import ast
 import pkgutil

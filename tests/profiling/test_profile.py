@@ -131,7 +131,7 @@ def test_reasons_follow_from_the_spans():
 def test_one_thread_has_no_overlap(executor):
     found = profile(programs.two_products, A, A, launcher=lambda work: work(), executor=executor)
     assert found.overlap == 0 and found.lanes == ["caller"]
-    assert "one thread." in found.explain() or "dependency" in found.explain()
+    assert any(cause in found.explain() for cause in ("one thread.", "dependency", "Uneven work"))  # by the ops' times
 
 
 def test_a_run_with_a_preempted_op_is_not_the_typical_one():

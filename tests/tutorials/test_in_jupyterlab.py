@@ -81,8 +81,8 @@ def clean_outputs(notebook):
 
 
 def run_unsolved(tutorial, path):
-    """Run all cells, and give the number of views. All but the last tutorial get neither extras nor the network."""
-    if path != TUTORIALS[-1]:
+    """Run all cells, and give the number of views. The first nine tutorials get neither extras nor the network."""
+    if path in TUTORIALS[:9]:
         tutorial.execute(BASE_INSTALL)
     tutorial.execute(REMEMBER_NAMES)
     tutorial.run_all()

@@ -37,7 +37,7 @@ class Finding:
     """What `compare`, `check_rewrites`, `first_nonfinite` or `check_schedules` found. Its `str` says it in words.
 
     `inputs` are those that show the fault, or else the first that were tried. Members that do not apply to a check,
-    or to a finding that is `ok`, are None or empty. docs/findings.md lists them.
+    or to a finding that is `ok`, are None or empty. docs/reference/findings.md lists them.
 
     >>> finding = jit.first_nonfinite(jit.script(lambda x: np.log(x) + 1), (np.array([1.0, -1.0]),))
     >>> finding.ok, finding.node.op

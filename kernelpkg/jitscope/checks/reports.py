@@ -1,4 +1,6 @@
-"""A diff, a comparison or a ranking of sites for a terminal, and as JSON. docs/command-line.md describes both."""
+"""A diff, a comparison or a ranking of sites for a terminal, and as JSON.
+
+docs/reference/command-line.md describes both."""
 
 from __future__ import annotations
 

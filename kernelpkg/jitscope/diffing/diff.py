@@ -1,4 +1,4 @@
-"""`jit.diff`: what changed between two graphs. docs/diff.md describes it."""
+"""`jit.diff`: what changed between two graphs. docs/reference/diff.md describes it."""
 
 from __future__ import annotations
 

@@ -1,4 +1,6 @@
-"""What a file may ask of the loader. Each limit is far above real models, and docs/importing.md lists them."""
+"""What a file may ask of the loader. Each limit is far above real models.
+
+docs/reference/importing.md lists them."""
 
 MAX_PROTOBUF_BYTES = (1 << 31) - 1
 MAX_TEXT_BYTES = 1 << 28

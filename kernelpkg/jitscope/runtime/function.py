@@ -210,7 +210,7 @@ def script(fn: Callable[..., Any]) -> Function:
     """A `Function` that is compiled, on first use, from the source of a plain Python and NumPy function.
 
     It equals `fn` in values, dtypes and effects. Globals are bound when it compiles; a captured array is held by
-    reference. docs/python.md lists what can be compiled.
+    reference. docs/reference/python.md lists what can be compiled.
 
     >>> @jit.script
     ... def clamp(x, low=0):

@@ -1,1 +1,1 @@
-"""The file that `graph.save` writes. docs/file-format.md describes it."""
+"""The file that `graph.save` writes. docs/internals/file-format.md describes it."""

@@ -1,0 +1,66 @@
+"""Makes docs/pictures in JupyterLab: `uv run python docs/make_pictures.py [NAME ...]`.
+
+A guide page's picture is the view that the last example above it gives. The debugger's is for the README.
+"""
+
+import contextlib
+import re
+import sys
+import tempfile
+from pathlib import Path
+
+from playwright.sync_api import expect
+
+DOCS = Path(__file__).resolve().parent
+sys.path.insert(0, str(DOCS.parent / "tests"))
+
+from support import lab  # noqa: E402
+
+FORKS = """
+import numpy as np
+import jitscope as jit
+
+rng = np.random.default_rng(0)
+x = rng.standard_normal((16, 256), dtype=np.float32)
+w1, w2 = rng.standard_normal((2, 256, 512), dtype=np.float32) / 16
+
+def tower(x, w):
+    h = x @ w
+    return np.tanh(h)
+
+@jit.script
+def towers(x, w1, w2):
+    left = jit.fork(tower, x, w1)
+    right = jit.fork(tower, x, w2)
+    return jit.wait(left) * jit.wait(right)
+
+jit.debug(towers, (x, w1, w2), executor="static")
+"""
+STEPS = 6  # one future is done, and the other is running
+
+
+def examples() -> dict[str, str]:
+    above = {page.stem: page.read_text("utf-8").partition("\n![")[0] for page in sorted(DOCS.glob("guide/*.md"))}
+    code = {name: "".join(re.findall(r"^```python\n(.*?)^```", text, re.S | re.M)) for name, text in above.items()}
+    return {"debugger": FORKS, **code}
+
+
+def main(names: list[str]) -> None:
+    with contextlib.ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        browser = stack.enter_context(lab.chromium())
+        server = stack.enter_context(contextlib.closing(lab.Server(folder)))
+        notebook = lab.Notebook(browser, server, server.new_notebook(), width=1280, height=1100)
+        for name in names or examples():
+            setup, _, shown = examples()[name].rstrip().rpartition("\n")
+            notebook.execute(setup)
+            view = notebook.show(shown)
+            for position in range(1, STEPS + 1) if name == "debugger" else ():
+                lab.button(view, "Step").click()
+                expect(view).to_have_attribute("data-position", str(position))
+            lab.settle(view)
+            view.screenshot(path=DOCS / "pictures" / f"{name}.png")
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

@@ -170,8 +170,9 @@ def test_the_tour_opens_first_is_stepped_and_solved_and_keeps_its_pictures_with_
 
 @pytest.mark.parametrize("path", TUTORIALS[1:], ids=lambda path: path.stem)
 def test_a_tutorial_runs_unsolved_and_its_solution_passes_its_check(tab, path):
-    if path == TUTORIALS[-1] and not importlib.util.find_spec("torch"):
-        pytest.skip("the last tutorial needs torch")
+    for package in ("torch", "onnxruntime") if path in TUTORIALS[9:] else ():
+        if package in path.read_text("utf-8") and not importlib.util.find_spec(package):
+            pytest.skip(f"this tutorial needs {package}")
     tab.switch_to(f"jitscope-tutorials/{path.name}")
     run_unsolved(tab, path)
     solve(tab)

@@ -1,1 +1,1 @@
-"""The text form of a graph, which docs/reference/ir.md describes. `printer` writes it and `parser` reads it back."""
+"""The text form of a graph, which docs/internals/ir.md describes. `printer` writes it and `parser` reads it back."""

@@ -1,4 +1,4 @@
-"""The text form of a graph. docs/reference/ir.md describes it."""
+"""The text form of a graph. docs/internals/ir.md describes it."""
 
 from __future__ import annotations
 

@@ -1,5 +1,6 @@
 """The `jitscope` command. tests/browser starts the real `jitscope lab`."""
 
+import io
 import json
 import os
 import shutil
@@ -117,3 +118,11 @@ def test_inputs_go_by_position_too_and_bad_ones_are_trouble(pair, capsys):
     for name, words in [("x.npz", "no input named"), ("a.txt", "np.savez"), ("pickled.npz", "plain"), ("no", "read")]:
         assert cli.main(["compare", *pair, "--inputs", name]) == 2
         assert words in capsys.readouterr().err
+
+
+def test_a_diff_is_written_to_a_pipe_that_has_no_arrows(tmp_path, monkeypatch):
+    for name, op in (("a", "tanh"), ("b", "exp")):
+        (tmp_path / name).write_text(f"graph f(%x) {{ %y = {op}(%x) return %y }}")
+    monkeypatch.setattr("sys.stdout", pipe := io.TextIOWrapper(io.BytesIO(), "cp1252", write_through=True))
+    assert cli.main(["diff", str(tmp_path / "a"), str(tmp_path / "b")]) == 1
+    assert b"tanh \\u2192 exp" in pipe.buffer.getvalue()

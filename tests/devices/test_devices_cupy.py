@@ -153,3 +153,29 @@ def test_a_graph_that_captures_a_device_array_and_writes_is_compared(device, tmp
     assert not jit.compare(function, other, (x,)).ok
     with pytest.raises(jit.Error, match="lies on a device"):
         function.graph.save(tmp_path / "f.jitscope")
+
+
+@pytest.mark.gpu
+def test_inspecting_a_value_leaves_the_current_card():
+    try:
+        x = jit.to(np.arange(400.0).reshape(20, 20), "cuda:1")
+    except DeviceError as error:
+        pytest.skip(str(error))
+    from jitscope_widgets.inspector import values
+
+    runtime = get_device("cuda:1").cupy.cuda.runtime
+    runtime.setDevice(0)
+    assert values.sections(x, values.Peek()) and runtime.getDevice() == 0
+
+
+def test_a_model_whose_shapes_are_computed_is_replayed(device, monkeypatch):
+    graph = jit.load("""<ir_version: 10, opset_import: ["" : 21]> m (float[N, 8] x) => (float[N, 8] y)
+        <int64[1] one = {1}, int64 zero = {0}, int64 step = {1}> {
+        s = Shape(x) n = Gather(s, zero) places = Range(zero, n, step) f = Cast<to = 1>(places) c = Unsqueeze(f, one)
+        a = Add(x, c) t = Transpose(a) p = MatMul(a, t) w = Softmax(p) m = MatMul(w, a) r = Reshape(m, s) y = Tanh(r) }""")
+    target, static, made = get_device(device), jit.StaticExecutor(graph, device), []
+    monkeypatch.setattr(target, "capture", lambda work, real=target.capture: made.append(real(work)) or made[-1])
+    for _ in range(5):
+        x = weight(40, 8)
+        assert_agrees(static(x), jit.SimpleExecutor(graph)(x))
+    assert made

@@ -50,7 +50,7 @@ def main(names: list[str]) -> None:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         browser = stack.enter_context(lab.chromium())
         server = stack.enter_context(contextlib.closing(lab.Server(folder)))
-        notebook = lab.Notebook(browser, server, server.new_notebook(), width=1280, height=1100)
+        notebook = lab.Notebook(browser, server, server.new_notebook(), width=1280, height=1300)
         for name in names or examples():
             setup, _, shown = examples()[name].rstrip().rpartition("\n")
             notebook.execute(setup)

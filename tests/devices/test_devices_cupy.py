@@ -57,7 +57,7 @@ def test_the_simulator_does_as_cupy_does(device):
 
     assert ((there(1.0) // 0.1).item(), (there(True) ** 2).dtype) == (10, np.int64)
     assert np.isnan((there(3.0) % np.inf).item()) and np.power(there(-np.inf), 0.5).item() == np.inf
-    x = there([1.0])
+    x = there([1.0, 2], [3, 4])
     for call in [
         lambda: np.clip(there(1, dtype=np.uint8), -1, 300),
         lambda: np.logical_not(there(1j)),
@@ -73,7 +73,7 @@ def test_a_nan_that_only_the_device_makes_is_found(device):
     assert jit.first_nonfinite(function, (x,)).ok
     assert jit.first_nonfinite(function, (x,), device=device).node.op == "log"
     finding = jit.compare(function, function, (x,), device=("cpu", device))
-    assert not finding.ok and finding.node.op in ("exp", "log")
+    assert not finding.ok and finding.node.op in ("exp", "log") and "below 1.2e-38 as zero" in str(finding)
 
 
 @pytest.mark.parametrize("shape", [(5, 1), (3, 33), (2, 2, 300)])
@@ -172,7 +172,8 @@ def test_a_model_whose_shapes_are_computed_is_replayed(device, monkeypatch):
     graph = jit.load("""<ir_version: 10, opset_import: ["" : 21]> m (float[N, 8] x) => (float[N, 8] y)
         <int64[1] one = {1}, int64 zero = {0}, int64 step = {1}> {
         s = Shape(x) n = Gather(s, zero) places = Range(zero, n, step) f = Cast<to = 1>(places) c = Unsqueeze(f, one)
-        a = Add(x, c) t = Transpose(a) p = MatMul(a, t) w = Softmax(p) m = MatMul(w, a) r = Reshape(m, s) y = Tanh(r) }""")
+        a = Add(x, c) t = Transpose(a) p = MatMul(a, t) w = Softmax(p) m = MatMul(w, a) r = Reshape(m, s)
+        y = Tanh(r) }""")
     target, static, made = get_device(device), jit.StaticExecutor(graph, device), []
     monkeypatch.setattr(target, "capture", lambda work, real=target.capture: made.append(real(work)) or made[-1])
     for _ in range(5):

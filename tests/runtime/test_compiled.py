@@ -82,7 +82,7 @@ def test_broadcasts_strides_and_numbers(width):
         check(mixing, *inputs)
 
 
-@pytest.mark.parametrize("sizes", [(1, 1, 1), (3, 70, 5), (4, 33, 600), (7, 5, 67), (200, 19, 16), (9, 1100, 65)])
+@pytest.mark.parametrize("sizes", [(1, 1, 2), (3, 70, 5), (4, 33, 600), (7, 5, 67), (200, 19, 16), (9, 1100, 65)])
 def test_products_of_any_size(sizes, width):
     rows, depth, columns = sizes
     x, w, bias = weight(rows, depth), weight(depth, columns), weight(columns)

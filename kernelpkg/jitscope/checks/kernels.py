@@ -67,6 +67,9 @@ class Reruns:
                 how = f"With {graph} on the simple executor the error is {format_error(error)}, so the models agree"
                 same = "Both run the same nodes there"
                 why = f"{how if self._pair.diff.changes else same} and the kernels differ. Either may be right."
+                on_host = (comparison.before, comparison.after)[1 - side]
+                if "underflow" in on_host.flags and runner.runtime.flushes_subnormals:
+                    why += " The run underflows, and a GPU takes float32 numbers below 1.2e-38 as zero."
                 return self._in_runtime(side, "" if runner.runtime.widened() else why)
         return _cause(alignment)
 

@@ -103,7 +103,7 @@ def _in_runtime(runner: Runner, values: list[Any], progress: Progress, by_name: 
             at = f"{wording.named(node)}{wording.place(node)}"
             finding.explanation = f"The first result on the way to it that is not finite is that of {at}. {ran}"
     if own is not None and (own.ok != finding.ok or own.node is not finding.node):
-        finding.explanation += f" The simple executor finds otherwise: {own}"
+        finding.explanation += f" On the CPU, the simple executor finds otherwise: {own}"
     return finding
 
 

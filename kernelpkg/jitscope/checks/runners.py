@@ -33,7 +33,7 @@ class OwnExecutor(Runtime):
         self.graph, self._seed = graph, seed
         self.name = f"the {executor} executor{'' if device == 'cpu' else f' on {device}'}"
         self._executor = executor_class(executor)(graph, device=device, seed=seed)
-        self.is_foreign = device != "cpu"
+        self.is_foreign = self.flushes_subnormals = device != "cpu"
 
     def run(self, inputs: Sequence[Any]) -> list[Any]:
         """The static executor only measures in its first run with some shapes, so it runs twice."""

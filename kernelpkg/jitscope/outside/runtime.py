@@ -36,6 +36,7 @@ class Runtime:
     is_foreign = True  # its kernels are not jitscope's, so every op may round otherwise
     takes_any_size = False  # whatever the types of the graph's inputs say
     takes_other_inputs = True  # than those that it was made for
+    flushes_subnormals = False
     is_stale = False  # it was found to run another model than `graph`
     has_gaps = False  # some work is missing from the graph, whose results stand in it as constants
 

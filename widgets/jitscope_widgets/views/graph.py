@@ -146,7 +146,7 @@ class GraphView(CanvasView):
             sentence.append(f" ({', '.join(control)})")
         repeats = [part for part in self.viewpoint.outline.parts if part.kind == "repeat"]
         if repeats and (most := max(repeats, key=lambda part: part.count)).count * 2 > len(nodes):
-            sentence += [". Most are in ", strong(most.label), f", one block {most.note}"]
+            sentence += [". Most nodes are in ", strong(most.label), f", one block {most.note}"]
         broken = [" ", panels.span(f"It has {plural(ops['invalid'], 'bad place')}, so it cannot run.", "failed")]
         return [*sentence, ".", *(broken if ops["invalid"] else ())]
 

@@ -146,7 +146,7 @@ def _quantized(region: Region, quantizers: Sequence[Node], values: RunValues, lo
         ((*_outlier(values.only(x)), x) for x in arrays), key=lambda x: x[0], default=(0, 0, region.old)
     )
     if ratio > _OUTLIER and local_error < 1.5:
-        words = f"Too few steps: channel {channel} of {subject.name!r} is {ratio:.0f} times the median one."
+        words = f"An outlier: channel {channel} of {subject.name!r} is {ratio:.0f} times the median one."
         return "outlier", words, subject, limits if subject is region.old else None
     if local_error > _GROSS:
         words = "That is more than rounding gives: a weight, a scale or a zero point in it is wrong."

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from jitscope.base.process import caught_warnings
-from jitscope.errors import CannotRun, Error
+from jitscope.errors import CannotRun, Error, how_to_install
 from jitscope.ir.graph import Graph, as_graph
 
 
@@ -37,9 +37,9 @@ def library(module: str, package: str) -> Any:
     try:
         return importlib.import_module(module)
     except ImportError as error:
-        raise CannotRun(
-            f"That needs {package}, in a version that has {module}. Run `pip install -U {package}`."
-        ) from error
+        version = f", in a version that has {module}" * (module != package)
+        how = how_to_install("torch") if package == "torch" else f"Run `pip install -U {package}`."
+        raise CannotRun(f"That needs {package}{version}. {how}") from error
 
 
 def private(owner: Any, name: str) -> Any:

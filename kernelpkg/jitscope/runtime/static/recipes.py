@@ -170,6 +170,7 @@ def _pays(batch: int, rows: int, depth: int, columns: int) -> None:
 def _matrices(x: Strided, y: Any) -> tuple[Product, tuple[int, ...]]:
     _require(isinstance(y, Strided) and len(x.shape) >= 2 and len(y.shape) >= 2)
     shape = (*np.broadcast_shapes(x.shape[:-2], y.shape[:-2]), x.shape[-2], y.shape[-1])
+    _require(shape[-1] > 1)  # one column would use one lane of each vector
     rank = len(shape)
     batch = shape[: rank - 2] if len(y.shape) > 2 else ()
     x, y, split = x.broadcast((*shape[:-1], x.shape[-1])), y.broadcast((*batch, *y.shape[-2:])), len(batch)

@@ -34,6 +34,7 @@ _VIEWS = {
 _WORTH_A_CALL = 32
 _ELEMENTS_FOR_A_CALL = 4096
 """A stretch pays for its call from so many small ops on, and an op counts as one more for so many elements."""
+_OVERHEADS = {"conv": 32, "max_pool": 16, "attention": 16}  # of NumPy's kernels, in small ops
 
 
 class Viewed(NamedTuple):
@@ -161,7 +162,7 @@ class Stretch:
             RECIPES[node.op](self.kernels, into, *given[: len(node.operands)], **options)
         self._values[instruction.outs[0]] = self.results[instruction] = into
         sizes = (math.prod(each.shape) for each in (layout, *filter(None, map(layout_in, measured.operands))))
-        self.work += 1 + max(sizes) / _ELEMENTS_FOR_A_CALL * (1 if function_of(node) else 4)
+        self.work += _OVERHEADS.get(node.op, 1) + max(sizes) / _ELEMENTS_FOR_A_CALL * (1 if function_of(node) else 4)
 
     def _formula(self, instruction: Instruction, measured: Measured, into: Strided) -> bool:
         found, layouts = function_of(instruction.lowered), list(map(layout_in, measured.operands))

@@ -15,6 +15,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import threadpoolctl
 
 import jitscope as jit
 from jitscope.cli import _parser, main
@@ -75,7 +76,8 @@ def test_the_examples_of_a_page_run(page, users_folder):
             [sys.executable, "-c", script], check=True, env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
         )
     else:
-        run_examples(page)
+        with threadpoolctl.threadpool_limits(None):  # puts back what a page sets
+            run_examples(page)
 
 
 def test_the_reference_has_every_public_name_and_flag():

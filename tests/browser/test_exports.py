@@ -174,7 +174,7 @@ def test_a_profile_is_repainted_and_ranked(exported):
 @pytest.mark.parametrize(
     ("make", "guilty", "evidence"),
     [
-        (made.comparison, "s", "values matched"),
+        (made.comparison, "s", "values compared"),
         (made.wrong_rewrite, "multiply (before)", "First difference"),
         (made.first_nan, "sqrt", "lies in [-0.5, 0.5]"),
         (made.race, "total", "this order"),

@@ -63,7 +63,7 @@ class Evidence(View):
         noun = "schedule" if finding.kind == "check_schedules" else "input set"
         if finding.diff is not None:
             matched, values = finding.matched
-            words = f"{matched:,} of {plural(values, 'value')} matched, on {plural(len(finding.tried), noun)}"
+            words = f"{matched:,} of {plural(values, 'value')} compared, on {plural(len(finding.tried), noun)}"
         else:
             words = plural(len(finding.tried), noun) if finding.tried else "One run, on the given inputs"
         kinds = list(dict.fromkeys(finding.tried))

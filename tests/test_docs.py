@@ -3,6 +3,7 @@
 import contextlib
 import doctest
 import importlib
+import importlib.util
 import io
 import linecache
 import os
@@ -110,6 +111,8 @@ def test_docstring_examples_hold(users_folder):
         for info in pkgutil.walk_packages(jit.__path__, "jitscope.")
     }
     names = [name for name, path in sources.items() if ">>> " in Path(path).read_text("utf-8")]
+    if not importlib.util.find_spec("torch"):
+        names = [name for name in names if ">>> import torch" not in Path(sources[name]).read_text("utf-8")]
     scope = {"np": np, "jit": jit, "__name__": "example"}
     results = [doctest.testmod(importlib.import_module(name), extraglobs=scope) for name in names]
     assert sum(result.attempted for result in results) > 100 and not any(result.failed for result in results)

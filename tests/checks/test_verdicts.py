@@ -304,7 +304,7 @@ def test_a_mask_is_made_as_long_as_past_and_new_tokens(sizes):
     signature = "(float[B, {}, 4] x, float[B, 1, {}, 4] past, int64[B, {}] attention_mask) => (float[B, ?, 4] y)"
     body = """old = Squeeze(past, one) all = Concat<axis = 1>(old, x) m = Cast<to = 1>(attention_mask)
         column = Unsqueeze(m, two) y = Mul(all, column)"""
-    decoder = model(signature.format(*sizes[:2], "L"), body, one=[1], two=[2])
+    decoder = proto(signature.format(*sizes[:2], "L"), body, one=[1], two=[2])
     decoder.graph.input[2].type.tensor_type.shape.dim[1].dim_param = sizes[2]  # older parsers read no "P + 1"
     finding = jit.compare(decoder, decoder)
     x, past, mask = finding.inputs

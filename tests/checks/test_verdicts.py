@@ -293,6 +293,14 @@ def test_a_softmax_that_does_not_subtract_its_maximum_is_found(dtype):
     assert jit.compare(naive, stable, (X.astype(dtype),)).ok
 
 
+def test_an_overflow_is_seen_where_numpy_raises_no_flag():
+    def silent(x):
+        with np.errstate(all="ignore"):
+            return np.exp(x) / np.exp(x).sum(-1, keepdims=True)
+
+    assert jit.compare(jit.script(silent), jit.script(lambda x: jit.nn.softmax(x)), (X.astype(np.float16),)).ok
+
+
 def test_sizes_are_solved_for():
     wide = model("(float[B, C, T] x) => (float[B, 2, S] y)", "y = Conv(x, w)", w=np.ones((2, 11, 512), "f"))
     finding = jit.compare(wide, wide)

@@ -15,7 +15,7 @@ from jitscope.devices.cpu import CPU
 from jitscope.devices.transfers import transfer
 from jitscope.errors import CannotRun, Error
 from jitscope.ir.graph import SOURCE_OPS, Graph, Node, Value, as_graph, split_inputs
-from jitscope.ops.record import Kernel
+from jitscope.ops.record import Kernel, record
 from jitscope.outside.runtime import Runtime
 from jitscope.runtime.arguments import bind_inputs, check_seed
 from jitscope.runtime.failure import ExecutionError
@@ -178,7 +178,22 @@ class Execution:
     def _kernel(self, instruction: Instruction, kernel: Kernel) -> Kernel:
         if instruction.lowered.op == "print":
             return lambda *items: self.outcome.printed.append(snapshot(items))
+        if len(instruction.args) == 1 and record(instruction.lowered).family == "elementwise":
+            kernel = functools.partial(self._flagging, kernel)
         return kernel if self._wrap is None else self._wrap(instruction, kernel)
+
+    def _flagging(self, kernel: Kernel, operand: Any) -> Any:
+        """Flag the infinities that a function makes. On some CPUs, NumPy's float16 `exp` and `log` raise no flags."""
+        result = kernel(operand)
+        are_halves = all(isinstance(each, np.ndarray) and each.dtype == np.float16 for each in (operand, result))
+        if are_halves and operand.shape == result.shape and (is_infinite := np.isinf(result)).any():
+            sizes = np.abs(operand[is_infinite])
+            is_pole = (sizes == 0) | (sizes == 1)
+            if is_pole.any():
+                self.outcome.flags.add("divide by zero")
+            if (np.isfinite(sizes) & ~is_pole).any():
+                self.outcome.flags.add("overflow")
+        return result
 
     def _hear(self, run: SteppedRun, event: Entered | Ran) -> None:
         if isinstance(event, Entered):

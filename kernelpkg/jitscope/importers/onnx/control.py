@@ -147,11 +147,14 @@ def _sequence_map(control: Control) -> tuple[Node, list[Value]]:
     return control.loop(build.op("len", inputs[0]), None, [], len(body.output), step)
 
 
+_LOWERINGS = {"onnx::If": _if, "onnx::Loop": _loop, "onnx::Scan": _scan, "onnx::SequenceMap": _sequence_map}
+
+
 def lowering(op: str, opset: int, inputs: Sequence[Value | None]) -> Callable[[Control], Any] | None:
     """What turns a node into an `if` or a `loop`, and gives that node and the values of the original's outputs."""
     if op == "onnx::Scan" and opset < 9:
         return _batched_scan if inputs and inputs[0] is None else None
-    return {"onnx::If": _if, "onnx::Loop": _loop, "onnx::Scan": _scan, "onnx::SequenceMap": _sequence_map}.get(op)
+    return _LOWERINGS.get(op)
 
 
 def describe_steps(stack: Node) -> bool:

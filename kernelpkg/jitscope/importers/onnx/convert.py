@@ -10,6 +10,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import itertools
+import sys
 from collections import ChainMap
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
@@ -23,12 +24,13 @@ from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, ValueInfo
 from jitscope.analysis.inference import infer_types
 from jitscope.base.dtypes import is_float
 from jitscope.dialects.onnx import ops
-from jitscope.dialects.onnx.protos import misfit, mixed_dtypes, prefix_of, read_type, subgraphs, text
+from jitscope.dialects.onnx.protos import misfit, mixed_dtypes, prefix_of, read_type, text
 from jitscope.errors import LoadError, suggest
 from jitscope.importers.onnx import control
 from jitscope.importers.onnx.functions import Attributes, Functions, attributes_of, check_limits
-from jitscope.importers.onnx.order import defined_names, in_order, label
+from jitscope.importers.onnx.order import in_order, label
 from jitscope.importers.onnx.origins import origin_of
+from jitscope.importers.onnx.survey import Survey, given_names
 from jitscope.importers.onnx.tensors import Tensors
 from jitscope.ir.attributes import RANDOM_KEY
 from jitscope.ir.builder import Builder, frozen
@@ -60,17 +62,17 @@ class BadPlace(LoadError):
 class _FileNames:
     """Keeps the file's names for their owners: made-up names avoid them, and the main graph has the first pick."""
 
-    def __init__(self, names: Names, main: set[str], nested: set[str]) -> None:
+    def __init__(self, names: Names) -> None:
         self.names = names
-        main, nested = set(map(text, main)), set(map(text, nested))
-        self.free = {True: main - {""}, False: nested - main - {""}}
-        names.taken |= main | nested
+        self.free: dict[bool, dict[str, str]] = {}  # each name to itself, so that the graph holds one copy of it
+
+    def reserve(self, main: set[str], nested: set[str]) -> None:
+        self.free[True] = {name: name for name in map(text, main) if name}
+        self.free[False] = {name: name for name in map(text, nested) if name and name not in self.free[True]}
+        self.names.taken.update(*self.free.values())
 
     def take(self, wanted: str, in_main: bool) -> str:
-        if wanted in self.free[in_main]:
-            self.free[in_main].remove(wanted)
-            return wanted
-        return self.names.claim(wanted)
+        return self.free[in_main].pop(wanted, None) or self.names.claim(wanted)
 
 
 @dataclasses.dataclass
@@ -88,13 +90,6 @@ class _Context:
 
 def _declared(*groups: Iterable[ValueInfoProto]) -> dict[str, Type]:
     return {value.name: read_type(value.type) for group in groups for value in group}
-
-
-def _nested_graphs(graph: GraphProto) -> list[GraphProto]:
-    found = [graph]
-    for each in found:
-        found.extend(inner for node in each.node for inner in subgraphs(node))
-    return found[1:]
 
 
 def _join(*parts: str) -> str:
@@ -116,14 +111,22 @@ class _Converter:
         self.weights: list[Node] = []
         self.flaws: list[str] = []
         self.random_keys, self.count = itertools.count(), itertools.count(1)
-        main, nested = model.graph, _nested_graphs(model.graph)
-        inner_values = {name for each in nested for name in defined_names(each)}
-        self.value_names = _FileNames(self.graph.value_names, defined_names(main), inner_values)
-        inner_nodes = {node.name for each in nested for node in each.node}
-        self.node_names = _FileNames(self.graph.node_names, {node.name for node in main.node}, inner_nodes)
+        self.value_names, self.node_names = _FileNames(self.graph.value_names), _FileNames(self.graph.node_names)
+
+    def survey(self) -> Survey:
+        """Check the model against the limits, and reserve its names."""
+        proto = self.model.graph
+        check_limits(len(proto.node), 0)
+        survey = Survey(proto.node)
+        if survey.has_subgraphs or self.model.functions:
+            self.functions.check_size(proto.node)
+        self.value_names.reserve(survey.outputs | given_names(proto), survey.inner_values)
+        self.node_names.reserve(survey.node_names, survey.inner_node_names)
+        return survey
 
     def run(self) -> Graph:
         graph, proto = self.graph, self.model.graph
+        survey = self.survey()
         context = _Context(ChainMap(), _declared(proto.value_info, proto.output))
         weights = {each.name for each in proto.initializer} | {each.values.name for each in proto.sparse_initializer}
         for info in proto.input:
@@ -131,7 +134,7 @@ class _Converter:
                 kind = read_type(info.type)
                 value = context.values[info.name] = Value(self.value_name(info.name or "input", context), kind)
                 graph.inputs.append(value)
-        graph.body.end.set_inputs(self.body(proto, context))
+        graph.body.end.set_inputs(self.body(proto, context, survey))
         for weight in self.weights:
             weight.scope = next((user.scope for user in weight.output.users()), "")
         graph.meta = {"format": "onnx", "opsets": self.opsets | self.used}
@@ -165,12 +168,12 @@ class _Converter:
 
     # Graphs
 
-    def body(self, proto: GraphProto, context: _Context) -> list[Value]:
+    def body(self, proto: GraphProto, context: _Context, survey: Survey | None = None) -> list[Value]:
         for tensor in proto.initializer:
             self.weight(tensor.name, partial(self.tensors.dense, tensor), context)
         for sparse in proto.sparse_initializer:
             self.weight(sparse.values.name, partial(self.tensors.sparse, sparse), context)
-        self.nodes(proto.node, context)
+        self.nodes(proto.node, context, survey)
         return [self.read(value.name, context, "its output") or self.none() for value in proto.output]
 
     def subgraph(self, proto: GraphProto, args: Sequence[Value], outer: _Context) -> list[Value]:
@@ -190,15 +193,15 @@ class _Converter:
         build.scope, build.source = scope, source
         return results
 
-    def nodes(self, nodes: Sequence[NodeProto], context: _Context) -> None:
-        try:
-            ordered = in_order(nodes, context.values.__contains__)
-        except LoadError as error:  # in the file's own order, one node of the cycle reads what nothing has defined
-            self.note(error)
-            ordered = None
-        if ordered is not None:
-            self.notices["The model lists some nodes before those that feed them, so its nodes were sorted."] = None
-        for node in ordered or nodes:
+    def nodes(self, nodes: Sequence[NodeProto], context: _Context, survey: Survey | None = None) -> None:
+        if not (survey or Survey(nodes)).is_sorted(context.values.__contains__):
+            try:
+                nodes = in_order(nodes, context.values.__contains__)
+            except LoadError as error:  # in the file's own order, one node of the cycle reads what nothing has defined
+                self.note(error)
+            else:
+                self.notices["The model lists some nodes before those that feed them, so its nodes were sorted."] = None
+        for node in nodes:
             check_limits(next(self.count), context.depth)  # a graph that is passed to a function may be used many times
             self.node(node, context)
 
@@ -249,8 +252,8 @@ class _Converter:
         self.weights.append(node)
         context.values[name] = value
 
-    def define(self, proto: NodeProto, values: Sequence[Value | None], context: _Context) -> None:
-        for name, value in zip(proto.output, values, strict=False):
+    def define(self, names: Iterable[str], values: Sequence[Value | None], context: _Context) -> None:
+        for name, value in zip(names, values, strict=False):
             if name:
                 context.values.maps[0][name] = value
                 if value is not None and name in context.declared:
@@ -263,14 +266,15 @@ class _Converter:
         scope, build.source = origin_of(proto)
         build.scope = _join(context.scope, scope) if scope else context.outer_scope or context.scope
         near = context.values.maps[0]
-        inputs = [near.get(x) or self.read(x, context, f"an input of the node {label(proto)}") for x in proto.input]
-        attributes = attributes_of(proto, context.given)
+        inputs = [near.get(x) or self.read(x, context, f"an input of the node {label(proto)}") for x in proto.input[:]]
+        attributes = attributes_of(proto, context.given) if proto.attribute else {}
         if (function := self.functions.called_by(proto)) is not None:
             self.call(proto, function, inputs, attributes, context)
             return
         if prefix == "onnx" and prefix not in self.opsets and self.model.ir_version >= 3:
             raise LoadError("it gives no version for ONNX's own ops in opset_import, so it may be cut off.")
-        op, opset = f"{prefix}::{text(proto.op_type)}", self.used.setdefault(prefix, self.opsets.get(prefix, 1))
+        op = sys.intern(f"{prefix}::{text(proto.op_type)}")
+        opset = self.used.setdefault(prefix, self.opsets.get(prefix, 1))
         try:
             attrs = {name: self.attribute(attribute) for name, attribute in attributes.items()}
             if (lower := control.lowering(op, opset, inputs)) is not None:
@@ -300,7 +304,7 @@ class _Converter:
     def plain(
         self, proto: NodeProto, op: str, inputs: list[Value | None], attrs: dict[str, Any], context: _Context
     ) -> None:
-        names = list(proto.output)
+        names = proto.output[:]
         while inputs and inputs[-1] is None:
             inputs.pop()
         while len(names) > 1 and not names[-1]:
@@ -327,7 +331,7 @@ class _Converter:
         for block in blocks:
             block.owner = node
         self.builder.place(node)
-        self.define(proto, node.outputs, context)
+        self.define(names, node.outputs, context)
 
     def blocks(self, attrs: dict[str, Any], context: _Context) -> tuple[Block, ...]:
         """The subgraphs of an op that has no `if` or `loop` form. Each attribute is left with its blocks' numbers."""
@@ -348,7 +352,7 @@ class _Converter:
         for name, value in zip(proto.output, results, strict=False):
             value.name = self.value_name(name or "unused", context)
         node.name = self.node_name(proto, results, context)
-        self.define(proto, results, context)
+        self.define(proto.output, results, context)
 
     def call(
         self, proto: NodeProto, function: FunctionProto, inputs: list[Value | None], given: Attributes, outer: _Context
@@ -372,7 +376,7 @@ class _Converter:
             if wanted and value is not None and value not in renamed:
                 value.name = self.value_name(wanted, outer)
                 renamed.add(value)
-        self.define(proto, results, outer)
+        self.define(proto.output, results, outer)
 
 
 def _header(model: onnx.ModelProto) -> bytes:

@@ -24,13 +24,13 @@ def attributes_of(node: NodeProto, given: Attributes) -> dict[str, AttributeProt
 
 
 class Functions:
-    """Making one checks the model against the limits, in time that grows with the file and not with the result."""
-
     def __init__(self, model: ModelProto) -> None:
         self._functions = {(prefix_of(each.domain), each.name, each.overload): each for each in model.functions}
         self._sizes: dict[Key, tuple[int, int] | None] = {}
-        count, depth = self._measure(model.graph.node, 0)
-        check_limits(count, depth)
+
+    def check_size(self, nodes: Iterable[NodeProto]) -> None:
+        """Check nodes against the limits, in time that grows with the file and not with the result of inlining."""
+        check_limits(*self._measure(nodes, 0))
 
     def called_by(self, node: NodeProto) -> FunctionProto | None:
         return self._functions.get(_key(node)) if self._functions else None

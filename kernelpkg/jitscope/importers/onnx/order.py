@@ -5,46 +5,29 @@ from __future__ import annotations
 import heapq
 from collections.abc import Callable, Sequence
 
-from onnx import GraphProto, NodeProto
+from onnx import NodeProto
 
-from jitscope.dialects.onnx.protos import subgraphs
 from jitscope.errors import LoadError
+from jitscope.importers.onnx.survey import Survey
 
 
 def label(node: NodeProto) -> str:
     return repr(node.name or next(iter(node.output), "") or node.op_type)
 
 
-def defined_names(graph: GraphProto) -> set[str]:
-    names = {value.name for value in graph.input} | {tensor.name for tensor in graph.initializer}
-    names.update(tensor.values.name for tensor in graph.sparse_initializer)
-    return names.union(name for node in graph.node for name in node.output)
-
-
-def _reads(node: NodeProto) -> set[str]:
-    """The names that a node reads, through its inputs or from inside its subgraphs."""
-    names = set(node.input)
-    for graph in subgraphs(node):
-        inner = {value.name for value in graph.output}.union(*map(_reads, graph.node))
-        names |= inner - defined_names(graph)
-    return names - {""}
-
-
-def in_order(nodes: Sequence[NodeProto], is_defined: Callable[[str], bool]) -> list[NodeProto] | None:
-    """The nodes, sorted with as few moves as can be; None if they need no sorting."""
+def in_order(nodes: Sequence[NodeProto], is_defined: Callable[[str], bool]) -> list[NodeProto]:
+    """The nodes, sorted with as few moves as can be."""
     producers: dict[str, int] = {}
     waits: list[set[int]] = []
     early: list[tuple[int, str]] = []
     for at, node in enumerate(nodes):
-        reads = _reads(node)
+        reads = Survey([node]).early
         waits.append({producers[name] for name in reads if name in producers})
         early.extend((at, name) for name in reads if name not in producers and not is_defined(name))
         producers.update(dict.fromkeys(node.output, at))
-    early = [(at, name) for at, name in early if name in producers]
-    if not early:
-        return None
     for at, name in early:
-        waits[at].add(producers[name])
+        if name in producers:
+            waits[at].add(producers[name])
     readers: list[list[int]] = [[] for _ in nodes]
     for at, needed in enumerate(waits):
         for producer in needed:

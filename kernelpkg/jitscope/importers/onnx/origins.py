@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 
 from onnx import NodeProto
@@ -29,5 +30,9 @@ def origin_of(node: NodeProto) -> tuple[str, Source | None]:
 
 def _scope_in_name(name: str) -> str:
     """`/encoder/layer.0/Add` is in `encoder/layer.0`. TensorFlow joins the names of fused nodes with ";"."""
-    path = name.partition(";")[0].rpartition("/")[0]
+    return _scope_of_path(name.partition(";")[0].rpartition("/")[0]) if name else ""
+
+
+@functools.lru_cache(maxsize=256)
+def _scope_of_path(path: str) -> str:
     return "/".join(filter(None, path.split("/"))) if _PATH.fullmatch(path) else ""

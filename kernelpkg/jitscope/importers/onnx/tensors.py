@@ -64,7 +64,7 @@ class Tensors:
         return _number(value) if isinstance(value, float) else _string(value) if isinstance(value, bytes) else value
 
     def dense(self, tensor: TensorProto) -> np.ndarray | AbsentArray:
-        dtype, shape = dtype_of(tensor.data_type), tuple(tensor.dims)
+        dtype, shape = dtype_of(tensor.data_type), tuple(tensor.dims[:])
         if dtype is None:
             problem = (
                 f"the unknown dtype {tensor.data_type}; a newer onnx may know it" if tensor.data_type else "no dtype"

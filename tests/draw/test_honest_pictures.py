@@ -20,7 +20,7 @@ from support import models
 
 def crossings(scene):
     for edge in scene.edges:
-        points = labels.track(edge)
+        (points,) = labels.tracks([edge])
         for box in scene.boxes:
             touches = any(
                 box is end or (box.shape == "frame" and is_in(end, box)) for end in (edge.source, edge.target)

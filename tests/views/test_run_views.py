@@ -183,7 +183,7 @@ def test_no_edge_crosses_the_title_of_a_fork(device):
         return jit.wait(left) * jit.wait(right)
 
     scene, _ = viewed(towers, A, A, A)[1].__jit_picture__()
-    x, y = np.vstack([labels.track(edge) for edge in scene.edges]).T
+    x, y = np.vstack(labels.tracks(scene.edges)).T
     frames = [box for box in scene.boxes if box.shape == "frame"]
     assert len(frames) == 2
     for frame in frames:

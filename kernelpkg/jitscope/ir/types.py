@@ -5,6 +5,7 @@ A type is a promise: passes rewrite on the strength of it. Whatever is not certa
 
 from __future__ import annotations
 
+import functools
 import json
 import re
 from dataclasses import dataclass
@@ -20,6 +21,7 @@ _SHORT = {"float": "f", "int": "i", "uint": "u", "complex": "c", "bfloat": "bf"}
 _LONG = {short: long for long, short in _SHORT.items()}
 
 
+@functools.lru_cache(maxsize=256, typed=True)
 def dtype_name(dtype: np.dtype) -> str:
     """The short name of a dtype: `f32`, `i64`, `bool`."""
     if not dtype.isnative or dtype.kind in "USMm":

@@ -6,6 +6,7 @@ import enum
 import functools
 import importlib
 import inspect
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -244,7 +245,7 @@ def add_dialect(module: str, *, constant_op: str | None = None, implied_domain: 
 def display_name(op: str) -> str:
     """An op's name as labels show it."""
     domain, _, name = op.partition("::")
-    return name if name and domain in _implied_domains else op
+    return sys.intern(name) if name and domain in _implied_domains else op
 
 
 def readable_attributes(node: Node) -> dict[str, Any]:

@@ -12,6 +12,8 @@ from jitscope.devices.base import Accelerator, Array
 from jitscope.devices.cpu import CPU
 from jitscope.devices.transfers import move
 
+_CHUNK = 1 << 14  # elements at a time on the CPU, so that their float64 copies stay in its cache
+
 
 class Statistics(NamedTuple):
     """All but the counts are of the finite elements, and are None if there are none. Complex ones count by size."""
@@ -33,12 +35,12 @@ def statistics(array: Array, bins: int = 24) -> Statistics:
     device = device_of(array)
     if not isinstance(device, Accelerator):
         with np.errstate(all="ignore"):
-            return _statistics(np.asarray(array), bins)
+            return _statistics(np.asarray(array), bins, _CHUNK)
     with device.current_stream().current():
-        return _statistics(array, bins)
+        return _statistics(array, bins, array.size)
 
 
-def _statistics(array: Array, bins: int) -> Statistics:
+def _statistics(array: Array, bins: int, chunk: int) -> Statistics:
     real = as_real(array).reshape(-1)
     is_finite = np.isfinite(real)
     finite = real if is_finite.all() else real[is_finite]
@@ -48,8 +50,12 @@ def _statistics(array: Array, bins: int) -> Statistics:
         return Statistics(None, None, None, *counts, [0] * bins)
     low, high = move(finite.min(), CPU), move(finite.max(), CPU)
     scale = max(abs(float(low)), abs(float(high))) or 1.0
-    unit = finite.astype(np.float64) / scale  # in [-1, 1], where neither a sum nor a range overflows
     start, width = float(low) / scale, float(high) / scale - float(low) / scale
-    places = (unit - start) * (bins / width) if width else np.full_like(unit, bins // 2)
-    histogram = np.bincount(places.astype(np.intp).clip(0, bins - 1), minlength=bins)
-    return Statistics(low, high, float(unit.mean()) * scale, *counts, histogram.tolist())
+    total: Any = 0.0
+    histogram: Any = 0
+    for at in range(0, finite.size, chunk):
+        unit = finite[at : at + chunk].astype(np.float64) / scale  # in [-1, 1], where no sum and no range overflows
+        places = (unit - start) * (bins / width) if width else np.full_like(unit, bins // 2)
+        histogram = histogram + np.bincount(places.astype(np.intp).clip(0, bins - 1), minlength=bins)
+        total = total + unit.sum()
+    return Statistics(low, high, float(total) / finite.size * scale, *counts, histogram.tolist())

@@ -50,6 +50,11 @@ class Pool:
         self._cleaned.clear()
 
     def header(self, header: Data) -> int:
+        if (text := encode(header)) not in self._cleaned:
+            self._cleaned[text] = self._add_header(header)
+        return self._cleaned[text]
+
+    def _add_header(self, header: Data) -> int:
         def usable(items: list[Data]) -> Data:
             cleaned = (self._clean(item) for item in items if item.get("type") != "menu")
             return {"$": self.add([item for item in cleaned if item.get("action", True)])}

@@ -244,7 +244,7 @@ class HistoryView(Evidence, CanvasView):
 
     def _text(self) -> Data:
         lines: list[tuple[str, str]] = []
-        for side, mark in zip(self.frame.lines(), (REMOVED, ADDED), strict=True):
+        for side, mark in zip(self.frame.lines, (REMOVED, ADDED), strict=True):
             lines += [(f"{mark.glyph} {line}", mark.state) for line in side[:_LISTED_LINES]]
             if len(side) > _LISTED_LINES:
                 lines.append((f"  and {plural(len(side) - _LISTED_LINES, 'more line')}", mark.state))

@@ -8,6 +8,7 @@ within an episode only shows, hides and recolours boxes.
 from __future__ import annotations
 
 import dataclasses
+import functools
 import itertools
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
@@ -215,6 +216,7 @@ class Frame:
             own = self._seen[part]
             box.label, box.rows = text.printable(text.clip(own.label, 40)), tuple(map(text.printable, own.rows))
 
+    @functools.cached_property
     def lines(self) -> tuple[list[str], list[str]]:
         """The lines of the graph's text that the rewrite took out, and those that it put in."""
         if self._rewrite is None:

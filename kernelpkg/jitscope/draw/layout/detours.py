@@ -11,7 +11,7 @@ import itertools
 
 import numpy as np
 
-from jitscope.draw.layout.labels import track
+from jitscope.draw.layout.labels import tracks
 from jitscope.draw.layout.scene import Box, Edge, Point, Scene
 
 _CLEARANCE = 5  # between a detour and a box
@@ -20,22 +20,22 @@ _TURN = 8
 
 
 def avoid_boxes(scene: Scene) -> None:
-    if not scene.boxes:
+    if not scene.edges:
         return
     places = {box: at for at, box in enumerate(scene.boxes)}
     bounds = np.array([(box.x, box.y, box.x + box.width, box.y + box.height) for box in scene.boxes])
-    for edge in scene.edges:
-        controls = np.array([*edge.points, edge.tip])
-        is_near = (bounds[:, :2] < controls.max(axis=0)).all(axis=1) & (bounds[:, 2:] > controls.min(axis=0)).all(
-            axis=1
-        )
-        foreign = np.ones(len(bounds), bool)
-        foreign[[places[box] for end in (edge.source, edge.target) for box in _with_frames(end)]] = False
-        if (near := bounds[is_near & foreign]).size:
-            points = track(edge)[:, None]
-            if ((points > near[:, :2] + 0.5) & (points < near[:, 2:] - 0.5)).all(axis=2).any():
-                foreign[[places[end] for end in (edge.source, edge.target) if end.shape != "frame"]] = True
-                _reroute(edge, bounds[foreign], scene.across)
+    foreign = np.ones((len(scene.edges), len(bounds)), bool)
+    for row, edge in zip(foreign, scene.edges, strict=True):
+        row[[places[box] for end in (edge.source, edge.target) for box in _with_frames(end)]] = False
+    paths = tracks(scene.edges)
+    points, starts = np.vstack(paths), np.cumsum([0, *map(len, paths[:-1])])
+    lows, highs = (extreme.reduceat(points, starts)[:, None] for extreme in (np.minimum, np.maximum))
+    is_near = foreign & ((bounds[:, :2] < highs) & (bounds[:, 2:] > lows)).all(axis=2)
+    for at in np.flatnonzero(is_near.any(axis=1)).tolist():
+        edge, path, near = scene.edges[at], paths[at][:, None], bounds[is_near[at]]
+        if ((path > near[:, :2] + 0.5) & (path < near[:, 2:] - 0.5)).all(axis=2).any():
+            foreign[at, [places[end] for end in (edge.source, edge.target) if end.shape != "frame"]] = True
+            _reroute(edge, bounds[foreign[at]], scene.across)
 
 
 def _with_frames(box: Box | None) -> list[Box]:

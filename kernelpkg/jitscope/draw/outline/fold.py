@@ -180,15 +180,11 @@ class _Folder:
 
     def signature(self, part: Part, sized: bool) -> int:
         """A number that is the same for parts that do the same, and if `sized`, to values of the same known sizes."""
+        if not part.children or part.kind == "op":
+            return hash((part.label, *(map(_known_sizes, part.node.outputs) if sized else ()))) if part.node else 0
         if (known := self.signatures.get((part, sized))) is None:
-            if part.children and part.kind != "op":
-                op = part.node.op if part.node is not None else ""
-                known = hash((op, *(self.signature(child, sized) for child in part.children)))
-            elif part.node is not None:
-                known = hash((part.label, *(map(_known_sizes, part.node.outputs) if sized else ())))
-            else:
-                known = 0
-            self.signatures[part, sized] = known
+            op = part.node.op if part.node is not None else ""
+            known = self.signatures[part, sized] = hash((op, *[self.signature(each, sized) for each in part.children]))
         return known
 
     def by_repeats(self, siblings: list[Part], crowded: bool) -> list[Part]:

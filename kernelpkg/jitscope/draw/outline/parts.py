@@ -70,7 +70,7 @@ class Part:
 
     def walk(self) -> Iterator[Part]:
         """This part and all inside it, each box ahead of its contents."""
-        return walk([self])
+        return walk([self]) if self.children or self.attached else iter([self])
 
     def ancestors(self) -> Iterator[Part]:
         """The parts around this one, innermost first."""

@@ -3,6 +3,7 @@
 import numpy as np
 import onnx
 import pytest
+import scipy.special
 
 import jitscope as jit
 from jitscope.base.trees import leaves
@@ -183,6 +184,35 @@ def test_a_write_to_what_a_branch_may_have_shared_is_refused(tmp_path):
         jit.export(jit.load(jit.script(f), (X,)), tmp_path / "out.onnx")
 
 
+@pytest.mark.parametrize("writes", [True, False])
+def test_a_call_into_a_library_is_refused_and_not_dropped(writes, tmp_path):
+    def into(x):
+        y = x + 1
+        scipy.special.cbrt(x, y)
+        return y
+
+    graph = jit.load(jit.script(into if writes else lambda x: scipy.special.cbrt(x)), (X,))
+    with pytest.raises(jit.Error, match=r"host::.*ONNX has no such op"):
+        jit.export(graph, tmp_path / "out.onnx")
+
+
+@pytest.mark.slow
+def test_a_custom_op_of_torch_that_writes_is_refused_and_not_dropped(tmp_path):
+    torch = pytest.importorskip("torch")
+
+    @torch.library.custom_op("jitscope_tests::bump", mutates_args=("x",))
+    def bump(x: torch.Tensor) -> None:
+        x.add_(1)
+
+    class Bumped(torch.nn.Module):
+        def forward(self, x):
+            bump(y := x * 2)
+            return y
+
+    with pytest.raises(jit.Error, match=r"jitscope_tests::bump.*ONNX has no such op"):
+        jit.export(jit.load(Bumped(), (torch.ones(3),)), tmp_path / "out.onnx")
+
+
 def test_a_list_of_one_array_that_a_loop_writes_to_is_refused(tmp_path):
     def f(x):
         total, rows = x[0] * 0, []
@@ -317,7 +347,7 @@ def test_random_programs(request):
             written += agrees_or_refuses(graph, inputs, expected)
         except AssertionError as error:
             raise AssertionError(f"seed {seed}\n{source}") from error
-    assert written > request.config.getoption("--programs") // 5
+    assert written > request.config.getoption("--programs") // 8
 
 
 def test_extract_cuts_between_named_values(written):

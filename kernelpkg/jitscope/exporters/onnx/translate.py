@@ -175,7 +175,7 @@ class _Translator:
             raise Raises("it always raises an exception")
         if node.op in SOURCE_OPS:
             return [self._source(node)]
-        if is_onnx_op(node):
+        if is_onnx_op(node) and (node.op.startswith("onnx::") or self.meta.get("format", "onnx") == "onnx"):
             return self._keep(node, self.storage.now(operands))
         if node.op not in TABLE and kernel_of(node) is None:
             return self._decomposed(node, operands)

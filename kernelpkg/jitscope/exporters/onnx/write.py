@@ -18,7 +18,7 @@ from jitscope.ir.graph import CONSTANT_OPS, Block, Graph, Names, Node, Value
 from jitscope.ir.types import Tensor, Type
 from jitscope.ops.shapes import Undecided
 
-_OTHER_PREFIXES = ("jitscope", "aten", "prim", "torch", "fx", "higher_order", "quantized")
+_OTHER_PREFIXES = ("jitscope", "host", "aten", "prim", "prims", "torch", "fx", "higher_order", "quantized")
 _INLINE, _PAGE = 1024, 1 << 16  # bytes: a weight that stays in the model; the alignment at which one can be mapped
 
 _STEP, _FLAG = Tensor(np.dtype(np.int64), ()), Tensor(np.dtype(bool), ())

@@ -93,7 +93,7 @@ def test_a_value_is_what_it_was_despite_writes_and_reuse(executor, budget, capsy
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
-@pytest.mark.parametrize("seed", range(45))
+@pytest.mark.parametrize("seed", [*range(45), 151, 193])
 def test_any_walk_sees_what_a_forward_run_saw(seed):
     function, _, inputs = generate(seed)
     rng, options = random.Random(seed), {"executor": EXECUTORS[seed % 3], "schedule": seed}

@@ -207,7 +207,7 @@ class Debugger:
     @property
     def memory_plan(self) -> MemoryPlan | None:
         """The plan of the static executor's arena."""
-        storage = self._recording.storage
+        storage = self._recording.run.storage
         return MemoryPlan(self.graph, storage.layouts()) if isinstance(storage, ArenaStorage) else None
 
     @property

@@ -38,6 +38,7 @@ from jitscope.ops.record import Alias, Effect, Kernel, Trait, record
 from jitscope.runtime.executors import Executor
 from jitscope.runtime.program.instructions import Instruction, Program
 from jitscope.runtime.static.arena import ArenaStorage
+from jitscope.runtime.tasks.interpreter import Storage
 from jitscope.stepping.edits import Edit, Readers
 from jitscope.stepping.run import Order, SteppedRun
 from jitscope.stepping.watcher import UNKEPT, Version, Watcher
@@ -57,7 +58,7 @@ class Recording:
         self.aliases = Aliases(self.graph)
         self.budget = budget
         self.program = executor.observed_program()
-        self.storage = executor.storage_class(self._acting_once)
+        self._storage = executor.storage_class(self._acting_once)
         self.seed = executor.run_seed()
         self._captures = [node for node in self.graph.nodes() if node.op == "capture"]
         self._pristine = joint_copy([*inputs, *(node.attrs["value"] for node in self._captures)])
@@ -67,14 +68,12 @@ class Recording:
         self._acts: dict[tuple[str, Instruction, int], tuple[Any, Any, Exception | None]] = {}
         self._act_counts: dict[SteppedRun, Counter[tuple[str, Instruction]]] = {}
         self.edits: list[Edit] = []
-        self.reuses_memory = isinstance(self.storage, ArenaStorage)
+        self.reuses_memory = isinstance(self._storage, ArenaStorage)
         self._written = self.aliases.written  # by the graph or by an edit
         self._changing_roots: dict[Value, list[Root]] = {}
         self._rehearsing = False
         self._replay: SteppedRun | None = None
         self._sought: dict[Version, Any] = {}
-        if self.reuses_memory and self._can_rehearse and not any(map(_is_while_loop, self.graph.nodes())):
-            self._rehearse(Order())  # the static executor measures, so that the run that is stepped uses its arena
         self.run = self._start(order, self._first_seen)
 
     def make_room(self) -> None:
@@ -94,9 +93,20 @@ class Recording:
     def kept_bytes(self) -> int:
         return self._bytes
 
-    def _start(self, order: Order, report: Callable[[Version, Any], None]) -> SteppedRun:
+    def _storage_for_run(self) -> Storage:
+        """Each static run gets its own. A replay then reuses memory just where the first run did, and none of that."""
+        if not self.reuses_memory:
+            return self._storage
+        storage = self.executor.storage_class(self._acting_once)
+        if self._can_rehearse and not any(map(_is_while_loop, self.graph.nodes())):
+            self._rehearse(storage, Order())  # it measures, so that the run that is stepped uses an arena
+        return storage
+
+    def _start(
+        self, order: Order, report: Callable[[Version, Any], None], storage: Storage | None = None
+    ) -> SteppedRun:
         watcher = Watcher(self, report)
-        run = self._active = SteppedRun(self.storage, self.seed, order, watcher)
+        run = self._active = SteppedRun(storage or self._storage_for_run(), self.seed, order, watcher)
         values = joint_copy(self._pristine) if self._written else self._pristine
         inputs, captured = values[: len(self.graph.inputs)], values[len(self.graph.inputs) :]
         run.stand_ins = {id(node.attrs["value"]): twin for node, twin in zip(self._captures, captured, strict=True)}
@@ -112,13 +122,13 @@ class Recording:
     def _can_rehearse(self) -> bool:
         return not any(map(runs_unknown_code, self.graph.nodes()))
 
-    def _rehearse(self, order: Order, picks: float = math.inf) -> None:
+    def _rehearse(self, storage: Storage, order: Order, picks: float = math.inf) -> None:
         """Run unseen, to the end or until so many tasks have been picked."""
         self._rehearsing = True
         try:
             with np.errstate(all="ignore"):
-                run = self._start(order, lambda version, data: None)
-                run.watch = lambda run, event: None
+                run = self._start(order, lambda version, data: None, storage)
+                run.watch, run.after_op = lambda run, event: None, lambda run: None
                 while len(run.picks) < picks and run.step():
                     pass
         finally:
@@ -129,7 +139,7 @@ class Recording:
         """Refuse a script that does not fit. With a user's callables in the graph, only its names can be checked."""
         script = self.run.order.script
         if self._can_rehearse and script:
-            self._rehearse(Order(script), len(script))
+            self._rehearse(self._storage, Order(script), len(script))
         for pick in script:
             if not re.fullmatch(r"main(/(chain)?\d+)*", pick):
                 raise ArgumentError(f"The schedule does not fit this run: there is no task {pick!r}.")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
@@ -12,7 +13,7 @@ from jitscope.base.trees import CONTAINERS, walk
 from jitscope.devices import device_of, is_device_array
 from jitscope.devices.copies import snapshot
 from jitscope.devices.transfers import duplicate
-from jitscope.ir.graph import Node, Value
+from jitscope.ir.graph import Graph, Node, Value
 from jitscope.runtime.tasks.interpreter import Entered, Ran
 from jitscope.stepping.edits import Edit, overwrite
 from jitscope.stepping.run import SteppedRun
@@ -33,6 +34,7 @@ class Version(NamedTuple):
 class Facts(Protocol):
     """What a watcher needs to know of a recording."""
 
+    graph: Graph
     aliases: Aliases
     edits: list[Edit]
     reuses_memory: bool
@@ -52,10 +54,16 @@ class Watcher:
         self.writes: dict[Root, list[int]] = {}  # the positions at which each was written
         self.overwritten: dict[tuple[str, Value], list[int]] = {}  # those at which the arena reused a value's bytes
         self.shared_with: dict[Edit, list[tuple[str, Value]]] = {}  # the values that an edit wrote through to
-        self._blocks: dict[tuple[str, Value], Any] = {}  # the changing values that own bytes of an arena
+        self._blocks: dict[tuple[str, Value], Any] = {}  # the values that own bytes of an arena, of those followed
         self._views: dict[Root, set[tuple[str, Value]]] = {}
         self._frames: dict[str, Entered] = {}
         self._entered: list[Version] = []  # since the last op
+
+    @functools.cached_property
+    def _followed(self) -> set[Root]:
+        """All that a changing value may hold. The result of an `if` may be a written input, or a block of an arena."""
+        facts = self.facts
+        return set().union(*(facts.aliases.reach(x) for x in facts.graph.values() if facts.changing_roots(x)))
 
     def __call__(self, run: SteppedRun, event: Entered | Ran) -> None:
         frame, position = run.logs[run.current.path].frame.path, run.position
@@ -110,10 +118,10 @@ class Watcher:
             is_new_block = facts.reuses_memory and _is_in_arena(data) and facts.aliases.roots(value) == {value}
             if is_new_block:
                 self._give_up(position, data)
-            if roots := facts.changing_roots(value):
+                self._blocks.update({(frame, value): data} if value in self._followed else {})
+            if facts.changing_roots(value):
                 self.changing[frame, value] = data
-                self._blocks.update({(frame, value): data} if is_new_block else {})
-                for root in roots if facts.reuses_memory else ():
+                for root in facts.aliases.reach(value) if facts.reuses_memory else ():
                     self._views.setdefault(root, set()).add((frame, value))
                 is_cheap = not isinstance(data, CONTAINERS) and getattr(data, "nbytes", 0) <= _CHEAP_BYTES
                 kept = snapshot(data) if is_cheap else UNKEPT
@@ -124,8 +132,8 @@ class Watcher:
     def _give_up(self, position: int, new: Any) -> None:
         """Stop following the values whose bytes in the arena a new result has taken."""
         for owner in [key for key, block in self._blocks.items() if _overlaps(block, new)]:
-            block, views = self._blocks.pop(owner), self._views.get(owner[1], {owner})
-            for key in [key for key in views if _overlaps(self.changing.get(key), block)]:
+            block, views = self._blocks.pop(owner), self._views.get(owner[1], set())
+            for key in [key for key in views if any(_overlaps(x, block) for x in walk(self.changing.get(key)))]:
                 self.overwritten.setdefault(key, []).append(position)
                 del self.changing[key]
                 views.discard(key)

@@ -53,7 +53,7 @@ def test_numbers_are_paged_and_never_cut(notebook):
     view = notebook.show("v = jit.show(jit.script(lambda x: x @ w)); v.selection = ['w']; v")
     button(view, "numbers").click()
     for name, at in (("First row", "321"), ("First column", "7")):
-        view.get_by_label(name).fill(at), view.get_by_label(name).press("Enter")
+        view.get_by_label(name).select_text(), notebook.page.keyboard.type(f"{at}\n")
         expect(view.locator(".js-numbers")).to_contain_text("326")
     expect(view.locator(".js-numbers")).to_contain_text("1234.5")
     button(view, "Next rows").click()
@@ -106,7 +106,7 @@ def test_an_exported_debugger_has_its_result_at_the_end(chromium, tmp_path):
 @pytest.mark.skipif(os.name != "posix", reason="it sends SIGINT")
 def test_the_command_serves_a_live_view_behind_a_token_until_an_interrupt(chromium, tmp_path):
     for name, function in (("a", lambda x: np.exp(x) + 1), ("b", lambda x: np.exp(x) - 1)):
-        jit.trace(function, (np.ones(2),)).graph.save(tmp_path / f"{name}.jitscope")
+        jit.trace(function, (np.ones(2),)).save(tmp_path / f"{name}.jitscope")
     command = [sys.executable, "-m", "jitscope.cli", "compare", "a.jitscope", "b.jitscope", "--open"]
     environment = {**os.environ, "BROWSER": "true"}
     with subprocess.Popen(command, cwd=tmp_path, env=environment, stdout=subprocess.PIPE, text=True) as process:

@@ -11,15 +11,7 @@ export function tensorSection(section, send) {
   if (!section.heat) return element("div", { class: "js-tensor js-alone" }, spread);
   const peek = (changes) => send(named("peek", changes));
   const pickers = leading.map((size, axis) =>
-    element("input", {
-      type: "number",
-      min: 0,
-      max: size - 1,
-      value: index[axis],
-      disabled: size === 1,
-      "aria-label": `Index on axis ${axis}`,
-      onchange: ({ target }) => peek({ along: index.with(axis, Math.trunc(target.valueAsNumber) || 0) }),
-    }),
+    indexField(`Index on axis ${axis}`, index[axis], size, (at) => peek({ along: index.with(axis, at) })),
   );
   const toggle = element(
     "button",
@@ -33,6 +25,21 @@ export function tensorSection(section, send) {
     element("figure", {}, heatMapOf(section, peek), caption(element("span", {}, sheet.join(" × ")), toggle)),
     pickers.length ? element("div", { class: "js-slice js-muted" }, "slice [", pickers, ":, :]") : null,
   );
+}
+
+/** Inside a notebook, Enter raises no change event. */
+function indexField(name, value, size, choose) {
+  const take = ({ target }) => choose(Math.trunc(target.valueAsNumber) || 0);
+  return element("input", {
+    type: "number",
+    min: 0,
+    max: size - 1,
+    value,
+    disabled: size === 1,
+    "aria-label": name,
+    onchange: take,
+    onkeydown: (event) => event.key === "Enter" && take(event),
+  });
 }
 
 export function histogramOf(counts) {
@@ -90,14 +97,7 @@ export function numbersSection({ corner, sheet, cells }, send) {
   const pager = (noun, axis) => {
     const page = (name, face, way) =>
       element("button", { class: "js-link", "aria-label": `${name} ${noun}s`, onclick: () => move(axis, wanted[axis] + way * spans[axis]) }, face);
-    const field = element("input", {
-      type: "number",
-      min: 0,
-      max: sheet[axis] - 1,
-      value: corner[axis],
-      "aria-label": `First ${noun}`,
-      onchange: ({ target }) => move(axis, Math.trunc(target.valueAsNumber) || 0),
-    });
+    const field = indexField(`First ${noun}`, corner[axis], sheet[axis], (at) => move(axis, at));
     return element("span", {}, `${noun} `, field, page("Previous", "◀▲"[1 - axis], -1), page("Next", "▶▼"[1 - axis], 1));
   };
   return [element("div", { class: "js-slice js-pagers js-muted" }, ["row", "column"].map(pager)), table];

@@ -28,7 +28,7 @@ def updating(x, y):
 
 
 CASES = [
-    (lambda x, y: (x // y, x % y, 1.0 // y, x % np.inf, *divmod(x, y)), (X, Y)),
+    (lambda x, y: (x // y, x % y, 1.0 // y, x % np.inf, *divmod(x, y), *np.divmod(x, y)), (X, Y)),
     (lambda x, y: (x // y, x % y), (X.astype("f"), Y.astype("f"))),
     (updating, (X, Y)),
     (lambda x: (np.power(x, 0.5), x**0.5), (X,)),

@@ -244,5 +244,5 @@ except jit.Error as error:
     print(error)
 """
     done = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True, text=True, check=True)
-    assert "pip install torch" in done.stdout
+    assert "--extra torch" in done.stdout
     assert_close(np.load(tmp_path / "result.npy"), as_numpy(net(x).float()), 1e-2)

@@ -130,7 +130,7 @@ def test_a_wrong_executor_is_refused(options, words):
 def test_a_missing_library_names_its_extra(library, extra, monkeypatch):
     graph = jit.load(model(CHAIN))
     monkeypatch.setitem(sys.modules, library, None)
-    with pytest.raises(jit.Error, match=rf"jitscope\[{extra}\]"):
+    with pytest.raises(jit.Error, match=f"--extra {extra} "):
         jit.compare(graph, graph, executor=library)
 
 

@@ -45,7 +45,8 @@ def test_spans_keep_to_their_lanes_and_arrows_go_forward(executor):
 
 def test_each_cause_of_serial_running_is_told_from_the_others():
     causes = ["A wait before the next fork", "No free worker", "A data dependency"]
-    runs = [profile(one_by_one, A, workers=1), profile(programs.two_products, A, A, workers=1), profile(dependent, A)]
+    a = np.tile(A, (4, 4))  # so that a product outlasts the pauses of a busy machine
+    runs = [profile(one_by_one, A, workers=1), profile(programs.two_products, a, a, workers=1), profile(dependent, A)]
     for found, cause in zip(runs, causes, strict=True):
         text = found.explain()
         assert [each for each in causes if each in text] == [cause]

@@ -131,7 +131,7 @@ KERNELS: dict[str, Kernel] = {
     "power": _power,
     "floor_divide": _dividing(np.floor_divide, 0),
     "remainder": _dividing(np.remainder, 1),
-    **dict.fromkeys(("divmod", "py.divmod"), _dividing(np.divmod, slice(None))),
+    **dict.fromkeys(("np.divmod", "py.divmod"), _dividing(np.divmod, slice(None))),
     "sinc": lambda x: np.sinc(x if x.dtype.kind not in "biu" else x.astype(np.float64)),
     **{f"logical_{name}": _logical(getattr(np, f"logical_{name}")) for name in ("and", "or", "xor", "not")},
     **{

@@ -111,6 +111,20 @@ def test_what_depends_on_constants_alone_is_outside_the_arena():
     assert [block.node.op for block in static.memory_plan.arenas[0].blocks] == ["multiply"]
 
 
+def test_a_fork_makes_anew_what_its_parent_writes_to():
+    def fresh():
+        return np.ones(100, np.float32) * 2
+
+    def f(x):
+        made = jit.wait(jit.fork(fresh))
+        made *= x
+        return made.sum()
+
+    static = jit.StaticExecutor(jit.script(f))
+    for _ in range(4):
+        assert_same(static(X), (fresh() * X).sum())
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("model", ["minilm", "resnet50"])
 def test_the_arena_of_a_real_model_is_near_the_peak_of_live_bytes(model):

@@ -140,6 +140,14 @@ class Aliases:
         """The roots that a node, or any inside it, may change."""
         return {root for inner in node.subtree() for root in self._writes.get(inner, ())}
 
+    def writers(self) -> dict[Root, set[Node]]:
+        """For each root that is written, the nodes that may do it, in whichever task."""
+        found: dict[Root, set[Node]] = {}
+        for node, roots in self._writes.items():
+            for root in roots:
+                found.setdefault(root, set()).add(node)
+        return found
+
     def reads(self, node: Node) -> set[Root]:
         """The roots whose content a node, or any inside it, may depend on."""
         found: set[Root] = set()

@@ -6,7 +6,6 @@ A value is *fixed* if it is the same on each run of a plan, and *steady* if it i
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterable
 
 from jitscope.analysis.aliases import alias_of
@@ -36,8 +35,7 @@ def fixed_instructions(program: Program, arrays: Iterable[int], numbers: Iterabl
     }
     fixed |= {slot for slot, value in enumerate(program.slots) if value is not None and slot not in program.captures}
     fixed |= {slot for each in program.body.walk() if each.invariant for slot in each.outs}
-    aliases = program.aliases
-    writers = Counter(root for each in program.body.instructions for root in aliases.writes(each.lowered))
+    aliases, writers = program.aliases, program.aliases.writers()
     for each in program.body.instructions:
         node = each.lowered
         writes, inside = aliases.writes(node), set(node.subtree())
@@ -45,7 +43,7 @@ def fixed_instructions(program: Program, arrays: Iterable[int], numbers: Iterabl
             continue
         if _is_fixed(each, fixed, steady):
             roots = {root for value in node.outputs for root in aliases.reach(value)}
-            if not any(root in aliases.escaping or writers[root] > (root in writes) for root in roots):
+            if roots.isdisjoint(aliases.escaping) and all(inside.issuperset(writers.get(root, ())) for root in roots):
                 found.append(each)
                 fixed.update(each.outs)
         elif each.kind is Kind.OP:

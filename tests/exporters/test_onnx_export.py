@@ -184,6 +184,16 @@ def test_a_write_to_what_a_branch_may_have_shared_is_refused(tmp_path):
         jit.export(jit.load(jit.script(f), (X,)), tmp_path / "out.onnx")
 
 
+def test_a_write_through_a_cast_that_did_not_copy(written):
+    def f(x):
+        y = x + 1
+        same = y.astype(np.float32, copy=False)
+        same *= x
+        return y
+
+    check(written(jit.load(jit.script(f), (X,))), (X,), f(X))
+
+
 @pytest.mark.parametrize("writes", [True, False])
 def test_a_call_into_a_library_is_refused_and_not_dropped(writes, tmp_path):
     def into(x):

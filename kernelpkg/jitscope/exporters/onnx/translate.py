@@ -34,7 +34,8 @@ from jitscope.passes.decompose import specialize
 from jitscope.passes.registry import Meta, decomposition_for, plain_kernel
 
 _LISTED = 8
-_RESHAPES = ("reshape", "ravel", "asarray", "ascontiguousarray", "astype", "squeeze", "expand_dims", "real")
+_CASTS = ("asarray", "ascontiguousarray", "astype")
+_RESHAPES = (*_CASTS, "reshape", "ravel", "squeeze", "expand_dims", "real")
 _HOLDERS = ("tuple", "list", "dict", "slice", "namedtuple", "defined", "is", "is_not")
 """Python's ops that only hold or identify their operands."""
 _TEXTS = ("py.str", "py.repr", "py.format", "method.format", "aten::format", "aten::str")  # for an error's message
@@ -55,7 +56,10 @@ def translate(graph: Graph, opset: int = OPSET) -> Graph:
     results = translator.top(graph, [translator.input(graph, value) for value in graph.inputs])
     outputs: list[Value] = []
     for at, (value, result) in enumerate(zip(graph.outputs, results, strict=True)):
-        items = [each for each in leaves(translator.storage.now(result)) if each is not None]
+        try:
+            items = [each for each in leaves(translator.storage.now(result)) if each is not None]
+        except NoForm as problem:
+            raise NotOnnx(f"The output {value.name!r} of {graph.name} cannot be written as ONNX: {problem}.") from None
         for number, item in enumerate(items):
             name = value.name if graph.conventions.named_outputs else f"output{f'_{at}' * (len(results) > 1)}"
             if not isinstance(item, Array | bool | int | float):
@@ -290,10 +294,19 @@ class _Translator:
                     and not made.weak
                     and _has_axes(made)
                 ):
-                    again = lambda parent, at=at: list(leaves(self._computed(node, [parent, *rest])))[at]  # noqa: E731
+                    again = functools.partial(self._view_again, node, rest, at, made.dtype)
                     self.storage.view(made, first, again, reshapes=node.op in _RESHAPES)
         self.control.made(result) if isinstance(result, CONTAINERS) else None
         return result
+
+    def _view_again(self, node: Node, rest: list[Any], at: int, dtype: np.dtype, parent: Array) -> Array:
+        """The same view of another array, which may be one of indices."""
+        if node.op in _CASTS and parent.dtype != dtype and parent.ndim:
+            return parent
+        try:
+            return list(leaves(self._computed(node, [parent, *rest])))[at]
+        except layers.Decompose:
+            raise NoForm(f"ONNX has no op for {node.op}, whose result may share memory that is written") from None
 
     def _computed(self, node: Node, operands: list[Any]) -> Any:
         """The result on operands that no write can reach, in arrays of its own."""

@@ -121,6 +121,21 @@ def test_onnxruntime_can_run_the_trials(tmp_path):
     assert report.sites[0].name.startswith("layer1/")
 
 
+@pytest.mark.slow
+def test_an_error_that_only_the_runtime_makes_is_not_put_down_to_rounding():
+    """The weight loses nothing, but onnxruntime makes a `MatMulNBits`, which quantizes the other operand too."""
+    models, steps = [], np.random.default_rng(0).integers(-127, 127, (64, 64)).astype("i1")
+    for is_quantized in (False, True):
+        net, scale = Net(), np.float32(0.002)
+        weight = net.DequantizeLinear(steps, scale) if is_quantized else steps * scale
+        made, inputs = net.model({"x": net.normal(4, 64).astype("f")}, net.Tanh(net.MatMul("x", weight)))
+        made.opset_import[0].version = 21
+        models.append(made)
+    report = jit.precision(*models, inputs, executor="onnxruntime")
+    assert report.error > 1e-3 and report.sites[0].reason.kind == "runtime"
+    assert "On the simple executor the whole model's error is" in str(report) and "Rounding" not in str(report)
+
+
 def test_the_command_line_and_the_view(tmp_path, capsys):
     made, inputs = mlp(outlier=3)
     a, b, x, out = (str(tmp_path / name) for name in ("a.onnx", "b.onnx", "x.npz", "out.onnx"))

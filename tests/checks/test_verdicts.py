@@ -73,9 +73,11 @@ def test_the_error_is_the_largest_over_the_outputs():
 @pytest.mark.parametrize("style", faults.INT8_STYLES)
 def test_a_quantized_model_differs_by_its_measured_error(style, tmp_path):
     made, inputs = onnx_nets.encoder()
-    quantized = onnx_nets.int8(made, inputs, tmp_path, style)
-    finding = jit.compare(made, quantized, inputs)
-    assert finding.error == pytest.approx(norm_error(*(run_onnxruntime(x, inputs) for x in (made, quantized))), rel=0.2)
+    # With 7-bit weights onnxruntime is a reference on every CPU: its products cannot saturate.
+    narrow = onnx_nets.int8(made, inputs, tmp_path, style, reduce_range=True)
+    expected = norm_error(*(run_onnxruntime(x, inputs) for x in (made, narrow)))
+    assert jit.compare(made, narrow, inputs).error == pytest.approx(expected, rel=0.2)
+    finding = jit.compare(made, onnx_nets.int8(made, inputs, tmp_path, style), inputs)
     assert not finding.ok and f"The error is {finding.error:.2g}" in str(finding)
     assert not finding.is_narrowed and "cannot be narrowed to a few nodes" in str(finding)
 

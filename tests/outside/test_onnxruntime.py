@@ -11,6 +11,7 @@ import pytest
 
 import jitscope as jit
 from jitscope import cli
+from jitscope.outside import saturation
 from jitscope.outside.ort_runtime import OnnxRuntime
 from support import onnx_nets
 from support.models import onnxruntime, run_onnxruntime
@@ -39,6 +40,19 @@ def test_a_model_agrees_with_itself_in_onnxruntime(architecture):
     finding = jit.compare(made, made, inputs, executor=("simple", "onnxruntime"))
     assert finding.ok and 0 < finding.error < 1e-5 and finding.matched[0] == finding.matched[1]
     assert "The simple executor ran the first graph, and onnxruntime the second." in str(finding)
+
+
+@pytest.mark.parametrize("weight", [127, 63])
+def test_saturating_int8_products_are_mentioned_where_they_happen(weight):
+    made = model("y = MatMulInteger(x, w)", "(uint8[2, 8] x) => (int32[2, 3] y)")
+    made.graph.initializer.append(onnx.numpy_helper.from_array(np.full((8, 3), weight, np.int8), "w"))
+    inputs = {"x": np.full((2, 8), 255, np.uint8)}
+    is_exact = (run_onnxruntime(made, inputs)[0] == 8 * 255 * weight).all()
+    finding = jit.compare(made, made, inputs, executor=("simple", "onnxruntime"))
+    assert finding.ok == is_exact and ("reduce_range=True" in str(finding)) != is_exact
+    # As on a CPU that saturates, whatever this one does.
+    said = saturation.remarks(jit.load(made), lambda *_: [np.array([[32767]])])
+    assert ["64770 came out as 32767" in each for each in said] == [True] * (weight == 127)
 
 
 @pytest.mark.parametrize("executor", [("simple", "onnxruntime"), ("onnxruntime", "simple")])

@@ -159,7 +159,7 @@ def report(pair: GraphPair, tested: SuiteResult, *, by_name: bool) -> Finding:
 
 
 def _joined(text: str, notes: Iterable[str]) -> str:
-    return " ".join([text, *(note for note in notes if note not in text)])
+    return " ".join([text, *(note for note in dict.fromkeys(notes) if note not in text)])
 
 
 def _node_to_show(comparison: Comparison, cause: Cause, side: int) -> Node | None:

@@ -77,6 +77,10 @@ class Engine:
     def run(self, feeds: dict[str, Any], optimized: bool) -> list[Any]:
         return list(self._session(optimized).run(None, feeds, self._quiet))
 
+    def run_other(self, model: bytes, feeds: dict[str, Any]) -> list[Any]:
+        """The outputs of another model, with the same options."""
+        return list(self._open(model, optimized=True).run(None, feeds, self._quiet))
+
     def saved(self, optimized: bool) -> str:
         """The path of the model as onnxruntime runs it."""
         path = self._folder / f"{'optimized' if optimized else 'plain'}.onnx"

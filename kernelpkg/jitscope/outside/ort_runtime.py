@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import importlib.util
 import os
 import pickle
@@ -22,7 +23,7 @@ from jitscope.diffing.diff import Diff
 from jitscope.errors import ArgumentError, CannotRun, DeviceError, how_to_install
 from jitscope.importers.formats import Format, binary_format, is_session, model_of
 from jitscope.ir.graph import SOURCE_OPS, Graph, Node, as_graph
-from jitscope.outside import ort_engine
+from jitscope.outside import ort_engine, saturation
 from jitscope.outside.runtime import RunFailed, Runtime, Timing
 
 _SAME = 1e-4  # the share of their size within which two runs count as one
@@ -186,7 +187,14 @@ class OnnxRuntime(Runtime):
 
     def remarks(self) -> list[str]:
         stale = "The session gives other results than a new one of its model does: its file may have changed since."
-        return [stale] * self.is_stale
+        return [stale] * self.is_stale + self._saturation
+
+    @functools.cached_property
+    def _saturation(self) -> list[str]:
+        with contextlib.suppress(RunFailed):
+            if len(self._providers) == 1:  # the CPU's alone
+                return saturation.remarks(self.graph, functools.partial(self._call, "run_other"))
+        return []
 
     def widened(self) -> frozenset[str]:
         return self._widened

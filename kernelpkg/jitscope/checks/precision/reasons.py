@@ -20,7 +20,7 @@ _OUTLIER = 8  # times the median channel's largest number
 _ULPS, _GROSS = 40, 0.2  # the local error from which a float's rounding, or a quantizer's, explains nothing
 _MOST = 0.6  # of the local error
 
-Kind = Literal["clipping", "outlier", "coarse", "overflow", "underflow", "rounding", "other numbers"]
+Kind = Literal["clipping", "outlier", "coarse", "overflow", "underflow", "rounding", "other numbers", "runtime"]
 
 
 class Reason(NamedTuple):

@@ -33,6 +33,8 @@ RUNS = 128
 """The most sites that are measured for the ranking: those with the largest local errors."""
 _RUNS_ELSEWHERE = 24  # in another runtime, which has to load a model for each
 _GROSS = 0.3  # a local error that no conversion gives
+_APART = 2  # the factor between two executors' errors that other rounding does not explain
+_NOISE = 1e-5  # the error that float32 kernels give among themselves
 _PRUNED = 16  # a repair of up to this many sites tries to do without each
 
 
@@ -65,7 +67,14 @@ class Site:
 
     @functools.cached_property
     def reason(self) -> reasons.Reason:
-        return reasons.explain(self._regions, self._trials.values[0], self.local_error)
+        """It is read from the simple executor's numbers, so it does not hold for an error that only another gives."""
+        trials = self._trials
+        found = reasons.explain(self._regions, trials.values[0], self.local_error)
+        is_known = trials.runs_elsewhere and self.is_measured
+        if is_known and _is_far_above(self.error, own := trials.own_error(set(self._regions))):
+            sentence = f"The runtime makes most of that: on the simple executor this site gives {format_error(own)}."
+            return found._replace(kind="runtime", sentence=sentence, limits=None)
+        return found
 
     def __repr__(self) -> str:
         error = f", error {format_error(self.error)}" if self.is_measured else ""
@@ -83,10 +92,10 @@ class Point(NamedTuple):
 class Precision:
     """What `jit.precision` found: the `error` of `converted` against `reference`, and the `sites`, costliest first."""
 
-    def __init__(self, trials: Trials, error: float, sites: list[Site]) -> None:
+    def __init__(self, trials: Trials, error: float, sites: list[Site], remarks: Sequence[str] = ()) -> None:
         self.reference: Graph = trials.pair.a.graph
         self.converted: Graph = trials.pair.b.graph
-        self.error, self.sites, self._trials = error, sites, trials
+        self.error, self.sites, self._trials, self._remarks = error, sites, trials, remarks
         self._errors: dict[frozenset[Site], float] = {frozenset(): error}
 
     def _still_converted(self, back: Iterable[Site]) -> set[Region]:
@@ -149,7 +158,8 @@ class Precision:
             return f"{lead}, and the graphs have no site at which they differ."
         top = self.sites[0]
         alone = f"{top.name!r}, which alone gives {format_error(top.error)}"
-        return f"{lead}. Of {plural(len(self.sites), 'site')}, the costliest is {alone}. {top.reason.sentence}"
+        costliest = f"Of {plural(len(self.sites), 'site')}, the costliest is {alone}."
+        return " ".join([f"{lead}.", costliest, top.reason.sentence, *self._remarks])
 
     def __repr__(self) -> str:
         return (
@@ -206,15 +216,24 @@ def precision(
         progress("Measuring local errors", done, len(groups))
         sites.append(Site(each, trials, idle))
     sites = sorted(_joined(sites, trials, idle), key=lambda site: -site.local_error)
-    chosen = sites[: RUNS if executor in (None, "simple") else _RUNS_ELSEWHERE]
+    chosen = sites[: _RUNS_ELSEWHERE if trials.runs_elsewhere else RUNS]
     errors = {}
     for done, site in enumerate(chosen):
         progress("Converting each site alone", done, len(chosen))
         errors[site] = site.error
     sites[: len(chosen)] = sorted(chosen, key=lambda site: -errors[site])
-    is_known = len(sets) == 1 and executor in (None, "simple")
-    error = trials.distance(before.outputs, comparison.after.outputs) if is_known else trials.measure(pair.b.graph)
-    return Precision(trials, error, sites)
+    own = trials.distance(before.outputs, comparison.after.outputs) if len(sets) == 1 else trials.error_in(pair.b)
+    if not trials.runs_elsewhere:
+        return Precision(trials, own, sites)
+    with open_runner(pair.b.graph, None, executor, None, pair.a.seed) as runner:
+        error = trials.error_in(runner)
+        remarks = [f"On the simple executor the whole model's error is {format_error(own)}."]
+        remarks += runner.runtime.remarks() if runner.runtime else []
+    return Precision(trials, error, sites, remarks if _is_far_above(max(error, own), min(error, own)) else ())
+
+
+def _is_far_above(error: float, other: float) -> bool:
+    return error > _APART * other + _NOISE
 
 
 def _joined(sites: list[Site], trials: Trials, idle: set[Node]) -> list[Site]:

@@ -16,6 +16,7 @@ from jitscope.checks.precision.regions import Region
 from jitscope.checks.recording import RunValues
 from jitscope.checks.replay import Replay, ReplayFailed
 from jitscope.checks.runners import open_runner
+from jitscope.checks.running import Runner
 from jitscope.checks.tolerance import error_of
 from jitscope.errors import ArgumentError
 from jitscope.ir.graph import Graph
@@ -29,6 +30,7 @@ class Trials:
     ) -> None:
         self.pair = pair = alignment.graphs
         self.regions, self.inputs, self._expected, self.executor = regions, inputs, expected, executor
+        self.runs_elsewhere = executor not in (None, "simple")
         limit = step_limit(alignment.comparison.before.steps)
         self.values = [alignment.values[0], *(RunValues(pair.a, each, limit) for each in inputs[1:])]
         replays = [Replay(runner, limit) for runner in (pair.a, pair.b)]
@@ -80,8 +82,10 @@ class Trials:
 
     def error(self, converted: Collection[Region]) -> float:
         """That of the outputs, with these regions converted and all others the reference's."""
-        if self.executor not in (None, "simple"):
-            return self.measure(self.graph(converted))
+        return self.measure(self.graph(converted)) if self.runs_elsewhere else self.own_error(converted)
+
+    def own_error(self, converted: Collection[Region]) -> float:
+        """The same with the simple executor's kernels, whatever the `executor` is."""
         errors = []
         for medium, values, expected in zip(self._media, self.values, self._expected, strict=True):
             try:
@@ -103,11 +107,13 @@ class Trials:
     def measure(self, graph: Graph) -> float:
         """The error of a graph with the converted one's inputs and outputs, in a real run."""
         with open_runner(graph, None, self.executor, None, self.pair.a.seed) as runner:
-            outcomes = (runner.run(self.pair.ports.second_inputs(each)) for each in self.inputs)
-            return max(
-                math.inf if x.failed else self.distance(y, x.outputs)
-                for x, y in zip(outcomes, self._expected, strict=True)
-            )
+            return self.error_in(runner)
+
+    def error_in(self, runner: Runner) -> float:
+        outcomes = (runner.run(self.pair.ports.second_inputs(each)) for each in self.inputs)
+        return max(
+            math.inf if x.failed else self.distance(y, x.outputs) for x, y in zip(outcomes, self._expected, strict=True)
+        )
 
     def distance(self, expected: Sequence[Any], outputs: Sequence[Any]) -> float:
         return max(error_of(expected[i], outputs[j]) for i, j in self.pair.ports.outputs.items())

@@ -2,6 +2,7 @@
 
 import gc
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -84,6 +85,14 @@ def _frozen_heap():
     """Hide what earlier files left from the garbage collector, which would walk torch and all tests at each turn."""
     gc.collect()
     gc.freeze()
+
+
+@pytest.fixture
+def interruptible():
+    """A shell starts background jobs with SIGINT ignored, and then nothing could interrupt the test or its children."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
 
 
 def _refuse_skip(report, config):

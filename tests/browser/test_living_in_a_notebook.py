@@ -104,7 +104,7 @@ def test_an_exported_debugger_has_its_result_at_the_end(chromium, tmp_path):
 
 
 @pytest.mark.skipif(os.name != "posix", reason="it sends SIGINT")
-def test_the_command_serves_a_live_view_behind_a_token_until_an_interrupt(chromium, tmp_path):
+def test_the_command_serves_a_live_view_behind_a_token_until_an_interrupt(chromium, tmp_path, interruptible):
     for name, function in (("a", lambda x: np.exp(x) + 1), ("b", lambda x: np.exp(x) - 1)):
         jit.trace(function, (np.ones(2),)).save(tmp_path / f"{name}.jitscope")
     command = [sys.executable, "-m", "jitscope.cli", "compare", "a.jitscope", "b.jitscope", "--open"]

@@ -3,7 +3,6 @@
 import _thread
 import asyncio
 import concurrent.futures
-import signal
 import threading
 
 import numpy as np
@@ -150,14 +149,6 @@ def spin(flag):
     while flag[0]:
         flag[1] += 1
     return flag[1]
-
-
-@pytest.fixture
-def interruptible():
-    """A shell starts background jobs with SIGINT ignored, and then nothing could interrupt the test."""
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
-    yield
-    signal.signal(signal.SIGINT, before)
 
 
 def test_an_interrupt_stops_every_task_and_the_executor_works_again(make, interruptible):

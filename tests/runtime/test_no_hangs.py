@@ -42,7 +42,7 @@ for count in range(int(sys.argv[1])):
 
 @pytest.mark.slow
 @pytest.mark.skipif(os.name != "posix", reason="it sends SIGINT")
-def test_a_run_survives_two_thousand_interrupts(tmp_path):
+def test_a_run_survives_two_thousand_interrupts(tmp_path, interruptible):
     (tmp_path / "run.py").write_text(INTERRUPTED)
     done = subprocess.run([sys.executable, tmp_path / "run.py", "2000"], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr

@@ -7,6 +7,7 @@ from playwright.sync_api import expect
 
 import jitscope as jit
 from support.lab import button, node
+from support.models import onnxruntime
 
 SETUP = f"import sys\nsys.path.append({str(Path(__file__).parents[1])!r})\nfrom support import shared_views as made"
 
@@ -98,6 +99,7 @@ report = jit.precision(wide, onnx_nets.float16(wide), inputs)"""
 
 
 def test_a_ranking_leads_from_site_to_site_and_a_box_is_saved_as_onnx(notebook):
+    onnxruntime()
     view = notebook.show(SETUP, PRECISION, "report")
     expect(view.get_by_role("group", name="Error against the sites put back")).to_be_visible()
     button(view, "Next site").click()

@@ -10,7 +10,7 @@ import pytest
 import jitscope as jit
 from jitscope import cli
 from support import faults, onnx_nets
-from support.models import run_onnxruntime
+from support.models import onnxruntime, run_onnxruntime
 from support.onnx_nets import Net, alter, mlp
 
 
@@ -91,6 +91,7 @@ def test_an_underflow_and_bfloat16_in_a_numpy_function():
 
 
 def test_weights_alone_in_four_bits(tmp_path):
+    onnxruntime()
     from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 
     made, inputs = mlp()
@@ -124,6 +125,7 @@ def test_onnxruntime_can_run_the_trials(tmp_path):
 @pytest.mark.slow
 def test_an_error_that_only_the_runtime_makes_is_not_put_down_to_rounding():
     """The weight loses nothing, but onnxruntime makes a `MatMulNBits`, which quantizes the other operand too."""
+    onnxruntime()
     models, steps = [], np.random.default_rng(0).integers(-127, 127, (64, 64)).astype("i1")
     for is_quantized in (False, True):
         net, scale = Net(), np.float32(0.002)

@@ -13,7 +13,7 @@ from jitscope import cli
 from jitscope.checks import recording
 from jitscope.checks.measure import relative_error
 from support import faults, onnx_nets
-from support.models import run_onnxruntime
+from support.models import onnxruntime, run_onnxruntime
 from support.onnx_nets import Net, alter, mlp
 
 RNG = np.random.default_rng(0)
@@ -420,7 +420,8 @@ def four_bit_product(op_inputs, **attrs):
     return made
 
 
-def test_what_jitscope_cannot_run_is_trouble_and_never_the_models_fault(tmp_path, monkeypatch):
+def test_what_jitscope_cannot_run_is_trouble_and_never_the_models_fault(tmp_path):
+    onnxruntime()
     plain = proto(
         "(float[2, 32] x) => (float[2, 8] y)",
         "p = MatMul(x, w) y = Add(p, bias)",

@@ -72,7 +72,7 @@ class Site:
         found = reasons.explain(self._regions, trials.values[0], self.local_error)
         is_known = trials.runs_elsewhere and self.is_measured
         if is_known and _is_far_above(self.error, own := trials.own_error(set(self._regions))):
-            sentence = f"The runtime makes most of that: on the simple executor this site gives {format_error(own)}."
+            sentence = f"The runtime makes most of this site's error: the simple executor gives {format_error(own)}."
             return found._replace(kind="runtime", sentence=sentence, limits=None)
         return found
 

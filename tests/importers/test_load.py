@@ -1,7 +1,6 @@
 """Files as users have them: in every spelling, without their weights, and not models at all."""
 
 import io
-import mmap
 import pickle
 import random
 import warnings
@@ -141,13 +140,6 @@ def external(tmp_path):
     path = tmp_path / "model" / "model.onnx"
     onnx.save(model(), path, save_as_external_data=True, location="weights.bin", size_threshold=0)
     return path
-
-
-def test_external_data_is_mapped_and_not_read(external):
-    base = jit.load(external).node("w").attrs["value"]
-    while isinstance(base, np.ndarray):
-        base = base.base
-    assert isinstance(getattr(base, "obj", base), mmap.mmap) and result(external) == Y
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,6 @@ from __future__ import annotations
 import builtins
 import hashlib
 import json
-import mmap
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable
@@ -14,6 +13,7 @@ from typing import Any
 import ml_dtypes  # noqa: F401  (importing it adds bfloat16 and its like to NumPy's scalar types)
 import numpy as np
 
+from jitscope.base.snapshots import Sealed
 from jitscope.ir.types import AbsentArray, dtype_name, type_of
 
 INLINE_ELEMENTS = 64
@@ -88,11 +88,11 @@ def digest(array: np.ndarray) -> str:
 
 
 def _is_sealed(array: np.ndarray) -> bool:
-    """Whether an array is a read-only view of a file, or of the bytes that were read from one."""
+    """Whether an array is a view of memory that nothing can write to, as the weights of a loaded model are."""
     held: Any = array
     while isinstance(held, np.ndarray | memoryview):
         held = held.base if isinstance(held, np.ndarray) else held.obj
-    return not array.flags.writeable and isinstance(held, bytes | mmap.mmap)
+    return not array.flags.writeable and isinstance(held, bytes | Sealed)
 
 
 def literal_key(value: Any) -> Hashable:

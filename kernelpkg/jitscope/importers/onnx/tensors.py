@@ -1,9 +1,8 @@
-"""Reads tensors and attributes. External data is mapped, so a weight takes memory only once it is used."""
+"""Reads tensors and attributes. External data is copied, so the graph does not depend on its files afterwards."""
 
 from __future__ import annotations
 
 import math
-import mmap
 import os
 from pathlib import Path
 from typing import Any
@@ -12,12 +11,16 @@ import numpy as np
 import onnx
 from onnx import AttributeProto, TensorProto, numpy_helper
 
+from jitscope.base.snapshots import NO_ROOM, snapshot
 from jitscope.dialects.onnx.protos import dtype_of, read_type, text
 from jitscope.errors import LoadError
 from jitscope.importers.limits import MAX_DENSE_BYTES
 from jitscope.ir.builder import frozen
 from jitscope.ir.types import AbsentArray
 
+MAX_READ_BYTES = 1 << 28
+"""How much of a model's external data is kept in memory. The rest is kept on disk until it is used."""
+_SMALL_FILE_BYTES = 1 << 20  # a copy on disk takes a file descriptor, which is too much for a smaller file
 _PACKED_BITS = {
     "int4": 4,
     "uint4": 4,
@@ -46,7 +49,9 @@ class Tensors:
 
     def __init__(self, model_path: Path | None) -> None:
         self.model_path = model_path
-        self.files: dict[str, mmap.mmap | bytes | str] = {}  # the content, or why there is none
+        self.files: dict[str, np.ndarray | str] = {}  # by location: the content, or why there is none
+        self.copies: dict[Path, np.ndarray] = {}  # by real path, since many locations can spell one file
+        self.bytes_in_memory = 0
         self.absent: dict[str, str] = {}
 
     def attribute(self, attribute: AttributeProto) -> Any:
@@ -103,22 +108,22 @@ class Tensors:
             self.files[location] = self._open(location)
         content = self.files[location]
         if not isinstance(content, str) and offset + size > len(content):
-            pointer = content[:23] == b"version https://git-lfs"
+            pointer = content[:23].tobytes() == b"version https://git-lfs"
             problem = "is a Git LFS pointer. Run `git lfs pull`" if pointer else "is cut off. Download it again"
             content = f"The weights file {self._path(location)} {problem}."
         if isinstance(content, str):
             self.absent.setdefault(location, content)
             return AbsentArray(dtype, shape, f"{location}@{offset}", content)
         if dtype.name in _PACKED_BITS:
-            packed = TensorProto(data_type=tensor.data_type, dims=shape, raw_data=content[offset : offset + size])
-            return numpy_helper.to_array(packed)
+            packed = content[offset : offset + size].tobytes()
+            return numpy_helper.to_array(TensorProto(data_type=tensor.data_type, dims=shape, raw_data=packed))
         return np.frombuffer(content, dtype, count, offset).reshape(shape)
 
     def _path(self, location: str) -> Path:
         assert self.model_path is not None
         return self.model_path.parent / location.replace("\\", "/")
 
-    def _open(self, location: str) -> mmap.mmap | bytes | str:
+    def _open(self, location: str) -> np.ndarray | str:
         if self.model_path is None:
             return f"The weights are in the file {location}, and the model has no folder. Load it by its path."
         path = self._path(location)
@@ -131,7 +136,26 @@ class Tensors:
         try:
             if not real.is_file():
                 return f"The weights file {path} is missing. Put it there, and load the model again."
-            with real.open("rb") as file:
-                return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if real.stat().st_size else b""
+            if real not in self.copies:
+                self.copies[real] = self._copy(real)
+            return self.copies[real]
         except OSError as error:
             return f"The weights file {path} cannot be read: {error.strerror}."
+        except MemoryError:
+            return f"The weights file {path} is too large. {NO_ROOM}"
+
+    def _copy(self, path: Path) -> np.ndarray:
+        changed = f"its weights file {path} changed while it was read. Load the model again."
+        before = path.stat()
+        size = before.st_size
+        on_disk = size > _SMALL_FILE_BYTES and self.bytes_in_memory + size > MAX_READ_BYTES
+        try:
+            content = snapshot(lambda: path.open("rb"), size, on_disk=on_disk)
+        except EOFError:
+            raise LoadError(changed) from None
+        after = path.stat()
+        if (after.st_size, after.st_mtime_ns) != (size, before.st_mtime_ns):
+            raise LoadError(changed)
+        if not on_disk:
+            self.bytes_in_memory += size
+        return content

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
 import json
-import mmap
 import os
 import struct
 import sys
@@ -16,6 +14,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from jitscope.base.files import replacing
+from jitscope.base.snapshots import NO_ROOM, snapshot
 from jitscope.errors import ArgumentError, InvalidGraph, LoadError, ParseError
 from jitscope.ir.graph import Graph, Source, callees
 from jitscope.ir.saving.memory import ALIGNMENT, Layout
@@ -29,7 +28,7 @@ MANIFEST, TEXT, DATA = "jitscope.json", "graph.txt", "data.bin"
 MAX_TEXT_BYTES = 1 << 28
 """The size of the manifest, and of the text, once unpacked."""
 MAX_READ_BYTES = 1 << 28
-"""Data up to this size is read and checked. More is mapped, so that a weight takes memory only once it is used."""
+"""Data up to this size is kept in memory. More is kept on disk, where a weight takes memory only once it is used."""
 
 _HEADER = struct.Struct("<26xHH")  # a member's local header, which ends with the lengths of its name and its extras
 _ZIP64_EXTRA = 20
@@ -109,7 +108,9 @@ def read(file: BinaryIO, name: str) -> Graph:
         with zipfile.ZipFile(file) as archive:
             manifest = json.loads(_text(archive, MANIFEST, name))
             _check(manifest, name)
-            graph = read_text(_text(archive, TEXT, name), Reader(manifest["objects"], _data(archive, file, name)))
+            objects = manifest["objects"]
+            writeable = any(entry.get("writeable") and "offset" in entry for entry in objects.values())
+            graph = read_text(_text(archive, TEXT, name), Reader(objects, _data(archive, file, name, writeable)))
         verify_structure(graph)
         _restore(graph, manifest)
         return graph
@@ -140,23 +141,19 @@ def _text(archive: zipfile.ZipFile, member: str, name: str) -> str:
         return stream.read(size + 1).decode("utf-8-sig")
 
 
-def _data(archive: zipfile.ZipFile, file: BinaryIO, name: str) -> np.ndarray:
+def _data(archive: zipfile.ZipFile, file: BinaryIO, name: str, writeable: bool) -> np.ndarray:
+    """A private copy of the arrays' bytes. `zipfile` checks them against their CRC as it reads the last one."""
     member = archive.getinfo(DATA)
     size = member.file_size
     if size > MAX_READ_BYTES:
         if member.compress_type != zipfile.ZIP_STORED:
             raise LoadError(f"{name} has over {MAX_READ_BYTES:,} bytes of compressed weights. Zip it again with -0.")
-        file.seek(member.header_offset)
-        start = member.header_offset + _HEADER.size + sum(_HEADER.unpack(file.read(_HEADER.size)))
-        if start + size > file.seek(0, os.SEEK_END):
+        if member.header_offset + size > file.seek(0, os.SEEK_END):
             raise EOFError("its weights are cut off")
-        with contextlib.suppress(OSError):  # what cannot be mapped is read
-            return np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY), np.uint8, size, start)
-    data = np.empty(size, np.uint8)
-    with archive.open(member) as stream:
-        for at in range(0, size, 1 << 24):
-            data[at : at + (1 << 24)] = np.frombuffer(stream.read(1 << 24), np.uint8)
-    return data
+    try:
+        return snapshot(lambda: archive.open(member), size, on_disk=size > MAX_READ_BYTES, writeable=writeable)
+    except MemoryError:
+        raise LoadError(f"{name} has {size:,} bytes of weights. {NO_ROOM}") from None
 
 
 def _restore(graph: Graph, manifest: dict[str, Any]) -> None:

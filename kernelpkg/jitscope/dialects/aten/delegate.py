@@ -9,6 +9,7 @@ import numpy as np
 
 from jitscope.base.trees import leaves, map_leaves
 from jitscope.dialects.aten import schemas
+from jitscope.dialects.aten.computing import only_computes
 from jitscope.dialects.aten.dtypes import BY_NAME, CODES
 from jitscope.ir.attributes import OVERLOAD
 from jitscope.ir.builder import frozen
@@ -20,11 +21,13 @@ DUMP = "torchscript-text"
 
 
 def delegate(node: Node, meta: Mapping[str, Any]) -> Kernel | None:
-    """A function of the node's inputs, or None if torch is absent or cannot run it."""
-    if node.blocks or meta.get("format") == DUMP:
+    """A function of the node's inputs, or None if torch is absent, cannot run it, or may not."""
+    if node.blocks or meta.get("format") in (DUMP, "onnx"):
         return None
     schema = schemas.schemas_of(node.op).get(node.attrs.get(OVERLOAD, ""))
-    if schema is None or not all(map(schemas.is_tensor, schemas.written(schema))):
+    if schema is None or not only_computes(schema):
+        return None
+    if not all(map(schemas.is_tensor, schemas.written(schema))):
         return None  # torch would change a copy of a list or a dict
     try:
         return _Delegated(node, schema)
@@ -37,6 +40,14 @@ def _left_out(argument: Any) -> Any:
     if argument.has_default_value():
         return argument.default_value
     return {"Device": "cpu", "bool": False}.get(str(argument.type))
+
+
+def _named_constant(name: str) -> Any:
+    """The dtype, layout or memory format of this name. Any other string stays one."""
+    import torch
+
+    found = vars(torch).get(name)
+    return found if isinstance(found, torch.dtype | torch.layout | torch.memory_format) else name
 
 
 class _Delegated:
@@ -57,7 +68,7 @@ class _Delegated:
         for each in self.arguments:
             value = to_torch(given[each.name])
             if isinstance(value, str) and each.name in ("dtype", "layout", "memory_format"):
-                value = getattr(torch, value)
+                value = _named_constant(value)
             if each.kwarg_only:
                 kwargs[each.name] = value
             else:

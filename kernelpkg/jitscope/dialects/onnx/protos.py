@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
+from urllib.parse import quote, unquote
 
 import numpy as np
 import onnx
@@ -26,6 +27,25 @@ DTYPES: tuple[Any, ...] = tuple(
 _NO_NAMES = {"", "?", "*", "-1", "none", "null", "unk", "unknown", "dynamic"}
 """What exporters write for any size at all, so that two sizes of this name need not be equal."""
 
+OWN_PREFIXES = frozenset(
+    {
+        "onnx",
+        "jitscope",
+        "host",
+        "np",
+        "aten",
+        "prim",
+        "prims",
+        "quantized",
+        "torch",
+        "torchscript",
+        "fx",
+        "higher_order",
+    }
+)
+"""The prefixes of op names to which jitscope gives a meaning of its own."""
+_ESCAPE = "domain."
+
 
 def dtype_of(code: int) -> np.dtype | None:
     return DTYPES[code] if 0 < code < len(DTYPES) else None
@@ -41,12 +61,20 @@ def text(name: str | bytes) -> str:
 
 
 def prefix_of(domain: str) -> str:
-    return "onnx" if domain in ("", "ai.onnx") else text(domain)
+    """The prefix of an ONNX domain's op names. One that could pass for ours is escaped: `aten` gives `domain.aten`."""
+    if domain in ("", "ai.onnx"):
+        return "onnx"
+    name = text(domain)
+    if name.strip().lower() in OWN_PREFIXES or ":" in name or name.startswith(_ESCAPE):
+        return _ESCAPE + quote(name, safe="")
+    return name
 
 
 def split_op(op: str) -> tuple[str, str]:
     """The ONNX domain and op type in one of our op names."""
     prefix, _, op_type = op.partition("::")
+    if prefix.startswith(_ESCAPE):
+        return unquote(prefix.removeprefix(_ESCAPE)), op_type
     return "" if prefix == "onnx" else prefix, op_type
 
 

@@ -24,6 +24,8 @@ from jitscope.checks import reports
 from jitscope.display import PICTURES, serve
 from jitscope.doctor import doctor
 from jitscope.errors import ArgumentError, Error
+from jitscope.importers.formats import is_torch_file
+from jitscope.ir.graph import Names
 
 TUTORIALS = "jitscope-tutorials"
 TROUBLE = 2
@@ -134,6 +136,7 @@ def _parser() -> argparse.ArgumentParser:
     history.add_argument("--json", action="store_true", help="print all that was found as JSON")
     for each in (show, diff, compare, precision, optimize, history):
         each.add_argument("--open", action="store_true", help="open a live view in the browser, until Ctrl-C")
+        each.add_argument("--trust", action="store_true", help="let torch open .pt and .pt2 files, and run their code")
     command("doctor", "report the devices, the extras and Graphviz", run=lambda options, progress: doctor())
     return parser
 
@@ -189,9 +192,14 @@ def _open(result: Any, progress: _Progress, json: bool = False) -> None:
     serve(result, announce)
 
 
-def _load(path: str, progress: _Progress, *, strict: bool = True) -> jitscope.Graph:
+def _load(path: str, options: argparse.Namespace, progress: _Progress, *, strict: bool = True) -> jitscope.Graph:
     progress(f"Loading {path}")
-    return jitscope.load(Path(path), strict=strict)
+    return jitscope.load(Path(path), strict=strict, trust=options.trust)
+
+
+def _source(path: str, options: argparse.Namespace, progress: _Progress) -> Path | jitscope.Graph:
+    """What a call is given for a file: its path, which other runtimes read themselves, or a trusted file's graph."""
+    return _load(path, options, progress) if options.trust and is_torch_file(path) else Path(path)
 
 
 def _export(result: Any, path: str, progress: _Progress) -> Path:
@@ -210,7 +218,7 @@ def _answer(text: str) -> None:
 
 
 def _show(options: argparse.Namespace, progress: _Progress) -> int:
-    graph = _load(options.file, progress, strict=False)
+    graph = _load(options.file, options, progress, strict=False)
     if options.output:
         print(f"Wrote {_export(graph, options.output, progress)}.")
     if options.open or not options.output:
@@ -219,7 +227,7 @@ def _show(options: argparse.Namespace, progress: _Progress) -> int:
 
 
 def _diff(options: argparse.Namespace, progress: _Progress) -> int:
-    graphs = [_load(path, progress, strict=False) for path in (options.before, options.after)]
+    graphs = [_load(path, options, progress, strict=False) for path in (options.before, options.after)]
     progress("Matching the graphs")
     diff = jitscope.diff(*graphs)
     progress.clear()
@@ -235,8 +243,8 @@ def _compare(options: argparse.Namespace, progress: _Progress) -> int:
     inputs = None if options.inputs is None else _read_inputs(options.inputs)
     executors = tuple(name.strip() for name in (options.executor or "simple").split(","))
     finding = jitscope.compare(
-        Path(options.before),
-        Path(options.after),
+        _source(options.before, options, progress),
+        _source(options.after, options, progress),
         inputs,
         executor=executors[0] if len(executors) == 1 else executors,  # type: ignore[arg-type]
         rtol=options.rtol,
@@ -261,7 +269,7 @@ def _precision(options: argparse.Namespace, progress: _Progress) -> int:
     if (options.repair is not None) != is_model:
         raise ArgumentError("--repair ERROR and -o OUT.onnx go together.")
     inputs = _read_inputs(options.inputs)
-    graphs = _load(options.before, progress), _load(options.after, progress)
+    graphs = _load(options.before, options, progress), _load(options.after, options, progress)
     found = jitscope.precision(*graphs, inputs, executor=options.executor, progress=progress)
     progress.clear()
     _answer(reports.as_json(found) if options.json else reports.as_text(found))
@@ -275,7 +283,7 @@ def _precision(options: argparse.Namespace, progress: _Progress) -> int:
 
 def _optimize(options: argparse.Namespace, progress: _Progress) -> int:
     progress(f"Optimizing {options.file}")
-    graph = jitscope.optimize(Path(options.file), by=options.by)
+    graph = jitscope.optimize(_source(options.file, options, progress), by=options.by)
     assert graph.history is not None
     progress.clear()
     _answer(str(graph.history))
@@ -292,9 +300,13 @@ def _optimize(options: argparse.Namespace, progress: _Progress) -> int:
 
 
 def _history(options: argparse.Namespace, progress: _Progress) -> int:
-    inputs, paths = None if options.inputs is None else _read_inputs(options.inputs), list(map(Path, options.files))
+    inputs = None if options.inputs is None else _read_inputs(options.inputs)
+    stages: Any = Path(options.files[0])  # a log
+    if options.files[1:]:
+        names = Names()
+        stages = {names.claim(Path(path).stem): _source(path, options, progress) for path in options.files}
     progress("Matching the graphs")
-    history = jitscope.history(paths if paths[1:] else paths[0])
+    history = jitscope.history(stages)
     finding = jitscope.check_rewrites(history, inputs, progress=progress) if options.check else None
     progress.clear()
     text = f"{history}\n{reports.as_text(finding)}" if finding else str(history)

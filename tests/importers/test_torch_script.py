@@ -52,7 +52,7 @@ class TwoForks(nn.Module):
 def test_two_forks_saved_and_loaded_step_in_the_debugger(tmp_path):
     module = torch.jit.script(TwoForks().eval())
     module.save(tmp_path / "forks.pt")
-    graph = jit.load(tmp_path / "forks.pt")
+    graph = jit.load(tmp_path / "forks.pt", trust=True)
     assert graph.meta["format"] == "torchscript" and [value.name for value in graph.inputs] == ["x"]
     assert (ops(graph).count("fork"), ops(graph).count("wait"), ops(graph).count("capture")) == (2, 2, 0)
     assert graph.node("left.weight").parent.op == "fork"
@@ -137,7 +137,7 @@ def writes_through_views(x):
 def test_function_equals_torch(function, args, source):
     script, given = torch.jit.script(function), torch.tensor(X)
     want = as_numpy(script(given, *tensors(*args)))
-    graph = jit.load(source(script))
+    graph = jit.load(source(script), trust=True)
     assert not op_support(graph).delegated
     for run in runners(graph)[:3]:
         x = X.copy()
@@ -277,6 +277,6 @@ def test_what_torch_prints_today_is_read():
 def test_damaged_file():
     content = saved(torch.jit.script(nn.Linear(3, 2)))
     with pytest.raises(jit.Error, match="cut off"):
-        jit.load(content[:-100])
+        jit.load(content[:-100], trust=True)
     with pytest.raises(jit.Error, match=r"TorchScript module, and torch .* cannot read it"):
-        jit.load(content.replace(b"/data.pkl", b"/data.pkx"))
+        jit.load(content.replace(b"/data.pkl", b"/data.pkx"), trust=True)

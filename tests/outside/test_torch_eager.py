@@ -144,7 +144,8 @@ def test_torchscript_and_exported_programs(route, executor, tmp_path):
     torch.jit.trace(module, IMAGE).save(path) if route == "trace" else torch.export.save(
         torch.export.export(module, IMAGE), path
     )
-    finding = jit.compare(path, exports.export(net(pool(False)), IMAGE, False), IMAGE, executor=(executor, "simple"))
+    graph = jit.load(path, trust=True)
+    finding = jit.compare(graph, exports.export(net(pool(False)), IMAGE, False), IMAGE, executor=(executor, "simple"))
     assert [node.op for node in finding.before] == ["aten::avg_pool2d"] and modules(finding.before) == {"3"}
 
 

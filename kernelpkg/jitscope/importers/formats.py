@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import os
 import re
 import sys
 import zipfile
@@ -75,6 +76,17 @@ def binary_format(file: BinaryIO, name: str) -> Format | None:
         if re.match(pattern, head, re.DOTALL):
             raise LoadError(f"{name} is {what}")
     return Format.ONNX if _MODEL_PROTO.match(head) else None
+
+
+def is_torch_file(path: str | os.PathLike[str]) -> bool:
+    """Whether a path leads to a TorchScript module or a `.pt2` archive."""
+    if not os.path.isfile(path := os.path.expanduser(path)):
+        return False
+    try:
+        with open(path, "rb") as file:
+            return binary_format(file, path) in (Format.TORCHSCRIPT, Format.TORCH_EXPORT)
+    except (OSError, LoadError):
+        return False
 
 
 def _archive_format(file: BinaryIO, name: str) -> Format:

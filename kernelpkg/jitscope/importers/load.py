@@ -25,13 +25,15 @@ _MODEL_SUFFIXES = (".onnx", ".onnxtxt", ".pt", ".pt2", ".jitscope")
 
 
 @paused_gc()
-def load(source: Any, inputs: Any = None, *, strict: bool = True) -> Graph:
+def load(source: Any, inputs: Any = None, *, strict: bool = True, trust: bool = False) -> Graph:
     """The graph of a model: a path, an `onnx.ModelProto`, a torch model, or a file's content as bytes or text.
 
     The format is told by content, so the extension does not matter. `inputs` are examples for a source that has to be
     run to be read, and they give a scripted function or a graph its shapes and dtypes; other sources ignore them.
     What is odd about a model that still loads is given as a warning, and kept in `graph.meta["notices"]`.
     With `strict=False`, a malformed ONNX model loads too, with its bad places marked. It draws and diffs.
+    Nothing in a file is run, so a TorchScript file is refused. With `trust=True`, torch's own loaders read it, or a
+    `.pt2` file, and they run any code that it holds.
 
     >>> graph = jit.load('''
     ...     <ir_version: 10, opset_import: ["" : 21]>
@@ -42,11 +44,11 @@ def load(source: Any, inputs: Any = None, *, strict: bool = True) -> Graph:
     if isinstance(source, Graph) or hasattr(type(source), "__jit_graph__"):
         return with_input_types(as_graph(source), inputs)
     if isinstance(source, bytes | bytearray):
-        graph = _read_file(strict, io.BytesIO(source), "The content", None, inputs)
+        graph = _read_file(strict, io.BytesIO(source), "The content", None, inputs, trust)
     elif isinstance(source, str) and ("{" in source or "graph(" in source) and not os.path.exists(source):
         graph = _read_text(strict, source.encode(errors="replace").decode("utf-8-sig"), "The text", None)
     elif isinstance(source, str | os.PathLike):
-        graph = _read_path(strict, source, inputs)
+        graph = _read_path(strict, source, inputs, trust)
     else:
         graph = _read_object(strict, source, inputs)
     for notice in graph.meta.get("notices", ()):
@@ -73,7 +75,7 @@ def _read_object(strict: bool, source: Any, inputs: Any) -> Graph:
     )
 
 
-def _read_path(strict: bool, given: str | os.PathLike[str], inputs: Any) -> Graph:
+def _read_path(strict: bool, given: str | os.PathLike[str], inputs: Any, trust: bool) -> Graph:
     name = os.fspath(given)
     if name.startswith(("http://", "https://")):
         raise LoadError(f"{name} is a URL. Download the file, and load its path.")
@@ -90,12 +92,12 @@ def _read_path(strict: bool, given: str | os.PathLike[str], inputs: Any) -> Grap
         if not path.is_file():
             raise LoadError(f"{name} is not a regular file. Save the model to one, or give jit.load its bytes.")
         with path.open("rb") as file:
-            return _read_file(strict, file, name, path, inputs)
+            return _read_file(strict, file, name, path, inputs, trust)
     except OSError as error:
         raise LoadError(f"{name} cannot be read: {error.strerror or error}.") from error
 
 
-def _read_file(strict: bool, file: BinaryIO, name: str, path: Path | None, inputs: Any = None) -> Graph:
+def _read_file(strict: bool, file: BinaryIO, name: str, path: Path | None, inputs: Any, trust: bool) -> Graph:
     if (kind := formats.binary_format(file, name)) is None:
         return _read_text(strict, formats.decode(_read_all(file, MAX_TEXT_BYTES, name), name), name, path)
     if kind is Format.ONNX:
@@ -106,7 +108,7 @@ def _read_file(strict: bool, file: BinaryIO, name: str, path: Path | None, input
         return graph
     from jitscope.importers.torch.read import read_file
 
-    return read_file(file, kind, name, path.stem if path else "program", inputs)
+    return read_file(file, kind, name, path.stem if path else "program", inputs, trust=trust)
 
 
 def _read_text(strict: bool, text: str, name: str, path: Path | None) -> Graph:

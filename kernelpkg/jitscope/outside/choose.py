@@ -10,6 +10,7 @@ from typing import Any
 from jitscope.base.words import a_kind
 from jitscope.errors import ArgumentError, CannotRun, how_to_install
 from jitscope.importers.formats import Format, binary_format, is_from_torch, is_session
+from jitscope.ir.graph import Graph
 from jitscope.outside.ort_runtime import OnnxRuntime
 from jitscope.outside.runtime import Runtime
 
@@ -48,16 +49,20 @@ def open_runtime(
 
 
 def torch_object(source: Any) -> Any:
+    """A live torch object, or the one behind a graph that was loaded with `trust=True`. torch opens no file here."""
+    from jitscope.importers.torch.read import TRUSTED, untrusted
+
     if is_from_torch(source):
         return source
+    if isinstance(source, Graph) and source in TRUSTED:
+        return TRUSTED[source]
     if isinstance(source, str | os.PathLike) and os.path.isfile(path := os.path.expanduser(source)):
-        from jitscope.importers.torch.read import open_file
-
         with open(path, "rb") as file:
             if (kind := binary_format(file, os.fspath(source))) in (Format.TORCHSCRIPT, Format.TORCH_EXPORT):
                 assert kind is not None
-                return open_file(file, kind, os.fspath(source))
+                raise untrusted(kind, os.fspath(source))
         raise ArgumentError(f"{path} is neither a TorchScript file nor an exported program, so torch cannot read it.")
     raise ArgumentError(
-        f"torch runs a module, a script or an exported program, or a file of one, and not {a_kind(source)}."
+        "torch runs a module, a script, an exported program, or what jit.load(path, trust=True) gives for a file "
+        f"of one, and not {a_kind(source)}."
     )

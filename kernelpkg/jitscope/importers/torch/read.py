@@ -9,6 +9,7 @@ import io
 import logging
 import re
 import warnings
+import weakref
 import zipfile
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, BinaryIO
@@ -27,6 +28,9 @@ from jitscope.ir.types import refine
 
 _DEVICE = re.compile(rb'\{"type": ?"(?!cpu|meta)\w+", ?"index": ?\w+\}')
 
+TRUSTED: weakref.WeakKeyDictionary[Graph, Any] = weakref.WeakKeyDictionary()
+"""For each graph that was loaded with `trust=True`, the object that torch made of its file, for torch to run."""
+
 
 def read_text(text: str, name: str) -> Graph:
     """The graph in a dump of `str(graph)`."""
@@ -42,7 +46,7 @@ def read_text(text: str, name: str) -> Graph:
     return _noted(graph, f"{name} holds more than one graph, and the first was read.") if has_more else graph
 
 
-def open_file(file: BinaryIO, kind: Format, name: str) -> Any:
+def _open_trusted(file: BinaryIO, kind: Format, name: str) -> Any:
     """The object in a `.pt2` or TorchScript file. torch reads it, with pickle, so it has to be trusted."""
     try:
         import torch
@@ -81,13 +85,28 @@ def _on_cpu(file: BinaryIO) -> BinaryIO:
     return moved
 
 
-def read_file(file: BinaryIO, kind: Format, name: str, title: str, inputs: Any) -> Graph:
-    loaded = open_file(file, kind, name)
-    if kind is Format.TORCHSCRIPT:
-        return _from_script(loaded, inputs, live=False)
-    from jitscope.importers.torch.fx import from_program
+def untrusted(kind: Format, name: str) -> LoadError:
+    """The refusal to hand a file to torch's loaders."""
+    return LoadError(
+        f"{name} is {kind.value}, and torch runs the code in such a file when it opens it. If you trust the file, "
+        "open it with jit.load(path, trust=True) and pass on that graph, or give --trust on the command line."
+    )
 
-    return from_program(loaded, title, live=False)
+
+def read_file(file: BinaryIO, kind: Format, name: str, title: str, inputs: Any, *, trust: bool) -> Graph:
+    """The graph of a `.pt2` or TorchScript file."""
+    if kind is Format.TORCHSCRIPT and not trust:
+        raise untrusted(kind, name)
+    loaded = _open_trusted(file, kind, name)
+    if kind is Format.TORCHSCRIPT:
+        graph = _from_script(loaded, inputs, live=False)
+    else:
+        from jitscope.importers.torch.fx import from_program
+
+        graph = from_program(loaded, title, live=False)
+    if trust:
+        TRUSTED[graph] = loaded
+    return graph
 
 
 def read_object(source: Any, inputs: Any) -> Graph:

@@ -55,6 +55,13 @@ class DeviceError(Error):
     """A device is unknown or cannot be used."""
 
 
+class Trouble(Error):
+    """The work failed for a cause outside the model, such as a killed process or a full disk.
+
+    It says nothing about any model, so no check may catch it and give a verdict.
+    """
+
+
 def suggest(word: str, choices: Iterable[str]) -> str:
     """A sentence that offers the nearest choice, with a leading space, or nothing."""
     near = difflib.get_close_matches(word, list(choices), n=1)

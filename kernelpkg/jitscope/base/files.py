@@ -1,10 +1,11 @@
-"""The one way to write a file: beside its target first, and then renamed over it."""
+"""The one way to write a file (beside its target first, and then renamed over it), and temporary folders."""
 
 from __future__ import annotations
 
 import contextlib
 import os
 import shutil
+import tempfile
 import zipfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -12,7 +13,7 @@ from typing import BinaryIO
 
 import numpy as np
 
-from jitscope.errors import ArgumentError
+from jitscope.errors import ArgumentError, Trouble
 
 
 @contextlib.contextmanager
@@ -43,6 +44,25 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
 def write_file(path: str | os.PathLike[str], content: bytes) -> None:
     with replacing(path) as file:
         file.write(content)
+
+
+def temp_folder() -> tempfile.TemporaryDirectory[str]:
+    with writing_temp_files():
+        return tempfile.TemporaryDirectory(prefix="jitscope-")
+
+
+@contextlib.contextmanager
+def writing_temp_files() -> Iterator[None]:
+    """Turn an `OSError` of the block into `Trouble` that names the temp folder."""
+    try:
+        yield
+    except OSError as error:
+        raise temp_trouble(error.strerror or str(error)) from error
+
+
+def temp_trouble(cause: str) -> Trouble:
+    folder = f" {tempfile.tempdir}" if tempfile.tempdir else ""
+    return Trouble(f"Cannot write to the temp folder{folder}: {cause}. Make room there, or set TMPDIR to another one.")
 
 
 def check_target(path: str | os.PathLike[str], suffixes: Sequence[str] = ()) -> Path:

@@ -75,6 +75,8 @@ def check_rewrites(
             "or give jit.compare two graphs."
         )
     history, executor = last.whole, executor or last.executor
+    if device is None and executor == last.executor:
+        device = last.device
     ends = list(history.checkpoints)
     if last.failure and any(node.op == "invalid" for node in graph.nodes()):
         ends.pop()

@@ -25,9 +25,7 @@ def default_executor(source: Any) -> str:
     return "onnxruntime" if is_session(source) else "simple"
 
 
-def open_runtime(
-    executor: str, source: Any, inputs: Any, device: str | None, seed: int, *, optimizes: bool = True
-) -> Runtime:
+def open_runtime(executor: str, source: Any, inputs: Any, device: Any, seed: int, *, optimizes: bool = True) -> Runtime:
     """The caller closes it."""
     if executor == "onnxruntime":
         if is_session(source) and device is not None:

@@ -11,7 +11,6 @@ import re
 import signal
 import subprocess
 import sys
-import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -19,14 +18,21 @@ from typing import Any
 import numpy as np
 
 from jitscope.analysis.constancy import constant_nodes, shape_nodes
+from jitscope.base.dtypes import float_info, is_float, widened
+from jitscope.base.files import temp_folder, temp_trouble, writing_temp_files
 from jitscope.diffing.diff import Diff
-from jitscope.errors import ArgumentError, CannotRun, DeviceError, how_to_install
+from jitscope.errors import ArgumentError, CannotRun, DeviceError, Trouble, how_to_install
 from jitscope.importers.formats import Format, binary_format, is_session, model_of
 from jitscope.ir.graph import SOURCE_OPS, Graph, Node, as_graph
 from jitscope.outside import ort_engine, saturation
+from jitscope.outside.onnx_protos import save_copy
 from jitscope.outside.runtime import RunFailed, Runtime, Timing
 
 _SAME = 1e-4  # the share of their size within which two runs count as one
+_FAULTS = ("SIGSEGV", "SIGFPE", "SIGBUS", "SIGILL", "SIGABRT")
+_NO_MEMORY = re.compile(r"bad[_ ]alloc|Failed to allocate memory")
+
+Providers = list[tuple[str, dict[str, Any]]]
 
 
 def require_onnxruntime() -> None:
@@ -34,8 +40,38 @@ def require_onnxruntime() -> None:
         raise CannotRun(f"That needs onnxruntime. {how_to_install('ort')}")
 
 
-class Crashed(RunFailed):
-    """The child process has died."""
+class Crashed(Trouble):
+    """The child process has died. `is_fault` says that its own code failed, and that it was not ended from outside."""
+
+    is_fault = False
+
+
+def _crash(status: int) -> Crashed:
+    names = {-each.value: each.name for each in signal.Signals}
+    how = names.get(status, f"the status {status}")
+    is_fault = how in _FAULTS or status >= 0xC0000000  # Windows' codes for exceptions
+    hint = " The system does that when memory runs out." if how == "SIGKILL" else ""
+    error = Crashed(
+        f"onnxruntime crashed with {how}." if is_fault else f"onnxruntime's process ended with {how}.{hint}"
+    )
+    error.is_fault = is_fault
+    return error
+
+
+def _result(kind: str, answer: Any) -> Any:
+    """The result in an engine's answer, or else its error. Only a `RunFailed` says something about the model."""
+    if kind == "ok":
+        return answer
+    node = re.search(r"Name:'([^']*)'", answer)
+    message = re.sub(r"^\[ONNXRuntimeError\] : \d+ : \w+ : |/\S+:\d+ .*?\) (?=\S)", "", answer)
+    message = message.rpartition("Status Message: ")[2].strip()
+    if kind == "failed":
+        raise RunFailed(message, node[1] if node else "")
+    if kind == "OSError":
+        raise temp_trouble(answer)
+    if kind == "EPFail":
+        raise Trouble(f"A provider of onnxruntime failed: {message}")
+    raise {"NoProvider": DeviceError, "BadOption": ArgumentError, "CannotCarry": Trouble}[kind](answer)
 
 
 class Child:
@@ -47,16 +83,20 @@ class Child:
 
     def _start(self) -> subprocess.Popen[bytes]:
         paths = os.pathsep.join(filter(None, sys.path))
-        process = subprocess.Popen(
-            [sys.executable, "-P", ort_engine.__file__],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-            env=os.environ | {"PYTHONPATH": paths},
-        )
+        try:
+            process = subprocess.Popen(
+                [sys.executable, "-P", ort_engine.__file__],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.DEVNULL,
+                env=os.environ | {"PYTHONPATH": paths},
+            )
+        except OSError as error:
+            raise Trouble(f"Cannot start a process for onnxruntime: {error.strerror}.") from error
         assert process.stdin is not None
-        pickle.dump(self._arguments, process.stdin)
-        process.stdin.flush()
+        with contextlib.suppress(OSError):  # it has died already, which the first call reports
+            pickle.dump(self._arguments, process.stdin)
+            process.stdin.flush()
         return process
 
     def call(self, method: str, *arguments: Any) -> Any:
@@ -65,45 +105,42 @@ class Child:
         try:
             pickle.dump((method, arguments), process.stdin, pickle.HIGHEST_PROTOCOL)
             process.stdin.flush()
-            worked, answer = pickle.load(process.stdout)
-        except (EOFError, BrokenPipeError, pickle.UnpicklingError):
+            kind, answer = pickle.load(process.stdout)
+        except (EOFError, OSError, pickle.UnpicklingError):  # on Windows a broken pipe is a plain OSError
             status = process.wait()
             self.close()
-            how = signal.Signals(-status).name if status < 0 else f"the status {status}"
-            raise Crashed(f"onnxruntime crashed with {how}.") from None
+            raise _crash(status) from None
         except BaseException:  # an interrupt leaves half an answer in the pipe
             self.close()
             raise
-        if not worked:
-            raise RuntimeError(answer)
-        return answer
+        return _result(kind, answer)
 
     def close(self) -> None:
         if (process := self._process) is not None:
             self._process = None
-            with contextlib.suppress(BrokenPipeError), process:
+            with contextlib.suppress(OSError), process:
                 process.kill()
 
 
 class OnnxRuntime(Runtime):
     name = "onnxruntime"
 
-    def __init__(self, source: Any, device: str = "cpu", *, optimizes: bool = True) -> None:
+    def __init__(self, source: Any, device: str | Providers = "cpu", *, optimizes: bool = True) -> None:
+        """`device` is the name of one, or the providers themselves."""
         require_onnxruntime()
-        self._folder = tempfile.TemporaryDirectory(prefix="jitscope-")
+        self._providers = _providers(device) if isinstance(device, str) else device
+        self._folder = temp_folder()
         self._engine: Child | ort_engine.Engine | None = None
-        self._providers, self._is_loaded = _providers(device), False
+        self._is_loaded = False
         self._widened: frozenset[str] = frozenset()
         self._known: dict[bool, tuple[dict[str, Any], list[Any]]] = {}  # a run, with the optimizer and without
         try:
-            self._start(source)
-            if not optimizes:
-                self._call("configure", {"graph_optimization_level": "ORT_DISABLE_ALL"})
+            self._start(source, {} if optimizes else {"graph_optimization_level": "ORT_DISABLE_ALL"})
         except BaseException:
             self.close()
             raise
 
-    def _start(self, source: Any) -> None:
+    def _start(self, source: Any, settings: dict[str, Any]) -> None:
         folder = self._folder.name
         if is_session(source):
             model = model_of(source)
@@ -111,25 +148,34 @@ class OnnxRuntime(Runtime):
                 raise ArgumentError("This session no longer knows its model. Make it from a path or from bytes.")
             options = source.get_provider_options()
             self._providers = [(name, options.get(name, {})) for name in source.get_providers()]
-            self._engine = ort_engine.Engine(model, folder, self._providers, source)
-            self.graph = as_graph(model)
+            self._engine = ort_engine.Engine(model, folder, self._providers, settings, source)
+            self.graph = session_graph(source)
         elif is_onnx_file(source):
-            self._engine = Child(os.path.abspath(os.path.expanduser(source)), folder, self._providers)
+            self._engine = Child(absolute(source), folder, self._providers, settings)
             self.graph = as_graph(source)
         else:
             self.graph = as_graph(source)
-            self._engine = Child(written(source, self.graph, Path(folder) / "model.onnx"), folder, self._providers)
+            path = written(source, self.graph, Path(folder) / "model.onnx")
+            self._engine = Child(path, folder, self._providers, settings)
 
     def _call(self, method: str, *arguments: Any) -> Any:
+        """A crash is a run that failed only if a new process has the same one. Any other is trouble."""
         engine = self._engine
+        assert engine is not None
+        if not isinstance(engine, Child):
+            return _result(*ort_engine.answer(engine, method, arguments))
         try:
-            return engine.call(method, *arguments) if isinstance(engine, Child) else getattr(engine, method)(*arguments)
-        except RunFailed:
-            raise
-        except Exception as error:
-            node = re.search(r"Name:'([^']*)'", str(error))
-            message = re.sub(r"^\[ONNXRuntimeError\] : \d+ : \w+ : |/\S+:\d+ .*?\) (?=\S)", "", str(error))
-            raise RunFailed(message.rpartition("Status Message: ")[2].strip(), node[1] if node else "") from None
+            return engine.call(method, *arguments)
+        except Crashed as first:
+            if first.is_fault and self._is_loaded:
+                try:
+                    engine.call(method, *arguments)
+                except Crashed as second:
+                    if second.args == first.args:
+                        raise RunFailed(str(first)) from None
+                except RunFailed:
+                    pass
+            raise Trouble(f"While it ran {self.graph.name}, {first}") from None
 
     def _feeds(self, inputs: Sequence[Any]) -> dict[str, Any]:
         given = zip(self.graph.inputs, inputs, strict=True)
@@ -139,23 +185,23 @@ class OnnxRuntime(Runtime):
 
     def _load(self) -> None:
         try:
-            active = self._call("load")
+            self._call("load")
         except RunFailed as error:
             raise CannotRun(f"onnxruntime cannot load {self.graph.name}: {error}") from None
-        if (wanted := self._providers[0][0]) not in active:
-            raise DeviceError(f"This onnxruntime has no {wanted}. Install onnxruntime-gpu in its place.")
 
     def run(self, inputs: Sequence[Any]) -> list[Any]:
-        """A crash on the first inputs is trouble. On later ones, which may be extreme, it is a run that failed."""
-        is_first, self._is_loaded = not self._is_loaded, True
-        if is_first:
-            self._load()
+        """A crash or a lack of memory on the first inputs is trouble. Later ones may be extreme enough to cause it."""
+        if self._is_loaded:
+            return self._outputs(self._feeds(inputs), True)
+        self._load()
         try:
             return self._outputs(self._feeds(inputs), True)
-        except Crashed as error:
-            if is_first:
-                raise CannotRun(f"While it ran {self.graph.name}, {error} It had a process of its own.") from None
+        except RunFailed as error:
+            if _NO_MEMORY.search(str(error)):
+                raise Trouble(f"onnxruntime ran out of memory on {self.graph.name}: {error}") from None
             raise
+        finally:
+            self._is_loaded = True
 
     def _outputs(self, feeds: dict[str, Any], optimized: bool) -> list[Any]:
         """Those of the first inputs are asked for again, when their session may have made room for another."""
@@ -177,10 +223,10 @@ class OnnxRuntime(Runtime):
         with contextlib.suppress(RunFailed):
             outputs = self._outputs(feeds, True)
             for optimized in (False, True):
-                found, widened = self._call("values", feeds, names, optimized)
+                found, in_float32 = self._call("values", feeds, names, optimized)
                 self._known.setdefault(optimized, (feeds, [found[value.name] for value in self.graph.outputs]))
                 if all(_are_same(found[x.name], item) for x, item in zip(self.graph.outputs, outputs, strict=True)):
-                    self._widened = frozenset(widened)
+                    self._widened = frozenset(in_float32)
                     return dict(found)
             self.is_stale = isinstance(self._engine, ort_engine.Engine)
         return None
@@ -207,7 +253,7 @@ class OnnxRuntime(Runtime):
         return [Timing([x.name for x in sources.of(made)], seconds, nbytes) for made, seconds, nbytes in kernels]
 
     def close(self) -> None:
-        if isinstance(self._engine, Child):
+        if self._engine is not None:
             self._engine.close()
         self._engine = None
         self._folder.cleanup()
@@ -247,7 +293,7 @@ class _Sources:
         return found[::-1]
 
 
-def _providers(device: str) -> list[tuple[str, dict[str, Any]]]:
+def _providers(device: str) -> Providers:
     kind, _, number = device.partition(":")
     if kind not in ("cpu", "cuda"):
         raise ArgumentError(f'onnxruntime runs on "cpu" or "cuda", not on {device!r}.')
@@ -263,13 +309,35 @@ def is_onnx_file(source: Any) -> bool:
     return False
 
 
+def session_graph(session: Any) -> Graph:
+    """The graph of a session, whose options may name another folder for its weights."""
+    import onnx
+
+    from jitscope.importers.onnx.convert import convert
+
+    model, folder = model_of(session), ort_engine.weights_folder(session.get_session_options())
+    if not folder:
+        return as_graph(model)
+    proto = onnx.load_from_string(model) if isinstance(model, bytes) else onnx.load(model, load_external_data=False)
+    return convert(proto, "The model", Path(folder, "model.onnx"), strict=True)
+
+
+def absolute(path: str | os.PathLike[str]) -> str:
+    """The path of a model for onnxruntime. A link stays one: in a hub's cache, the weights lie beside the link."""
+    return str(Path(path).expanduser().absolute())
+
+
 def written(source: Any, graph: Graph, path: Path) -> str:
     import onnx
 
     from jitscope.exporters.onnx.model import NotOnnx, save_onnx
 
     try:
-        onnx.save(source, path) if isinstance(source, onnx.ModelProto) else save_onnx(graph, path)
+        with writing_temp_files():
+            if isinstance(source, onnx.ModelProto):
+                save_copy(source, path)
+            else:
+                save_onnx(graph, path)
     except NotOnnx as error:
         raise ArgumentError(f"onnxruntime runs only ONNX models, and {graph.name} is none. {error}") from error
     return str(path)
@@ -278,8 +346,9 @@ def written(source: Any, graph: Graph, path: Path) -> str:
 def _are_same(one: Any, other: Any) -> bool:
     if not isinstance(one, np.ndarray) or not isinstance(other, np.ndarray):
         return True
-    if one.shape != other.shape or one.dtype.kind != "f":
+    if one.shape != other.shape or not is_float(one.dtype):
         return np.array_equal(one, other)
+    share = max(_SAME, float(float_info(one.dtype).eps))
+    one, other = widened(one), widened(other)
     size = float(np.abs(other[np.isfinite(other)]).mean(dtype=np.float64)) if np.isfinite(other).any() else 0.0
-    share = max(_SAME, float(np.finfo(one.dtype).eps))
     return np.allclose(one, other, rtol=share, atol=share * size, equal_nan=True)

@@ -81,6 +81,7 @@ class History:
         self.stages = tuple(stages)
         self.earlier = earlier
         self.executor: str | None = None  # where its graphs are meant to run, if not on the simple executor
+        self.device: Any = None  # on what that executor is meant to run them, such as onnxruntime's providers
         self.failure: tuple[str, str] | None = None  # the pass that ended it early, and its error
         self.without: Callable[[str], tuple[str, Graph]] | None = None  # a pass's off switch, and what that gives
         self.first_stage = "original"

@@ -5,11 +5,11 @@ from __future__ import annotations
 import contextlib
 import importlib
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 from jitscope.base.process import caught_warnings
-from jitscope.errors import CannotRun, Error, how_to_install
+from jitscope.errors import ArgumentError, CannotRun, Error, how_to_install, suggest
 from jitscope.ir.graph import Graph, as_graph
 
 
@@ -40,6 +40,16 @@ def library(module: str, package: str) -> Any:
         version = f", in a version that has {module}" * (module != package)
         how = how_to_install("torch") if package == "torch" else f"Run `pip install -U {package}`."
         raise CannotRun(f"That needs {package}{version}. {how}") from error
+
+
+def check_names(names: Any, known: Collection[str], where: str) -> None:
+    """Refuse a name that a compiler does not know. It would ignore that name in silence."""
+    if isinstance(names, str) or not isinstance(names, Collection):
+        raise ArgumentError(f"{where} must be a list of names, not {names!r}.")
+    for name in names:
+        if name not in known:
+            hint = suggest(str(name), known) or f" It knows: {', '.join(sorted(known))}."
+            raise ArgumentError(f"{where} has {name!r}, which the compiler does not know.{hint}")
 
 
 def private(owner: Any, name: str) -> Any:

@@ -6,7 +6,7 @@ import contextlib
 import functools
 from typing import Any
 
-from jitscope.outside.compilers.hooks import Notes, hooked, library, private
+from jitscope.outside.compilers.hooks import Notes, check_names, hooked, library, private
 
 _SLIM_PASSES = {
     "graph_fusion": "graph_fusion",
@@ -15,6 +15,11 @@ _SLIM_PASSES = {
     "tie_weights": "weight_tying",
 }
 """Each function, with the name of its switch."""
+_SLIM_OPTIONS = (
+    *("inputs", "outputs", "input_shapes", "dtype", "size_threshold", "no_shape_infer", "skip_optimizations"),
+    *("skip_fusion_patterns", "model_check", "model_check_inputs", "verbose"),
+)
+"""The keywords that `onnxslim.slim` reads when it returns a model. It takes any other, and ignores it."""
 
 
 def onnxscript(model: Any, notes: Notes, options: dict[str, Any]) -> None:
@@ -37,6 +42,10 @@ def onnxscript(model: Any, notes: Notes, options: dict[str, Any]) -> None:
 def onnxslim(model: Any, notes: Notes, options: dict[str, Any]) -> None:
     slim, passes = library("onnxslim", "onnxslim"), library("onnxslim.core.optimization", "onnxslim")
     surgeon, settings = private(passes, "gs"), private(passes, "OptimizationSettings")
+    check_names(options, _SLIM_OPTIONS, "The call")
+    check_names(options.get("skip_optimizations") or (), settings.keys(), "skip_optimizations")
+    patterns = private(passes, "get_fusion_patterns")()
+    check_names(options.get("skip_fusion_patterns") or (), patterns, "skip_fusion_patterns")
 
     def around(name: str, original: Any, graph: Any, *args: Any, **kwargs: Any) -> Any:
         if notes.running:  # a pass calls itself for each subgraph

@@ -7,44 +7,56 @@ from __future__ import annotations
 
 import concurrent.futures
 import contextlib
-import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from jitscope.base.files import temp_folder
 from jitscope.errors import ArgumentError, CannotRun
 from jitscope.ir.graph import Graph, as_graph
-from jitscope.outside.compilers.hooks import Notes
-from jitscope.outside.ort_runtime import Child, is_onnx_file, require_onnxruntime, written
+from jitscope.outside.compilers.hooks import Notes, check_names
+from jitscope.outside.ort_runtime import Child, Providers, absolute, is_onnx_file, require_onnxruntime, written
 
 LOADING = "loading"
 """The name for what cannot be switched off."""
+_UNLOGGED = """
+    CastChainElimination CastElimination ClipQuantRewrite ConvAddFusion ConvBNFusion ConvMulFusion DivMulFusion
+    EliminateDropout EliminateIdentity EliminateSlice ExpandElimination FuseReluClip GemmSumFusion GemmTransposeFusion
+    LabelEncoderFusion MatMul_BatchNormalization_Fusion NoopElimination NotWhereFusion Pad_Fusion
+    PreShapeNodeElimination ReluQuantRewrite UnsqueezeElimination
+    Avx2WeightS8ToU8Transformer NchwcTransformer NhwcTransformer QDQS8ToU8Transformer
+"""
+"""Names for `disabled_optimizers` that the log may lack: the rewrite rules, and transformers for some CPUs only."""
+
+
+def providers(options: dict[str, Any]) -> Providers:
+    """The option `providers`, as pairs of a name and its options."""
+    given = options.get("providers") or ["CPUExecutionProvider"]
+    if isinstance(given, list | tuple):
+        pairs: list[Any] = [(each, {}) if isinstance(each, str) else each for each in given]
+        if all(isinstance(x, tuple) and len(x) == 2 and isinstance(x[1], dict) for x in pairs):
+            return [(name, dict(settings)) for name, settings in pairs]
+    raise ArgumentError(f"`providers` is a list of names, or of pairs of a name and a dict, not {given!r}.")
 
 
 @contextlib.contextmanager
 def _child(source: Any, graph: Graph, options: dict[str, Any]) -> Iterator[Child]:
     require_onnxruntime()
     settings = {name: x for name, x in options.items() if name not in ("providers", "disabled_optimizers")}
-    if (level := settings.get("graph_optimization_level")) is not None:
+    if (level := settings.pop("graph_optimization_level", None)) is not None:
         settings["graph_optimization_level"] = getattr(level, "name", level)
-    with tempfile.TemporaryDirectory(prefix="jitscope-") as folder:
-        path = (
-            str(Path(source).expanduser().resolve())
-            if is_onnx_file(source)
-            else written(source, graph, Path(folder) / "model.onnx")
-        )
-        with contextlib.closing(Child(path, folder, options.get("providers", ["CPUExecutionProvider"]))) as child:
-            try:
-                child.call("configure", settings)
-            except RuntimeError as error:
-                raise ArgumentError(f"These are no options of an onnxruntime session: {error}") from None
+    with temp_folder() as folder:
+        path = absolute(source) if is_onnx_file(source) else written(source, graph, Path(folder) / "model.onnx")
+        with contextlib.closing(Child(path, folder, providers(options), settings)) as child:
             yield child
 
 
 def onnxruntime(source: Any, graph: Graph, notes: Notes, options: dict[str, Any]) -> None:
-    off = list(options.get("disabled_optimizers") or ())
+    off = options.get("disabled_optimizers") or ()
     with _child(source, graph, options) as child, concurrent.futures.ThreadPoolExecutor(1) as worker:
-        last, turns = child.call("transformed", "last", off)
+        if off:
+            check_names(off, {*child.call("transformers"), *_UNLOGGED.split()}, "disabled_optimizers")
+        last, turns = child.call("transformed", "last", list(off))
         if not turns and options.get("graph_optimization_level") is None:
             raise CannotRun(
                 "jitscope reads the names of onnxruntime's passes from its log, and this version gives none."

@@ -12,7 +12,7 @@ from typing import Any
 
 from jitscope.base.words import a_kind
 from jitscope.diffing.snapshots import history_of
-from jitscope.errors import ArgumentError, CannotRun, LoadError, suggest
+from jitscope.errors import ArgumentError, CannotRun, DeviceError, LoadError, Trouble, suggest
 from jitscope.importers import formats
 from jitscope.ir.graph import Graph, as_graph
 from jitscope.outside.compilers import onnx_tools, ort_passes, torchscript
@@ -58,6 +58,7 @@ def optimize(
         first = as_graph(graph, inputs)
         found = _recorded(first, lambda notes: ort_passes.onnxruntime(graph, first, notes, options))
         found.executor, found.without = "onnxruntime", functools.partial(ort_passes.without, first, options)
+        found.device = ort_passes.providers(options)
     else:
         first = as_graph(graph, inputs)
         found = _recorded(first, lambda notes: getattr(onnx_tools, by)(_proto(graph, first), notes, options))
@@ -82,7 +83,7 @@ def _recorded(first: Graph, run: Callable[[Notes], None]) -> History:
     notes, failure = Notes(), None
     try:
         run(notes)
-    except (CannotRun, ArgumentError):
+    except (CannotRun, ArgumentError, DeviceError, Trouble):
         raise
     except Exception as error:
         while not isinstance(error, Broken) and isinstance(error.__cause__, Exception):

@@ -2,9 +2,11 @@
 
 import concurrent.futures
 import ctypes
+import gc
 import itertools
 import mmap
 import sys
+import weakref
 
 import numpy as np
 import pytest
@@ -198,3 +200,63 @@ def test_the_views_show_which_ops_became_a_kernel_and_its_code():
         view.publish()
         assert "Compiled kernel 1: 3 nodes" in str(view._right) and "define void @kernel" in str(view._right)
     assert "With its 1 compiled kernel" in shown.explain()
+
+
+WITH_OPTIONS = {
+    "ravel": lambda x, order: x.ravel(order=order),
+    "ravel of a transpose": lambda x, order: np.ravel(x.T, order),
+    "reshape": lambda x, order: x.reshape(-1, order="A" if order == "K" else order),
+    "reshape of a transpose": lambda x, order: np.reshape(x.T, (1, -1), order="A" if order == "K" else order),
+    "asarray": lambda x, order: np.asarray(x.T, order=order).ravel(order="K"),
+    "astype": lambda x, order: x.astype(np.float64, order=order).ravel(order="K"),
+    "a ufunc": lambda x, order: np.add(x, x, dtype=np.float64, order=order).ravel(order="K"),
+    "sum": lambda x, order: x.sum(-1, initial=5) + x.sum(-1, where=x > 0) + x.max(-1, initial=9),
+    "gelu": lambda x, order: nn.gelu(x * 9, approximate="tanh") - nn.gelu(x * 9),
+}
+
+
+@pytest.mark.parametrize("order", "CFAK")
+@pytest.mark.parametrize("name", WITH_OPTIONS)
+def test_an_option_that_no_kernel_knows_is_not_dropped(name, order):
+    inner = WITH_OPTIONS[name]
+    check(lambda x: np.tanh(inner(x, order) * 2 + 1), weight(6, 9))
+
+
+def test_an_order_that_is_given_as_an_input_is_not_dropped():
+    x = weight(6, 9)
+    graph = jit.parse(
+        'graph g(%x) { %o = constant[value="F"]() %r = ravel(%x, order=%o) %t = tanh(%r) %y = add(%t, %t) return %y }'
+    )
+    static = jit.StaticExecutor(graph, compile=True)
+    assert_agrees([static(x), static(x)], [np.tanh(x.ravel(order="F")) * 2] * 2)
+
+
+@pytest.mark.parametrize(("rows", "transposed"), [(16, False), (3, True)], ids=["tiles", "dots"])
+def test_a_deep_product_keeps_its_digits(rows, transposed, width):
+    depth = 200_003
+    x, y = np.full((rows, depth), 0.1, "f4"), np.ones((depth, 4), "f4", order="F" if transposed else "C")
+    static = jit.StaticExecutor(jit.script(lambda x, y: x @ y + 1), compile=True)
+    np.testing.assert_allclose([static(x, y), static(x, y)][1], x.astype(float) @ y + 1, rtol=3e-5)
+    assert static.memory_plan.kernels
+
+
+def test_a_long_row_keeps_its_digits(width):
+    x = np.full((2, 65_531), 0.1, "f4")
+    x[0, -1], x[1, 20_000] = 7, 8
+    static = jit.StaticExecutor(jit.script(lambda x: (x.sum(-1), x.max(-1))), compile=True)
+    np.testing.assert_allclose([static(x), static(x)][1], [x.sum(-1, dtype=float), [7, 8]], rtol=5e-6)
+    assert static.memory_plan.kernels
+
+
+def test_machine_code_goes_with_its_executor():
+    function, engines = jit.script(lambda x: np.tanh(x) * x + 1), weakref.WeakSet()
+    kept = check(function.__jit_source__, weight(1000))
+    before = {code.engine for code in machine._compiled.values()}
+    for size in range(1001, 1031):
+        static = jit.StaticExecutor(function, compile=True)
+        static(weight(size)), static(weight(size))
+        engines.update(code.engine for code in machine._compiled.values() if code.engine not in before)
+    del before
+    gc.collect()
+    assert 0 < len(engines) <= machine._RECENT_MODULES
+    assert_agrees(kept(x := weight(1000)), np.tanh(x) * x + 1)

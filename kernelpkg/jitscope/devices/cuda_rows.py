@@ -19,7 +19,10 @@ template <bool greatest> __device__ T over_block(T own, T* shared) {
   __syncthreads();
   return shared[0];
 }
-#define SUM(name, term) T name = 0; EACH name += term; name = over_block<false>(name, shared)
+// A thread sums 256 terms at a time, so that the rounding error of a long row stays small.
+#define SUM(name, term) T name = 0; { T part = 0; unsigned terms = 0; \\
+  EACH { part += term; if (++terms % 256 == 0) { name += part; part = 0; } } name += part; } \\
+  name = over_block<false>(name, shared)
 #define PEAK T peak = x[0]; EACH peak = combine<true>(peak, x[i]); peak = over_block<true>(peak, shared)
 #define SCALE(centered) SUM(squares, (centered) * (centered)); const T scale = 1 / sqrt(squares / width + eps); \\
   EACH out[i] = (centered) * scale * (weight ? weight[i] : 1) + (bias ? bias[i] : 0)

@@ -16,6 +16,8 @@ from jitscope.backends.tiled import aligned
 _STRIP_ROWS = 192
 _PANEL_BYTES = 1 << 18
 """So much of the right side is used at a time, to stay in the second-level cache."""
+_BLOCK_DEPTH = 1024
+"""The most terms that a tile sums in one go. The rounding error of a float32 sum grows by up to 3e-8 with each."""
 _FEW_ROWS = 8
 """With no more rows on the left, packing a right side that may have changed would cost more than the product."""
 _DOT_COLUMNS = 512
@@ -152,7 +154,8 @@ class Calls:
         rows, depths = Strided.of(product.rows), Strided.of(product.depths)
         panels = _panels(right, width, packed) if right.buffer.fixed is not None else None
         copy = None if panels else Strided(self.scratch, dtype, (), (line, dtype.itemsize), self._room(depth * line)[1])
-        block = -(-depth // -(-depth * line // _PANEL_BYTES))
+        blocks = -(-depth // min(_BLOCK_DEPTH, _PANEL_BYTES // line))
+        block = -(-depth // blocks)
         for index in np.ndindex(*batch):
             left = _at(product.left, _offset(index, product.left_strides))
             for first in range(0, columns, width):

@@ -28,7 +28,7 @@ class LoopKernel(NamedTuple):
     scratch_bytes: int
 
 
-@functools.lru_cache(maxsize=1024)
+@functools.lru_cache(maxsize=256)
 def _generate(shape: Any, operands: Any, steps: Any, results: Any, vector_bytes: int) -> LoopKernel:
     return _Loops(FusionGroup(shape, operands, steps, dict(results)), vector_bytes).kernel()
 
@@ -121,10 +121,11 @@ class _Loops:
             body = functools.partial(self._vector, addresses, steady, own, reducing)
             whole, rest = divmod(self.width, f.lanes)
             totals = [f.constant(REDUCTIONS[self.steps[at].op][1], self.dtypes[at]) for at in reducing]
-            totals = f.loop(whole, functools.partial(body, f.lanes), totals)
+            combiners = [functools.partial(_combined, self.steps[at].op) for at in reducing]
+            totals = f.reduce(whole, functools.partial(body, f.lanes), totals, combiners)
             totals = body(rest, whole, *totals) if rest else totals
-            for at, total in zip(reducing, totals, strict=True):
-                steady[at] = total.across(functools.partial(_combined, self.steps[at].op))
+            for at, total, combine in zip(reducing, totals, combiners, strict=True):
+                steady[at] = total.across(combine)
 
     def _vector(
         self,

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import collections
 import ctypes
 import functools
 import importlib.util
 import threading
+import weakref
 from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 NAME = "@kernel"
 """What each kernel's source calls it. It takes a pointer to its arguments, which are 64-bit words."""
 MOST_ARGUMENTS = 256
-_MOST_KEPT = 2048
+_RECENT_MODULES = 8
 _DRIVER = f"""define void {NAME}(ptr %table, ptr %bases) {{
 entry:
   %arguments = alloca i64, i64 {MOST_ARGUMENTS}
@@ -59,12 +62,17 @@ class Target(NamedTuple):
     features: str
 
 
-class Compiled(NamedTuple):
+@dataclass(eq=False)
+class Compiled:
+    """A kernel's machine code. It is freed once nothing holds this, or another kernel of the same module."""
+
     address: int
     engine: Any  # owns the code
 
 
-_compiled: dict[tuple[Target, str], Compiled] = {}
+_compiled: weakref.WeakValueDictionary[tuple[Target, str], Compiled] = weakref.WeakValueDictionary()
+_recent: collections.deque[list[Compiled]] = collections.deque(maxlen=_RECENT_MODULES)
+"""Keeps the latest modules alive, so that an executor which is made again need not compile again."""
 _lock = threading.Lock()
 
 
@@ -90,10 +98,11 @@ def host() -> Target:
 
 
 def compile_all(sources: Iterable[str], target: Target) -> dict[str, Compiled]:
-    """The code of each source. Those that no earlier call has compiled go into one module."""
+    """The code of each source. Those whose code is not in memory already go into one module."""
     llvm, wanted = _llvm(), dict.fromkeys(sources)
     with _lock:
-        if missing := [source for source in wanted if (target, source) not in _compiled]:
+        found = {source: code for source in wanted if (code := _compiled.get((target, source))) is not None}
+        if missing := [source for source in wanted if source not in found]:
             machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
                 cpu=target.cpu, features=target.features, opt=2, jit=True
             )
@@ -102,10 +111,8 @@ def compile_all(sources: Iterable[str], target: Target) -> dict[str, Compiled]:
             engine = llvm.create_mcjit_compiler(module, machine)
             engine.finalize_object()
             for at, source in enumerate(missing):
-                _compiled[target, source] = Compiled(engine.get_function_address(f"kernel{at}"), engine)
-        found = {source: _compiled[target, source] for source in wanted}
-        while len(_compiled) > _MOST_KEPT:
-            del _compiled[next(iter(_compiled))]
+                found[source] = _compiled[target, source] = Compiled(engine.get_function_address(f"kernel{at}"), engine)
+            _recent.append([found[source] for source in missing])
         return found
 
 

@@ -47,10 +47,9 @@ def tiles(target: Target, dtype: np.dtype, rows: int, columns: int) -> str:
             elements = (f.load(f.moved(start, along), dtype, 0) for start in starts)
             return [element.times_plus(factor, next(old)) for element in elements for factor in factors]
 
-        earlier = [f.load(place, dtype) for place in places]
-        earlier = [each.new(f"select i1 {adding}, {each}, {each.like(0)}") for each in earlier]
-        for place, total in zip(places, f.loop(depth, step, earlier), strict=True):
-            f.store(total, place)
+        # The sums start from zero: small terms would be rounded away if they met the total of the earlier blocks.
+        for place, own in zip(places, f.loop(depth, step, [f.constant(0, dtype)] * len(places)), strict=True):
+            f.store(own.new(f"select i1 {adding}, {own + f.load(place, dtype)}, {own}"), place)
 
     f.loop(count, tile)
     return f.source()
@@ -74,7 +73,8 @@ def dots(target: Target, dtype: np.dtype, rows: int, columns: int, depth: int) -
             return [x.times_plus(y, next(old)) for x in xs for y in ys]
 
         whole, rest = divmod(depth, f.lanes)
-        sums = f.loop(whole, functools.partial(step, f.lanes), [f.constant(0, dtype)] * (rows * columns))
+        zeros = [f.constant(0, dtype)] * (rows * columns)
+        sums = f.reduce(whole, functools.partial(step, f.lanes), zeros, [Vector.__add__] * len(zeros))
         corner = f.moved(strip, number, columns * dtype.itemsize)
         for at, total in enumerate(step(rest, whole, *sums) if rest else sums):
             place = f.moved(f.moved(corner, at // columns, strip_stride), at % columns * dtype.itemsize)

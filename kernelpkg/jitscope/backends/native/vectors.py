@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import struct
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -12,6 +13,7 @@ from jitscope.backends.native.machine import NAME
 
 BOOL, INT32, FLOAT32 = np.dtype(bool), np.dtype(np.int32), np.dtype(np.float32)
 _ARITHMETIC = {"+": "add", "-": "sub", "*": "mul", "/": "div", "&": "and", "|": "or", "^": "xor", "<<": "shl"}
+_BLOCK_TURNS = 256
 _IN_NAMES = {"float": "f32", "double": "f64"}
 _COMPARISONS = {"==": "eq", "!=": "ne", "<": "lt", "<=": "le", ">": "gt", ">=": "ge"}
 
@@ -194,6 +196,25 @@ class Function:
             f"masked.{sparse}",
             f"<{self.lanes} x ptr> {self.emit(f'getelementptr {scalar}, ptr {address}, {offsets}')}",
         )
+
+    def reduce(
+        self, count: int, body: Callable[..., Any], starts: Sequence[Vector], combiners: Sequence[Callable[..., Vector]]
+    ) -> list[Vector]:
+        """A `loop` that carries totals. A long one runs in blocks, so that a sum's rounding error stays small.
+
+        Each block begins from `starts`, and its results are joined to the totals by `combiners`.
+        """
+        if count <= _BLOCK_TURNS or not starts:
+            return self.loop(count, body, starts)
+
+        def block(turns: int, number: str | int, *totals: Vector) -> list[Vector]:
+            first = self.emit(f"mul i64 {number}, {_BLOCK_TURNS}")
+            parts = self.loop(turns, lambda at, *own: body(self.emit(f"add i64 {first}, {at}"), *own), starts)
+            return [combine(total, part) for combine, total, part in zip(combiners, totals, parts, strict=True)]
+
+        blocks, rest = divmod(count, _BLOCK_TURNS)
+        totals = self.loop(blocks, functools.partial(block, _BLOCK_TURNS), starts)
+        return block(rest, blocks, *totals) if rest else totals
 
     def loop(self, count: str | int, body: Callable[..., Any], carried: Sequence[Vector] = ()) -> list[Vector]:
         """`body(i, *carried)` gives what is carried on. A count that is not a Python number must be at least 1."""

@@ -17,11 +17,13 @@ from jitscope.backends.group import FusedOp, FusionGroup, Operand
 from jitscope.backends.select import backend_for
 from jitscope.devices import get_device
 from jitscope.devices.base import Device
-from jitscope.ir.attributes import VARIANT
 from jitscope.ir.graph import Node, Value
 from jitscope.ops.record import Kernel, Trait, bind, has_trait, out_kernel_of
 from jitscope.runtime.program.instructions import Body, Instruction, Kind
 from jitscope.runtime.static.memory import Layout, layout_in
+from jitscope.runtime.static.options import ANY_VALUE, KnownOptions, has_only_options
+
+_FORMULA_OPTIONS: dict[str, KnownOptions] = {"astype": {"dtype": ANY_VALUE}, "gelu": {"approximate": "none"}}
 
 
 class Measured(NamedTuple):
@@ -59,20 +61,18 @@ def _square(x: Any, *, out: Any) -> None:
 
 def function_of(node: Node) -> tuple[str, Kernel] | None:
     """An elementwise node as the name of a formula and a function that writes into `out=`, if it can be fused."""
-    options = node.attrs.keys() - {VARIANT}
-    if node.keywords or len(node.outputs) != 1:
+    if node.keywords or len(node.outputs) != 1 or not has_only_options(node, _FORMULA_OPTIONS.get(node.op, {})):
         return None
     if node.op == "where" and len(node.inputs) == 3:
         return "where", _where
-    if node.op == "astype" and options == {"dtype"}:
+    if node.op == "astype" and "dtype" in node.attrs:
         return "astype", _astype
-    if node.op == "power" and not options and node.inputs[1].is_constant and repr(node.inputs[1].constant) == "2":
+    if node.op == "power" and node.inputs[1].is_constant and repr(node.inputs[1].constant) == "2":
         return "square", _square
     kernel = out_kernel_of(node)
     if has_trait(node, Trait.POINTWISE) and kernel is not None and (node.op != "clip" or len(node.inputs) == 3):
-        plain = not options or node.attrs == {"approximate": "none"}
-        return (node.op, bind(kernel, node, {})) if plain else None
-    return (node.op, kernel) if isinstance(kernel, np.ufunc) and kernel.signature is None and not options else None
+        return node.op, bind(kernel, node, {})
+    return (node.op, kernel) if isinstance(kernel, np.ufunc) and kernel.signature is None else None
 
 
 def reads_as(name: str, function: Kernel, kinds: list[Any], dtype: np.dtype) -> tuple[np.dtype, ...] | None:

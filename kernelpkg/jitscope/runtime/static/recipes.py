@@ -20,7 +20,9 @@ from jitscope.backends.native.kernels import Kernels, Product, Strided
 from jitscope.ops.nn import windows
 
 _LONGEST_ROW = 1 << 16
-"""NumPy sums in pairs, which on longer rows is noticeably more exact than a sum in each lane."""
+"""A longer row, with the scratch rows beside it, does not stay cached between the walks of a kernel."""
+_DEEPEST = 1 << 20
+"""A product is summed in blocks, whose sums are added one by one. A deeper one has too many of those to be exact."""
 _MOST_STRIPS = 4096
 _MOST_TAPS = 49
 _THREADED_PRODUCT = 1 << 24
@@ -162,7 +164,7 @@ def _blas() -> Any:
 
 def _pays(batch: int, rows: int, depth: int, columns: int) -> None:
     """A compiled product takes one thread, so a large one is left to a BLAS that has four or more."""
-    _require(depth and batch * -(-rows // 192) * -(-columns // 64) <= _MOST_STRIPS)
+    _require(0 < depth <= _DEEPEST and batch * -(-rows // 192) * -(-columns // 64) <= _MOST_STRIPS)
     is_large = rows * depth * columns >= _THREADED_PRODUCT
     _require(not is_large or max((each["num_threads"] for each in _blas().info()), default=1) < 4)
 

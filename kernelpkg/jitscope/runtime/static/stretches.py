@@ -19,17 +19,22 @@ from jitscope.backends import cuda
 from jitscope.backends.group import FusedOp
 from jitscope.backends.native.functions import has_formula
 from jitscope.backends.native.kernels import Buffer, Kernels, Strided
-from jitscope.ir.attributes import VARIANT
+from jitscope.ir import attributes
 from jitscope.ir.graph import Node
 from jitscope.ops.record import Alias
 from jitscope.runtime.program.instructions import Body, Instruction, Kind
 from jitscope.runtime.static.fusion import Measured, function_of, is_readable, reads_as
 from jitscope.runtime.static.memory import Layout, layout_in, signature
+from jitscope.runtime.static.options import ANY_VALUE, has_only_options
 from jitscope.runtime.static.recipes import RECIPES, Declined
 
 _VIEWS = {
     *("reshape", "transpose", "swapaxes", "squeeze", "ravel", "matrix_transpose", "moveaxis", "expand_dims"),
     *("broadcast_to", "flip", "ascontiguousarray", "asarray", "getitem", "unpack", "split", "array_split", "unstack"),
+}
+_VIEW_OPTIONS = {
+    **dict.fromkeys(("axes", "axis", "axis1", "axis2", "source", "destination", "dtype", "copy"), ANY_VALUE),
+    "order": "C",  # a view op that has to copy is compiled as a row-major copy
 }
 _WORTH_A_CALL = 32
 _ELEMENTS_FOR_A_CALL = 4096
@@ -46,7 +51,9 @@ class Viewed(NamedTuple):
 
 
 def is_view(node: Node) -> bool:
-    return node.op in _VIEWS or (node.op == "astype" and alias_of(node) is Alias.VIEW)
+    """Whether a node gives a view of its operand, or else a row-major copy of it."""
+    is_listed = node.op in _VIEWS or (node.op == "astype" and alias_of(node) is Alias.VIEW)
+    return is_listed and has_only_options(node, _VIEW_OPTIONS)
 
 
 def viewed(source: Any, result: Any) -> Viewed | None:
@@ -129,10 +136,7 @@ class Stretch:
         return self._values[slot]
 
     def _view(self, instruction: Instruction, view: Viewed) -> None:
-        if (
-            not all(slot in self.measures.fixed for slot in instruction.args[1:])
-            or "out" in instruction.lowered.keywords
-        ):
+        if not all(slot in self.measures.fixed for slot in instruction.args[1:]):
             raise Declined
         source = self._array(instruction.args[0], view.source)
         first = source[0] if isinstance(source, list) else source
@@ -158,7 +162,7 @@ class Stretch:
                 raise Declined
             given = [self._array(*pair) for pair in zip(instruction.args, measured.operands, strict=True)]
             named = dict(zip(node.keywords, given[len(node.operands) :], strict=True))
-            options = {name: value for name, value in node.attrs.items() if name != VARIANT} | named
+            options = attributes.options(node.attrs) | named
             RECIPES[node.op](self.kernels, into, *given[: len(node.operands)], **options)
         self._values[instruction.outs[0]] = self.results[instruction] = into
         sizes = (math.prod(each.shape) for each in (layout, *filter(None, map(layout_in, measured.operands))))

@@ -68,7 +68,7 @@ def test_calls_become_call_nodes_and_nodes_know_their_line():
     assert graph.node("gates").op == "add"
 
 
-def test_globals_are_bound_at_first_use_and_arrays_by_reference(module):
+def test_globals_are_read_at_first_use_and_arrays_by_reference(module):
     user = module("""
         @jit.script
         def f(x):
@@ -78,9 +78,9 @@ def test_globals_are_bound_at_first_use_and_arrays_by_reference(module):
     assert user.f(1) == 4
     user.K = 100
     user.W[:] = 5
-    assert user.f(1) == jit.SimpleExecutor(jit.optimize(user.f))(1) == 12
+    assert user.f(1) == jit.SimpleExecutor(jit.optimize(user.f))(1) == 110
     static = jit.StaticExecutor(user.f)
-    assert [static(1), user.W.fill(0), static(1)] == [12, None, 2]
+    assert [static(1), user.W.fill(0), static(1)] == [110, None, 100]
 
 
 def test_a_scripted_method_captures_its_object():

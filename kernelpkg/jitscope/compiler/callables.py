@@ -13,6 +13,7 @@ from jitscope.compiler.calls import (
     Keywords,
     Spread,
     bind_parameters,
+    binding_of,
     call_function,
     call_graph,
     call_host,
@@ -55,6 +56,8 @@ def call_entry(emitter: Emitter, target: Entry, args: Args, keywords: Keywords) 
     if isinstance(target.value, Graph):
         return call_graph(emitter, target.value, args, keywords)
     function, leading, fixed = unwrap(target.value)
+    if leading or fixed:
+        emitter.read(binding_of, target.value)
     given = dict(keywords)
     args = [*map(Static, leading), *args]
     keywords = {**{name: Static(value) for name, value in fixed.items()}, **keywords}

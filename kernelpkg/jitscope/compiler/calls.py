@@ -104,6 +104,12 @@ def unwrap(target: Any) -> tuple[Any, list[Any], dict[str, Any]]:
             return target, args, keywords
 
 
+def binding_of(target: Any) -> tuple[Any, ...]:
+    """What `unwrap` finds, as tuples that a guard can compare."""
+    function, args, keywords = unwrap(target)
+    return function, tuple(args), tuple(keywords.items())
+
+
 def is_library(function: Any) -> bool:
     module = str(getattr(function, "__module__", ""))
     return any(module == name or module.startswith(f"{name}.") for name in _LIBRARIES)
@@ -299,7 +305,7 @@ def call_function(emitter: Emitter, function: FunctionType, args: Args, keywords
 def call_graph(emitter: Emitter, graph: Graph, args: Args, keywords: Keywords) -> Entry:
     """A call of a finished graph, such as a loaded model."""
     names = [value.name for value in graph.inputs]
-    emitter.guards += graph.guards
+    emitter.guards |= {guard: guard for guard in graph.guards}
     if SPREAD in keywords:
         opened = (name for name in names[len(args) :] if name not in keywords)
         spread, keywords = keywords[SPREAD], {name: entry for name, entry in keywords.items() if name != SPREAD}
@@ -329,6 +335,7 @@ def compile_body(emitter: Emitter, frame: Frame, entries: Keywords) -> Entry:
     emitter.frame = frame
     frame.env = {**entries, RETURNED: FALSE, STOPPED: FALSE, SKIPPING: FALSE}
     emitter.expanding.append(frame)
+    emitter.guard_definition(frame.function)
     end = ast.copy_location(ast.Return(None), frame.tree)
     emitter.compile_statements(emitter, [*_body(frame.tree), end])
     emitter.expanding.pop()

@@ -12,9 +12,9 @@ variable on which they differ becomes an output of the `if` node. Here that is `
 from __future__ import annotations
 
 import ast
-import builtins
-from collections.abc import Callable, Mapping, Sequence
-from types import FunctionType
+import functools
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from types import FunctionType, ModuleType
 from typing import Any, NoReturn
 
 from jitscope.base.words import a_kind
@@ -33,13 +33,13 @@ from jitscope.compiler.entries import (
     known_items,
     literal,
 )
-from jitscope.compiler.objects import Findings, guard_for
+from jitscope.compiler.objects import Findings, definition_of, guard_for, outer_reader
 from jitscope.compiler.source import SourceText
 from jitscope.errors import suggest
 from jitscope.ir.attributes import RANDOM_KEY
 from jitscope.ir.builder import Builder
 from jitscope.ir.graph import Block, Graph, Guard, Node, Value
-from jitscope.ir.literals import UNDEFINED, is_literal
+from jitscope.ir.literals import UNDEFINED, is_literal, literal_key
 from jitscope.ops.record import OPS, Effect, Op
 
 Syntax = ast.stmt | ast.expr
@@ -75,7 +75,7 @@ class Emitter:
         findings: Findings,
     ) -> None:
         self.findings = findings
-        self.guards: list[Guard] = []
+        self.guards: dict[Hashable, Guard] = {}  # by what each reads
         self.graph = graph
         self.callee = callee
         self.text = text
@@ -102,11 +102,20 @@ class Emitter:
     def read(self, function: Callable[..., Any], owner: Any, *args: Any) -> Any:
         """As `evaluate`, for a question to an object that may change. The graph holds only while the answer does."""
         seen = self.evaluate(function, owner, *args)
-        if not isinstance(owner, tuple | type) and not is_literal(owner):
+        if type(owner) is not tuple and not is_literal(owner):
             part = repr(args[0]) if args and is_literal(args[0]) else "content"
-            words = f"The {part} of {a_kind(owner)}, read at {self.builder.source},"
-            self.guards += guard_for(words, lambda: function(owner, *args), seen)
+            key = function, id(owner), *(literal_key(each) if is_literal(each) else id(each) for each in args)
+            self.guard(key, f"The {part} of {_a_holder(owner)}", functools.partial(function, owner, *args), seen)
         return seen
+
+    def guard(self, key: Hashable, subject: str, read: Callable[[], Any], seen: Any) -> None:
+        """Let the graph hold only while `read` gives what was `seen`. Reads with one `key` share a guard."""
+        if key not in self.guards and (guard := guard_for(f"{subject}, read at {self.builder.source},", read, seen)):
+            self.guards[key] = guard
+
+    def guard_definition(self, function: FunctionType) -> None:
+        read = functools.partial(definition_of, function)
+        self.guard((definition_of, function), f"The definition of {function.__name__}", read, read())
 
     def items(self, entry: Entry) -> list[Entry] | None:
         """The items of a sequence, if they have to be known now or cannot change."""
@@ -180,14 +189,7 @@ class Emitter:
 
     def outer(self, name: str) -> Any:
         """What a name is in the closure, the globals or the built-ins, or UNDEFINED."""
-        function = self.frame.function
-        cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
-        if name not in cells:
-            return function.__globals__.get(name, getattr(builtins, name, UNDEFINED))
-        try:
-            return cells[name].cell_contents
-        except ValueError:
-            return UNDEFINED
+        return outer_reader(self.frame.function, name)()
 
     def lookup(self, name: str) -> Entry:
         frame: Frame | None = self.frame
@@ -205,10 +207,13 @@ class Emitter:
             if name in frame.locals:
                 self.fail(f"The variable {name!r} is read before it is assigned.", "Give it a value above this line.")
             frame = frame.parent
-        found = self.outer(name)
-        if found is UNDEFINED:
+        function = self.frame.function
+        read = outer_reader(function, name)
+        if (found := read()) is UNDEFINED:
             near = suggest(name, [*self.frame.env, *self.frame.function.__globals__])
             self.fail(f"The name {name!r} is not defined.{near}", "Define it before the function is first used.")
+        namespace = function if name in function.__code__.co_freevars else function.__globals__
+        self.guard((outer_reader, id(namespace), name), f"The variable {name!r}", read, found)
         return Static(found)
 
     def bind(self, name: str, entry: Entry) -> None:
@@ -295,6 +300,10 @@ def _merge(before: Env, envs: list[Env]) -> tuple[Env, dict[str, list[Entry | No
 
 def _is(entry: Entry | None, value: Any) -> bool:
     return isinstance(entry, Static) and entry.value is value
+
+
+def _a_holder(owner: Any) -> str:
+    return owner.__name__ if isinstance(owner, type | ModuleType) else a_kind(owner)
 
 
 def describe(entry: Entry) -> str:

@@ -29,7 +29,7 @@ from jitscope.compiler.entries import (
     literal,
     whole_number,
 )
-from jitscope.compiler.objects import has_own_protocol, is_computed, rebound_attributes
+from jitscope.compiler.objects import has_own_protocol, is_computed
 from jitscope.compiler.source import Definition
 from jitscope.errors import suggest
 from jitscope.ir.graph import Value
@@ -342,12 +342,11 @@ def _attribute_of(emitter: Emitter, owner: Entry, node: ast.Attribute) -> Entry:
     if isinstance(owner, Static) and not isinstance(owner.value, np.ndarray):
         member = getattr(type(owner.value), name, None)
         if isinstance(member, property) and isinstance(member.fget, FunctionType) and not is_library(member.fget):
+            emitter.read(getattr, type(owner.value), name)
             return call_entry(emitter, Static(member.fget), [owner], {})
         if (id(owner.value), name) in emitter.findings.assigned:
-            state, shared = (
-                emitter.capture(vars(owner.value), "attributes"),
-                getattr(type(owner.value), name, UNDEFINED),
-            )
+            state = emitter.capture(vars(owner.value), "attributes")
+            shared = emitter.read(getattr, type(owner.value), name, UNDEFINED)
             return emitter.op("defined", emitter.op("method.get", state, Static(name), Static(shared)), name=name)
         if not hasattr(owner.value, name):
             subject = f"The module {owner.value.__name__}" if isinstance(owner.value, ModuleType) else describe(owner)
@@ -359,10 +358,7 @@ def _attribute_of(emitter: Emitter, owner: Entry, node: ast.Attribute) -> Entry:
         found, is_made_up = getattr(owner.value, name), is_computed(owner.value, name)
         if is_made_up and is_data(found) and not name.startswith("_") and not is_library(type(owner.value)):
             return emitter.op("getattr", emitter.capture(owner.value), name=name)
-        is_rebound = not isinstance(owner.value, type | ModuleType) and name in rebound_attributes(
-            owner.value.__class__
-        )
-        return Static(emitter.read(getattr, owner.value, name) if is_made_up or is_rebound else found)
+        return Static(emitter.read(getattr, owner.value, name))
     if name in ATTRIBUTES:
         return call_op(emitter, *ATTRIBUTES[name], [owner], {})
     if name.startswith("_"):

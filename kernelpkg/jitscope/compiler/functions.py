@@ -13,7 +13,7 @@ import numpy as np
 from jitscope.analysis.deadcode import remove_dead
 from jitscope.analysis.inference import infer_types
 from jitscope.base.process import paused_gc
-from jitscope.compiler.calls import compile_body, defaults_of, is_library, signature_of, unwrap
+from jitscope.compiler.calls import binding_of, compile_body, defaults_of, is_library, signature_of, unwrap
 from jitscope.compiler.emitter import Emitter
 from jitscope.compiler.entries import Entry, Frame, Static, is_data
 from jitscope.compiler.objects import Findings, package_of
@@ -65,7 +65,10 @@ def compile_function(
         except CompileError:
             if findings.count == known:
                 raise
-    graph.guards = tuple(guard for each in compilation.emitters.values() for guard in each.guards)
+    if leading or keywords:
+        compilation.emitters[graph].read(binding_of, target)
+    guards = {key: guard for each in compilation.emitters.values() for key, guard in each.guards.items()}
+    graph.guards = tuple(guards.values())
     graph.defaults = {name: value for name, value in defaults.items() if name not in bound}
     if typed:
         _annotate(graph, function)

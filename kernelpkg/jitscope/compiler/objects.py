@@ -1,17 +1,19 @@
 """What the compiler does about the user's objects, which may change after it has read them.
 
 A read that gives arrays or numbers through the object's own code, as `cfg["lr"]` of a `UserDict` does, is made at run
-time. A read that decides which functions are called has to be made now, so the graph gets a `Guard` that repeats it
-before each run. An attribute that the compiled code assigns is read and written in the object's `__dict__`.
+time. Any other read, of a global, a closure variable or an attribute too, is made now, and the graph gets a `Guard`
+that repeats it before each run. An attribute that the compiled code assigns is read and written in the object's
+`__dict__`.
 """
 
 from __future__ import annotations
 
-import dis
+import builtins
 import enum
 import functools
 import inspect
 import itertools
+import math
 import sys
 import sysconfig
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -21,7 +23,7 @@ from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 from jitscope.ir.graph import Guard
-from jitscope.ir.literals import is_literal, literal_key
+from jitscope.ir.literals import UNDEFINED, is_literal, literal_key
 
 _PROTOCOLS = ("__getitem__", "__len__", "__iter__", "__contains__", "__bool__")
 _SAMPLED_ITEMS = 10_000
@@ -66,32 +68,52 @@ def is_computed(owner: Any, name: str) -> bool:
     return found is MISSING or is_hooked or (is_descriptor and not isinstance(found, functools.cached_property))
 
 
-@functools.lru_cache(maxsize=256)
-def rebound_attributes(kind: Any) -> frozenset[str]:
-    """The attributes that a class's methods assign after an object has been made."""
-    members = (item for each in kind.__mro__ for name, item in vars(each).items() if not name.endswith("init__"))
-    functions = (getattr(member, "__jit_source__", None) or member for member in members)
-    steps = (step for each in functions if isinstance(each, FunctionType) for step in dis.get_instructions(each))
-    return frozenset(step.argval for step in steps if step.opname == "STORE_ATTR")
+def outer_reader(function: FunctionType, name: str) -> Callable[[], Any]:
+    """A function that tells what a name is now in a function's closure, its globals or the built-ins, or UNDEFINED."""
+    names, namespace, built_in = function.__code__.co_freevars, function.__globals__, vars(builtins)
+    if name not in names:
+        return lambda: namespace[name] if name in namespace else built_in.get(name, UNDEFINED)
+    cell = (function.__closure__ or ())[names.index(name)]
+
+    def read_cell() -> Any:
+        try:
+            return cell.cell_contents
+        except ValueError:
+            return UNDEFINED
+
+    return read_cell
 
 
-def guard_for(words: str, read: Callable[[], Any], seen: Any) -> list[Guard]:
-    """A guard that `read` still gives what was `seen`. There is none for a read that gives new objects each time."""
+def definition_of(function: FunctionType) -> tuple[Any, ...]:
+    """The parts of a function that can be replaced in place, as IPython's autoreload does."""
+    keywords = function.__kwdefaults__
+    return function.__code__, function.__defaults__, keywords and tuple(keywords.items())
+
+
+def guard_for(words: str, read: Callable[[], Any], seen: Any) -> Guard | None:
+    """A guard that `read` still gives what was `seen`. There is none for a read that gives new objects each time.
+
+    A graph may have captured a list, and so an equal list is not the same. Lists are compared by their items only as
+    far down as the read makes them anew.
+    """
 
     def holds() -> bool:
         try:
-            return _same(read(), seen)
+            return (now := read()) is seen or _same(now, seen, new_lists)
         except Exception:
             return False
 
-    return [Guard(words, holds)] if holds() else []
+    for new_lists in (0, 1, math.inf):  # noqa: B007  (`holds` reads it)
+        if holds():
+            return Guard(words, holds)
+    return None
 
 
-def _same(one: Any, other: Any) -> bool:
+def _same(one: Any, other: Any, new_lists: float) -> bool:
     if one is other:
         return True
-    if isinstance(one, tuple | list) and type(one) is type(other):
-        return len(one) == len(other) and all(map(_same, one, other))
+    if type(one) is type(other) and (isinstance(one, tuple) or (isinstance(one, list) and new_lists > 0)):
+        return len(one) == len(other) and all(_same(x, y, new_lists - 1) for x, y in zip(one, other, strict=True))
     return one == other if isinstance(one, MethodType) else is_literal(one) and literal_key(one) == literal_key(other)
 
 

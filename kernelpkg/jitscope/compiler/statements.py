@@ -127,7 +127,7 @@ def _import_from(emitter: Emitter, node: ast.ImportFrom) -> None:
         __import__, node.module or "", emitter.frame.function.__globals__, None, names, node.level
     )
     for alias in node.names:
-        emitter.bind(alias.asname or alias.name, Static(emitter.evaluate(getattr, module, alias.name)))
+        emitter.bind(alias.asname or alias.name, Static(emitter.read(getattr, module, alias.name)))
 
 
 def _assignment(emitter: Emitter, node: ast.Assign) -> None:

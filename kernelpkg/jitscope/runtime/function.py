@@ -96,7 +96,7 @@ class Function:
 
     @property
     def graph(self) -> Graph:
-        """The graph as it was written. It is compiled again if a container of functions that it read has changed."""
+        """The graph as it was written. It is compiled again if a variable or attribute that it read is bound anew."""
         known = self._built.get("graph")
         if known is not None and self.__jit_source__ and not all(guard.holds() for guard in known.guards):
             self._built = {}
@@ -209,8 +209,8 @@ def _are_python_values(graph: Graph, positions: Sequence[int], args: Sequence[An
 def script(fn: Callable[..., Any]) -> Function:
     """A `Function` that is compiled, on first use, from the source of a plain Python and NumPy function.
 
-    It equals `fn` in values, dtypes and effects. Globals are bound when it compiles; a captured array is held by
-    reference. docs/reference/python.md lists what can be compiled.
+    It equals `fn` in values, dtypes and effects. It holds a captured array by reference, and compiles again when a
+    global or an attribute is bound anew. docs/reference/python.md lists what can be compiled.
 
     >>> @jit.script
     ... def clamp(x, low=0):

@@ -129,6 +129,7 @@ class _Capture:
     beside: Stream  # for work that is done once, while `stream` records
     steps: list[Callable[[], Any]] = field(default_factory=list)
     kept: list[Any] = field(default_factory=list)  # memory that the steps use
+    bad_index: Array | None = None  # a flag on the device, which the steps set if an index is out of range
 
 
 class Accelerator(Device):
@@ -180,6 +181,7 @@ class Accelerator(Device):
         """Record the kernels that `work` launches. Raises if it downloads or synchronizes.
 
         Gives a function that queues them all on the current stream, at the same addresses, and what `work` gave.
+        If the kernels take indices, that function waits for them, and raises IndexError if one was out of range.
         """
         capture = _Capture(self.new_stream(f"{self.name} capture"), self.new_stream(f"{self.name} upload"))
         with capture.stream.current(), self.private_memory() as memory:
@@ -199,8 +201,17 @@ class Accelerator(Device):
             self.select()
             for step in capture.steps:
                 step()
+            if capture.bad_index is not None and self.download(capture.bad_index):
+                raise IndexError("an index is out of bounds")
 
         return launch, result
+
+    def finds_bad_index(self, flag: Array) -> bool:
+        """Read a flag that a check of indices has computed. A capture cannot, so it leaves that to each launch."""
+        if (capture := self._capture) is None:
+            return bool(self.download(flag))
+        capture.bad_index = flag if capture.bad_index is None else capture.bad_index | flag
+        return False
 
     def between_graphs(self, call: Callable[..., Array], *, takes_out: bool = False) -> Array:
         """Make a call that cuBLAS serves. CuPy refuses those in a capture, so one graph ends here and another begins.

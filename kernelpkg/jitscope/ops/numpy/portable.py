@@ -14,6 +14,7 @@ from jitscope.devices.base import Array, is_device_dtype
 from jitscope.ir.attributes import VARIANT
 from jitscope.ir.graph import Node
 from jitscope.ops.numpy import mended
+from jitscope.ops.numpy.bounds import with_bounds_check
 from jitscope.ops.numpy.elementwise import OPERATORS
 from jitscope.ops.record import OPS, Kernel, bind, record
 
@@ -41,6 +42,11 @@ def has_host_option(node: Node) -> bool:
     if lacks_dtype(node.attrs.get("dtype")):
         return True
     return record(node).name in OPS and not host_options(node.op).isdisjoint((*node.attrs, *node.keywords))
+
+
+def uses_fft_plan(node: Node) -> bool:
+    """Whether CuPy may run a node through a cuFFT plan. Its cache frees plans, so no CUDA graph may hold one."""
+    return node.op.startswith("fft.") or node.op in ("convolve", "correlate")
 
 
 def lacks_dtype(option: Any) -> bool:
@@ -145,4 +151,4 @@ def kernel_for(node: Node, meta: Mapping[str, Any], plain: Kernel) -> Kernel:
         return mended.by_way_of_float32(plain, plain)
     if node.op in ("dot", "inner", "vdot", "tensordot") or (node.op == "einsum" and len(node.operands) > 2):
         return mended.through_cublas(plain)
-    return bind(KERNELS[node.op], node, meta) if node.op in KERNELS else plain
+    return with_bounds_check(node, bind(KERNELS[node.op], node, meta) if node.op in KERNELS else plain)

@@ -2,7 +2,8 @@
 
 A graph holds addresses. An operand that comes at the same address on every run, as a weight does, is read in place; any
 other is first copied to a buffer of the graph's. Results are copied out, since the next launch overwrites them.
-Whatever goes wrong in a capture, the program goes on with plain launches.
+Whatever goes wrong in a capture, the program goes on with plain launches. So does a run in which the graph met an index
+out of range, so that the error is raised at its own node.
 """
 
 from __future__ import annotations
@@ -19,6 +20,7 @@ from jitscope.devices import device_of
 from jitscope.devices.base import Accelerator
 from jitscope.ir.graph import Node
 from jitscope.ir.literals import is_literal, literal_key
+from jitscope.ops.numpy.portable import uses_fft_plan
 from jitscope.ops.record import Alias, Effect, record
 from jitscope.runtime.program.instructions import CHECKS, Instruction, Kind, Program
 from jitscope.runtime.static.memory import signature
@@ -60,7 +62,7 @@ def _can_record(instruction: Instruction, program: Program) -> bool:
     is_quiet = record(node).effect is Effect.NONE or node.op in CHECKS
     inner = (each for body in instruction.bodies for each in body.instructions)
     plain = instruction.kind in (Kind.OP, Kind.SHORTCUT, Kind.IF, Kind.LOOP) and is_quiet and own
-    return plain and all(_can_record(each, program) for each in inner)
+    return plain and not uses_fft_plan(node) and all(_can_record(each, program) for each in inner)
 
 
 def _task_of(node: Node | None) -> Node | None:
@@ -103,7 +105,10 @@ class _Replay(Shortcut):
         assert self.launch is not None
         for slot, buffer in self.buffers.items():
             np.copyto(buffer, slots[slot])
-        self.launch()
+        try:
+            self.launch()
+        except IndexError:
+            return False
         for slot, output in zip(self.results, self.outputs, strict=True):
             slots[slot] = _own_copy(output)
         return True

@@ -18,6 +18,7 @@ from jitscope.dialects.aten.ops.common import (
     updates,
     wide,
 )
+from jitscope.dialects.aten.ops.refusals import require_channels, require_divisor, require_same_dtype
 from jitscope.ops.nn import activations
 from jitscope.ops.record import SPELLINGS, Alias, Kernel, Trait
 
@@ -52,6 +53,8 @@ def _unary(names: str, function: Kernel, at_least: Any) -> None:
 def _binary(names: str, function: Kernel, at_least: Any = False, gives: Any = None, **more: Any) -> None:
     def binary(x: Any, other: Any) -> Array:
         dtype = result_type(x, other, at_least)
+        if function is np.remainder or function is np.fmod or function is np.floor_divide:
+            require_divisor(other, dtype)
         return np.asarray(function(operand(x, dtype), operand(other, dtype)), dtype if gives is None else gives)
 
     def in_place(x: Array, other: Any) -> Array:
@@ -172,6 +175,7 @@ def div(x: Any, other: Any, *, rounding_mode: str | None = None) -> Array:
     """The true quotient, or one that is rounded down or toward zero."""
     dtype = result_type(x, other, 1.0 if rounding_mode is None else False)
     a, b = operand(x, dtype), operand(other, dtype)
+    require_divisor(other, dtype)
     if rounding_mode is None:
         quotient = np.divide(a, b)
     elif rounding_mode == "floor":
@@ -201,6 +205,7 @@ def addcmul(x: Array, a: Array, b: Array, *, value: Any = 1) -> Array:
 @defines("elementwise")
 def lerp(x: Array, end: Array, weight: Any) -> Array:
     """The point a share of the way from the first to the second."""
+    require_same_dtype(x, end)
     start = wide(x)
     return like(start + weight * (wide(end) - start), x)
 
@@ -271,6 +276,9 @@ def elu(x: Array, *, alpha: float = 1, scale: float = 1, input_scale: float = 1)
 @defines("nn")
 def prelu(x: Array, weight: Array) -> Array:
     """A leaky ReLU with a slope for each channel."""
+    require_same_dtype(x, weight)
+    if x.ndim > 1 and weight.size > 1:
+        require_channels(x, weight)
     return like(activations.prelu(wide(x), per_channel(wide(weight), x) if x.ndim else wide(weight).reshape(())), x)
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from jitscope.dialects.aten import inference
 from jitscope.dialects.aten.ops.common import Array, assign, at, defines, like, same, updates
+from jitscope.dialects.aten.ops.refusals import checked_index, require_same_dtype
 from jitscope.ir.graph import Node
 from jitscope.ir.types import NONE, Shape, Tensor, Tuple
 from jitscope.ops import shapes
@@ -16,7 +17,10 @@ from jitscope.ops.record import Alias
 
 
 def or_all(index: Array) -> Any:
-    return slice(None) if index is None else index
+    """One part of NumPy's index. torch takes uint8 for a mask."""
+    if index is None:
+        return slice(None)
+    return index != 0 if index.dtype == np.uint8 else index
 
 
 def advanced(indices: Any) -> tuple[Any, ...]:
@@ -60,6 +64,7 @@ def indexed(x: Array, indices: Any) -> Array:
 @updates(when=_overwrites)
 def index_put_(x: Array, indices: Any, values: Array, *, accumulate: bool = False) -> Array:
     """Writes values at indices or under a mask."""
+    require_same_dtype(x, values)
     x[advanced(indices)] = values
     return same(x)
 
@@ -73,19 +78,24 @@ def index_put(x: Array, indices: Any, values: Array, *, accumulate: bool = False
 @defines("shape", infer=inference.sliced)
 def index_select(x: Array, *, dim: int, index: Array) -> Array:
     """Slices of an axis, picked by index."""
-    return like(np.take(x, np.reshape(index, -1), axis=dim), x) if x.ndim else np.array(x)
+    if not x.ndim:
+        return np.array(x)
+    return like(np.take(x, np.reshape(checked_index(index, x.shape[dim]), -1), axis=dim), x)
 
 
 @defines("shape", infer=inference.shaped(lambda site: shapes.shape_of(site.node.named_inputs["index"].type)))
 def gather(x: Array, *, dim: int, index: Array) -> Array:
     """Elements picked by index along an axis."""
-    return like(np.atleast_1d(x)[positions(np.atleast_1d(index), dim)].reshape(index.shape), x)
+    source = np.atleast_1d(x)
+    picks = np.atleast_1d(checked_index(index, source.shape[dim]))
+    return like(source[positions(picks, dim)].reshape(index.shape), x)
 
 
 @updates()
 def scatter_(x: Array, *, dim: int, index: Array, src: Array = None, value: Any = None) -> Array:
     """Writes elements by index along an axis."""
-    index = np.atleast_1d(index)
+    require_same_dtype(x, src)
+    index = np.atleast_1d(checked_index(index, np.atleast_1d(x).shape[dim]))
     given = value if src is None else np.atleast_1d(src)[tuple([slice(size) for size in index.shape])]
     np.atleast_1d(x)[positions(index, dim)] = given
     return same(x)
@@ -149,4 +159,4 @@ def masked_select(x: Array, mask: Array) -> Array:
 @defines("nn")
 def embedding(weight: Array, indices: Array, *, padding_idx: int = -1) -> Array:
     """The rows of a table, picked by index."""
-    return layers.embedding(indices, weight)
+    return layers.embedding(checked_index(indices, weight.shape[0]), weight)

@@ -10,6 +10,7 @@ import numpy as np
 from jitscope.dialects.aten.ops.common import Array, Ints, defines, like, result_type, wide, working
 from jitscope.dialects.aten.ops.random import dropout
 from jitscope.dialects.aten.ops.reductions import safe_softmax
+from jitscope.dialects.aten.ops.refusals import in_range, require_same_dtype
 from jitscope.ir.graph import Node
 from jitscope.ops.nn import convolution, layers, losses, pooling
 from jitscope.ops.record import Effect
@@ -20,23 +21,28 @@ _REDUCTIONS = ("none", "mean", "sum")
 @defines("linear", "matmul mm bmm mv dot linalg_matmul")
 def matmul(x: Array, other: Array) -> Array:
     """The matrix product, over any leading batch axes."""
+    require_same_dtype(x, other)
     return like(np.matmul(wide(x), wide(other)), x)
 
 
 def met_by(x: Array, weight: Array) -> Array:
     """A layer's input has the dtype of its weight, which is known even where a saved script says nothing of inputs."""
+    require_same_dtype(x, weight)
     return np.asarray(x, working(weight.dtype))
 
 
 @defines("linear")
 def linear(x: Array, weight: Array, bias: Array = None) -> Array:
     """x times the transposed weight, plus a bias."""
+    require_same_dtype(weight, bias)
     return like(layers.linear(met_by(x, weight), wide(weight), wide(bias)), weight)
 
 
 @defines("linear", "addmm baddbmm addmv")
 def addmm(x: Array, a: Array, b: Array, *, beta: Any = 1, alpha: Any = 1) -> Array:
     """beta x + alpha (a @ b). With a beta of 0, x is not read."""
+    require_same_dtype(a, b)
+    require_same_dtype(a, x)
     product = np.matmul(wide(a), wide(b))
     if alpha != 1:
         product = product * alpha
@@ -188,6 +194,10 @@ def scaled_dot_product_attention(
     enable_gqa: bool = False,
 ) -> Array:
     """Attention over the last two axes. A query that may see no key gives zeros."""
+    require_same_dtype(query, key)
+    require_same_dtype(query, value)
+    if attn_mask is not None and attn_mask.dtype != np.bool_ and attn_mask.dtype != np.float32:
+        require_same_dtype(query, attn_mask)
     q, k, v, mask = wide(query), wide(key), wide(value), wide(attn_mask)
     if enable_gqa:
         k, v = np.repeat(k, q.shape[-3] // k.shape[-3], axis=-3), np.repeat(v, q.shape[-3] // v.shape[-3], axis=-3)
@@ -230,4 +240,7 @@ def cross_entropy_loss(
     x: Array, target: Array, weight: Array = None, *, reduction: int = 1, ignore_index: int = -100
 ) -> Array:
     """The negative log-likelihood of the softmax of the logits."""
-    return like(losses.cross_entropy(wide(x), target, wide(weight), _REDUCTIONS[reduction], ignore_index), x)
+    require_same_dtype(x, weight)
+    counted = target != ignore_index
+    classes = np.where(counted, in_range(np.where(counted, target, 0), x.shape[min(1, x.ndim - 1)]), target)
+    return like(losses.cross_entropy(wide(x), classes, wide(weight), _REDUCTIONS[reduction], ignore_index), x)

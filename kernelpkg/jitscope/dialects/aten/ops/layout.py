@@ -281,6 +281,8 @@ def padded(x: Array, *, pad: Ints, mode: Any = "constant", value: Any = 0) -> Ar
     grown = np.maximum(border, 0)
     if mode == "constant":
         return like(cropped(np.pad(x, grown, constant_values=like(value or 0, x)), border), x)
+    if mode == "reflect" and np.any(grown >= np.maximum(np.array(x.shape), 1)[:, None]):
+        raise RuntimeError(f"a mirrored border must be narrower than its axis, and {pad} is not for {x.shape}")
     if mode == "circular":
         return like(np.pad(cropped(x, border), grown, "wrap"), x)
     return like(cropped(np.pad(x, grown, "edge" if mode == "replicate" else mode), border), x)

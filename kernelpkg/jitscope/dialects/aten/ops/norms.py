@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from jitscope.dialects.aten.ops.common import Array, Ints, defines, like, store, updates, wide
+from jitscope.dialects.aten.ops.refusals import require_channels, require_last_axes, require_norm_dtype
 from jitscope.ops.nn import norms
 
 TRACK = "torch::track"
@@ -26,12 +27,20 @@ def batch_axes(x: Array) -> tuple[int, ...]:
     return (0, *range(2, x.ndim))
 
 
+def parameter(vector: Array, x: Array) -> Array:
+    """A weight, bias or statistic for x, checked and in the dtype to compute in. It may be None."""
+    require_norm_dtype(x, vector)
+    return wide(vector)
+
+
 @defines("nn")
 def layer_norm(
     x: Array, *, normalized_shape: Ints, weight: Array = None, bias: Array = None, eps: float = 1e-5
 ) -> Array:
     """x with a mean of 0 and a variance of 1 over its last axes, then scaled and shifted."""
-    return like(norms.layer_norm(wide(x), wide(weight), wide(bias), last_axes(normalized_shape), eps), x)
+    require_last_axes(x, normalized_shape)
+    scale, shift = parameter(weight, x), parameter(bias, x)
+    return like(norms.layer_norm(wide(x), scale, shift, last_axes(normalized_shape), eps), x)
 
 
 @defines("nn")
@@ -46,6 +55,7 @@ def native_layer_norm(x: Array, *, normalized_shape: Ints, eps: float, weight: A
 @defines("nn")
 def rms_norm(x: Array, *, normalized_shape: Ints, weight: Array = None, eps: float | None = None) -> Array:
     """x over its root mean square on its last axes, then scaled."""
+    require_last_axes(x, normalized_shape)
     value = wide(x)
     tiny = 2.0**-52 if value.dtype == np.float64 else 2.0**-23
     return like(norms.rms_norm(value, wide(weight), last_axes(normalized_shape), tiny if eps is None else eps), x)
@@ -54,7 +64,8 @@ def rms_norm(x: Array, *, normalized_shape: Ints, weight: Array = None, eps: flo
 @defines("nn")
 def group_norm(x: Array, *, num_groups: int, weight: Array = None, bias: Array = None, eps: float = 1e-5) -> Array:
     """Each sample, normalized over each group of its channels, then scaled and shifted."""
-    return like(norms.group_norm(wide(x), wide(weight), wide(bias), num_groups, eps), x)
+    require_channels(x, weight)
+    return like(norms.group_norm(wide(x), parameter(weight, x), parameter(bias, x), num_groups, eps), x)
 
 
 @defines("nn")
@@ -80,12 +91,13 @@ def native_batch_norm(
     eps: float,
 ) -> Any:
     """Batch normalization, and in training the batch's mean and one over its standard deviation."""
-    value = wide(x)
+    require_channels(x, weight if running_mean is None else running_mean)
+    value, scale, shift = wide(x), parameter(weight, x), parameter(bias, x)
     if training:
         mean, var = np.mean(value, axis=batch_axes(x)), np.var(value, axis=batch_axes(x))
-        result = norms.batch_norm(value, mean, var, wide(weight), wide(bias), eps)
+        result = norms.batch_norm(value, mean, var, scale, shift, eps)
         return like(result, x), like(mean, x), like(1 / np.sqrt(var + eps), x)
-    result = norms.batch_norm(value, wide(running_mean), wide(running_var), wide(weight), wide(bias), eps)
+    result = norms.batch_norm(value, parameter(running_mean, x), parameter(running_var, x), scale, shift, eps)
     return like(result, x), np.zeros(0, x.dtype), np.zeros(0, x.dtype)
 
 
@@ -135,7 +147,8 @@ def instance_norm(
 ) -> Array:
     """Each channel of each sample, normalized over its positions, then scaled and shifted."""
     if use_input_stats:
-        return like(norms.instance_norm(wide(x), wide(weight), wide(bias), eps), x)
+        require_channels(x, weight)
+        return like(norms.instance_norm(wide(x), parameter(weight, x), parameter(bias, x), eps), x)
     return batch_norm(x, weight, bias, running_mean, running_var, training=False, momentum=momentum, eps=eps)
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from jitscope.dialects.aten.ops.common import Array, defines, like, wide
 from jitscope.dialects.aten.ops.random import dropout as dropped
+from jitscope.dialects.aten.ops.refusals import require_same_dtype
 from jitscope.ir.types import Dim, Shape, Tensor, Tuple, Type
 from jitscope.ops import shapes
 from jitscope.ops.nn import layers
@@ -54,6 +55,9 @@ def sweep(step: Any, x: Array, h: Array, c: Array, weights: Any, backward: bool)
 
 
 def stacked(step: Any, x: Array, h0: Array, c0: Array, params: Any, how: Any) -> tuple[Array, Array, Array]:
+    require_same_dtype(x, params[0])
+    require_same_dtype(x, h0)
+    require_same_dtype(x, c0)
     num_layers, sides, p, batch_first = how
     steps = wide(np.swapaxes(x, 0, 1) if batch_first else x)
     last_h, last_c = wide(h0).copy(), wide(c0).copy()
@@ -113,6 +117,8 @@ def _layer(name: str, what: str, step: Any) -> None:
 
     @defines("nn", f"{name}_cell", help=f"{what}: one step.")
     def cell(x: Array, hx: Any, w_ih: Array, w_hh: Array, b_ih: Array = None, b_hh: Array = None) -> Any:
+        require_same_dtype(x, w_ih)
+        require_same_dtype(hx[0] if has_cell else hx, w_hh)
         h, c = wide(hx[0] if has_cell else hx), wide(hx[1] if has_cell else hx)
         h, c = step(layers.linear(wide(x), wide(w_ih), wide(b_ih)), layers.linear(h, wide(w_hh), wide(b_hh)), h, c)
         return (like(h, x), like(c, x)) if has_cell else like(h, x)

@@ -146,7 +146,7 @@ def test_ops_follow_a_value_that_has_been_moved(how, device):
     graph = jit.optimize(graph) if how == "optimize" else graph
     parallel = jit.ParallelExecutor(graph)
     for chains in (jit.chains(graph), parallel.chains):
-        assert [(chain.place.device, len(chain)) for chain in chains] == [("cpu", 1), (device, 2), ("cpu", 2)]
+        assert [(chain.device_option.device, len(chain)) for chain in chains] == [("cpu", 1), (device, 2), ("cpu", 2)]
     assert_agrees(parallel(X), moving(X))
 
 

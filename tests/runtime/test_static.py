@@ -1,4 +1,5 @@
 import concurrent.futures
+import inspect
 import tracemalloc
 
 import numpy as np
@@ -140,3 +141,8 @@ def test_the_arena_of_a_real_model_is_near_the_peak_of_live_bytes(model):
     plan = static.memory_plan
     assert_sound(plan)
     assert plan.arena_bytes <= min(0.25 * plan.unplanned_bytes, 1.2 * plan.peak_bytes)
+
+
+@pytest.mark.parametrize("executor", [jit.SimpleExecutor, jit.StaticExecutor, jit.ParallelExecutor])
+def test_help_shows_an_executors_parameters(executor):
+    assert list(inspect.signature(executor).parameters)[:3] == ["graph", "device", "seed"]

@@ -52,11 +52,6 @@ class Chain(Sequence[Node]):
     device_option: DeviceOption
     parents: tuple[int, ...] = ()
 
-    @property
-    def place(self) -> DeviceOption:
-        """Another name for `device_option`, which programs may use."""
-        return self.device_option
-
     @overload
     def __getitem__(self, at: int) -> Node: ...
     @overload

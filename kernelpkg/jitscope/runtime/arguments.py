@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
 
-from jitscope.base.trees import zip_leaves
 from jitscope.base.words import a_kind, plural
 from jitscope.devices import is_device_array
 from jitscope.devices.cpu import CPU
@@ -17,6 +15,7 @@ from jitscope.errors import ArgumentError, Error, suggest
 from jitscope.ir import types
 from jitscope.ir.graph import Graph, Value
 from jitscope.ir.types import ANY, Scalar, Tensor, Type, type_of
+from jitscope.runtime.nesting import flatten_arguments
 
 _MISSING = object()
 _CONVERTIBLE: dict[str, tuple[type, Any]] = {
@@ -30,12 +29,13 @@ def bind_inputs(graph: Graph, args: Sequence[Any], kwargs: Mapping[str, Any], *,
     """A checked value for each input of the graph, in order. Unless they may lie `on_devices`, all are on the host."""
     for guard in graph.guards:
         if not guard.holds():
-            raise Error(f"{guard.words} has changed since {graph.name} was compiled. Script the function again.")
+            raise Error(
+                f"{guard.words} has changed since {graph.name} was compiled. "
+                "Take a new graph or executor from the scripted function, which compiles again by itself."
+            )
     inputs = graph.inputs
-    if graph.conventions.named_outputs and any(
-        isinstance(x, tuple | list | Mapping) for x in (*args, *kwargs.values())
-    ):
-        args, kwargs = _flattened(graph, args, kwargs)
+    if (flat := flatten_arguments(graph, args, kwargs)) is not None:
+        args, kwargs = (), flat
     values = list(args) if len(args) == len(inputs) and not kwargs and not graph.stars else _match(graph, args, kwargs)
     sizes: dict[str, tuple[int, str]] = {}
     for at, value in enumerate(inputs):
@@ -50,30 +50,6 @@ def check_seed(seed: Any) -> int:
     if not isinstance(seed, int | np.integer) or seed < 0:
         raise ArgumentError(f"A seed is None or a whole number from 0 up, not {seed!r}.")
     return int(seed)
-
-
-def _flattened(graph: Graph, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Sequence[Any], Mapping[str, Any]]:
-    """An exported model's inputs are flat, and may be given nested as its module takes them.
-
-    torch names each after its path, as `extra_mask` for `extra["mask"]`. Where the names fit they decide, so the order
-    of a dict does not matter. Else the order does.
-    """
-    names = [value.name for value in graph.inputs]
-    given = [*((None, x) for x in args), *kwargs.items()]
-    flat = [(name, path, leaf) for name, item in given for path, leaf in zip_leaves(name or "", item, spell=str)]
-    if len(args) == 1 and isinstance(args[0], Mapping) and args[0].keys() == set(names):
-        return args, kwargs  # it lacks a **, and the error says so
-    takes_arrays = all(isinstance(value.type, Tensor | Scalar) for value in graph.inputs)
-    if not takes_arrays or len(flat) != len(names) or not any(hasattr(leaf, "dtype") for *_, leaf in flat):
-        return args, kwargs
-    found = {}
-    for at, (name, path, leaf) in enumerate(flat):
-        spelled = re.sub(r"\W", "_", path.replace("]", "").lower())
-        fits = [
-            x for x in names if x == spelled or (name is None and spelled and x.endswith(spelled) and x not in found)
-        ]
-        found[next(iter(fits), names[at])] = leaf
-    return ((), found) if len(found) == len(names) else ([leaf for *_, leaf in flat], {})
 
 
 def _match(graph: Graph, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:

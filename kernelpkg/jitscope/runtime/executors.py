@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, ClassVar, Protocol, Self
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
 
@@ -45,19 +45,14 @@ class Executor:
 
     name: ClassVar[str]
     storage_class: ClassVar[type[Storage]] = Storage
-    _remake: Callable[[Graph], Executor]
 
     def __init_subclass__(cls) -> None:
         EXECUTORS.setdefault(cls.name, cls)
 
-    def __new__(cls, graph: Any = None, *args: Any, **kwargs: Any) -> Self:
-        executor = super().__new__(cls)
-        executor._remake = lambda other: cls(other, *args, **kwargs)
-        return executor
-
     def __init__(self, graph: Any, device: str = "cpu", seed: int | None = None) -> None:
         self.device = check_device(device)
         self.seed = None if seed is None else check_seed(seed)
+        self._settings: dict[str, Any] = {"device": device, "seed": seed}  # to make the executor of a variant with
         self._source = as_graph(graph)
         self._variants: dict[Graph, Executor] = {}
         self.graph: Graph = visible_graph(self._source, self.device)
@@ -131,7 +126,7 @@ class Executor:
             if (variant := graph_for(self._source, args, kwargs)) is self._source:
                 raise
             if variant not in self._variants:
-                self._variants[variant] = self._remake(variant)
+                self._variants[variant] = type(self)(variant, **self._settings)
             return self._variants[variant]._prepare(args, kwargs, launcher)
         run = self._new_run(launcher)
         self.start(self._program, values, run.main)
@@ -229,6 +224,7 @@ class StaticExecutor(Executor):
         if compile and not machine.is_installed():
             raise CannotRun(f"compile=True needs llvmlite. {how_to_install('compile')}")
         super().__init__(graph, device, seed)
+        self._settings["compile"] = compile
         assert isinstance(self._storage, ArenaStorage)
         self._storage.compile = machine.is_installed() and compile
 

@@ -71,6 +71,17 @@ class ParallelExecutor(Executor):
         for node in as_graph(graph).body:
             check_device_option(device_option_of(node))
         super().__init__(graph, device, seed)
+        self._settings.update(
+            workers=workers,
+            engine=engine,
+            client=client,
+            strategy=strategy,
+            asynchronous=asynchronous,
+            single_pool=single_pool,
+            private_pools=private_pools,
+            depth_first=depth_first,
+            observers=observers,
+        )
         if engine == "dask" and self._program.devices:
             raise ArgumentError(
                 f'engine="dask" runs on CPUs only, and this graph uses {self._program.devices[0].name}.'

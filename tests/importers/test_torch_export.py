@@ -3,6 +3,7 @@
 import io
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -246,3 +247,34 @@ except jit.Error as error:
     done = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True, text=True, check=True)
     assert "--extra torch" in done.stdout
     assert_close(np.load(tmp_path / "result.npy"), as_numpy(net(x).float()), 1e-2)
+
+
+class Counts(nn.Module):
+    def __init__(self, branches):
+        super().__init__()
+        self.branches, self.count, self.calls = branches, torch.zeros(3), 0
+        self.notes = SimpleNamespace(seen=[], totals={"sum": torch.zeros(3)})
+        self.norm = nn.BatchNorm1d(3)
+
+    def forward(self, x):
+        self.count.add_(1)
+        self.calls += 1
+        self.notes.seen.append("x")
+        self.notes.totals["sum"].add_(2)
+        self.noise = torch.rand(2).shape
+        y = self.norm(x.mul_(2)) + self.count
+        return y + 1 if self.branches and x.sum() > 0 else y
+
+
+@pytest.mark.filterwarnings("ignore:.*was traced")
+@pytest.mark.parametrize("branches", [False, True], ids=["exported", "traced"])
+def test_loading_leaves_the_module_its_inputs_and_the_generator_alone(branches):
+    module, x = Counts(branches), torch.tensor(X)
+    names, state = list(vars(module)), torch.get_rng_state()
+    graph = jit.load(module, (x,))
+    assert (list(vars(module)), module.calls, module.notes.seen, module._forward_hooks) == (names, 0, [], {})
+    assert not any(each.any() for each in (module.count, module.notes.totals["sum"], module.norm.running_mean))
+    assert torch.equal(x, torch.tensor(X)) and torch.equal(state, torch.get_rng_state())
+    run = jit.SimpleExecutor(graph)
+    for _ in range(2):
+        assert_close(run(X.copy()), as_numpy(module(torch.tensor(X))))

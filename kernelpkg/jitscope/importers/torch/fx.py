@@ -15,8 +15,11 @@ from torch import fx
 
 from jitscope.dialects.aten import tensors
 from jitscope.dialects.aten.dtypes import BY_NAME
+from jitscope.importers.torch.autocast import with_casts
+from jitscope.importers.torch.conditions import add_checks
 from jitscope.importers.torch.emit import Emitter, Entry, Store, settle
 from jitscope.importers.torch.origins import scope_of, source_in_traceback
+from jitscope.importers.torch.program import AnyModule, Program, live_conditions, live_program
 from jitscope.ir import types
 from jitscope.ir.graph import Block, Graph, Node, Value
 from jitscope.ir.literals import is_literal
@@ -24,7 +27,7 @@ from jitscope.ir.types import ANY, Dim, Tensor, Type
 from jitscope.ops.numpy.elementwise import DUNDERS
 from jitscope.ops.record import SPELLINGS
 
-_ON_SIZES: dict[Any, str] = {
+ON_SIZES: dict[Any, str] = {
     **{getattr(operator, f"__{dunder}__"): name for name, dunder in DUNDERS.items()},
     **{torch.sym_max: "py.max", torch.sym_min: "py.min", torch.sym_int: "py.int", torch.sym_float: "py.float"},
     **{torch.sym_not: "not", operator.not_: "not", torch.sym_sum: "py.sum", torch._sym_sqrt: "math.sqrt"},
@@ -48,15 +51,13 @@ def is_aten_level(module: fx.GraphModule) -> bool:
 def _python_op(target: Any) -> str | None:
     if getattr(target, "__module__", "") in ("math", "builtins") and target in SPELLINGS:
         return SPELLINGS[target][0].name
-    return _ON_SIZES.get(target)
+    return ON_SIZES.get(target)
 
 
-def from_program(program: torch.export.ExportedProgram, name: str, *, live: bool) -> Graph:
-    graphs = (module.graph for module in program.graph_module.modules() if isinstance(module, fx.GraphModule))
-    if any(str(node.target) == "wrap_with_autocast" and node.args[2] for graph in graphs for node in graph.nodes):
-        program = program.run_decompositions({})  # this spells out the casts, and changes no op
+def from_program(program: Program | torch.export.ExportedProgram, name: str, *, live: bool) -> Graph:
+    read = program if isinstance(program, Program) else live_program(program)
     store = Store(copy=live)
-    return settle(store, lambda: Converter(name, "torch.export", store).program(program))
+    return settle(store, lambda: Converter(name, "torch.export", store).program(read))
 
 
 def from_module(module: fx.GraphModule, name: str, notices: Sequence[str] = ()) -> Graph:
@@ -73,6 +74,8 @@ def _dim(size: Any) -> Dim:
 
 
 def example_type(example: Any) -> Type:
+    if isinstance(example, Type):
+        return example
     if isinstance(example, torch.Tensor):
         dtype = tensors.dtype_of(example)
         return ANY if dtype is None else Tensor(dtype, tuple(map(_dim, example.shape)))
@@ -80,23 +83,26 @@ def example_type(example: Any) -> Type:
 
 
 class Converter(Emitter):
-    def program(self, program: torch.export.ExportedProgram) -> Emitter:
-        module, signature = program.graph_module, program.graph_signature
+    autocast: tuple[str, Any] | None = None  # the kind of device and the dtype, inside a region that has it on
+
+    def program(self, program: Program) -> Emitter:
+        module = program.module
         self.reserve({node.name for node in module.graph.nodes})
-        held = {**program.state_dict, **program.constants}
+        self.notices |= dict.fromkeys(program.notices)
         entries: dict[str, Entry] = {}
         args: list[Entry] = []
-        for node, spec in zip(module.graph.find_nodes(op="placeholder"), signature.input_specs, strict=True):
-            if spec.kind.name == "USER_INPUT":
+        for node, port in zip(module.graph.find_nodes(op="placeholder"), program.inputs, strict=True):
+            if port.kind == "user_input":
                 args.append(self.input(node, entries))
             else:
-                args.append(None if spec.kind.name == "TOKEN" else self.store.hold(spec.target, held[spec.target]))
-                entries[spec.target] = args[-1]
+                args.append(None if port.kind == "token" else self.store.hold(port.target, program.held[port.target]))
+                entries[port.target] = args[-1]
+        add_checks(self, program.conditions)
         outputs = []
-        for result, spec in zip(self.inline(module, args), signature.output_specs, strict=True):
-            if spec.kind.name.endswith("MUTATION"):
-                self.node("aten::copy_", [entries[spec.target], result], {}, ["write_back"])
-            elif spec.kind.name != "TOKEN":
+        for result, port in zip(self.inline(module, args), program.outputs, strict=True):
+            if port.kind.endswith("mutation"):
+                self.node("aten::copy_", [entries[port.target], result], {}, ["write_back"])
+            elif port.kind != "token":
                 outputs.append(self.value(result))
         self.graph.body.end.set_inputs(outputs)
         return self
@@ -104,8 +110,9 @@ class Converter(Emitter):
     def module(self, module: fx.GraphModule, notices: Sequence[str]) -> Emitter:
         self.reserve({node.name for node in module.graph.nodes})
         self.notices |= dict.fromkeys(notices)
-        results = self.inline(module, [self.input(node, {}) for node in module.graph.find_nodes(op="placeholder")])
-        self.graph.body.end.set_inputs(list(map(self.value, results)))
+        args = [self.input(node, {}) for node in module.graph.find_nodes(op="placeholder")]
+        add_checks(self, live_conditions(module))
+        self.graph.body.end.set_inputs(list(map(self.value, self.inline(module, args))))
         return self
 
     def input(self, node: fx.Node, entries: dict[str, Entry]) -> Value:
@@ -117,13 +124,13 @@ class Converter(Emitter):
             self.builder.node("expect", [value], {"value": example, "name": value.name}, outputs=0)
         return value
 
-    def attribute(self, module: fx.GraphModule, node: fx.Node, value: Any) -> Entry:
+    def attribute(self, module: AnyModule, node: fx.Node, value: Any) -> Entry:
         return self.store.hold(str(node.target), value, (module, node.target))
 
     def module_names(self, paths: list[str]) -> list[str]:
         return [path.removeprefix("L['self']").lstrip(".") for path in paths]
 
-    def inline(self, module: fx.GraphModule, args: Sequence[Entry]) -> list[Entry]:
+    def inline(self, module: AnyModule, args: Sequence[Entry]) -> list[Entry]:
         """Add the nodes of a graph where the builder stands, and give its results."""
         build, (scope, source) = self.builder, (self.builder.scope, self.builder.source)
         env: dict[fx.Node, Entry] = dict(zip(module.graph.find_nodes(op="placeholder"), args, strict=True))
@@ -188,6 +195,9 @@ class Converter(Emitter):
         if schema.name == _TRUE_BY_TYPES:
             return None
         given = dict(zip((each.name for each in schema.arguments), args, strict=False)) | kwargs
+        if self.autocast is not None:
+            first = example[0] if isinstance(example, list | tuple) and example else example
+            given = with_casts(self, schema, given, example_type(first), *self.autocast)
         count = len(schema.returns)
         if count == 1 and isinstance(example, list | tuple) and len(example) > 1:
             count = len(example)  # a list of a known length is as many outputs
@@ -208,12 +218,17 @@ class Converter(Emitter):
         return self.results(made, node.meta.get("val") if op == "if" else None)
 
     def higher_order(self, node: fx.Node, name: str, args: tuple[Entry, ...], kwargs: dict[str, Entry]) -> Entry:
-        graphs = [each for each in args if isinstance(each, fx.GraphModule)]
+        graphs = [each for each in args if isinstance(each, AnyModule)]
         if name in ("wrap_with_set_grad_enabled", "wrap_with_autocast", "invoke_subgraph"):
             count = len(graphs[0].graph.find_nodes(op="placeholder"))
-            return tuple(self.inline(graphs[0], args[len(args) - count :]))
-        if name == "with_effects":
-            example = node.meta.get("val", (None, None))[1:]
+            outer = self.autocast
+            if name == "wrap_with_autocast":
+                self.autocast = (args[0], args[1]) if args[2] else None
+            results = self.inline(graphs[0], args[len(args) - count :])
+            self.autocast = outer
+            return tuple(results)
+        if name == "with_effects" and isinstance(args[1], torch._ops.OpOverload):
+            example = node.meta.get("val", (None, None))[1:] or (None,)
             found = self.operator(node, args[1]._schema, args[2:], kwargs, example if example[1:] else example[0], 1)
             return (None, *found) if isinstance(found, tuple) else (None, found)
         if name == "cond":
@@ -225,12 +240,13 @@ class Converter(Emitter):
             return self.map(node, *args)
         blocks = [self.subgraph(each) for each in graphs]
         flat = [item for each in (*args, *kwargs.values()) for item in (each if isinstance(each, tuple) else (each,))]
-        inputs = [
-            str(x) if isinstance(x, torch._ops.OperatorBase) else x for x in flat if not isinstance(x, fx.GraphModule)
-        ]
-        return self.control(node, f"higher_order::{name}", inputs, blocks, len(node.meta.get("val", ())))
+        inputs = [str(x) if isinstance(x, torch._ops.OperatorBase) else x for x in flat if not isinstance(x, AnyModule)]
+        example = node.meta.get("val", ())
+        if isinstance(example, list | tuple):
+            return self.control(node, f"higher_order::{name}", inputs, blocks, len(example))
+        return self.control(node, f"higher_order::{name}", inputs, blocks, 1)[0]
 
-    def subgraph(self, module: fx.GraphModule) -> Block:
+    def subgraph(self, module: AnyModule) -> Block:
         names = [node.name for node in module.graph.find_nodes(op="placeholder")]
         return self.block(names, lambda inputs: self.inline(module, inputs))
 

@@ -18,6 +18,7 @@ from torch.utils._python_dispatch import _disable_current_modes
 
 from jitscope.importers.torch.emit import Entry, Store, settle
 from jitscope.importers.torch.fx import Converter, example_type, is_aten_level
+from jitscope.importers.torch.program import AnyModule
 from jitscope.ir.graph import Graph
 
 _ROOT = re.compile(r"[LG]\['([^']*)'\]")
@@ -74,7 +75,7 @@ class _Lifted(Converter):
         modules = self.signature.modules
         return [modules.get("self", ""), *(dotted(path, modules) for path in paths)]
 
-    def attribute(self, module: fx.GraphModule, node: fx.Node, value: Any) -> Entry:
+    def attribute(self, module: AnyModule, node: fx.Node, value: Any) -> Entry:
         if (known := next((x for x in self.signature.arguments.values() if x.example is value), None)) is not None:
             return self.store.hold(known.name, known.value)
         return super().attribute(module, node, value)

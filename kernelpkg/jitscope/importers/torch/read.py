@@ -48,10 +48,8 @@ def read_text(text: str, name: str) -> Graph:
 
 def _open_trusted(file: BinaryIO, kind: Format, name: str) -> Any:
     """The object in a `.pt2` or TorchScript file. torch reads it, with pickle, so it has to be trusted."""
-    try:
-        import torch
-    except ImportError as error:
-        raise LoadError(f"{name} is {kind.value}, which only torch can read. {how_to_install('torch')}") from error
+    import torch
+
     file.seek(0)
     try:
         with _quietly():
@@ -94,18 +92,35 @@ def untrusted(kind: Format, name: str) -> LoadError:
 
 
 def read_file(file: BinaryIO, kind: Format, name: str, title: str, inputs: Any, *, trust: bool) -> Graph:
-    """The graph of a `.pt2` or TorchScript file."""
+    """The graph of a `.pt2` or TorchScript file. Only a file that is trusted goes to torch's loaders."""
     if kind is Format.TORCHSCRIPT and not trust:
         raise untrusted(kind, name)
+    try:
+        from jitscope.importers.torch.fx import from_program
+    except ImportError as error:
+        raise LoadError(f"{name} is {kind.value}, and reading it needs torch. {how_to_install('torch')}") from error
+    if not trust:
+        return _read_archive(file, name, title)
     loaded = _open_trusted(file, kind, name)
     if kind is Format.TORCHSCRIPT:
         graph = _from_script(loaded, inputs, live=False)
     else:
-        from jitscope.importers.torch.fx import from_program
-
         graph = from_program(loaded, title, live=False)
-    if trust:
-        TRUSTED[graph] = loaded
+    TRUSTED[graph] = loaded
+    return graph
+
+
+def _read_archive(file: BinaryIO, name: str, title: str) -> Graph:
+    from jitscope.importers.torch.fx import from_program
+    from jitscope.importers.torch.pt2 import read_program
+
+    try:
+        graph = from_program(read_program(file), title, live=False)
+        verify(graph)
+    except LoadError as error:
+        raise LoadError(f"{name} is {Format.TORCH_EXPORT.value} that cannot be read: {error}") from error
+    except Exception as error:  # the JSON may hold anything in any place
+        raise LoadError(f"{name} is {Format.TORCH_EXPORT.value}, and is malformed. {_gist(error)}") from error
     return graph
 
 
@@ -181,18 +196,20 @@ def _from_run(module: Any, inputs: Any) -> Graph:
 
     from jitscope.dialects.aten.tensors import to_torch
     from jitscope.importers.torch.fx import from_program
+    from jitscope.importers.torch.restoring import restored
 
     name = type(module).__name__
     # Copies, since a trace may write to them, and export takes one tensor that is given twice for one input.
     args, kwargs = tree_map_only(torch.Tensor, lambda x: x.detach().clone(), to_torch(split_inputs(inputs)))
     with _quietly():
         try:
-            program = torch.export.export(module, args, kwargs, strict=False)
+            with restored(module, args, kwargs):
+                program = torch.export.export(module, args, kwargs, strict=False)
         except Exception as error:
             program, failure = None, error
         if program is None:
-            hook = module.register_forward_hook(_flat_results)
-            with hook, contextlib.suppress(Exception):
+            with restored(module, args, kwargs), contextlib.suppress(Exception):
+                module.register_forward_hook(_flat_results)
                 program = torch.export.export(module, args, kwargs, strict=False)
         if program is not None:
             return from_program(program, name, live=True)
@@ -200,7 +217,8 @@ def _from_run(module: Any, inputs: Any) -> Graph:
             examples: dict[str, Any] = {"example_kwarg_inputs": kwargs} if kwargs else {"example_inputs": args}
             twin = copy.deepcopy(module)
             twin.register_forward_hook(_flat_results)
-            traced = torch.jit.trace(twin, **examples, check_trace=False, strict=False)
+            with restored(module, twin, args, kwargs):  # the twin too, so that the graph's state starts as the module's
+                traced = torch.jit.trace(twin, **examples, check_trace=False, strict=False)
         except Exception:
             raise LoadError(
                 f"torch can neither export nor trace {name} with these inputs. {_gist(failure)}"

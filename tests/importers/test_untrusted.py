@@ -160,6 +160,7 @@ def test_torch_is_not_given_the_file_for_a_graph_that_was_rewritten(script):
         "compare FILE FILE --inputs inputs.npz --executor torch,simple",
         "precision FILE FILE --inputs inputs.npz",
         "optimize FILE -o out.jitscope",
+        "optimize FILE --by torchscript -o out.jitscope",
         "history FILE FILE",
     ],
 )
@@ -169,3 +170,26 @@ def test_each_command_opens_a_torchscript_file_only_with_trust(script, command, 
     assert main(words) == 2
     assert "--trust" in capsys.readouterr().err
     assert main([*words, "--trust"]) == 0, capsys.readouterr()
+
+
+def test_graph_text_cannot_get_a_method_called(tmp_path):
+    made = tmp_path / "made"
+    text = f"""graph g(%x) {{
+        %write = getattr[name="tofile"](%x)
+        %paths = constant[value=("{made.as_posix()}", "")]()
+        %y = itertools.accumulate(%paths, %write)
+        return %y
+    }}"""
+    with pytest.raises(jit.Error, match="method 'tofile'"):
+        jit.SimpleExecutor(jit.load(text))(X)
+    assert not made.exists()
+
+
+def test_a_format_string_cannot_read_into_python():
+    def formatted(template):
+        text = f'graph g(%x) {{ %t = constant[value="{template}"]() %y = method.format(%t, %x) return %y }}'
+        return jit.SimpleExecutor(jit.load(text))(X)
+
+    assert formatted("._ {0.shape}") == "._ (2,)"
+    with pytest.raises(jit.Error, match="private attribute"):
+        formatted("{0.ctypes.data_as.__func__.__globals__}")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
+import string
 import sys
 from collections.abc import Iterable
 from typing import Any, NoReturn
@@ -285,11 +286,33 @@ for _function, _signature, _kind, _case in [
 def _getattr(x: Any, *, name: str) -> Any:
     if name.startswith("_"):  # a graph read from a file must not reach into Python
         raise AttributeError(f"a graph cannot read the attribute {name!r}")
-    return getattr(x, name)
+    found = getattr(x, name)
+    if callable(found) and not _is_scalar_type(found):  # an op such as `max` would call it, as its key
+        raise AttributeError(f"a graph cannot hold the function or method {name!r}")
+    return found
+
+
+def _is_scalar_type(kind: Any) -> bool:
+    return isinstance(kind, type) and issubclass(kind, np.generic | int | float | complex)
+
+
+class _Formatter(string.Formatter):
+    """`str.format`, whose fields can read only the attributes that a graph can."""
+
+    def get_field(self, field_name: str, args: Any, kwargs: Any) -> Any:
+        if "._" in field_name:
+            raise AttributeError(f"a graph cannot read the private attribute in {{{field_name}}}")
+        return super().get_field(field_name, args, kwargs)
+
+
+def _format(template: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if isinstance(template, str) and "._" in template:
+        return _Formatter().vformat(template, args, kwargs)
+    return template.format(*args, **kwargs)
 
 
 def _convert(kind: Any, *args: Any) -> Any:
-    if not isinstance(kind, type) or not issubclass(kind, np.generic | int | float | complex):
+    if not _is_scalar_type(kind):
         raise TypeError(f"a graph can call only scalar types such as np.float32, and this is {a_kind(kind)}")
     return kind(*args)
 
@@ -379,7 +402,7 @@ for _names, _alias, _traits, _case in [
                 "write" if _alias in (Alias.WRITE, Alias.UNKNOWN) else "python",
                 f"The method `{_name}` of the first operand.",
                 "self, *args; *, **",
-                kernel=as_method(_name),
+                kernel=_format if _name == "format" else as_method(_name),
                 alias=_alias,
                 alias_for=_unless_given_out if _case is None or _name.startswith("conj") else None,
                 traits=_traits,

@@ -1,4 +1,7 @@
-"""Serves one live view to a browser, with no notebook. It listens on loopback, and answers only with its token."""
+"""Serves one live view to a browser, with no notebook.
+
+It listens on loopback, and answers only with its token, under a loopback name, and to its own page.
+"""
 
 from __future__ import annotations
 
@@ -7,6 +10,7 @@ import hmac
 import html
 import http.server
 import json
+import re
 import secrets
 import threading
 from typing import Any
@@ -16,6 +20,8 @@ from jitscope_widgets.frame.panels import Data
 from jitscope_widgets.frame.view import View
 
 _LONGEST_REQUEST = 1 << 24
+_LOOPBACK = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?", re.IGNORECASE)
+"""With any port, since a tunnel may forward another."""
 _STATE = (
     "_header",
     "_picture",
@@ -73,9 +79,17 @@ class _Handler(http.server.BaseHTTPRequestHandler):
                 self._send("application/json", json.dumps(reply))
 
     def _is_allowed(self) -> bool:
-        if not (is_allowed := hmac.compare_digest(self.path.encode(), self.server.path.encode())):
-            self.send_error(403, explain="Open the whole address that jitscope printed, with its token")
-        return is_allowed
+        hosts, origins = self.headers.get_all("Host", []), self.headers.get_all("Origin", [])
+        if len(hosts) != 1 or not _LOOPBACK.fullmatch(hosts[0]):
+            problem = "The view answers only as 127.0.0.1 or localhost"
+        elif any(origin != f"http://{hosts[0]}" for origin in origins):
+            problem = "The view answers no other site's page"
+        elif not hmac.compare_digest(self.path.encode(), self.server.path.encode()):
+            problem = "Open the whole address that jitscope printed, with its token"
+        else:
+            return True
+        self.send_error(403, explain=problem)
+        return False
 
     def _send(self, kind: str, text: str) -> None:
         self.send_response(200)

@@ -22,6 +22,7 @@ from typing import Any, NamedTuple, NoReturn, TypedDict
 
 import numpy as np
 
+from jitscope.base.statements import statement_in
 from jitscope.errors import ArgumentError, suggest
 from jitscope.ir.types import ANY, Shape, Tensor, Type
 
@@ -84,6 +85,10 @@ class Source:
     function: str = ""
     context: tuple[str, ...] = field(default=(), compare=False, repr=False)  # the lines of the whole function
     context_line: int = field(default=0, compare=False, repr=False)  # the number of the first of them
+
+    def __post_init__(self) -> None:
+        """Errors, findings and exported views quote `text`, so it holds nothing but the statement."""
+        object.__setattr__(self, "text", statement_in(self.text))
 
     def __str__(self) -> str:
         return f"{self.file}, line {self.line}"

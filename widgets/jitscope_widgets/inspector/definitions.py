@@ -25,10 +25,10 @@ from jitscope_widgets.frame.panels import Data, Span, muted
 
 
 def function_source(heading: str, function: Any) -> Data | None:
-    """A function's source, without its docstring."""
+    """A function's source, without its docstring. An exported file gets it only if the function is jitscope's."""
     function = inspect.unwrap(getattr(function, "__jit_source__", None) or function)
     if not isinstance(function, FunctionType):
-        return panels.code(heading, [(repr(function), "")])
+        return {**panels.code(heading, [(repr(function), "")]), "exported": None}
     try:
         source = SourceText(function)
     except CompileError:
@@ -42,8 +42,13 @@ def function_source(heading: str, function: Any) -> Data | None:
         lines = [ast.unparse(tree)]
     else:
         lines = textwrap.dedent("\n".join(source.lines[at - 1].rstrip() for at in numbers).expandtabs(4)).split("\n")
-    lines = [*dict.fromkeys(_bindings(function)), *lines] if function.__module__.startswith("jitscope.") else lines
     heading = printable(f"{heading} · {os.path.basename(source.file)}, line {tree.lineno}")
+    if function.__module__.startswith("jitscope."):
+        return _definition(heading, [*dict.fromkeys(_bindings(function)), *lines])
+    return {**_definition(heading, lines), "exported": panels.line(muted(heading))}
+
+
+def _definition(heading: str, lines: list[str]) -> Data:
     return {"type": "definition", "heading": heading, "lines": list(map(printable, lines))}
 
 

@@ -117,14 +117,15 @@ def _type(value: Value, short: bool = False) -> Data:
 
 
 def source(place: Source | None) -> Data | None:
-    """The user's line, among its neighbours."""
+    """The user's line, among its neighbours. An exported file gets the statement alone."""
     if place is None:
         return None
     lines, at = list(place.context) or [place.text], place.line - place.context_line if place.context else 0
     first = max(0, at - _CONTEXT_LINES)
     shown = textwrap.dedent("\n".join(lines[first : at + _CONTEXT_LINES + 1]).expandtabs(4)).split("\n")
     heading = f"Source · {os.path.basename(place.file)}, line {place.line}"
-    return panels.code(heading, ((line, "current" if first + n == at else "") for n, line in enumerate(shown)))
+    section = panels.code(heading, ((line, "current" if first + n == at else "") for n, line in enumerate(shown)))
+    return {**section, "exported": panels.code(heading, [(place.text, "current")])}
 
 
 def provenance(graph: Graph) -> dict[str, str]:

@@ -10,6 +10,7 @@ import html
 from jitscope.base.progress import Progress, silent
 from jitscope_widgets.frame import bundle
 from jitscope_widgets.frame.view import View
+from jitscope_widgets.offline.paths import json_without_paths, without_paths
 from jitscope_widgets.offline.recorder import Recorder
 
 _WITHHELD = (
@@ -26,15 +27,19 @@ def to_html(view: View, progress: Progress = silent, *, borrowed: bool = True) -
     """The file of a view as it stands. One that is not `borrowed` is used up, which saves making a twin of it."""
     with contextlib.closing(view.twin()) if borrowed else contextlib.nullcontext(view) as twin:
         recorder = Recorder(twin, view, progress)
-        recording = recorder.record()
-        held = ["names, ops, shapes, attributes, small constants and the source lines around each op", *twin.embeds()]
+        recording = json_without_paths(recorder.record())
+        held = [
+            "names, ops, shapes, attributes, small constants and the statement that each op came from",
+            *twin.embeds(),
+        ]
     about = f"<p>Made by jitscope. This file holds {html.escape('; '.join(held))}. {_WITHHELD}</p>"
     if recorder.omissions:
         about += f"<p><b>Left out, to keep it small:</b> {html.escape('; '.join(recorder.omissions))}.</p>"
+    sentence = html.escape(without_paths(recorder.sentence))
     body = _BODY.format(
-        sentence=html.escape(recorder.sentence),
+        sentence=sentence,
         about=about,
         recording=base64.b64encode(gzip.compress(recording.encode(), 6, mtime=0)).decode(),
         script=bundle.script("file.js"),
     )
-    return bundle.document(html.escape(recorder.sentence), body).encode()
+    return bundle.document(sentence, body).encode()

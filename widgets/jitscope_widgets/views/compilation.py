@@ -23,7 +23,8 @@ def view_of_compilation(compilation: Compilation) -> View:
 def _explain(found: Break) -> list[Data | None]:
     details = panels.code("Dynamo says", ((line, "") for line in found.details.splitlines()))
     title = panels.title(panels.span("✂ Graph break", "suspended"))
-    return [title, panels.line(found.reason), inspector.source(found.source), {**details, "wrap": True}]
+    details |= {"wrap": True, "exported": None}  # it quotes the user's whole stack
+    return [title, panels.line(found.reason), inspector.source(found.source), details]
 
 
 class CompilationView(HistoryView):

@@ -87,7 +87,7 @@ class HistoryView(Evidence, CanvasView):
         return min(max(self.position + by, 0), len(self.rewrites))
 
     def embeds(self) -> list[str]:
-        return ["the graph after each rewrite", "the source of each rule", *super().embeds()]
+        return ["the graph after each rewrite", "the source of jitscope's rules", *super().embeds()]
 
     def twin(self) -> Self:
         return type(self)(self.history, self.finding)

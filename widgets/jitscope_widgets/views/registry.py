@@ -73,7 +73,7 @@ class RegistryView(CanvasView):
         return [Dial("ops", "choose", "op", ops, self.op, moves, turned_by="name")]
 
     def embeds(self) -> list[str]:
-        return ["the source of each decomposition"]
+        return ["the source of jitscope's decompositions"]
 
     # Actions.
 

@@ -209,6 +209,34 @@ def test_module_that_cannot_be_exported_is_traced_with_a_notice():
     with pytest.warns(UserWarning, match="only the path that these inputs took"):
         graph = jit.load(Lambda(lambda x: x + 1 if x.sum() > 0 else x - 1), (X,))
     assert_same(jit.SimpleExecutor(graph)(X), X + 1)
+    assert_same(jit.SimpleExecutor(graph)(X[1:] * 2), X[1:] * 2 + 1)
+
+
+@pytest.mark.filterwarnings("ignore:.*was traced")
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x + 1 if x.sum() > 0 else x - 1,
+        lambda x: x * len(range(int(x.max()))),
+        lambda x: x * len(x[x > 0]) if x.size(1) > 2 else x,
+        lambda x: x * float(x.numpy().max()),
+        lambda x: (x, x * x.max(0).values.tolist()[2]) if torch.equal(x[-1].abs(), x[-1]) else (x, -x),
+    ],
+    ids=["branch", "number", "length", "array", "equal"],
+)
+def test_a_traced_module_fails_on_inputs_that_take_another_path(function):
+    graph = jit.load(Lambda(function), (X,))
+    for run in (jit.SimpleExecutor(graph), jit.StaticExecutor(jit.optimize(graph))):
+        assert_same(run(X), as_numpy(function(torch.tensor(X))))
+        with pytest.raises(jit.Error, match="another path"):
+            run(-X)
+
+
+def test_a_write_to_a_channels_last_copy_leaves_the_input_alone():
+    x = X.reshape(1, 2, 2, 3).copy()
+    graph = jit.load(exported(lambda x: x.contiguous(memory_format=torch.channels_last).relu_(), x))
+    assert_same(jit.SimpleExecutor(graph)(x), np.maximum(X.reshape(x.shape), 0))
+    assert_same(x.reshape(X.shape), X)
 
 
 def test_weights_on_the_meta_device_are_absent():

@@ -115,6 +115,7 @@ def settle(store: Store, attempt: Callable[[], Emitter]) -> Graph:
         written = [held for held, value in emitter.placed if not held.is_state and aliases.is_changed(value)]
         if not written and assigned == len(store.assigned):
             keep_torchs_order(graph, aliases)
+            _copy_as_torch_does(graph, aliases)
             if emitter.notices:
                 graph.meta["notices"] = tuple(emitter.notices)
             return graph
@@ -138,6 +139,14 @@ def _leave_to_torch(graph: Graph) -> None:
             if (is_given or is_held or _MAKES_FOREIGN.match(node.op)) and node.op not in _ENDS_FOREIGN:
                 inner = (value for block in node.blocks for value in block.inputs)
                 foreign.update(value for value in (*node.outputs, *inner) if not is_immutable(value.type))
+
+
+def _copy_as_torch_does(graph: Graph, aliases: Aliases) -> None:
+    """Our `contiguous` ignores channels-last order. Where a write could tell that no copy was made, torch runs it."""
+    for node in graph.nodes():
+        is_ignored = node.op == "aten::contiguous" and "channels_last" in str(node.attrs.get("memory_format"))
+        if is_ignored and aliases.is_changed(node.output):
+            node.attrs = {**node.attrs, VARIANT: "torch"}
 
 
 class Emitter:

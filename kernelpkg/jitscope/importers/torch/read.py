@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import copy
 import functools
 import io
 import logging
@@ -11,7 +10,7 @@ import re
 import warnings
 import weakref
 import zipfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from typing import Any, BinaryIO
 
 from jitscope.analysis.check import verify
@@ -176,16 +175,10 @@ def _noted(graph: Graph, notice: str) -> Graph:
     return graph
 
 
-def _tensors_in(result: Any) -> list[Any]:
-    import torch
-
-    if isinstance(result, Mapping | Sequence) and not isinstance(result, str):
-        return [x for item in (result.values() if isinstance(result, Mapping) else result) for x in _tensors_in(item)]
-    return [result] if isinstance(result, torch.Tensor) else []
-
-
 def _flat_results(module: Any, args: Any, result: Any) -> Any:
-    tensors = _tensors_in(result)
+    from jitscope.importers.torch.tracing import tensors_in
+
+    tensors = tensors_in(result)
     return result if len(tensors) == 1 and tensors[0] is result else tuple(tensors)
 
 
@@ -195,6 +188,7 @@ def _from_run(module: Any, inputs: Any) -> Graph:
     from torch.utils._pytree import tree_map_only
 
     from jitscope.dialects.aten.tensors import to_torch
+    from jitscope.importers.torch import tracing
     from jitscope.importers.torch.fx import from_program
     from jitscope.importers.torch.restoring import restored
 
@@ -214,17 +208,14 @@ def _from_run(module: Any, inputs: Any) -> Graph:
         if program is not None:
             return from_program(program, name, live=True)
         try:
-            examples: dict[str, Any] = {"example_kwarg_inputs": kwargs} if kwargs else {"example_inputs": args}
-            twin = copy.deepcopy(module)
-            twin.register_forward_hook(_flat_results)
-            with restored(module, twin, args, kwargs):  # the twin too, so that the graph's state starts as the module's
-                traced = torch.jit.trace(twin, **examples, check_trace=False, strict=False)
+            script, conditions = tracing.traced(module, args, kwargs)
         except Exception:
             raise LoadError(
                 f"torch can neither export nor trace {name} with these inputs. {_gist(failure)}"
             ) from failure
     notice = f"{name} was traced, so the graph holds only the path that these inputs took. Export failed with "
-    return _noted(_from_script(traced, None, live=True), notice + _gist(failure))
+    tracing.assert_path(graph := _from_script(script, None, live=True), conditions)
+    return _noted(graph, notice + _gist(failure))
 
 
 def _from_script(source: Any, inputs: Any, *, live: bool) -> Graph:

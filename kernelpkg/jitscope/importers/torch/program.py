@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
-import sympy
+import sympy  # type: ignore[import-untyped]
 import torch
 from torch import fx
 
@@ -20,7 +20,7 @@ class BareModule:
     graph: fx.Graph
 
 
-AnyModule = fx.GraphModule | BareModule
+AnyModule: TypeAlias = fx.GraphModule | BareModule
 
 
 class Port(NamedTuple):

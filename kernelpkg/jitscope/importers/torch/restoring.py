@@ -36,7 +36,7 @@ def restored(*roots: Any) -> Iterator[None]:
 
 def _parts(item: Any) -> list[Any]:
     """What an object holds. Those of Python's and torch's own classes, such as loggers, are not the module's."""
-    parts = []
+    parts: list[Any] = []
     if isinstance(item, dict):
         parts += item.values()
     elif isinstance(item, list | tuple | set | deque):

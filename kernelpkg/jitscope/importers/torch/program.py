@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
-import sympy  # type: ignore[import-untyped]
+import sympy
 import torch
 from torch import fx
 

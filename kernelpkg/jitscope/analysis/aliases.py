@@ -109,6 +109,7 @@ class Aliases:
         self._compared: set[Value] = set()
         self._given_up: set[Root] = set()
         self._merged: dict[Root, Root] = {}
+        self._has_object_arrays = any(map(_is_of_objects, graph.values()))
         for value in graph.inputs:
             if is_immutable(value.type):
                 self._roots[value] = _NONE
@@ -134,7 +135,7 @@ class Aliases:
     def reach(self, value: Value) -> frozenset[Root] | set[Root]:
         """The roots of a value, and all that they hold at any depth."""
         roots = self.roots(value)
-        return roots if isinstance(value.type, Tensor) or not self._holds else self._closure(roots)
+        return roots if not self._holds or self._holds_nothing(value) else self._closure(roots)
 
     def writes(self, node: Node) -> set[Root]:
         """The roots that a node, or any inside it, may change."""
@@ -194,6 +195,10 @@ class Aliases:
                 self.escaping.add(leader)  # no result may come to share a constant's storage by a later rewrite
             self._merged.update((root, leader) for root in leaders - {leader})
 
+    def _holds_nothing(self, value: Value) -> bool:
+        """Whether a value is an array of numbers. In a graph with arrays of objects, any array may be a container."""
+        return isinstance(value.type, Tensor) and not self._has_object_arrays
+
     def _leader(self, root: Root) -> Root:
         while root in self._merged:
             root = self._merged[root]
@@ -233,7 +238,7 @@ class Aliases:
         for root in containers if held else ():
             root = OUTSIDE if root in self._given_up else root
             new = held - self._given_up if root is OUTSIDE else held
-            if not isinstance(root.type, Tensor) and not new <= self._holds.setdefault(root, set()):
+            if not self._holds_nothing(root) and not new <= self._holds.setdefault(root, set()):
                 self._holds[root] |= new
                 self._unsettled = self._unsettled or self._again or not fresh
                 if root is OUTSIDE and len(self._holds[root]) > _MOST_ROOTS:
@@ -248,7 +253,7 @@ class Aliases:
         return {root for value in values for root in self.reach(value)}
 
     def _contents(self, value: Value) -> set[Root]:
-        if isinstance(value.type, Tensor):
+        if self._holds_nothing(value):
             return set()
         roots = self.roots(value)
         return self._closure(held for root in roots for held in self._holds.get(root, ())) | (roots & _CALLERS)
@@ -336,9 +341,13 @@ class Aliases:
             shared = self.roots(inputs[0])
         elif inputs and node.outputs and alias in (Alias.ITEM, Alias.WRITE):
             shared = self.reach(inputs[0])
+        if self._has_object_arrays and alias is not Alias.METADATA and any(map(_may_be_of_objects, node.outputs)):
+            # Such a result may hold the operands, or be one of the objects in them, as that of `take` is.
+            held = self._reach_all(inputs)
+            shared = shared | {*node.outputs} | {root for value in inputs for root in self._contents(value)}
         if alias in (Alias.UPDATE, Alias.WRITE):
             self._write(node, self.roots(inputs[0]))
-            if not isinstance(inputs[0].type, Tensor):
+            if not self._holds_nothing(inputs[0]):
                 stored = {root for value in inputs[1:] for root in self.roots(value)}
                 self._hold(self.roots(inputs[0]) or node.outputs, stored)
                 shared = shared | stored if alias is Alias.WRITE else shared
@@ -353,3 +362,15 @@ class Aliases:
 
 def _is_inert(constant: Any) -> bool:
     return constant is UNDEFINED or is_literal(constant)
+
+
+def _is_of_objects(value: Value) -> bool:
+    """Whether a value is known to be an array of Python objects, or was asked to be one."""
+    if value.dtype is not None:
+        return value.dtype.hasobject
+    asked = value.node.attrs.get("dtype") if value.node is not None else None
+    return asked is not None and str(asked) in ("O", "object")
+
+
+def _may_be_of_objects(value: Value) -> bool:
+    return value.dtype is None or value.dtype.hasobject

@@ -225,3 +225,18 @@ def test_a_loaded_model_can_be_called_and_forked():
     assert str(model) == text
     with pytest.raises(jit.Error, match="does not fit the graph m"):
         jit.script(lambda x: model(x, x))(x)
+
+
+def test_a_called_model_refuses_arrays_that_it_was_not_made_for(tmp_path):
+    model = jit.optimize(
+        jit.load("""<ir_version: 10, opset_import: ["" : 21]>
+        m (float[N,3] x) => (float[N,3] y) { s = Shape<start=1>(x) c = Cast<to=1>(s) y = Div(x, c) }""")
+    )
+    scripted, x = jit.script(lambda x: model(x) + 1), np.ones((2, 3), np.float32)
+    jit.optimize(scripted).save(tmp_path / "saved")
+    for run in (scripted, jit.StaticExecutor(jit.load(tmp_path / "saved")), jit.StaticExecutor(scripted, "sim:0")):
+        for rows in (x, x, x, x[:1]):
+            assert_same(jit.to(run(rows), "cpu"), rows / 3 + 1)
+        for bad in (np.ones((2, 6), np.float32), x[0], x.astype(int)):
+            with pytest.raises(jit.Error, match=r"input 'x' of m must be f32\[.,3\]"):
+                run(bad)

@@ -35,6 +35,7 @@ from jitscope.errors import CompileError, suggest
 from jitscope.ir.builder import Builder
 from jitscope.ir.graph import Block, Graph, Value, free_values
 from jitscope.ir.literals import UNDEFINED, is_literal
+from jitscope.ir.types import ARRAY, Tensor
 from jitscope.ops.host import host_attributes
 from jitscope.ops.python import can_apply
 from jitscope.ops.record import METHODS, OPS, SPELLINGS, Op
@@ -317,8 +318,21 @@ def call_graph(emitter: Emitter, graph: Graph, args: Args, keywords: Keywords) -
     if len(args) > len(names) or entries.keys() != set(names) or given.keys() & keywords.keys():
         emitter.fail(f"This call does not fit the graph {graph.name}.", f"It takes ({', '.join(names)}).")
     inputs, results = [emitter.value(entries[name]) for name in names], [graph.name] * len(graph.outputs)
+    _check_arrays(emitter, graph, inputs)
     outputs = emitter.builder.node("call", inputs, {"callee": graph}, outputs=results).outputs
     return outputs[0] if len(outputs) == 1 else emitter.op("tuple", *outputs)
+
+
+def _check_arrays(emitter: Emitter, graph: Graph, arguments: list[Value]) -> None:
+    """Add a check of the dtypes and shapes that a called graph takes, since its rewrites may have relied on them."""
+    checked, rows = [], []
+    for value, argument in zip(graph.inputs, arguments, strict=True):
+        if isinstance(kind := value.type, Tensor) and kind != ARRAY:
+            shape = kind.shape and tuple(None if size in graph.leeway.sizes else size for size in kind.shape)
+            checked.append(argument)
+            rows.append((value.name, kind.dtype, shape))
+    if rows:
+        emitter.node(OPS["expect"], [emitter.op("tuple", *checked)], {}, 0, name=graph.name, arrays=tuple(rows))
 
 
 def call_prelude(emitter: Emitter, function: Any, args: Args, keywords: Keywords) -> Entry:

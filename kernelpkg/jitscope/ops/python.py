@@ -470,18 +470,36 @@ def _print(*items: Any, spread: bool = False, stderr: bool = False, **options: A
     print(*(items[0] if spread else items), file=sys.stderr if stderr else None, **options)
 
 
-def _expect(given: Any, *, value: Any, name: str) -> None:
-    if literal_key(given) != literal_key(value):
+def _expect(given: Any, *, name: str, value: Any = None, arrays: Any = None) -> None:
+    """With `arrays`, `given` holds arguments for the graph `name`, and each has a row of its name, dtype and shape."""
+    if arrays is not None:
+        _expect_arrays(given, arrays, name)
+    elif literal_key(given) != literal_key(value):
         raise ValueError(f"the graph was made for {name}={value!r} and holds for no other, such as {given!r}")
+
+
+def _expect_arrays(given: tuple[Any, ...], arrays: Any, graph: str) -> None:
+    named_sizes: dict[str, int] = {}
+    for item, (name, dtype, shape) in zip(given, arrays, strict=True):
+        own_dtype, own_shape = getattr(item, "dtype", dtype), np.shape(item)
+        fits = dtype is None or dtype == own_dtype or {dtype.kind, own_dtype.kind} <= set("OUS")
+        if shape is not None:
+            pairs = zip(shape, own_shape, strict=False)
+            sizes = [(named_sizes.setdefault(dim, size) if isinstance(dim, str) else dim, size) for dim, size in pairs]
+            fits = fits and len(shape) == len(own_shape) and all(dim in (None, size) for dim, size in sizes)
+        if not fits:
+            wanted, found = Tensor(dtype, shape), Tensor(own_dtype, own_shape)
+            raise ValueError(f"the input {name!r} of {graph} must be {wanted}, and is {found}")
 
 
 register(
     Op(
         "expect",
         "control",
-        "Fails unless an input is what it was in the trace.",
-        "given; *, value, name",
+        "Fails unless an input is the value, or has the dtypes and shapes, that a graph was made for.",
+        "given; *, value, name, arrays",
         _expect,
+        alias_for=lambda node: Alias.METADATA if "arrays" in node.attrs else None,
         effect=Effect.VISIBLE,
         traits=Trait.REPEATABLE,
     )

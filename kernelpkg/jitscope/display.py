@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import importlib
 import os
 import sys
 import threading
@@ -155,10 +156,13 @@ def _kernel_shell() -> Any:
 
 
 def register_formatters() -> None:
-    """If this process is a Jupyter kernel, make our objects show as views."""
+    """If this process is the kernel of a Jupyter or marimo notebook, make our objects show as views."""
     if (shell := _kernel_shell()) is not None:
         for module, name in _SHOWN_TYPES:
             shell.display_formatter.ipython_display_formatter.for_type_by_name(module, name, _display)
+    elif "marimo" in sys.modules and sys.modules["marimo"].running_in_notebook():
+        for module, name in _SHOWN_TYPES:
+            getattr(importlib.import_module(module), name)._display_ = show
 
 
 def _display(obj: Any) -> None:

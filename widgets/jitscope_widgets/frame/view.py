@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import contextlib
+import contextvars
 import html
 import re
 import threading
@@ -25,6 +26,8 @@ _HIDE_DEAD_WIDGET = (  # or JupyterLab would say "model not found" above the pic
     "<style>.jp-OutputArea-child:has(+ .jp-OutputArea-child .jitscope-still):not(:has(.jitscope))"
     " {display: none}</style>"
 )
+_acting_cell: contextvars.ContextVar[contextvars.Context] = contextvars.ContextVar("acting_cell")
+"""During an action, the context of the cell that made the view. marimo refuses a widget that no cell owns."""
 
 
 @dataclass
@@ -99,7 +102,8 @@ class View(anywidget.AnyWidget):
         self._busy = threading.RLock()  # a kernel may deliver actions on a thread other than that of the cells
         self._depth = 0
         self._download: tuple[str, bytes] | None = None
-        super().__init__()
+        self._cell = _acting_cell.get(contextvars.copy_context())
+        self._cell.copy().run(super().__init__)
         self._id = self.model_id
         self._still_class = f"jitscope-still-{self._id}"
         self.on_msg(self._receive)
@@ -187,7 +191,9 @@ class View(anywidget.AnyWidget):
         return download
 
     def _receive(self, _widget: Any, message: Data, _buffers: Any) -> None:
-        download = self.answer(message["action"])
+        context = contextvars.copy_context()
+        context.run(_acting_cell.set, self._cell)
+        download = context.run(self.answer, message["action"])
         self.send({"done": message["ticket"], "download": download and download[0]}, download and [download[1]])
 
     def _sentence(self) -> str:

@@ -15,7 +15,7 @@ export const menuControl = {
     function open(wanted) {
       listening?.abort();
       listening = wanted ? new AbortController() : null;
-      if (!wanted && panel.element.contains(document.activeElement)) button.focus({ preventScroll: true });
+      if (!wanted && panel.element.matches(":focus-within")) button.focus({ preventScroll: true });
       button.ariaExpanded = String(wanted);
       if (!wanted) return;
       const options = { signal: listening.signal, capture: true };
@@ -26,7 +26,7 @@ export const menuControl = {
         open(false);
       };
       root.addEventListener("keydown", closeOnEscape, options);
-      document.addEventListener("pointerdown", ({ target }) => menu.contains(target) || open(false), options);
+      document.addEventListener("pointerdown", (event) => event.composedPath().includes(menu) || open(false), options);
       const [outer, own] = [root.getBoundingClientRect(), menu.getBoundingClientRect()];
       const last = outer.right - panel.element.offsetWidth - MENU_MARGIN;
       panel.element.style.left = `${clamp(own.left, outer.left + MENU_MARGIN, last) - own.left}px`;

@@ -86,7 +86,7 @@ export class Panel {
   show(sections) {
     const { element: panel } = this;
     const texts = sections.map((section) => JSON.stringify(section));
-    const focused = panel.contains(document.activeElement) ? document.activeElement : null;
+    const focused = panel.querySelector(":focus");
     while (panel.children.length > sections.length) panel.lastChild.remove();
     sections.forEach((section, at) => {
       if (texts[at] === this.shown[at]) return;

@@ -15,11 +15,11 @@ class Courier {
     Object.assign(this, { model, showWaiting, showGone });
   }
 
-  /** Jupyter says through the model whether its kernel is still there. If not, no action will ever be answered. */
+  /** Whether the kernel is gone, so that no action will be answered. Only Jupyter's models have `comm_live`. */
   async checkKernel() {
     const { widget_manager: manager } = this.model;
     const model = await manager.get_model(this.model.get("_header").model).catch(() => null);
-    const isGone = !model?.comm_live || manager.kernel === null;
+    const isGone = !model || model.comm_live === false || manager.kernel === null;
     if (isGone) {
       clearTimeout(this.timer);
       Object.assign(this, { queue: [], ticket: null });
@@ -61,7 +61,10 @@ class Courier {
 
 function saveFile(name, content) {
   const href = URL.createObjectURL(new Blob([content]));
-  element("a", { href, download: name }).click();
+  const anchor = element("a", { href, download: name, hidden: true });
+  document.body.append(anchor); // VS Code saves a file only if the click reaches the body
+  anchor.dispatchEvent(new MouseEvent("click", { bubbles: true, cancelable: true, view: window }));
+  anchor.remove();
   setTimeout(() => URL.revokeObjectURL(href), 60_000);
 }
 

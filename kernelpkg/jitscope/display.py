@@ -22,6 +22,7 @@ from jitscope.checks.finding import Finding
 from jitscope.checks.precision import report
 from jitscope.errors import ArgumentError
 from jitscope.ir.graph import as_graph
+from jitscope.passes.history import portable
 from jitscope.profiling.costs import Costs
 from jitscope.stepping.debugger import Debugger
 
@@ -109,7 +110,7 @@ def _export_model(obj: Any, path: Path) -> Path:
     if isinstance(obj, report.Precision):
         raise ArgumentError("A report is no model. Export what its .repair(error) gives.")
     try:
-        save_onnx(as_graph(obj), path)
+        save_onnx(portable(as_graph(obj)), path)
     except OSError as error:
         raise ArgumentError(f"Cannot write {path}: {error.strerror}.") from error
     return path

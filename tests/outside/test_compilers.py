@@ -1,6 +1,9 @@
 """The passes of other compilers, as a history in which the guilty one can be found."""
 
 import json
+import sys
+import tempfile
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -10,7 +13,8 @@ import jitscope as jit
 from jitscope import cli
 from jitscope.analysis.check import verify
 from support import onnx_nets
-from support.models import onnxruntime
+from support.hub_cache import in_hub_cache
+from support.models import onnxruntime, run_onnxruntime
 from support.views import act
 
 onnxruntime()
@@ -162,3 +166,62 @@ def test_passes_around_a_graph_that_cannot_run_are_checked_as_one():
     wider = jit.parse('graph g[format="onnx"](%x: f32[5]) { %y = onnx::Neg(%x) return %y }')
     with pytest.raises(jit.Error, match="c changes the input 'x'"):
         jit.check_rewrites(jit.history({"a": tanh, "c": wider}))
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it needs links")
+@pytest.mark.parametrize("tool", ["onnxruntime", "onnxscript", "onnxslim"])
+def test_external_data_in_a_hubs_cache(tool, tmp_path):
+    pytest.importorskip(tool)
+    made, inputs = onnx_nets.mlp()
+    expected = run_onnxruntime(made, inputs)
+    path = in_hub_cache(made, tmp_path)
+    assert (tmp_path / "blobs" / "22bb").stat().st_size
+    for source in (path, onnxruntime().InferenceSession(path)):
+        jit.export(jit.optimize(source, by=tool), tmp_path / "out.onnx")
+        np.testing.assert_allclose(run_onnxruntime(tmp_path / "out.onnx", inputs), expected, atol=1e-5)
+    (tmp_path / "blobs" / "22bb").unlink()
+    with pytest.warns(UserWarning), pytest.raises(jit.Error, match=r"model\.onnx_data is missing"):
+        jit.optimize(path, by=tool)
+
+
+def test_what_is_written_has_no_layout_for_one_cpu_unless_that_level_is_named(tmp_path):
+    def ops(model):
+        return sorted((node.domain, node.op_type) for node in model.graph.node)
+
+    def written(graph):
+        return onnx.load(jit.export(graph, tmp_path / "out.onnx"))
+
+    made, inputs = onnx_nets.resnet()
+    blocked, extended = (
+        ops(onnx_nets.fused(made, None, tmp_path, x)) for x in ("ORT_ENABLE_ALL", "ORT_ENABLE_EXTENDED")
+    )
+    if not any("nchwc" in domain for domain, _ in blocked):
+        pytest.skip("onnxruntime has no blocked layout for this CPU")
+    graph = jit.optimize(made, by="onnxruntime")
+    model = written(graph)
+    assert "NchwcTransformer" in str(graph.history) and ops(model) == extended
+    np.testing.assert_allclose(run_onnxruntime(model, inputs), run_onnxruntime(made, inputs), atol=1e-4)
+    onnx.save(made, tmp_path / "in.onnx")
+    assert (
+        cli.main(["optimize", str(tmp_path / "in.onnx"), "--by", "onnxruntime", "-o", str(tmp_path / "cli.onnx")]) == 0
+    )
+    assert ops(onnx.load(tmp_path / "cli.onnx")) == extended
+    assert ops(written(jit.optimize(made, by="onnxruntime", graph_optimization_level="ORT_ENABLE_ALL"))) == blocked
+    with pytest.raises(jit.Error, match="for this CPU alone"):
+        written(jit.optimize(graph))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+def test_no_temp_file_is_in_use_when_its_folder_is_deleted(monkeypatch):
+    """Windows could not delete it."""
+    held, cleanup = [], tempfile.TemporaryDirectory.cleanup
+
+    def checked(self):
+        held.append(self.name in Path("/proc/self/maps").read_text())
+        cleanup(self)
+
+    monkeypatch.setattr(tempfile.TemporaryDirectory, "cleanup", checked)
+    made, inputs = onnx_nets.mlp()
+    jit.optimize(made, by="onnxruntime")
+    jit.profile(onnxruntime().InferenceSession(made.SerializeToString()), inputs, executor="onnxruntime")
+    assert held == [False, False]

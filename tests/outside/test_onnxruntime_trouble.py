@@ -15,6 +15,7 @@ from onnx import external_data_helper, numpy_helper
 import jitscope as jit
 from jitscope.errors import Trouble
 from jitscope.outside import ort_engine, ort_runtime
+from support.hub_cache import in_hub_cache
 from support.models import onnxruntime
 
 ort = onnxruntime()
@@ -32,15 +33,6 @@ def layers(middle="Tanh"):
     made, random = model("(float[2, 64] x) => (float[2, 64] y)", body), np.random.default_rng(1)
     made.graph.initializer.extend(numpy_helper.from_array(random.normal(0, 0.1, (64, 64)).astype("f"), x) for x in "vw")
     return made
-
-
-def in_hub_cache(made, folder):
-    (snapshot := folder / "snapshots" / "abc").mkdir(parents=True), (folder / "blobs").mkdir()
-    onnx.save(made, snapshot / "model.onnx", save_as_external_data=True, location="model.onnx_data")
-    for name, blob in (("model.onnx", "11aa"), ("model.onnx_data", "22bb")):
-        (snapshot / name).rename(folder / "blobs" / blob)
-        (snapshot / name).symlink_to(f"../../blobs/{blob}")
-    return snapshot / "model.onnx"
 
 
 # Providers and names
@@ -83,6 +75,7 @@ def test_a_provider_that_fails_in_a_users_session_is_trouble_and_the_session_sta
         ("onnxruntime", {"disabled_optimizers": "ConstantFolding"}, "a list of names"),
         ("onnxruntime", {"providers": CPU}, "a list of names"),
         ("onnxruntime", {"graph_optimization_level": "FAST"}, "'FAST' is no option"),
+        ("onnxruntime", {"optimized_model_filepath": "out.onnx"}, "jit.export"),
         ("onnxslim", {"skip_optimizations": ["constant_fold"]}, "Did you mean 'constant_folding'"),
         ("onnxslim", {"skip_fusion_patterns": ["FusionGem"]}, "Did you mean 'FusionGemm'"),
         ("onnxslim", {"no_shape_inference": True}, "Did you mean 'no_shape_infer'"),

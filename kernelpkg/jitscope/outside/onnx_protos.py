@@ -1,4 +1,4 @@
-"""Copies of a user's `ModelProto` for other libraries, whose own functions change the one that they are given."""
+"""A user's ONNX model as a `ModelProto` that holds its weights, and that another library may change."""
 
 from __future__ import annotations
 
@@ -6,6 +6,9 @@ import copy
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+
+from jitscope.errors import LoadError
+from jitscope.ir.types import AbsentArray
 
 
 def _tensors(message: Any) -> Iterator[Any]:
@@ -21,13 +24,33 @@ def _tensors(message: Any) -> Iterator[Any]:
                 yield from _tensors(item)
 
 
+def _unmark(tensor: Any) -> None:
+    tensor.ClearField("data_location")
+    tensor.ClearField("external_data")
+
+
 def unmarked_copy(model: Any) -> Any:
     """A copy in which no tensor that holds its data is marked as external. `onnx.save` would move that data out."""
     model = copy.deepcopy(model)
     for tensor in _tensors(model):
         if tensor.data_location == tensor.EXTERNAL and tensor.HasField("raw_data"):
-            tensor.ClearField("data_location")
-            tensor.ClearField("external_data")
+            _unmark(tensor)
+    return model
+
+
+def with_weights(path: Path) -> Any:
+    """The model in a file, with its external data inside it. `onnx.load` refuses the links of a model hub's cache."""
+    import onnx
+
+    from jitscope.importers.onnx.tensors import Tensors
+
+    model, reader = onnx.load(path, format="protobuf", load_external_data=False), Tensors(path)
+    for tensor in _tensors(model):
+        if tensor.data_location == tensor.EXTERNAL:
+            if isinstance(array := reader.dense(tensor), AbsentArray):
+                raise LoadError(array.reason)
+            tensor.raw_data = onnx.numpy_helper.from_array(array).raw_data
+            _unmark(tensor)
     return model
 
 

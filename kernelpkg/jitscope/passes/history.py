@@ -84,6 +84,7 @@ class History:
         self.device: Any = None  # on what that executor is meant to run them, such as onnxruntime's providers
         self.failure: tuple[str, str] | None = None  # the pass that ended it early, and its error
         self.without: Callable[[str], tuple[str, Graph]] | None = None  # a pass's off switch, and what that gives
+        self.portable: Callable[[], Graph] | None = None  # makes its result for any CPU, if that suits only this one
         self.first_stage = "original"
         self.inputs: dict[str, Any] | None = None  # those it was compiled for. It may not hold for other sizes
         self.kernels: dict[str, Kernel] = {}  # by the names of the last graph's nodes
@@ -142,3 +143,15 @@ class History:
         counts = f" ({', '.join(f'{name} {count}' for name, count in passes.items())})" if passes else ""
         before = f", after {plural(len(self.calls()) - 1, 'earlier call')}" if self.earlier else ""
         return f"<History: {plural(len(self.rewrites), 'rewrite')}{counts}{before}>"
+
+
+def portable(graph: Graph) -> Graph:
+    """The graph to write to a file: itself, unless a compiler has laid it out for this CPU without being asked to."""
+    if graph.history is None:
+        return graph
+    if any(call.portable for call in graph.history.calls()[:-1]):
+        raise ArgumentError(
+            f"{graph.name} was made from a graph that onnxruntime laid out for this CPU alone. Optimize with "
+            'graph_optimization_level="ORT_ENABLE_EXTENDED" for any CPU, or with "ORT_ENABLE_ALL" for this one.'
+        )
+    return graph.history.portable() if graph.history.portable else graph

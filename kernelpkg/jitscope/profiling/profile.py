@@ -265,7 +265,7 @@ def profile(
         if workers is not None or launcher is not None:
             raise ArgumentError(f"{executor} runs on threads of its own, so it takes no workers and no launcher.")
         return _outside_profile(graph, inputs, executor, device)
-    made = executor_class(executor)(fitting(as_graph(graph, inputs), inputs), device=device)
+    made = executor_class(executor)(fitting(as_graph(graph, inputs), inputs), device=device, seed=0)
     runner = _Runner(made, made.bind(*split_inputs(inputs)))
     pool, serial = Pool(workers or core_count(), "profile"), None
     held: list[Holdable] = [pool, *([BlasShare(pool.workers)] if made.name == "parallel" else [])]

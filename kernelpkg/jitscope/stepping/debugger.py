@@ -485,7 +485,7 @@ def debug(
     device: str = "cpu",
     schedule: int | Sequence[str] | None = None,
     *,
-    seed: int | None = None,
+    seed: int | None = 0,
     budget: int = DEFAULT_BUDGET,
 ) -> Debugger:
     """A debugger on copies of `inputs`, stopped before the first op.

@@ -26,57 +26,48 @@ from jitscope.dialects.aten import tensors
 from jitscope.errors import ArgumentError, CannotRun, Error
 from jitscope.importers.torch.lifted import Argument, Signature, dotted
 from jitscope.importers.torch.origins import is_torchs_own
-from jitscope.ir.graph import Graph, Source, split_inputs
+from jitscope.ir.graph import Graph, Source
 from jitscope.outside.compilers.compilation import Break, Compilation
 from jitscope.outside.compilers.hooks import hooked, private
 from jitscope.outside.compilers.inductor import Lowering
+from jitscope.outside.compilers.untouched import copied_inputs, untouched
 
 
 def record(fn: Any, inputs: Any, backward: bool, code: bool, options: dict[str, Any]) -> Compilation:
     fn = getattr(fn, "_orig_mod", None) or getattr(fn, "_torchdynamo_orig_callable", fn)  # if it is compiled already
     name = type(fn).__name__ if isinstance(fn, nn.Module) else getattr(fn, "__name__", type(fn).__name__)
-    given = tensors.to_torch(split_inputs(inputs))
-    args, kwargs = tree_map_only(torch.Tensor, lambda x: x.detach().clone().requires_grad_(x.requires_grad), given)
-    models = _models(fn, tree_leaves(given))
+    args, kwargs = copied_inputs(inputs)
+    variables = _variables(fn, tree_leaves((args, kwargs)))
+    models = {name: each for name, each in variables.items() if isinstance(each, nn.Module)}
     held = [x for model in models.values() for x in model.parameters()]
     if backward and not any(getattr(x, "requires_grad", False) for x in (*held, *tree_leaves((args, kwargs)))):
         args, kwargs = tree_map_only(torch.Tensor, lambda x: x.requires_grad_(x.is_floating_point()), (args, kwargs))
-    try:
-        inductor = private(torch, "_TorchCompileInductorWrapper")
-        settings = inductor(options.pop("mode", None), options.pop("options", None), options.get("dynamic")).config
-        recorder = _Recorder(models, settings, code)
-        compiled = torch.compile(fn, backend=recorder.backend, isolate_recompiles=True, **options)
-    except (TypeError, RuntimeError) as error:
-        raise ArgumentError(f"torch.compile does not take these options. {str(error)[:300]}") from error
-    with recorder.hooks(), _untouched(models), torch.set_grad_enabled(backward):
+    with untouched(*variables.values()):
         try:
-            compiled(*args, **kwargs)
-        except Exception as error:
-            if isinstance(cause := getattr(error, "inner_exception", error), Error):
-                raise cause from None
-            raise CannotRun(f"{name} fails under torch.compile. {type(error).__name__}: {error}") from error
+            inductor = private(torch, "_TorchCompileInductorWrapper")
+            settings = inductor(options.pop("mode", None), options.pop("options", None), options.get("dynamic")).config
+            recorder = _Recorder(models, settings, code)
+            compiled = torch.compile(fn, backend=recorder.backend, isolate_recompiles=True, **options)
+        except (TypeError, RuntimeError) as error:
+            raise ArgumentError(f"torch.compile does not take these options. {str(error)[:300]}") from error
+        with recorder.hooks(), torch.set_grad_enabled(backward):
+            try:
+                compiled(*args, **kwargs)
+            except Exception as error:
+                if isinstance(cause := getattr(error, "inner_exception", error), Error):
+                    raise cause from None
+                raise CannotRun(f"{name} fails under torch.compile. {type(error).__name__}: {error}") from error
     return recorder.result(name)
 
 
-def _models(fn: Any, arguments: Sequence[Any]) -> dict[str, nn.Module]:
-    """The modules that a call starts with, each under the name that its parts go by."""
-    found = {"": getattr(fn, "__self__", fn)} | {f"module_{at}": each for at, each in enumerate(arguments)}
+def _variables(fn: Any, arguments: Sequence[Any]) -> dict[str, Any]:
+    """What a call starts with, besides the copies of its inputs. A module is under the name that its parts go by."""
+    found = {"": getattr(fn, "__self__", fn)}
+    found |= {f"module_{at}": each for at, each in enumerate(arguments) if isinstance(each, nn.Module)}
     if (code := getattr(fn, "__code__", None)) is not None:
         found |= {name: fn.__globals__.get(name) for name in code.co_names}
         found |= dict(zip(code.co_freevars, (cell.cell_contents for cell in fn.__closure__ or ()), strict=True))
-    return {name: each for name, each in found.items() if isinstance(each, nn.Module)}
-
-
-@contextlib.contextmanager
-def _untouched(models: Mapping[str, nn.Module]) -> Iterator[None]:
-    """Put back what a run changes: the random state, and buffers such as a batch norm's statistics."""
-    buffers = [(each, each.clone()) for model in models.values() for each in model.buffers() if not each.is_meta]
-    with torch.random.fork_rng(devices=range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)):
-        try:
-            yield
-        finally:
-            for buffer, saved in buffers:
-                buffer.data.copy_(saved)
+    return found
 
 
 class _Recorder:

@@ -5,12 +5,15 @@ from __future__ import annotations
 import contextlib
 import importlib
 import threading
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterator
 from typing import Any
+
+import numpy as np
 
 from jitscope.base.process import caught_warnings
 from jitscope.errors import ArgumentError, CannotRun, Error, how_to_install, suggest
-from jitscope.ir.graph import Graph, as_graph
+from jitscope.ir.graph import CONSTANT_OPS, Graph, as_graph
+from jitscope.ir.literals import literal_key
 
 
 class Broken(Error):
@@ -23,6 +26,7 @@ class Notes:
     def __init__(self) -> None:
         self.passes: list[tuple[str, Graph]] = []
         self.running = ""
+        self._weights: dict[Hashable, np.ndarray] = {}
 
     def add(self, name: str, model: Any) -> None:
         self.running = name
@@ -30,7 +34,14 @@ class Notes:
             self.passes.append((name, graph := as_graph(model, strict=False)))
         for node in (each for each in graph.nodes() if each.op == "invalid"):
             raise Broken(f"It left a broken graph. {node.attrs['problem']}")
+        self._share_weights(graph)
         self.running = ""
+
+    def _share_weights(self, graph: Graph) -> None:
+        """Each pass gives a copy of every weight. Keep one of those that are equal."""
+        for node in graph.nodes():
+            if node.op in CONSTANT_OPS and isinstance(value := node.attrs["value"], np.ndarray):
+                node.attrs = {**node.attrs, "value": self._weights.setdefault(literal_key(value), value)}
 
 
 def library(module: str, package: str) -> Any:

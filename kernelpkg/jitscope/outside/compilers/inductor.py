@@ -235,7 +235,7 @@ class Lowering:
         """What the forward graph saves for the backward, on the recorded inputs."""
         assert self.saving is not None
         given = {each.name: each.value for each in self.signature.arguments.values()}
-        found = SimpleExecutor(self.saving)(
+        found = SimpleExecutor(self.saving, seed=0)(
             *(
                 np.copy(given[value.name]) if isinstance(value.type, Tensor) else given[value.name]
                 for value in self.saving.inputs

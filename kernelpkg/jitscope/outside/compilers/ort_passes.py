@@ -7,7 +7,8 @@ from __future__ import annotations
 
 import concurrent.futures
 import contextlib
-from collections.abc import Iterator, Sequence
+import functools
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +17,12 @@ from jitscope.errors import ArgumentError, CannotRun
 from jitscope.ir.graph import Graph, as_graph
 from jitscope.outside.compilers.hooks import Notes, check_names
 from jitscope.outside.ort_runtime import Child, Providers, absolute, is_onnx_file, require_onnxruntime, written
+from jitscope.passes.history import History
 
 LOADING = "loading"
 """The name for what cannot be switched off."""
+_LAYOUTS = ("NchwcTransformer", "NhwcTransformer")
+"""The transformers whose layouts suit only the CPU on which they ran."""
 _UNLOGGED = """
     CastChainElimination CastElimination ClipQuantRewrite ConvAddFusion ConvBNFusion ConvMulFusion DivMulFusion
     EliminateDropout EliminateIdentity EliminateSlice ExpandElimination FuseReluClip GemmSumFusion GemmTransposeFusion
@@ -42,6 +46,8 @@ def providers(options: dict[str, Any]) -> Providers:
 @contextlib.contextmanager
 def _child(source: Any, graph: Graph, options: dict[str, Any]) -> Iterator[Child]:
     require_onnxruntime()
+    if "optimized_model_filepath" in options:
+        raise ArgumentError("jit.optimize writes no file. Give its result to jit.export.")
     settings = {name: x for name, x in options.items() if name not in ("providers", "disabled_optimizers")}
     if (level := settings.pop("graph_optimization_level", None)) is not None:
         settings["graph_optimization_level"] = getattr(level, "name", level)
@@ -67,14 +73,29 @@ def onnxruntime(source: Any, graph: Graph, notes: Notes, options: dict[str, Any]
         try:
             for name, run in zip((LOADING, *fired), (*runs, None), strict=True):
                 notes.running = name
-                notes.add(name, run.result()[0] if run else last)
+                notes.add(name, path := run.result()[0] if run else last)
+                Path(path).with_suffix(".data").unlink(missing_ok=True)  # the graph has a copy
         finally:
             for run in runs:
                 run.cancel()
 
 
-def without(graph: Graph, options: dict[str, Any], name: str) -> tuple[str, Graph]:
-    """The setting that switches a transformer off, and the model that onnxruntime then makes."""
-    off: Sequence[str] = [*(options.get("disabled_optimizers") or ()), name]
+def complete(history: History, first: Graph, options: dict[str, Any]) -> None:
+    """Tell a recorded history where its graphs run, and how onnxruntime makes other forms of its result."""
+    history.executor, history.device = "onnxruntime", providers(options)
+    history.without = functools.partial(_without, first, options)
+    if options.get("graph_optimization_level") is None and any(x.pass_name in _LAYOUTS for x in history.rewrites):
+        history.portable = functools.partial(
+            _result, first, options | {"graph_optimization_level": "ORT_ENABLE_EXTENDED"}
+        )
+
+
+def _result(graph: Graph, options: dict[str, Any]) -> Graph:
     with _child(graph, graph, options) as child:
-        return f"disabled_optimizers={off!r}", as_graph(child.call("transformed", "without", off)[0])
+        return as_graph(child.call("transformed", "result", list(options.get("disabled_optimizers") or ()))[0])
+
+
+def _without(graph: Graph, options: dict[str, Any], name: str) -> tuple[str, Graph]:
+    """The setting that switches a transformer off, and the model that onnxruntime then makes."""
+    off = [*(options.get("disabled_optimizers") or ()), name]
+    return f"disabled_optimizers={off!r}", _result(graph, options | {"disabled_optimizers": off})

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import copy
-import functools
 import os
 import warnings
 from collections.abc import Callable, Iterable, Mapping
@@ -14,11 +12,14 @@ from jitscope.base.words import a_kind
 from jitscope.diffing.snapshots import history_of
 from jitscope.errors import ArgumentError, CannotRun, DeviceError, LoadError, Trouble, suggest
 from jitscope.importers import formats
+from jitscope.importers.load import load
 from jitscope.ir.graph import Graph, as_graph
+from jitscope.ir.types import AbsentArray
 from jitscope.outside.compilers import onnx_tools, ort_passes, torchscript
 from jitscope.outside.compilers.compilation import Compilation
 from jitscope.outside.compilers.hooks import Broken, Notes, library
-from jitscope.outside.ort_runtime import is_onnx_file
+from jitscope.outside.onnx_protos import unmarked_copy, with_weights
+from jitscope.outside.ort_runtime import is_onnx_file, session_graph
 from jitscope.passes import pipeline
 from jitscope.passes.history import History
 from jitscope.passes.rules import Rule
@@ -52,31 +53,41 @@ def optimize(
     if passes is not None:
         raise ArgumentError(f"`passes` are jitscope's own, and {by} has its own.")
     if by == "torchscript":
-        first = as_graph(saved := torchscript.scripted(graph, inputs))
+        first = load(saved := torchscript.scripted(graph, inputs), trust=True)  # saved just now, from a live object
         found = _recorded(first, lambda notes: torchscript.torchscript(saved, notes, options))
-    elif by == "onnxruntime":
-        first = as_graph(graph, inputs)
-        found = _recorded(first, lambda notes: ort_passes.onnxruntime(graph, first, notes, options))
-        found.executor, found.without = "onnxruntime", functools.partial(ort_passes.without, first, options)
-        found.device = ort_passes.providers(options)
     else:
-        first = as_graph(graph, inputs)
-        found = _recorded(first, lambda notes: getattr(onnx_tools, by)(_proto(graph, first), notes, options))
+        if isinstance(graph, library("onnx", "onnx").ModelProto):
+            graph = unmarked_copy(graph)
+        first = session_graph(graph) if formats.is_session(graph) else as_graph(graph, inputs)
+        _require_weights(first)
+        if by == "onnxruntime":
+            found = _recorded(first, lambda notes: ort_passes.onnxruntime(graph, first, notes, options))
+            ort_passes.complete(found, first, options)
+        else:
+            model = _proto(graph, first)
+            found = _recorded(first, lambda notes: getattr(onnx_tools, by)(model, notes, options))
     found.earlier = first.history
     result = found.at(-1)
     result.history = found
     return result
 
 
+def _require_weights(graph: Graph) -> None:
+    """A tool would look for a missing weight in the current folder, and take any file there that has its name."""
+    for node in graph.nodes():
+        if isinstance(value := node.attrs.get("value"), AbsentArray):
+            raise LoadError(value.reason)
+
+
 def _proto(source: Any, graph: Graph) -> Any:
-    """A `ModelProto` that a tool may change."""
+    """A `ModelProto` that a tool may change. If `source` is one, it is a copy already."""
     import onnx
 
     from jitscope.exporters.onnx.model import to_onnx
 
     if isinstance(source, onnx.ModelProto):
-        return copy.deepcopy(source)
-    return onnx.load(os.path.expanduser(source)) if is_onnx_file(source) else to_onnx(graph)
+        return source
+    return with_weights(Path(source).expanduser()) if is_onnx_file(source) else to_onnx(graph)
 
 
 def _recorded(first: Graph, run: Callable[[Notes], None]) -> History:

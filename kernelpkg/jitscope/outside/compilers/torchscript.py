@@ -11,8 +11,7 @@ from typing import Any
 
 from jitscope.base.process import caught_warnings
 from jitscope.errors import ArgumentError
-from jitscope.ir.graph import split_inputs
-from jitscope.outside.compilers.hooks import Notes, library, private
+from jitscope.outside.compilers.hooks import Notes, check_names, library, private
 
 _PREOPTIMIZE = ("inline", "peephole", "constant_propagation_immutable_types", "constant_pooling")
 _FOLDS = (
@@ -30,14 +29,14 @@ _PREFIX = re.compile(r"^\[\w+ (\w+)[^\]]*\]\s*")
 def scripted(source: Any, inputs: Any) -> bytes:
     """A saved script module, from which true copies load. A deep copy would share its graphs with the user's."""
     torch = library("torch", "torch")
-    from jitscope.dialects.aten.tensors import to_torch
     from jitscope.outside.choose import torch_object
+    from jitscope.outside.compilers.untouched import copied_inputs, untouched
 
     module, file = torch_object(source), io.BytesIO()
-    with caught_warnings():
+    with caught_warnings(), untouched():
         try:
             if not isinstance(module, torch.jit.ScriptModule | torch.jit.ScriptFunction):
-                args, kwargs = to_torch(split_inputs(inputs))
+                args, kwargs = copied_inputs(inputs)
                 examples = {"example_kwarg_inputs": kwargs} if kwargs else {"example_inputs": args}
                 module = copy.deepcopy(module)
                 module = (
@@ -55,6 +54,7 @@ def scripted(source: Any, inputs: Any) -> bytes:
 def torchscript(saved: bytes, notes: Notes, options: dict[str, Any]) -> None:
     """A module in training mode cannot be frozen, so its passes end before that."""
     torch = library("torch", "torch")
+    check_names(options, ("preserved_attrs", "optimize_numerics"), "The call")
 
     def run(module: Any, name: str) -> None:
         notes.running = name

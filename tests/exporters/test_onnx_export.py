@@ -285,10 +285,11 @@ def test_large_weights_go_to_a_file_beside_it(written, monkeypatch, tmp_path):
     check(tmp_path / "out.onnx", inputs.values(), run_onnxruntime(made, inputs))
 
 
-def test_save_under_an_onnx_name_warns_and_still_works(tmp_path):
-    with pytest.warns(UserWarning, match=r"jit\.export"):
-        jit.script(forks).graph.save(tmp_path / "x.onnx")
-    assert jit.load(tmp_path / "x.onnx").name == "forks"
+@pytest.mark.parametrize("name", ["x.onnx", "X.ONNX"])
+def test_save_under_an_onnx_name_is_refused(name, tmp_path):
+    with pytest.raises(jit.Error, match=r"jit\.export"):
+        jit.script(forks).graph.save(tmp_path / name)
+    assert not list(tmp_path.iterdir())
 
 
 @pytest.mark.slow

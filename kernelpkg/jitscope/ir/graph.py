@@ -14,7 +14,6 @@ from __future__ import annotations
 
 import itertools
 import os
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from types import FunctionType
@@ -351,8 +350,10 @@ class Graph:
         from jitscope.ir.saving.archive import save
 
         if isinstance(path, str | os.PathLike) and os.fspath(path).lower().endswith(".onnx"):
-            message = "graph.save writes jitscope's own format, which no ONNX runtime reads. For ONNX, use jit.export."
-            warnings.warn(message, stacklevel=2)
+            raise ArgumentError(
+                f"graph.save writes jitscope's own format, so {os.fspath(path)} would not be ONNX. "
+                "For ONNX, call jit.export(graph, path). For jitscope's format, end the name in .jitscope."
+            )
         save(self, path)
 
     def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:

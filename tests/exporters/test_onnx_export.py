@@ -319,7 +319,7 @@ def agrees_or_refuses(graph, inputs, expected):
     try:
         found = run_onnxruntime(model, feeds)
     except Exception as error:
-        assert "NOT_IMPLEMENTED" in str(error) or "by zero" in str(error)
+        assert "NOT_IMPLEMENTED" in str(error)
         return False
     for result, wanted in zip(found, [np.asarray(x) for x in leaves(expected) if x is not None], strict=True):
         assert (result.dtype, result.shape) == (wanted.dtype, wanted.shape)

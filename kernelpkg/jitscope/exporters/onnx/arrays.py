@@ -19,12 +19,22 @@ from jitscope.ir.types import Dim, Tensor
 
 OPSET = 18
 """The oldest in which the table's forms hold."""
-INT64, BOOL = np.dtype(np.int64), np.dtype(bool)
+UNROLLED = 128
+"""A loop of up to this many known turns is unrolled."""
+INT64, INT32, FLOAT64, BOOL = np.dtype(np.int64), np.dtype(np.int32), np.dtype(np.float64), np.dtype(bool)
 _serials = itertools.count()
 
 
 class NoForm(Exception):
     """Why a node cannot be written. The translator adds which node that is."""
+
+
+class Raises(NoForm):
+    """The run always ends in an exception here. A branch or a loop that depends on the inputs makes that a check."""
+
+    def __init__(self, why: str) -> None:
+        super().__init__(f"it always fails, with {why}")
+        self.why = why
 
 
 class Array:
@@ -63,6 +73,10 @@ class Array:
     @property
     def ndim(self) -> int:
         return len(self.dims)
+
+    def like(self, number: float) -> np.ndarray:
+        """A number in this array's dtype."""
+        return np.asarray(number).astype(self.dtype)
 
     def _refuse(self, *others: Any) -> NoReturn:
         raise NoForm("it needs a value that is known only when the model runs")
@@ -110,6 +124,7 @@ class Emitter:
         self._weights = Builder(graph, self._none.node)  # at the top, where every block can read them
         self._constants: dict[Any, tuple[Value, Any]] = {}
         self.stem = ""
+        self.small: set[Value | None] = set()  # integers that follow from sizes, and so are far from overflowing
 
     def own(self, name: str, *, of_value: bool) -> str:
         """Free one of the source's names for the next node or value, the first time that it is asked for."""
@@ -159,17 +174,46 @@ class Emitter:
         return array
 
     def array(self, item: Any, dtype: np.dtype | None = None) -> Array:
-        """Anything that NumPy would take for an array, as one of a dtype."""
+        """Anything that NumPy would take for an array, as one of a dtype. A Python number has to fit that dtype."""
         if isinstance(item, tuple | list) and not is_static(item):
             dtype = dtype or promoted(*(self.array(x) if isinstance(x, tuple | list) else x for x in item))
             return self.op("Concat", *(self.unsqueeze(self.array(each, dtype), [0]) for each in item), axis=0)
         if not isinstance(item, Array):
-            return Array(constant=np.asarray(static(item)).astype(dtype or promoted(static(item))))
+            with np.errstate(all="ignore"):
+                return Array(constant=np.array(static(item), dtype or promoted(static(item))))
         if dtype is None or item.dtype == dtype:
             return item
         if item.value is None:
-            return Array(constant=np.asarray(item.constant).astype(dtype))
-        return self.op("Cast", item, to=code_of(dtype))
+            return self.array(item.constant.item() if item.weak else np.asarray(item.constant), dtype)
+        made = self.op("Cast", item, to=code_of(dtype))
+        if item.weak and item.dtype == INT64 and dtype.kind in "iu":
+            bounds = max(np.iinfo(dtype).min, np.iinfo(INT64).min), min(np.iinfo(dtype).max, np.iinfo(INT64).max)
+            is_outside = self.op("Or", *map(self.op, ("Less", "Greater"), (item, item), map(np.int64, bounds)))
+            return self.checked(made, is_outside, f"a Python integer is out of bounds for {dtype}")
+        return made
+
+    def checked(self, x: Array, fails: Any, why: str) -> Array:
+        """The same array, from nodes that stop the run if `fails` is true anywhere.
+
+        ONNX has no op for that, but an index out of range is an error. Runtimes name the node, so its name says `why`.
+        """
+        if is_static(fails):
+            if np.any(static(fails)):
+                raise Raises(why)
+            return x
+        index = self.array(fails, INT64)
+        if index.ndim:
+            index = self.op("ReduceSum", index, keepdims=0)
+        zero = self.op("Gather", np.zeros(1, INT64), index)
+        assert zero.value is not None and zero.value.node is not None
+        zero.value.node.name = self.graph.node_names.claim(f"{self.stem}: {why}")
+        return self.after(x, zero)
+
+    def after(self, x: Array, zero: Array) -> Array:
+        """The same array, from nodes that need a `zero` first, so that no optimizer drops what computes it."""
+        made = self.op("Gather", self.unsqueeze(x, [0]), zero)
+        self.value(made).type = self.value(x).type
+        return Array(made.value, weak=x.weak)
 
     def ints(self, items: Any) -> Array:
         """A shape or some axes as a vector."""
@@ -185,7 +229,9 @@ class Emitter:
         """An int, or a weak array if the size is open."""
         if isinstance(size := x.dims[axis], int):
             return size
-        return weak(self.op("Gather", self.op("Shape", x), np.int64(axis % x.ndim)))
+        made = self.op("Gather", self.op("Shape", x), np.int64(axis % x.ndim))
+        self.small.add(made.value)
+        return weak(made)
 
     def shape(self, x: Array) -> tuple[Any, ...]:
         return tuple(self.size(x, axis) for axis in range(x.ndim))

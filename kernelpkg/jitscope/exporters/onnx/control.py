@@ -14,10 +14,12 @@ from jitscope.dialects.onnx.protos import STACK
 from jitscope.exporters.onnx.arrays import (
     BOOL,
     INT64,
+    UNROLLED,
     Array,
     Emitter,
     Gathered,
     NoForm,
+    Raises,
     Range,
     example,
     is_static,
@@ -31,14 +33,8 @@ from jitscope.ir.literals import UNDEFINED
 from jitscope.ir.types import Tensor, join
 
 Body = Callable[[Sequence[Any]], list[Any]]
-UNROLLED = 128
-"""A loop of up to this many known turns is unrolled."""
 _ATTEMPTS = 4  # to find the types that a loop carries
 SHARED = "an array that a branch or a loop may also know under another name"
-
-
-class Raises(NoForm):
-    """The run ends in an exception here. In a branch that depends on the inputs, that is a check, and is left out."""
 
 
 def _is_number(item: Any) -> bool:
@@ -50,6 +46,17 @@ class Control:
         self._e, self._storage, self._row = e, storage, row
         self._open: list[list[tuple[list[Any], Value]] | None] = []  # for each loop what it gathers; None for a branch
         self._lists: dict[int, tuple[Any, int]] = {}  # each container that was made inside one, with its depth
+        self._passed = Array(constant=np.int64(0))  # each check writes to it, so branches and loops carry it out
+
+    def check(self, fails: Any, why: str) -> None:
+        """Stop the run here if `fails` is true."""
+        before = self._storage.now(self._passed)
+        if (after := self._e.checked(before, self._storage.now(fails), why)) is not before:
+            self._storage.replace(self._passed, after)
+
+    def after_checks(self, x: Array) -> Array:
+        """The same array, from nodes that need all the checks so far to have passed."""
+        return x if is_static(passed := self._storage.now(self._passed)) else self._e.after(x, passed)
 
     def made(self, container: Any) -> None:
         self._lists[id(container)] = container, len(self._open)
@@ -100,7 +107,8 @@ class Control:
         for at, block in enumerate(blocks):
             try:
                 sides.append(self._inside(block, bodies[at], (), None))
-            except Raises:
+            except Raises as raised:
+                self.check(call(e, "not" if at else "py.bool", condition), raised.why)
                 return bodies[1 - at](())
         roots = list(dict.fromkeys([*sides[0][2], *sides[1][2]]))
         outputs: list[tuple[Array, list[Value]]] = []
@@ -170,7 +178,14 @@ class Control:
             done += 1
         if not is_counted:
             raise NoForm("it goes over a list, and when it ends depends on the inputs")
-        return self._open_loop(items, done, go, carried, body)
+        mark = self._storage.mark()
+        try:
+            return self._open_loop(items, done, go, carried, body)
+        except Raises as raised:
+            self._storage.undo(mark)
+            has_turn = items is None or call(self._e, "greater", self._turns(items), done)
+            self.check(call(self._e, "py.all", [self._storage.now(go), has_turn]), raised.why)
+            return carried
 
     def _item(self, items: Any, at: Any) -> Any:
         if isinstance(items, Array):
@@ -202,6 +217,7 @@ class Control:
 
             def turn(args: Sequence[Any], block: Block = block) -> list[Any]:
                 at = Array(block.inputs[0], weak=True)
+                e.small.add(at.value)
                 return body([self._item(items, call(e, "add", at, done) if done else at), *args])
 
             results, now, written = self._inside(block, turn, _with_leaves(carried, params), gathered)
@@ -235,9 +251,14 @@ class Control:
                 e.builder.node("method.append", [target, value], outputs=0)
         turns = None if items is None else e.array(call(e, "subtract", self._turns(items), done), INT64)
         firsts = [e.value(_as_kind(e, starts[at], kinds[at][0])) for at in sorted(kinds)]
+        starts_at_all = self.after_checks(Array(self._flag(go)))  # a check may be what keeps it from going on for ever
         names = [f"{e.stem}/Loop"] * len(kinds)
         node = e.builder.node(
-            "loop", [e.value(turns), self._flag(go), *firsts], outputs=names, blocks=[block], name=f"{e.stem}/Loop"
+            "loop",
+            [e.value(turns), e.value(starts_at_all), *firsts],
+            outputs=names,
+            blocks=[block],
+            name=f"{e.stem}/Loop",
         )
         finals = [*leaves(carried), *roots]
         for value, (at, (kind, is_weak)) in zip(node.outputs, sorted(kinds.items()), strict=True):

@@ -1,18 +1,20 @@
-"""The table's entries for products, and for the layers that ONNX has an op for."""
+"""The table's entries for the layers that ONNX has an op for."""
 
 from __future__ import annotations
 
 import functools
-import string
+import math
+import operator
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from jitscope.base.dtypes import is_float
-from jitscope.exporters.onnx.arrays import Array, Emitter, NoForm, promoted, static
-from jitscope.exporters.onnx.table import TABLE, axes_of, call, floats, reduced, writes
-from jitscope.ir.types import Tensor
+from jitscope.exporters.onnx.arrays import BOOL, Array, Emitter, NoForm, static
+from jitscope.exporters.onnx.products import in_one_dtype
+from jitscope.exporters.onnx.reductions import axes_of
+from jitscope.exporters.onnx.table import TABLE, call, floats, where, writes
 from jitscope.ops.nn import windows
 
 
@@ -20,46 +22,6 @@ class Decompose(Exception):
     """The entry does not cover this node, and the op's decomposition does."""
 
 
-def _common(e: Emitter, *items: Any, dtype: Any = None) -> list[Array]:
-    arrays = [e.array(each) for each in items if each is not None]
-    return [e.array(each, promoted(*arrays) if dtype is None else np.dtype(dtype)) for each in arrays]
-
-
-@writes("matmul")
-def _matmul(e: Emitter, a: Any, b: Any, dtype: Any = None) -> Array:
-    return e.op("MatMul", *_common(e, a, b, dtype=dtype))
-
-
-@writes("einsum")
-def _einsum(e: Emitter, equation: Any, *operands: Any, dtype: Any = None, optimize: Any = False) -> Array:
-    if not isinstance(equation, str):
-        raise NoForm("ONNX needs its subscripts as text")
-    arrays = _common(e, *operands, dtype=dtype)
-    rank = np.einsum(equation, *(np.ones((1,) * each.ndim) for each in arrays)).ndim
-    return e.typed(e.op("Einsum", *arrays, equation=equation.replace(" ", "")), arrays[0].dtype, rank)
-
-
-@writes("tensordot")
-def _tensordot(e: Emitter, a: Any, b: Any, axes: Any = 2) -> Array:
-    x, y = _common(e, a, b)
-    mine, theirs = (range(x.ndim - axes, x.ndim), range(axes)) if isinstance(axes, int) else static(axes)
-    left, right = list(string.ascii_lowercase[: x.ndim]), list(string.ascii_lowercase[x.ndim : x.ndim + y.ndim])
-    for at, other in zip(np.ravel(mine), np.ravel(theirs), strict=True):
-        right[other] = left[at]
-    kept = (letter for letter in (*left, *right) if (letter in left) != (letter in right))
-    return _einsum(e, f"{''.join(left)},{''.join(right)}->{''.join(kept)}", x, y)
-
-
-@writes("dot")
-def _dot(e: Emitter, a: Any, b: Any) -> Array:
-    x, y = _common(e, a, b)
-    if not x.ndim or not y.ndim:
-        return call(e, "multiply", x, y)
-    return _matmul(e, x, y) if y.ndim <= 2 else _tensordot(e, x, y, (-1, -2))
-
-
-TABLE["outer"] = lambda e, a, b: call(e, "multiply", e.reshape(e.array(a), [-1, 1]), e.reshape(e.array(b), [-1]))
-TABLE["inner"] = lambda e, a, b: _tensordot(e, a, b, (-1, -1))
 TABLE["relu"] = lambda e, x: e.op("Relu", x)
 TABLE["sigmoid"] = lambda e, x: e.op("Sigmoid", floats(e, x))
 
@@ -69,14 +31,15 @@ def _linear(e: Emitter, x: Array, weight: Array, bias: Any = None) -> Array:
     turned = (
         Array(constant=weight.constant.T, name=weight.name) if weight.value is None else call(e, "transpose", weight)
     )
-    product = _matmul(e, x, turned)
+    product = call(e, "matmul", x, turned)
     return product if bias is None else call(e, "add", product, bias)
 
 
 def _softmax(op: str, e: Emitter, x: Any, axis: Any = -1) -> Array:
-    if not isinstance(axis, int):
+    x = floats(e, x)
+    if not isinstance(axis, int) or (op == "LogSoftmax" and x.dtype == np.float64):  # there onnxruntime hides a NaN
         raise Decompose
-    return e.op(op, floats(e, x), axis=axis)
+    return e.op(op, x, axis=axis)
 
 
 TABLE.update(softmax=functools.partial(_softmax, "Softmax"), log_softmax=functools.partial(_softmax, "LogSoftmax"))
@@ -114,7 +77,8 @@ def _window(e: Emitter, x: Array, kernel: Sequence[int], stride: Any, padding: A
         windows.positive(static(dilation), rank, "dilation"),
     )
     attrs: dict[str, Any] = {"strides": strides, "dilations": gaps}
-    if padding in ("same", "same_lower") and set(gaps) != {1}:  # onnxruntime has no dilated "same"
+    skips = any(isinstance(k, int) and step > k for step, k in zip(strides, kernel, strict=True))
+    if padding in ("same", "same_lower") and (skips or set(gaps) != {1}):  # onnxruntime's "same" is for neither
         sizes = [1 if step == 1 else static(e.size(x, at)) for at, step in enumerate(strides, 2)]
         axes = zip(sizes, kernel, strides, gaps, strict=True)
         padding = [windows.margins(padding, max(0, gap * (k - 1) - (size - 1) % step)) for size, k, step, gap in axes]
@@ -135,7 +99,7 @@ def _conv(
     dilation: Any = 1,
     groups: int = 1,
 ) -> Array:
-    arrays = [floats(e, each) for each in _common(e, x, weight, bias)]
+    arrays = [floats(e, each) for each in in_one_dtype(e, x, weight, bias)]
     attrs = _window(e, arrays[0], e.shape(arrays[1])[2:], stride, padding, dilation)
     return e.op("Conv", *arrays, group=int(groups), **attrs)
 
@@ -152,19 +116,75 @@ def _conv_transpose(
     dilation: Any = 1,
     groups: int = 1,
 ) -> Array:
-    arrays = [floats(e, each) for each in _common(e, x, weight, bias)]
+    arrays = [floats(e, each) for each in in_one_dtype(e, x, weight, bias)]
     rank = arrays[0].ndim - 2
     extra = [int(each) for each in windows.per_axis(static(output_padding), rank, "output_padding")]
-    if padding in ("same", "same_lower") and np.max(static(dilation)) > 1:
-        raise NoForm(f"ONNX has no dilated padding {padding!r} for it")
     attrs = _window(e, arrays[0], e.shape(arrays[1])[2:], stride, padding, dilation)
+    if padding in ("same", "same_lower") and "pads" in attrs:
+        raise NoForm(f"ONNX has no padding {padding!r} for it with a dilation, or a stride above the kernel's size")
     if min(attrs.get("pads", [0])) < 0:
         raise NoForm("ONNX has no negative padding")
     return e.op("ConvTranspose", *arrays, group=int(groups), output_padding=extra, **attrs)
 
 
-def _pool(
-    op: str,
+def _pool_window(
+    e: Emitter, x: Array, kernel_size: Any, stride: Any, padding: Any, dilation: Any, ceil_mode: bool
+) -> tuple[dict[str, Any], list[int]]:
+    """The attributes of a pool, and the padding that was asked for.
+
+    Runtimes and onnx's checker count the windows of `ceil_mode` differently, so it becomes padding at the end.
+    """
+    kernel = windows.positive(static(kernel_size), x.ndim - 2, "kernel_size")
+    attrs = _window(e, x, kernel, stride or kernel, 0 if padding == "valid" else padding, dilation)
+    asked = list(attrs.get("pads", ()))
+    if min(asked, default=0) < 0:
+        raise NoForm("ONNX has no negative padding")
+    if ceil_mode and padding not in ("same", "same_lower"):
+        for at, (k, step, gap) in enumerate(
+            zip(kernel, attrs["strides"], attrs["dilations"], strict=True), len(kernel)
+        ):
+            attrs["pads"][at] = min(asked[at] + step - 1, max(gap * (k - 1), asked[at] - 1))
+    return attrs | {"kernel_shape": kernel}, asked
+
+
+def _padded(e: Emitter, x: Array, pads: Sequence[int], fill: Any) -> Array:
+    rank = x.ndim - 2
+    return call(e, "pad", x, [(0, 0), (0, 0), *zip(pads[:rank], pads[rank:], strict=True)], constant_values=fill)
+
+
+@writes("max_pool")
+def _max_pool(
+    e: Emitter,
+    x: Array,
+    kernel_size: Any,
+    stride: Any = None,
+    padding: Any = 0,
+    dilation: Any = 1,
+    ceil_mode: bool = False,
+) -> Array:
+    attrs, _ = _pool_window(e, x, kernel_size, stride, padding, dilation, ceil_mode)
+
+    def pooled(values: Array) -> Array:
+        pads = attrs.get("pads", ())
+        if any(pad >= k for pad, k in zip(pads, attrs["kernel_shape"] * 2, strict=False)):  # onnxruntime refuses those
+            return e.op("MaxPool", _padded(e, values, pads, -math.inf), **attrs | {"pads": None})
+        return e.op("MaxPool", values, **attrs)
+
+    if not is_float(x.dtype):
+        wide = floats(e, x)
+        is_rounded = call(e, "greater_equal", e.op("Abs", wide), 2.0**53) if x.dtype.itemsize == 8 else False
+        wide = e.checked(wide, is_rounded, "max_pool of an integer that a float64 cannot hold")
+        return e.array(call(e, "maximum", pooled(wide), 0 if x.dtype == BOOL else np.iinfo(x.dtype).min), x.dtype)
+    # A runtime may skip a NaN, and may start from the least finite number. So a second pool finds the highest rank in
+    # each window: 0 for -inf, 2 for NaN, and 1 for the others.
+    ranks = [e.array(each, x.dtype) for each in (call(e, "not_equal", x, -math.inf), call(e, "isnan", x))]
+    rank = pooled(e.op("Add", *ranks))
+    result = where(e, call(e, "less", rank, 1), -math.inf, pooled(x))
+    return where(e, call(e, "greater", rank, 1), math.nan, result)
+
+
+@writes("avg_pool")
+def _avg_pool(
     e: Emitter,
     x: Array,
     kernel_size: Any,
@@ -174,25 +194,15 @@ def _pool(
     ceil_mode: bool = False,
     count_include_pad: bool = True,
 ) -> Array:
-    if op == "MaxPool" and not is_float(x.dtype):
-        return e.array(_pool(op, e, floats(e, x), kernel_size, stride, padding, dilation, ceil_mode), x.dtype)
-    kernel = windows.positive(static(kernel_size), x.ndim - 2, "kernel_size")
-    attrs = _window(e, x, kernel, stride or kernel, padding, dilation)
-    if op == "AveragePool":
-        if set(attrs.pop("dilations")) != {1}:
-            raise NoForm("ONNX's opset 18 has no dilated average")
-        x, attrs["count_include_pad"] = floats(e, x), int(count_include_pad)
-    if not ceil_mode:
-        return e.op(op, x, kernel_shape=kernel, **attrs)
-    made = e.op(op, x, kernel_shape=kernel, ceil_mode=1, **attrs)
-    starts = zip(made.dims[2:], attrs["strides"], x.dims[2:], attrs.get("pads", [0] * len(kernel)), strict=False)
-    if any(isinstance(count, int) and (count - 1) * step >= size + pad for count, step, size, pad in starts):
-        assert made.value is not None  # onnx counts a last window that starts in the padding, and runtimes do not
-        made.value.type = Tensor(x.dtype, (*x.dims[:2], *[None] * len(kernel)))
-    return made
-
-
-TABLE.update(max_pool=functools.partial(_pool, "MaxPool"), avg_pool=functools.partial(_pool, "AveragePool"))
+    x = floats(e, x)
+    attrs, asked = _pool_window(e, x, kernel_size, stride, padding, dilation, ceil_mode)
+    if set(attrs.pop("dilations")) != {1}:
+        raise NoForm("ONNX's opset 18 has no dilated average")
+    if count_include_pad and attrs.get("pads", []) != asked:  # what `ceil_mode` has added does not count
+        counted = list(map(min, asked, attrs["pads"]))
+        x = _padded(e, x, counted, 0) if any(counted) else x
+        attrs["pads"], count_include_pad = list(map(operator.sub, attrs["pads"], counted)), False
+    return e.op("AveragePool", x, count_include_pad=int(count_include_pad), **attrs)
 
 
 @writes("adaptive_avg_pool")
@@ -200,10 +210,10 @@ def _adaptive_avg_pool(e: Emitter, x: Array, output_size: Any) -> Array:
     x = floats(e, x)
     for axis, count in enumerate(windows.positive(static(output_size), x.ndim - 2, "output_size"), 2):
         if count == 1:
-            x = reduced(e, "ReduceMean", x, axis, True)
+            x = call(e, "mean", x, axis, keepdims=True)
             continue
         size = static(e.size(x, axis))
         spans = (slice(at * size // count, -(-(at + 1) * size // count)) for at in range(count))
         parts = (call(e, "getitem", x, (*[slice(None)] * axis, span)) for span in spans)
-        x = e.op("Concat", *(reduced(e, "ReduceMean", part, axis, True) for part in parts), axis=axis)
+        x = e.op("Concat", *(call(e, "mean", part, axis, keepdims=True) for part in parts), axis=axis)
     return x

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import operator
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,9 @@ from jitscope.exporters.onnx.arrays import (
     promoted,
     static,
 )
-from jitscope.exporters.onnx.table import TABLE, along, axes_of, call, items_of, nonzero, where, writes
+from jitscope.exporters.onnx.numbers import items_of
+from jitscope.exporters.onnx.reductions import along, axes_of, nonzero
+from jitscope.exporters.onnx.table import TABLE, call, where, writes
 
 _END = np.iinfo(np.int64).max
 
@@ -186,8 +189,16 @@ def _part(e: Emitter, x: Array, axis: int, start: Any, stop: Any) -> Array:
     return getitem(e, x, (*[slice(None)] * (axis % x.ndim), slice(start, stop)))
 
 
-@writes("split", "array_split")
+@writes("split")
 def _split(e: Emitter, ary: Array, indices_or_sections: Any, axis: int = 0) -> list[Array]:
+    if isinstance(indices_or_sections, int):
+        is_uneven = call(e, "not_equal", call(e, "remainder", e.size(ary, axis), indices_or_sections), 0)
+        ary = e.checked(ary, is_uneven, "the split is not into equal parts")
+    return _array_split(e, ary, indices_or_sections, axis)
+
+
+@writes("array_split")
+def _array_split(e: Emitter, ary: Array, indices_or_sections: Any, axis: int = 0) -> list[Array]:
     cuts = indices_or_sections
     if isinstance(cuts, int):
         each, rest = call(e, "py.divmod", e.size(ary, axis), cuts)
@@ -274,6 +285,7 @@ def _take_along_axis(e: Emitter, arr: Any, indices: Any, axis: Any = -1) -> Arra
 def _entries(e: Emitter, x: Array, index: Any) -> list[Any]:
     """An index with a slice, None or an array of integers in each place, and its Ellipsis spelt out."""
     entries: list[Any] = []
+    masks: list[tuple[int, Array]] = []
     for entry in index if isinstance(index, tuple) else (index,):
         if entry is None or entry is ... or isinstance(entry, slice):
             entries.append(entry)
@@ -282,8 +294,16 @@ def _entries(e: Emitter, x: Array, index: Any) -> list[Any]:
         elif not array.ndim:
             raise NoForm("ONNX has no index that is a single truth value")
         else:
+            masks.append((len(entries), array))
             entries += map(e.array, np.nonzero(array.constant) if array.value is None else nonzero(e, array))
     rest = [slice(None)] * (x.ndim - sum(entry is not None and entry is not ... for entry in entries))
+    for start, mask in masks:
+        first = sum(len(rest) if entry is ... else entry is not None for entry in entries[:start])
+        for axis, size in enumerate(mask.dims):
+            if size is None or size != x.dims[first + axis]:
+                length = e.size(mask, axis)  # NumPy takes an empty mask for any axis
+                differs = call(e, "logical_and", call(e, "not_equal", length, e.size(x, first + axis)), length)
+                entries[start] = e.checked(entries[start], differs, "a mask does not have the size of its axis")
     at = next((at for at, entry in enumerate(entries) if entry is ...), len(entries))
     return [*entries[:at], *rest, *entries[at + 1 :]]
 
@@ -317,6 +337,28 @@ def getitem(e: Emitter, x: Any, index: Any) -> Array:
     return _moveaxis(e, found, tuple(range(zeros.ndim)), tuple(range(first, first + zeros.ndim)))
 
 
+def _position(e: Emitter, item: Any, otherwise: int) -> Any:
+    """A part of a slice, as an int within int64 or as an array of that dtype."""
+    if item is None:
+        return otherwise
+    return max(-_END, min(operator.index(static(item)), _END)) if is_static(item) else e.array(item, INT64)
+
+
+def _ends(e: Emitter, x: Array, axis: int, cut: slice) -> tuple[Any, Any, int]:
+    """The start, stop and step with which ONNX's `Slice` picks what Python's slice does."""
+    if not (step := _position(e, static(cut.step), 1)):
+        raise ValueError("slice step cannot be zero")
+    if step > 0:
+        return _position(e, cut.start, 0), _position(e, cut.stop, _END), step
+    start, stop = _position(e, cut.start, _END), _position(e, cut.stop, -_END)
+    if not isinstance(stop, int) or stop >= np.iinfo(np.int32).max:  # onnxruntime reads the largest ints as "no stop"
+        stop = call(e, "minimum", stop, e.size(x, axis))
+    if not isinstance(start, int) or start < -1:  # from before the first element Python picks none, and ONNX that one
+        is_before = call(e, "less", start, call(e, "negative", e.size(x, axis)))
+        stop = call(e, "multiply", stop, call(e, "logical_not", is_before))
+    return start, stop, step
+
+
 def _sliced(e: Emitter, x: Array, entries: list[Any]) -> Array:
     cuts = {at: each for at, each in enumerate(entries) if isinstance(each, slice)}
     cuts = {
@@ -326,14 +368,6 @@ def _sliced(e: Emitter, x: Array, entries: list[Any]) -> Array:
     }
     if not cuts:
         return x
-    steps = [1 if each.step is None else int(static(each.step)) for each in cuts.values()]
-    starts = [
-        (0 if step > 0 else _END) if each.start is None else each.start
-        for each, step in zip(cuts.values(), steps, strict=True)
-    ]
-    stops = [
-        (_END if step > 0 else -_END) if each.stop is None else each.stop
-        for each, step in zip(cuts.values(), steps, strict=True)
-    ]
+    starts, stops, steps = zip(*(_ends(e, x, at, each) for at, each in cuts.items()), strict=True)
     made = e.op("Slice", x, *map(e.ints, (starts, stops, list(cuts), steps)))
     return e.typed(made, x.dtype, [None if at in cuts else size for at, size in enumerate(x.dims)])

@@ -19,15 +19,27 @@ from jitscope.base.trees import CONTAINERS, leaves, map_leaves
 from jitscope.dialects.onnx.protos import STACK, split_op
 from jitscope.dialects.onnx.versions import at_opset
 from jitscope.errors import Error
-from jitscope.exporters.onnx import layers, shapes
-from jitscope.exporters.onnx.arrays import OPSET, Array, Dynamic, Emitter, Gathered, NoForm, example, is_static, static
-from jitscope.exporters.onnx.control import SHARED, Control, Raises
+from jitscope.exporters.onnx import layers, numbers, shapes
+from jitscope.exporters.onnx.arrays import (
+    OPSET,
+    Array,
+    Dynamic,
+    Emitter,
+    Gathered,
+    NoForm,
+    Raises,
+    example,
+    is_static,
+    static,
+)
+from jitscope.exporters.onnx.control import SHARED, Control
 from jitscope.exporters.onnx.storage import Storage
-from jitscope.exporters.onnx.table import SCRIPTED, TABLE, call, items_of
+from jitscope.exporters.onnx.table import TABLE, call, floats
 from jitscope.exporters.onnx.write import NotOnnx, is_onnx_op
 from jitscope.ir.attributes import OVERLOAD, RANDOM_KEY, VARIANT
 from jitscope.ir.extract import subgraph, upstream
-from jitscope.ir.graph import SOURCE_OPS, Block, Graph, Node, Value, free_values
+from jitscope.ir.graph import SOURCE_OPS, Block, Graph, Node, Value, callees, free_values
+from jitscope.ir.literals import UNDEFINED
 from jitscope.ir.types import ANY, AbsentArray, Scalar, Tensor, refine
 from jitscope.ops.record import Alias, Effect, Trait, has_trait, kernel_of, record
 from jitscope.passes.decompose import specialize
@@ -39,7 +51,10 @@ _RESHAPES = (*_CASTS, "reshape", "ravel", "squeeze", "expand_dims", "real")
 _HOLDERS = ("tuple", "list", "dict", "slice", "namedtuple", "defined", "is", "is_not")
 """Python's ops that only hold or identify their operands."""
 _TEXTS = ("py.str", "py.repr", "py.format", "method.format", "aten::format", "aten::str")  # for an error's message
-_SILENT = ("print", "expect", "py.warn", "write_back")
+_SILENT = ("print", "py.warn", "write_back")
+_SHIFTED = ("softmax", "log_softmax", "logsumexp")
+"""Their formulas subtract the greatest element, which would wrap round in integers."""
+_ASSERTS = ("aten::_assert_scalar", "aten::_assert_async")
 
 
 class _Failed(NamedTuple):
@@ -64,7 +79,8 @@ def translate(graph: Graph, opset: int = OPSET) -> Graph:
             name = value.name if graph.conventions.named_outputs else f"output{f'_{at}' * (len(results) > 1)}"
             if not isinstance(item, Array | bool | int | float):
                 raise NotOnnx(f"The output {value.name!r} of {graph.name} is no array, and ONNX has no form for it.")
-            outputs.append(_named(e, e.array(item), name if len(items) == 1 else f"{name}_{number}", outputs))
+            array = translator.control.after_checks(e.array(item))
+            outputs.append(_named(e, array, name if len(items) == 1 else f"{name}_{number}", outputs))
     if not graph.header and (vague := [value.name for value in outputs if value.shape is None or value.dtype is None]):
         raise NotOnnx(f"The dtype or the number of axes of {vague[0]!r} depends on the inputs, and ONNX needs both.")
     needed = set(upstream(outputs, ())[0])
@@ -98,6 +114,23 @@ def _wrapped(item: Any, name: str = "") -> Any:
     return map_leaves(item, wrap, fresh=True)
 
 
+def _maybe_unset(graph: Graph) -> set[Value]:
+    """The values that a `defined` node checks, and those that branches and loops hand on to them."""
+    nodes = [node for each in (graph, *callees(graph)) for node in each.nodes()]
+    sources: dict[Value, list[Value]] = {}
+    for node in nodes:
+        for at, value in enumerate(node.outputs):
+            if node.op == "if":
+                sources[value] = [block.outputs[at] for block in node.blocks]
+            elif node.op == "loop":
+                sources[value] = [node.inputs[at + 2], node.blocks[0].outputs[at + 1]]
+                sources[node.blocks[0].inputs[at + 1]] = [value]
+    found = [node.inputs[0] for node in nodes if node.op == "defined"]
+    for value in found:
+        found += sources.pop(value, ())
+    return set(found)
+
+
 class _Translator:
     def __init__(self, graph: Graph, opsets: dict[str, int]) -> None:
         self.meta: Meta = graph.meta
@@ -106,6 +139,8 @@ class _Translator:
         self.control = Control(self.e, self.storage, self._row)
         self._captures: dict[int, Any] = {}
         self._problems: list[str] = []
+        self._maybe_unset = _maybe_unset(graph)
+        self._unset: dict[Value, Any] = {}  # for each of those, whether the run has left it without a value
 
     def input(self, graph: Graph, value: Value) -> Any:
         kind, e = value.type, self.e
@@ -165,10 +200,10 @@ class _Translator:
         known.update(zip(node.outputs, results, strict=False))
 
     def _results(self, node: Node, operands: list[Any], bodies: Sequence[Callable[..., Any]]) -> Sequence[Any]:
-        if node.op == "if":
-            return self.control.branch(operands[0], bodies)
-        if node.op == "loop":
-            return self.control.loop(operands[0], operands[1], operands[2:], bodies[0])
+        if node.op in ("if", "loop"):
+            return self._control(node, operands, bodies)
+        if node.op == "defined":
+            self.control.check(self._is_unset(node.inputs[0], operands[0]), f"{node.attrs['name']} was never assigned")
         if node.op == "fork":
             return bodies[0](operands)
         if node.op == "call":
@@ -176,7 +211,14 @@ class _Translator:
         if node.op in ("wait", "ready", "result", *_SILENT) or has_trait(node, Trait.TRANSFER):
             return [*operands, None]
         if node.op == "raise":
-            raise Raises("it always raises an exception")
+            texts = [each for each in operands if isinstance(each, str) and each]
+            raise Raises(": ".join([getattr(node.attrs.get("kind"), "__name__", "an exception"), *texts]))
+        if node.op in _ASSERTS:
+            args, options = self._options(node, self.storage.now(operands))
+            self.control.check(call(self.e, "not", args[0]), options.get("assert_msg", "an assertion has failed"))
+            return [None]
+        if node.op == "expect":
+            return [plain_kernel(node, self.meta)(*static(operands))]
         if node.op in SOURCE_OPS:
             return [self._source(node)]
         if is_onnx_op(node) and (node.op.startswith("onnx::") or self.meta.get("format", "onnx") == "onnx"):
@@ -189,7 +231,34 @@ class _Translator:
             )
         except layers.Decompose:
             return self._decomposed(node, operands)
-        return items_of(self.e, result) if len(node.outputs) > 1 else [result]
+        return numbers.items_of(self.e, result) if len(node.outputs) > 1 else [result]
+
+    def _is_unset(self, value: Value, held: Any) -> Any:
+        return held is UNDEFINED or self._unset.get(value, False)
+
+    def _control(self, node: Node, operands: list[Any], bodies: Sequence[Callable[..., Any]]) -> Sequence[Any]:
+        """A branch or a loop. Beside each variable that may have no value yet, it gives whether that is so."""
+        count = len(node.outputs)
+        watched = [at for at, value in enumerate(node.outputs) if value in self._maybe_unset]
+
+        def flags(values: Sequence[Value], held: Sequence[Any]) -> list[Any]:
+            return [self._is_unset(values[at], held[at]) for at in watched]
+
+        def with_flags(block: Block, body: Callable[..., Any], args: Sequence[Any]) -> list[Any]:
+            if args:
+                self._unset.update(zip((block.inputs[at + 1] for at in watched), args[count + 1 :], strict=True))
+            results = body(args)
+            start = len(results) - count
+            return [*results, *flags(block.outputs[start:], results[start:])]
+
+        bodies = [functools.partial(with_flags, *pair) for pair in zip(node.blocks, bodies, strict=True)]
+        if node.op == "if":
+            results = self.control.branch(operands[0], bodies)
+        else:
+            carried = [*operands[2:], *flags(node.inputs[2:], operands[2:])]
+            results = self.control.loop(operands[0], operands[1], carried, bodies[0])
+        self._unset.update(zip((node.outputs[at] for at in watched), results[count:], strict=True))
+        return results[:count]
 
     def _source(self, node: Node) -> Any:
         held = node.attrs["value"]
@@ -223,6 +292,8 @@ class _Translator:
                 result = _wrapped(plain_kernel(node, self.meta)(*static(now)))
                 return list(result) if len(node.outputs) > 1 else [result]
             raise NoForm("ONNX has no such op" if node.op not in TABLE else "ONNX's op lacks one of its options")
+        if node.op in _SHIFTED:
+            operands = [floats(self.e, self.storage.now(operands[0])), *operands[1:]]
         return self._block(specialize(decomposition, node, self.meta).body, {}, operands)
 
     # Core ops
@@ -321,11 +392,16 @@ class _Translator:
             return Dynamic()
         if node.op == "py.isinstance":
             return isinstance(example(operands[0]), operands[1])
-        name = node.op[1:] if record(node).family == "write" else SCRIPTED.get(node.op, node.op)
+        name = node.op[1:] if record(node).family == "write" else numbers.SCRIPTED.get(node.op, node.op)
+        name = "peak" if node.attrs.get(VARIANT) == "peak" else name
         if name not in TABLE and record(node).reads_shape:
             return self._by_types(node, operands)
-        result = self._entry(name, *self._options(node, operands))
+        args, options = self._options(node, operands)
         is_numpys = node.attrs.get(VARIANT) == "numpy"
+        if name in numbers.OPERATORS and not is_numpys and not options and "::" not in node.op:
+            result = numbers.operate(self.e, name, args)
+        else:
+            result = self._entry(name, args, options)
         return map_leaves(
             result, lambda x: Array(x.value, x.constant, weak=x.weak and not is_numpys) if isinstance(x, Array) else x
         )

@@ -418,7 +418,7 @@ def test_a_function_that_always_raises_is_refused():
         assert x.ndim == 2, "needs a matrix"
         return x
 
-    with pytest.raises(jit.Error, match="always fails.*needs a matrix"):
+    with pytest.raises(jit.Error, match=r"always fails.*needs a matrix"):
         to_onnx(jit.load(jit.script(f), (X,)))
 
 

@@ -19,7 +19,7 @@ def flatten(graph: Graph) -> tuple[Any, ...]:
         about = each.op, each.name, each.attrs, each.keywords, each.scope, each.source
         return about, [value.name for value in each.inputs], declared(each.outputs), list(map(block, each.blocks))
 
-    return graph.name, graph.defaults, graph.stars, graph.meta, block(graph.body)
+    return graph.name, graph.defaults, graph.stars, graph.meta, graph.header, graph.leeway, block(graph.body)
 
 
 def unflatten(flat: tuple[Any, ...]) -> Graph:
@@ -43,6 +43,6 @@ def unflatten(flat: tuple[Any, ...]) -> Graph:
         made.end.set_inputs(map(values.__getitem__, parts[2]))
         return made
 
-    graph.name, graph.defaults, graph.stars, graph.meta, body = flat
+    graph.name, graph.defaults, graph.stars, graph.meta, graph.header, graph.leeway, body = flat
     graph.body = block(body, None)
     return graph

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -205,6 +206,14 @@ def readable_attributes(attrs: Mapping[str, Any]) -> dict[str, Any]:
     """Attributes, with dtypes in place of their numbers."""
     coded = (name for name in ("to", "dtype", "output_dtype", "output_datatype") if type(attrs.get(name)) is int)
     return {**attrs, **{name: dtype for name in coded if (dtype := dtype_of(attrs[name])) is not None}}
+
+
+def copy_notes(source: Any, target: Any, *more: str) -> None:
+    """Copy the doc string, the metadata and `more` fields, as far as a proto has them, to another of its kind."""
+    for name in ("doc_string", "metadata_props", *more):
+        if value := getattr(source, name, None):
+            with contextlib.suppress(ValueError):  # text that is not UTF-8
+                target.MergeFrom(type(target)(**{name: value}))
 
 
 def producer_in(header: bytes) -> str:

@@ -147,6 +147,16 @@ def _pool_window(
     return attrs | {"kernel_shape": kernel}, asked
 
 
+def _fitting(e: Emitter, x: Array, attrs: dict[str, Any]) -> Array:
+    """The input of a pool, checked to hold one window. onnxruntime would pool a part of one."""
+    rank, pads = x.ndim - 2, attrs.get("pads", ())
+    for at in range(len(pads) // 2):
+        least = attrs["dilations"][at] * (attrs["kernel_shape"][at] - 1) + 1 - pads[at] - pads[at + rank]
+        if least > 1:
+            x = e.checked(x, call(e, "less", e.size(x, at + 2), least), "the window does not fit the input")
+    return x
+
+
 def _padded(e: Emitter, x: Array, pads: Sequence[int], fill: Any) -> Array:
     rank = x.ndim - 2
     return call(e, "pad", x, [(0, 0), (0, 0), *zip(pads[:rank], pads[rank:], strict=True)], constant_values=fill)
@@ -163,6 +173,7 @@ def _max_pool(
     ceil_mode: bool = False,
 ) -> Array:
     attrs, _ = _pool_window(e, x, kernel_size, stride, padding, dilation, ceil_mode)
+    x = _fitting(e, x, attrs)
 
     def pooled(values: Array) -> Array:
         pads = attrs.get("pads", ())
@@ -196,6 +207,7 @@ def _avg_pool(
 ) -> Array:
     x = floats(e, x)
     attrs, asked = _pool_window(e, x, kernel_size, stride, padding, dilation, ceil_mode)
+    x = _fitting(e, x, attrs)
     if set(attrs.pop("dilations")) != {1}:
         raise NoForm("ONNX's opset 18 has no dilated average")
     if count_include_pad and attrs.get("pads", []) != asked:  # what `ceil_mode` has added does not count

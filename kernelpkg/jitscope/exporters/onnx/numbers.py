@@ -49,8 +49,7 @@ def operate(e: Emitter, name: str, operands: Sequence[Any]) -> Any:
         return e.checked(result, call(e, "equal", operands[1], 0), "division by zero")
     if result.dtype != INT64:
         return _in_domain(e, result, operands) if name == "power" else result
-    is_step = name in ("add", "subtract") and any(is_small(e, x) for x in operands)
-    if is_step or result.value in e.small:
+    if result.value in e.small:
         return result
     rough = call(e, name, *(_number(e, x, float) for x in operands))
     gap = call(e, "absolute", call(e, "subtract", rough, result))

@@ -38,7 +38,7 @@ from jitscope.exporters.onnx.table import TABLE, call, floats
 from jitscope.exporters.onnx.write import NotOnnx, is_onnx_op
 from jitscope.ir.attributes import OVERLOAD, RANDOM_KEY, VARIANT
 from jitscope.ir.extract import subgraph, upstream
-from jitscope.ir.graph import SOURCE_OPS, Block, Graph, Node, Value, callees, free_values
+from jitscope.ir.graph import SOURCE_OPS, Block, Graph, Leeway, Node, Value, callees, free_values
 from jitscope.ir.literals import UNDEFINED
 from jitscope.ir.types import ANY, AbsentArray, Scalar, Tensor, refine
 from jitscope.ops.record import Alias, Effect, Trait, has_trait, kernel_of, record
@@ -70,6 +70,7 @@ def translate(graph: Graph, opset: int = OPSET) -> Graph:
     e = translator.e
     results = translator.top(graph, [translator.input(graph, value) for value in graph.inputs])
     outputs: list[Value] = []
+    written: dict[tuple[Value, str], Value] = {}  # a model may give one output twice
     for at, (value, result) in enumerate(zip(graph.outputs, results, strict=True)):
         try:
             items = [each for each in leaves(translator.storage.now(result)) if each is not None]
@@ -79,8 +80,10 @@ def translate(graph: Graph, opset: int = OPSET) -> Graph:
             name = value.name if graph.conventions.named_outputs else f"output{f'_{at}' * (len(results) > 1)}"
             if not isinstance(item, Array | bool | int | float):
                 raise NotOnnx(f"The output {value.name!r} of {graph.name} is no array, and ONNX has no form for it.")
-            array = translator.control.after_checks(e.array(item))
-            outputs.append(_named(e, array, name if len(items) == 1 else f"{name}_{number}", outputs))
+            name = name if len(items) == 1 else f"{name}_{number}"
+            if (value, name) not in written:
+                written[value, name] = _named(e, translator.control.after_checks(e.array(item)), name, outputs)
+            outputs.append(written[value, name])
     if not graph.header and (vague := [value.name for value in outputs if value.shape is None or value.dtype is None]):
         raise NotOnnx(f"The dtype or the number of axes of {vague[0]!r} depends on the inputs, and ONNX needs both.")
     needed = set(upstream(outputs, ())[0])
@@ -92,16 +95,24 @@ def translate(graph: Graph, opset: int = OPSET) -> Graph:
     needed.update(upstream([x for node in needed for x in free_values(node)], ())[0])
     feeds = {value: Value(value.name, value.type) for value in e.graph.inputs}
     made = subgraph(e.graph, (node for node in e.graph.body if node in needed), feeds.values(), feeds, outputs)
-    made.header = graph.header
+    made.header, made.leeway = graph.header, Leeway(graph.leeway.weights)
     return made
 
 
 def _named(e: Emitter, array: Array, name: str, earlier: Sequence[Value]) -> Value:
-    value = e.value(array)
-    if value.name != name:
-        is_shared = value.node is None or value.is_constant or value in earlier
-        value = e.value(e.op("Identity", array)) if is_shared else value
-        value.name = e.graph.value_names.claim(e.own(name, of_value=True))
+    """The value of an output, under its name. An inner value that has the name gives it up, and an input keeps it."""
+    value, names = e.value(array), e.graph.value_names
+    if value.name == name:
+        return value
+    if e.own(name, of_value=True) in names.taken:
+        holder = next((each for each in e.graph.values() if each.name == name), None)
+        if holder not in (*e.graph.inputs, *earlier):
+            if holder is not None:
+                holder.name = names.claim(name)
+            names.taken.discard(name)
+    if value.node is None or value.is_constant or value in earlier:
+        value = e.value(e.op("Identity", array))
+    value.name = names.claim(name)
     return value
 
 
@@ -138,6 +149,7 @@ class _Translator:
         self.storage = Storage(self.e)
         self.control = Control(self.e, self.storage, self._row)
         self._captures: dict[int, Any] = {}
+        self._overridable = {value for value in graph.values() if value.name in graph.leeway.weights}
         self._problems: list[str] = []
         self._maybe_unset = _maybe_unset(graph)
         self._unset: dict[Value, Any] = {}  # for each of those, whether the run has left it without a value
@@ -262,6 +274,8 @@ class _Translator:
 
     def _source(self, node: Node) -> Any:
         held = node.attrs["value"]
+        if node.output in self._overridable:  # nothing may be computed ahead from it
+            return Array(self.e.value(_wrapped(held, node.output.name)))
         if node.op != "capture":
             made = _wrapped(held, node.output.name)
             self.control.made(made)
@@ -398,7 +412,8 @@ class _Translator:
             return self._by_types(node, operands)
         args, options = self._options(node, operands)
         is_numpys = node.attrs.get(VARIANT) == "numpy"
-        if name in numbers.OPERATORS and not is_numpys and not options and "::" not in node.op:
+        is_pythons = "::" not in node.op or name in ("floor_divide", "remainder")  # TorchScript's others never raise
+        if name in numbers.OPERATORS and is_pythons and not is_numpys and not options:
             result = numbers.operate(self.e, name, args)
         else:
             result = self._entry(name, args, options)

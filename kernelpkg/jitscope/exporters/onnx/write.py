@@ -12,14 +12,17 @@ import numpy as np
 import onnx
 from onnx import external_data_helper, helper, numpy_helper
 
-from jitscope.dialects.onnx.protos import STACK, find_schema, opset_of, read_type, split_op, write_node, write_type
+from jitscope.dialects.onnx.protos import STACK, find_schema, opset_of, split_op, write_node, write_type
 from jitscope.errors import Error
+from jitscope.exporters.onnx.restore import restore
 from jitscope.ir.graph import CONSTANT_OPS, Block, Graph, Names, Node, Value
 from jitscope.ir.types import Tensor, Type
 from jitscope.ops.shapes import Undecided
 
 _OTHER_PREFIXES = ("jitscope", "host", "aten", "prim", "prims", "torch", "fx", "higher_order", "quantized")
 _INLINE, _PAGE = 1024, 1 << 16  # bytes: a weight that stays in the model; the alignment at which one can be mapped
+_OPTIONAL_INPUTS = 4
+"""Before this IR version every weight had to be listed as an input, and runtimes take those for constants."""
 
 _STEP, _FLAG = Tensor(np.dtype(np.int64), ()), Tensor(np.dtype(bool), ())
 
@@ -37,37 +40,36 @@ def write_model(graph: Graph, data: tuple[BinaryIO, str] | None = None, *, weigh
     """The model of a graph of ONNX's ops. Large weights go to `data`, a file and its name, if that is given."""
     writer, model = _Writer(graph, data, weights), onnx.ModelProto.FromString(graph.header)
     was, inputs = model.graph, [_info(value.name, value.type) for value in graph.inputs]
-    if untyped := [info.name for info in inputs if not info.HasField("type")]:
+    body = writer.graph_of(graph.name, graph.body, inputs, graph.outputs)
+    if graph.header:
+        restore(body, was, graph)
+    if untyped := [info.name for info in body.input if not info.HasField("type")]:
         raise NotOnnx(f"The input {untyped[0]!r} of {graph.name} is not an array of a known dtype.")
-    body = writer.graph_of(was.name or graph.name, graph.body, inputs, graph.outputs)
-    _restore(body, was, graph)
-    opsets = {each.domain: each.version for each in model.opset_import if each.domain != "ai.onnx"}
-    opsets |= {split_op(op)[0]: opset_of(op, graph.meta) for op in writer.domains.values()}
+    declared = {each.domain: each.version for each in model.opset_import if each.domain != "ai.onnx"}
+    opsets = declared | {split_op(op)[0]: opset_of(op, graph.meta) for op in writer.domains.values()}
     model.ClearField("opset_import")
     model.opset_import.extend(helper.make_opsetid(*each) for each in opsets.items())
-    least = helper.find_min_ir_version_for(model.opset_import, ignore_unknown=True)
-    model.ir_version = max(4, least, model.ir_version)  # from 4, weights are not inputs
-    model.producer_name = model.producer_name if graph.header else "jitscope"
+    overridable = graph.leeway.weights & writer.weight_names
+    if model.ir_version < _OPTIONAL_INPUTS and overridable != writer.weight_names:
+        model.ir_version, overridable = _OPTIONAL_INPUTS, frozenset()
+    if opsets != declared or model.ir_version < 3:
+        least = helper.find_min_ir_version_for(model.opset_import, ignore_unknown=True)
+        model.ir_version = max(least, model.ir_version)
+    if overridable:
+        _list_as_inputs(body, was, overridable)
+    if not graph.header:
+        model.producer_name = "jitscope"
     model.graph.CopyFrom(body)
     return model
 
 
-def _restore(body: onnx.GraphProto, was: onnx.GraphProto, graph: Graph) -> None:
-    """Give back what the file said of its graph, ports and nodes. Its outputs' sizes hold while its inputs do."""
-    body.doc_string = was.doc_string
-    body.metadata_props.extend(was.metadata_props)
-    ports = {info.name: info for info in (*was.input, *was.output)}
-    is_same = all(x.name in ports and read_type(ports[x.name].type) == x.type for x in graph.inputs)
-    for info, value in zip((*body.input, *body.output), (*graph.inputs, *graph.outputs), strict=True):
-        if is_same and (old := ports.get(info.name)) is not None:
-            kind = read_type(old.type)
-            fits = getattr(kind, "dtype", None) == value.dtype and getattr(kind, "shape", None) is not None
-            if fits or value.dtype is None:
-                info.CopyFrom(old)
-    notes = {node.name: node for node in was.node}
-    for node in (each for each in body.node if each.name in notes):
-        node.doc_string = notes[node.name].doc_string
-        node.metadata_props.extend(notes[node.name].metadata_props)
+def _list_as_inputs(body: onnx.GraphProto, was: onnx.GraphProto, weights: frozenset[str]) -> None:
+    """List some weights among the inputs again, in the places that they had in the file."""
+    places = {info.name: at for at, info in enumerate(was.input)}
+    inputs = [*body.input, *(info for info in was.input if info.name in weights)]
+    ordered = onnx.GraphProto(input=sorted(inputs, key=lambda info: places.get(info.name, len(places))))
+    body.ClearField("input")
+    body.MergeFrom(ordered)
 
 
 def _info(name: str, kind: Type) -> onnx.ValueInfoProto:
@@ -86,6 +88,7 @@ class _Writer:
         self.graph, self.data, self.weights = graph, data, weights
         self.names = Names(value.name for value in graph.values())
         self.domains = {"": "onnx::Identity"}  # each with one of its ops
+        self.weight_names: set[str] = set()
         self.proto = onnx.GraphProto()
 
     def graph_of(
@@ -97,7 +100,8 @@ class _Writer:
         made = {name for node in self.proto.node for name in node.output}
         for value in results:
             name = value.name
-            if name not in made:  # an input, a weight, a value from outside, or a result that is given twice
+            # The model's outputs are known by name. A subgraph must make each of its own, and only once.
+            if block is not self.graph.body and name not in made:
                 name = self.add("Identity", [name], self.names.claim(name))
             made.discard(name)
             self.proto.output.append(_info(name, _FLAG if value.is_constant and value.constant is True else value.type))
@@ -109,6 +113,7 @@ class _Writer:
         return output
 
     def weight(self, name: str, array: Any) -> str:
+        self.weight_names.add(name)
         if not self.weights:
             return name
         tensor = numpy_helper.from_array(np.asarray(array), name)

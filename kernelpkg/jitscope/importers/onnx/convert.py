@@ -7,7 +7,6 @@ dtypes; every other shape is inferred. An opaque node, which never runs, keeps t
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 import itertools
 import sys
@@ -28,6 +27,7 @@ from jitscope.dialects.onnx.protos import misfit, mixed_dtypes, prefix_of, read_
 from jitscope.errors import LoadError, suggest
 from jitscope.importers.onnx import control
 from jitscope.importers.onnx.functions import Attributes, Functions, attributes_of, check_limits
+from jitscope.importers.onnx.header import Header
 from jitscope.importers.onnx.order import in_order, label
 from jitscope.importers.onnx.origins import origin_of
 from jitscope.importers.onnx.survey import Survey, given_names
@@ -100,6 +100,7 @@ class _Converter:
     def __init__(self, model: onnx.ModelProto, path: Path | None, strict: bool) -> None:
         self.model, self.strict = model, strict
         self.functions = Functions(model)
+        self.header = Header(model)
         self.tensors = Tensors(path)
         self.graph = Graph(text(model.graph.name) or (path.stem if path else "model"))
         self.builder = Builder(self.graph)
@@ -148,7 +149,7 @@ class _Converter:
                 self.flaws.append(f"The output {value.name!r} is declared as {declared}, and is {value.dtype}.")
         names = (size for value in graph.inputs for size in value.shape or () if isinstance(size, str))
         graph.leeway = Leeway(frozenset(text(x.name) for x in proto.input if x.name in weights), frozenset(names))
-        graph.header = _header(self.model)
+        graph.header = self.header.serialized()
         if self.flaws:
             graph.meta["flaws"] = tuple(self.flaws)
         return graph
@@ -174,6 +175,7 @@ class _Converter:
         for sparse in proto.sparse_initializer:
             self.weight(sparse.values.name, partial(self.tensors.sparse, sparse), context)
         self.nodes(proto.node, context, survey)
+        self.header.add_values(proto, context.values.maps[0])
         return [self.read(value.name, context, "its output") or self.none() for value in proto.output]
 
     def subgraph(self, proto: GraphProto, args: Sequence[Value], outer: _Context) -> list[Value]:
@@ -281,7 +283,8 @@ class _Converter:
                 node, results = lower(control.Control(build, partial(self.subgraph, outer=context), inputs, attrs))
                 self.lowered(proto, node, results, context)
             else:
-                self.plain(proto, op, inputs, _constant(attrs) if op == "onnx::Constant" else attrs, context)
+                node = self.plain(proto, op, inputs, _constant(attrs) if op == "onnx::Constant" else attrs, context)
+            self.header.add_node(proto, node.name, attributes)
         except LoadError as error:
             fault = LoadError(f"in the {proto.op_type} node {label(proto)}, {error}")
             fault.__cause__ = error.__cause__
@@ -303,7 +306,7 @@ class _Converter:
 
     def plain(
         self, proto: NodeProto, op: str, inputs: list[Value | None], attrs: dict[str, Any], context: _Context
-    ) -> None:
+    ) -> Node:
         names = proto.output[:]
         while inputs and inputs[-1] is None:
             inputs.pop()
@@ -332,6 +335,7 @@ class _Converter:
             block.owner = node
         self.builder.place(node)
         self.define(names, node.outputs, context)
+        return node
 
     def blocks(self, attrs: dict[str, Any], context: _Context) -> tuple[Block, ...]:
         """The subgraphs of an op that has no `if` or `loop` form. Each attribute is left with its blocks' numbers."""
@@ -370,30 +374,16 @@ class _Converter:
             scope=_join(self.builder.scope, name.rpartition("/")[2]),
         )
         self.nodes(function.node, context)
+        self.header.add_values(function, {key: x for key, x in context.values.items() if key not in function.input})
         results = [self.read(each, context, f"an output of the function {function.name!r}") for each in function.output]
         renamed = set(inputs)
-        for wanted, value in zip(proto.output, results, strict=False):
-            if wanted and value is not None and value not in renamed:
+        for at, (wanted, value) in enumerate(zip(proto.output, results, strict=False)):
+            if wanted and value is not None:
+                if value in renamed:  # it has a name outside the function already
+                    results[at] = value = self.builder.op("onnx::Identity", value)
                 value.name = self.value_name(wanted, outer)
                 renamed.add(value)
         self.define(proto.output, results, outer)
-
-
-def _header(model: onnx.ModelProto) -> bytes:
-    """The model without its ops and weights: what it says of itself, of its ports and of its nodes."""
-    fields = {
-        field.name: x for field, x in model.ListFields() if field.name not in ("graph", "functions", "training_info")
-    }
-    header, graph = onnx.ModelProto(), model.graph
-    for name, value in fields.items():
-        with contextlib.suppress(ValueError):  # text that is not UTF-8
-            header.MergeFrom(onnx.ModelProto(**{name: value}))
-    with contextlib.suppress(ValueError):
-        noted = (x for x in graph.node if x.metadata_props or x.doc_string)
-        nodes = [NodeProto(name=x.name, doc_string=x.doc_string, metadata_props=x.metadata_props) for x in noted]
-        about = {name: getattr(graph, name) for name in ("name", "doc_string", "metadata_props", "input", "output")}
-        header.graph.MergeFrom(GraphProto(node=nodes, **about))
-    return header.SerializeToString()
 
 
 def _constant(attrs: dict[str, Any]) -> dict[str, Any]:

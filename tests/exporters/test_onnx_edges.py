@@ -382,6 +382,21 @@ def may_assign_nothing(x):
     return y + z
 
 
+def pads(x):
+    return np.pad(x, (0, int(x[0])))
+
+
+def broadcasts(x):
+    return np.broadcast_to(x, (2, int(x[0]) + 1))
+
+
+def overflows(x):
+    a, b = 0, 1
+    for _ in range(int(x[0]) * 60):
+        a, b = b, a + b
+    return a
+
+
 def masks(x):
     return x[x[: int(x[0]) + 2] > 0]
 
@@ -396,6 +411,9 @@ def masks(x):
         raises_in_any_turn,
         checks_what_ends_a_loop,
         may_assign_nothing,
+        pads,
+        broadcasts,
+        overflows,
         masks,
     ],
 )

@@ -39,7 +39,6 @@ TABLE.update(
         "np.isscalar": lambda e, x: isinstance(x, Array) and x.weak,
         "real": lambda e, x: x,
         "matrix_transpose": lambda e, x: call(e, "swapaxes", x, -1, -2),
-        "broadcast_to": lambda e, x, shape: e.expand(e.array(x), shape),
         "atleast_1d": lambda e, x: e.unsqueeze(x := e.array(x), range(1 - x.ndim)),
         "atleast_2d": lambda e, x: e.unsqueeze(x := e.array(x), range(2 - x.ndim)),
         "unstack": lambda e, x, axis=0: tuple(items_of(e, call(e, "moveaxis", x, axis, 0))),
@@ -103,6 +102,20 @@ def _triangle(e: Emitter, name: str, x: Array, k: Any) -> Array:
 
 
 # Moving elements
+
+
+@writes("broadcast_to")
+def _broadcast_to(e: Emitter, array: Any, shape: Any) -> Array:
+    """`Expand` would also keep an axis that is longer than the size 1 that is asked for."""
+    x, wanted = e.array(array), shape if isinstance(shape, tuple | list) else items_of(e, e.ints(shape))
+    misfits = [
+        call(e, "logical_and", call(e, "equal", size, 1), call(e, "not_equal", e.size(x, at), 1))
+        for at, size in zip(range(-x.ndim, 0), wanted[len(wanted) - x.ndim :], strict=True)
+        if x.dims[at] != 1 and (not is_static(size) or static(size) == 1)
+    ]
+    for misfit in misfits:
+        x = e.checked(x, misfit, "the array cannot be broadcast to the shape")
+    return e.expand(x, shape)
 
 
 @writes("reshape")
@@ -256,6 +269,8 @@ def _pad(e: Emitter, array: Array, pad_width: Any, mode: str = "constant", const
         pads = e.ints(np.broadcast_to(static(pad_width), (array.ndim, 2)).T.ravel().tolist())
     else:
         pads = _ravel(e, e.transpose(e.expand(e.array(pad_width, INT64), (array.ndim, 2)), [1, 0]))
+    is_negative = pads.constant < 0 if pads.value is None else call(e, "less", pads, 0)
+    pads = e.checked(pads, is_negative, "a padding is negative")
     fill = [e.array(constant_values, array.dtype)] if mode == "constant" else []
     return e.typed(e.op("Pad", array, pads, *fill, mode=mode), array.dtype, array.ndim)
 

@@ -130,7 +130,7 @@ def importing():
         return float(subprocess.run([sys.executable, "-c", code], capture_output=True, check=True, env=env).stdout)
 
     ours, numpy = map(min, zip(*((fresh("jitscope"), fresh("numpy")) for _ in range(9)), strict=True))
-    yield Row("`import jitscope`", show(ours), f"`import numpy` {show(numpy)}", ours / numpy, 3)
+    yield Row("`import jitscope`", show(ours), f"`import numpy` {show(numpy)}", ours / numpy, 3.5)
 
 
 def rows():

@@ -1,45 +1,78 @@
 """jitscope: a debugger for computation graphs that lives in Jupyter."""
 
+import importlib as _importlib
 import typing as _typing
 
 from jitscope import dialects as _dialects  # noqa: F401  (importing it names the dialects)
+from jitscope import display as _display
 from jitscope import nn
 from jitscope.analysis.chains import chains
 from jitscope.analysis.check import parse
-from jitscope.analysis.cutting import extract
 from jitscope.compiler.forks import fork, to, wait
-from jitscope.compiler.net import net
-from jitscope.compiler.trace import trace
-from jitscope.diffing.diff import diff
-from jitscope.display import (
-    check_rewrites,
-    check_schedules,
-    compare,
-    export,
-    first_nonfinite,
-    precision,
-    register_formatters,
-    show,
-)
+from jitscope.display import export, show
 from jitscope.errors import Error
 from jitscope.importers.load import load
-from jitscope.importers.support import op_support
 from jitscope.ir.graph import Graph
 from jitscope.ir.graph import set_loader as _set_loader
-from jitscope.outside.compilers.record import history, optimize, torch_compile
 from jitscope.passes.pipeline import decompose, preoptimize
-from jitscope.passes.rules import rule
-from jitscope.profiling.costs import costs
-from jitscope.profiling.profile import profile
-from jitscope.runtime.decompositions import decompositions, get_decomposition, has_decomposition, register_decomposition
 from jitscope.runtime.executors import SimpleExecutor, StaticExecutor
 from jitscope.runtime.failure import ExecutionError
 from jitscope.runtime.function import Function, script
 from jitscope.runtime.parallel.executor import ParallelExecutor
-from jitscope.stepping.debugger import debug
 
 if _typing.TYPE_CHECKING:
+    from jitscope.analysis.cutting import extract
+    from jitscope.checks.compare import compare
+    from jitscope.checks.nonfinite import first_nonfinite
+    from jitscope.checks.precision.report import precision
+    from jitscope.checks.races import check_schedules
+    from jitscope.checks.rewrites import check_rewrites
+    from jitscope.compiler.net import net
+    from jitscope.compiler.trace import trace
+    from jitscope.diffing.diff import diff
     from jitscope.draw.convert import to_graphviz, to_networkx
+    from jitscope.importers.support import op_support
+    from jitscope.outside.compilers.record import history, optimize, torch_compile
+    from jitscope.passes.rules import rule
+    from jitscope.profiling.costs import costs
+    from jitscope.profiling.profile import profile
+    from jitscope.runtime.decompositions import (
+        decompositions,
+        get_decomposition,
+        has_decomposition,
+        register_decomposition,
+    )
+    from jitscope.stepping.debugger import debug
+
+_CHECKS = {
+    "check_rewrites": "jitscope.checks.rewrites",
+    "check_schedules": "jitscope.checks.races",
+    "compare": "jitscope.checks.compare",
+    "first_nonfinite": "jitscope.checks.nonfinite",
+    "precision": "jitscope.checks.precision.report",
+}
+_ON_FIRST_USE = {
+    **_CHECKS,
+    "extract": "jitscope.analysis.cutting",
+    "net": "jitscope.compiler.net",
+    "trace": "jitscope.compiler.trace",
+    "diff": "jitscope.diffing.diff",
+    "to_graphviz": "jitscope.draw.convert",
+    "to_networkx": "jitscope.draw.convert",
+    "op_support": "jitscope.importers.support",
+    "history": "jitscope.outside.compilers.record",
+    "optimize": "jitscope.outside.compilers.record",
+    "torch_compile": "jitscope.outside.compilers.record",
+    "rule": "jitscope.passes.rules",
+    "costs": "jitscope.profiling.costs",
+    "profile": "jitscope.profiling.profile",
+    "decompositions": "jitscope.runtime.decompositions",
+    "get_decomposition": "jitscope.runtime.decompositions",
+    "has_decomposition": "jitscope.runtime.decompositions",
+    "register_decomposition": "jitscope.runtime.decompositions",
+    "debug": "jitscope.stepping.debugger",
+}
+"""The module of each name that is not needed to compile or run a function. It is imported when the name is used."""
 
 __all__ = [
     "Error",
@@ -87,17 +120,14 @@ __all__ = [
 ]
 
 _set_loader(load)
-register_formatters()
-del register_formatters
+_display.register_formatters()
 
 
 def __getattr__(name: str) -> _typing.Any:
-    """The drawing layer loads on first use."""
-    if name not in ("to_graphviz", "to_networkx"):
+    if name not in _ON_FIRST_USE:
         raise AttributeError(f"module 'jitscope' has no attribute {name!r}")
-    from jitscope.draw import convert
-
-    return getattr(convert, name)
+    found = getattr(_importlib.import_module(_ON_FIRST_USE[name]), name)
+    return globals().setdefault(name, _display.showing_progress(found) if name in _CHECKS else found)
 
 
 def __dir__() -> list[str]:

@@ -1,4 +1,4 @@
-"""The one door to the views. Nothing here loads Jupyter before it is needed."""
+"""The one door to the views. Nothing here loads Jupyter, or what it shows, before that is needed."""
 
 from __future__ import annotations
 
@@ -8,7 +8,6 @@ import importlib
 import os
 import sys
 import threading
-import webbrowser
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
@@ -16,15 +15,9 @@ from typing import Any, ParamSpec, TypeVar
 from jitscope.base.files import check_target, write_file
 from jitscope.base.progress import Progress, silent
 from jitscope.base.words import a_kind
-from jitscope.checks import compare as comparing
-from jitscope.checks import nonfinite, races, rewrites
-from jitscope.checks.finding import Finding
-from jitscope.checks.precision import report
 from jitscope.errors import ArgumentError
 from jitscope.ir.graph import as_graph
 from jitscope.passes.history import portable
-from jitscope.profiling.costs import Costs
-from jitscope.stepping.debugger import Debugger
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
@@ -78,7 +71,11 @@ def export(obj: Any, path: str | os.PathLike[str]) -> Path:
     >>> jit.export(jit.script(lambda x: np.tanh(x) + x), "graph.html").name
     'graph.html'
     """
+    from jitscope.checks.finding import Finding
+    from jitscope.checks.precision.report import Precision
     from jitscope.draw import convert
+    from jitscope.profiling.costs import Costs
+    from jitscope.stepping.debugger import Debugger
 
     if not isinstance(path, str | os.PathLike):
         raise ArgumentError(f"jit.export takes what to write and then a path, and got {a_kind(path)} second.")
@@ -90,7 +87,7 @@ def export(obj: Any, path: str | os.PathLike[str]) -> Path:
         content = _html(obj, is_view)
     elif is_view:
         content = convert.FORMATS[suffix](*obj.__jit_picture__())
-    elif isinstance(obj, Debugger | Finding | report.Precision | Costs):
+    elif isinstance(obj, Debugger | Finding | Precision | Costs):
         with contextlib.closing(show(obj)) as view:
             content = convert.FORMATS[suffix](*view.__jit_picture__())
     elif suffix == ".dot":
@@ -105,9 +102,10 @@ def export(obj: Any, path: str | os.PathLike[str]) -> Path:
 
 
 def _export_model(obj: Any, path: Path) -> Path:
+    from jitscope.checks.precision.report import Precision
     from jitscope.exporters.onnx.model import save_onnx
 
-    if isinstance(obj, report.Precision):
+    if isinstance(obj, Precision):
         raise ArgumentError("A report is no model. Export what its .repair(error) gives.")
     try:
         save_onnx(portable(as_graph(obj)), path)
@@ -117,13 +115,14 @@ def _export_model(obj: Any, path: Path) -> Path:
 
 
 def _html(obj: Any, is_view: bool) -> bytes:
+    from jitscope.stepping.debugger import Debugger
     from jitscope_widgets.offline import to_html
 
     with _progress() as progress, contextlib.nullcontext(obj) if is_view else contextlib.closing(show(obj)) as view:
         return to_html(view, progress, borrowed=is_view or isinstance(obj, Debugger))
 
 
-def _showing_progress(check: Callable[_P, _R]) -> Callable[_P, _R]:
+def showing_progress(check: Callable[_P, _R]) -> Callable[_P, _R]:
     """A check that shows a progress bar in a notebook, unless it is given a `progress` of its own."""
 
     @functools.wraps(check)
@@ -133,13 +132,6 @@ def _showing_progress(check: Callable[_P, _R]) -> Callable[_P, _R]:
             return check(*arguments, **keywords)
 
     return shown
-
-
-compare = _showing_progress(comparing.compare)
-check_rewrites = _showing_progress(rewrites.check_rewrites)
-first_nonfinite = _showing_progress(nonfinite.first_nonfinite)
-precision = _showing_progress(report.precision)
-check_schedules = _showing_progress(races.check_schedules)
 
 
 def _progress() -> contextlib.AbstractContextManager[Progress]:
@@ -172,6 +164,8 @@ def _display(obj: Any) -> None:
 
 def serve(obj: Any, announce: Callable[[str], None]) -> None:
     """Open the live view of an object in a browser, and serve it until an interrupt."""
+    import webbrowser
+
     from jitscope_widgets.server import Server
 
     with Server(show(obj)) as server, contextlib.suppress(KeyboardInterrupt):

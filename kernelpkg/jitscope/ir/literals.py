@@ -10,11 +10,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable
 from typing import Any
 
-import ml_dtypes  # noqa: F401  (importing it adds bfloat16 and its like to NumPy's scalar types)
 import numpy as np
 
 from jitscope.base.snapshots import Sealed
-from jitscope.ir.types import AbsentArray, dtype_name, type_of
+from jitscope.ir.types import AbsentArray, dtype_name, extra_dtype, type_of
 
 INLINE_ELEMENTS = 64
 """An array of at most this many elements is written out. A larger one is written as a key."""
@@ -54,8 +53,22 @@ NAMED_TYPES: dict[str, type] = {
         if isinstance(kind, type) and issubclass(kind, Exception) and kind.__name__ == name
     },
 }
-"""The classes that text may name. Reading text looks up nothing else."""
+"""The classes that text may name, beside those of ml_dtypes. Reading text looks up nothing else."""
 _TYPE_NAMES = {kind: name for name, kind in NAMED_TYPES.items()}
+
+
+def named_type(name: str) -> type | None:
+    """The class that a name in the text form stands for, if there is one."""
+    if name.startswith("np.") and (dtype := extra_dtype(name.removeprefix("np."))) is not None:
+        return dtype.type
+    return NAMED_TYPES.get(name)
+
+
+def _type_name(kind: type) -> str | None:
+    """The inverse of `named_type`."""
+    if kind.__module__ == "ml_dtypes" and issubclass(kind, np.generic):
+        return f"np.{kind.__name__}"
+    return _TYPE_NAMES.get(kind)
 
 
 def is_literal(value: Any) -> bool:
@@ -65,7 +78,7 @@ def is_literal(value: Any) -> bool:
     if isinstance(value, slice):
         return is_literal((value.start, value.stop, value.step))
     if isinstance(value, type):
-        return value in _TYPE_NAMES
+        return _type_name(value) is not None
     if isinstance(value, np.generic | np.dtype):
         return not isinstance(value, np.void)
     return value is None or value is Ellipsis or type(value) in (int, float, bool, complex, str, bytes, range)
@@ -178,8 +191,8 @@ def format_literal(value: Any, key: Callable[[Any], str] | None = remember) -> s
         return "{" + ", ".join(f"{items([name])}: {items([item])}" for name, item in value.items()) + "}"
     if isinstance(value, slice | range):
         return f"{type(value).__name__}({items((value.start, value.stop, value.step))})"
-    if isinstance(value, type) and value in _TYPE_NAMES:
-        return f"type({_TYPE_NAMES[value]})"
+    if isinstance(value, type) and (name := _type_name(value)):
+        return f"type({name})"
     if value is None or value is Ellipsis or value is UNDEFINED or type(value) in (int, float, bool):
         return repr(value)
     if isinstance(value, ForeignObject):

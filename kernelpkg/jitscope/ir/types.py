@@ -35,12 +35,17 @@ def dtype_from_name(name: str) -> np.dtype:
     sized = re.fullmatch(r"([a-z]+)(\d+)", name)
     if sized and sized[1] in _LONG:
         name = _LONG[sized[1]] + sized[2]
-    try:
-        return np.dtype(name)
-    except TypeError:
-        import ml_dtypes  # noqa: F401  (importing it teaches NumPy bfloat16, float8 and int4)
+    extra = extra_dtype(name)
+    return np.dtype(name) if extra is None else extra
 
-        return np.dtype(name)
+
+def extra_dtype(name: str) -> np.dtype | None:
+    """The dtype that ml_dtypes has under a name, if any. That library is slow to load, so only such a name loads it."""
+    if not re.fullmatch(r"bfloat16|float\d_e\w+|u?int[124]|b?complex32", name):
+        return None
+    import ml_dtypes
+
+    return np.dtype(getattr(ml_dtypes, name)) if hasattr(ml_dtypes, name) else None
 
 
 def _dim_text(dim: Dim) -> str:

@@ -1,4 +1,4 @@
-"""Reads the text form. It evaluates nothing: text can only name literals and the classes in `NAMED_TYPES`."""
+"""Reads the text form. It evaluates nothing: text can only name literals and the classes of `named_type`."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from jitscope.errors import ArgumentError, ParseError, point_at
 from jitscope.ir import types
 from jitscope.ir.builder import frozen
 from jitscope.ir.graph import CONSTANT_OPS, SOURCE_OPS, Block, Graph, Meta, Node, Value
-from jitscope.ir.literals import NAMED_TYPES, UNDEFINED, ForeignObject, digest, printed
+from jitscope.ir.literals import UNDEFINED, ForeignObject, digest, named_type, printed
 from jitscope.ir.text.printer import BARE_NAME
 
 MAX_NESTING = 100
@@ -145,7 +145,9 @@ class _Scanner:
         if (number := self.match(_NUMBER)) is not None:
             return int(number) if number.lstrip("+-").isdigit() else float(number)
         if self.sees('"'):
-            return self.name()
+            string = self.name()
+            types.extra_dtype(string)  # as in `astype("bfloat16")`, which NumPy must know by the time it runs
+            return string
         if self.take("("):
             return tuple(self.until(")", self.literal))
         if self.take("["):
@@ -176,7 +178,7 @@ class _Scanner:
             return np.array(self.nested(self.literal), dtype).reshape(())[()]
         start, name = self.at, self.name()
         if word == "type":
-            return NAMED_TYPES.get(name) or self.fail(f"Unknown class {name!r}", start)
+            return named_type(name) or self.fail(f"Unknown class {name!r}", start)
         if word == "bytes":
             return name.encode("latin-1")
         return printed.get(name, ForeignObject(name)) if self.table is None else self._entry(name, start)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -27,24 +28,23 @@ from jitscope.exporters.onnx.table import TABLE, call, where, writes
 
 _END = np.iinfo(np.int64).max
 
-TABLE.update(
-    {
-        "shape": lambda e, a: e.shape(e.array(a)),
-        "ndim": lambda e, a: e.array(a).ndim,
-        "dtype": lambda e, a: e.array(a).dtype,
-        "len": lambda e, x: e.size(x, 0),
-        "size": lambda e, a, axis=None: call(e, "math.prod", e.shape(a)) if axis is None else e.size(a, axis),
-        "np.result_type": lambda e, *items: np.result_type(*map(example, items)),
-        "np.iscomplexobj": lambda e, x: np.iscomplexobj(example(x)),
-        "np.isscalar": lambda e, x: isinstance(x, Array) and x.weak,
-        "real": lambda e, x: x,
-        "matrix_transpose": lambda e, x: call(e, "swapaxes", x, -1, -2),
-        "atleast_1d": lambda e, x: e.unsqueeze(x := e.array(x), range(1 - x.ndim)),
-        "atleast_2d": lambda e, x: e.unsqueeze(x := e.array(x), range(2 - x.ndim)),
-        "unstack": lambda e, x, axis=0: tuple(items_of(e, call(e, "moveaxis", x, axis, 0))),
-        "vstack": lambda e, parts: call(e, "concatenate", [call(e, "atleast_2d", x) for x in parts]),
-    }
-)
+_SHORT: dict[str, Callable[..., Any]] = {
+    "shape": lambda e, a: e.shape(e.array(a)),
+    "ndim": lambda e, a: e.array(a).ndim,
+    "dtype": lambda e, a: e.array(a).dtype,
+    "len": lambda e, x: e.size(x, 0),
+    "size": lambda e, a, axis=None: call(e, "math.prod", e.shape(a)) if axis is None else e.size(a, axis),
+    "np.result_type": lambda e, *items: np.result_type(*map(example, items)),
+    "np.iscomplexobj": lambda e, x: np.iscomplexobj(example(x)),
+    "np.isscalar": lambda e, x: isinstance(x, Array) and x.weak,
+    "real": lambda e, x: x,
+    "matrix_transpose": lambda e, x: call(e, "swapaxes", x, -1, -2),
+    "atleast_1d": lambda e, x: e.unsqueeze(x := e.array(x), range(1 - x.ndim)),
+    "atleast_2d": lambda e, x: e.unsqueeze(x := e.array(x), range(2 - x.ndim)),
+    "unstack": lambda e, x, axis=0: tuple(items_of(e, call(e, "moveaxis", x, axis, 0))),
+    "vstack": lambda e, parts: call(e, "concatenate", [call(e, "atleast_2d", x) for x in parts]),
+}
+TABLE.update(_SHORT)
 
 
 # Making arrays

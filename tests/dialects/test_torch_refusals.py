@@ -113,3 +113,16 @@ def test_a_negative_token_fails_an_exported_model_on_a_device_too(device):  # no
             np.testing.assert_allclose(jit.to(run(ids.numpy().copy()), "cpu"), model(ids).detach().numpy(), atol=1e-5)
         with pytest.raises(IndexError, match=r"(?s)embedding.*index -1 is out of range"):
             run(ids.numpy() - 1)
+
+
+def test_a_check_of_sizes_does_not_cut_a_compiled_kernel():
+    pytest.importorskip("llvmlite")
+
+    class Picking(torch.nn.LayerNorm):
+        def forward(self, x):
+            return super().forward(x[x[:, 0] > -9] * 2) + 1
+
+    static = jit.StaticExecutor(jit.load(Picking(3), (X,)), compile=True)
+    for _ in range(2):
+        np.testing.assert_allclose(static(X.numpy()), Picking(3)(X).detach().numpy(), atol=1e-5)
+    assert any(len(kernel.nodes) == 3 for kernel in static.memory_plan.kernels)

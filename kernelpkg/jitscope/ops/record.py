@@ -74,6 +74,7 @@ class Trait(enum.Flag):
     TRANSFER = enum.auto()  # it moves values between devices
     REPEATABLE = enum.auto()  # its effect, such as raising, stays inside the run, so a replay may have it again
     SEES_STORAGE = enum.auto()  # its result tells which of its operands share memory
+    CHECKS_SHAPE = enum.auto()  # it gives its first operand back, or fails, and reads only that one's `shape`
     # How an op of Python's, or one that makes an array, runs in a graph that uses devices:
     PASSES_ON = enum.auto()  # it computes on no element, so its kernel takes device arrays as they are
     DEVICE_KERNEL = enum.auto()  # its kernel works on device arrays

@@ -80,6 +80,9 @@ def _lower(graph: Graph, observed: bool, on_devices: bool) -> Program:
         for node in (node for rewrite in context.log for node in rewrite.added):
             owners[node.id] = owners[node.origins[0]]
     context.analyse()
+    for node in list(filter(_is_proven_check, lowered.nodes())):
+        with context.rule("proven_check", _is_proven_check):
+            context.replace(node, node.inputs[:1])
     targets = Targets(graph, context, on_devices=on_devices) if "device" in graph.meta else None
     program = _Lowering(context, owners, targets, observed, lowered.body, graph.body).program
     program.has_random_ops = any(record(node).effect is Effect.RANDOM for node in lowered.nodes())
@@ -92,6 +95,19 @@ def _lower(graph: Graph, observed: bool, on_devices: bool) -> Program:
 
 def _needs_expanding(node: Node) -> bool:
     return kernel_of(node) is None and node.op not in SOURCE_OPS and node.op not in _CONTROL
+
+
+def _is_proven_check(node: Node) -> bool:
+    """Whether a node checks a shape that the types ensure. Its kernel is given the type in place of the array."""
+    if not has_trait(node, Trait.CHECKS_SHAPE) or node.inputs[0].shape is None:
+        return False
+    if not all(value.is_constant for value in node.inputs[1:]):
+        return False
+    try:
+        plain_kernel(node, {})(node.inputs[0].type, *(value.constant for value in node.inputs[1:]))
+    except Exception:
+        return False
+    return True
 
 
 def _missing(reason: str) -> Kernel:

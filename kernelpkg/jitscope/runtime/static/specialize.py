@@ -10,7 +10,7 @@ from collections.abc import Iterable
 
 from jitscope.analysis.aliases import alias_of
 from jitscope.ir.types import Tensor, is_number
-from jitscope.ops.record import Alias, Effect, record
+from jitscope.ops.record import Alias, Effect, Trait, has_trait, record
 from jitscope.runtime.program.instructions import CHECKS, Instruction, Kind, Program
 
 _BY_LAYOUTS = {"matmul", "linear", "addmm", "conv", "conv_transpose", "take", "einsum"}
@@ -49,6 +49,7 @@ def fixed_instructions(program: Program, arrays: Iterable[int], numbers: Iterabl
         elif each.kind is Kind.OP:
             varying = {at: slot for at, slot in enumerate(each.args) if slot not in fixed}
             is_of_first = varying.keys() == {0}
+            follows_first = node.op in _OF_THE_FIRST or has_trait(node, Trait.CHECKS_SHAPE)
             if (node.op in _SPLITS and is_of_first and varying[0] in steady) or (
                 node.op == "tuple" and steady.issuperset(varying.values()) and _are_numeric(each, varying)
             ):
@@ -56,9 +57,7 @@ def fixed_instructions(program: Program, arrays: Iterable[int], numbers: Iterabl
             elif is_of_first and varying[0] in sequences:
                 is_item = node.op == "getitem" and node.inputs[1].is_constant and type(node.inputs[1].constant) is int
                 steady.update(each.outs if is_item or node.op in ("unpack", "concatenate", "stack") else ())
-            elif (node.op in _OF_THE_FIRST and is_of_first and varying[0] in steady) or _follows(
-                each, varying, steady, numeric
-            ):
+            elif (follows_first and is_of_first and varying[0] in steady) or _follows(each, varying, steady, numeric):
                 steady.update(each.outs)
     return found
 

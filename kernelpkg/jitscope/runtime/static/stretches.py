@@ -21,7 +21,7 @@ from jitscope.backends.native.functions import has_formula
 from jitscope.backends.native.kernels import Buffer, Kernels, Strided
 from jitscope.ir import attributes
 from jitscope.ir.graph import Node
-from jitscope.ops.record import Alias
+from jitscope.ops.record import Alias, Trait, has_trait
 from jitscope.runtime.program.instructions import Body, Instruction, Kind
 from jitscope.runtime.static.fusion import Measured, function_of, is_readable, reads_as
 from jitscope.runtime.static.memory import Layout, layout_in, signature
@@ -53,7 +53,7 @@ class Viewed(NamedTuple):
 def is_view(node: Node) -> bool:
     """Whether a node gives a view of its operand, or else a row-major copy of it."""
     is_listed = node.op in _VIEWS or (node.op == "astype" and alias_of(node) is Alias.VIEW)
-    return is_listed and has_only_options(node, _VIEW_OPTIONS)
+    return (is_listed or has_trait(node, Trait.CHECKS_SHAPE)) and has_only_options(node, _VIEW_OPTIONS)
 
 
 def viewed(source: Any, result: Any) -> Viewed | None:

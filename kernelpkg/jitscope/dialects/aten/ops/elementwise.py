@@ -18,7 +18,7 @@ from jitscope.dialects.aten.ops.common import (
     updates,
     wide,
 )
-from jitscope.dialects.aten.ops.refusals import require_channels, require_divisor, require_same_dtype
+from jitscope.dialects.aten.ops.refusals import require_divisor, require_same_dtype, with_channels
 from jitscope.ops.nn import activations
 from jitscope.ops.record import SPELLINGS, Alias, Kernel, Trait
 
@@ -278,7 +278,7 @@ def prelu(x: Array, weight: Array) -> Array:
     """A leaky ReLU with a slope for each channel."""
     require_same_dtype(x, weight)
     if x.ndim > 1 and weight.size > 1:
-        require_channels(x, weight)
+        x = with_channels(x, weight.reshape(-1))
     return like(activations.prelu(wide(x), per_channel(wide(weight), x) if x.ndim else wide(weight).reshape(())), x)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from jitscope.dialects.aten.ops.common import Array, Ints, defines, like, store, updates, wide
-from jitscope.dialects.aten.ops.refusals import require_channels, require_last_axes, require_norm_dtype
+from jitscope.dialects.aten.ops.refusals import require_norm_dtype, sized, with_channels
 from jitscope.ops.nn import norms
 
 TRACK = "torch::track"
@@ -38,7 +38,7 @@ def layer_norm(
     x: Array, *, normalized_shape: Ints, weight: Array = None, bias: Array = None, eps: float = 1e-5
 ) -> Array:
     """x with a mean of 0 and a variance of 1 over its last axes, then scaled and shifted."""
-    require_last_axes(x, normalized_shape)
+    x = sized(x, normalized_shape, -len(normalized_shape))
     scale, shift = parameter(weight, x), parameter(bias, x)
     return like(norms.layer_norm(wide(x), scale, shift, last_axes(normalized_shape), eps), x)
 
@@ -55,7 +55,7 @@ def native_layer_norm(x: Array, *, normalized_shape: Ints, eps: float, weight: A
 @defines("nn")
 def rms_norm(x: Array, *, normalized_shape: Ints, weight: Array = None, eps: float | None = None) -> Array:
     """x over its root mean square on its last axes, then scaled."""
-    require_last_axes(x, normalized_shape)
+    x = sized(x, normalized_shape, -len(normalized_shape))
     value = wide(x)
     tiny = 2.0**-52 if value.dtype == np.float64 else 2.0**-23
     return like(norms.rms_norm(value, wide(weight), last_axes(normalized_shape), tiny if eps is None else eps), x)
@@ -64,7 +64,7 @@ def rms_norm(x: Array, *, normalized_shape: Ints, weight: Array = None, eps: flo
 @defines("nn")
 def group_norm(x: Array, *, num_groups: int, weight: Array = None, bias: Array = None, eps: float = 1e-5) -> Array:
     """Each sample, normalized over each group of its channels, then scaled and shifted."""
-    require_channels(x, weight)
+    x = with_channels(x, weight)
     return like(norms.group_norm(wide(x), parameter(weight, x), parameter(bias, x), num_groups, eps), x)
 
 
@@ -91,7 +91,7 @@ def native_batch_norm(
     eps: float,
 ) -> Any:
     """Batch normalization, and in training the batch's mean and one over its standard deviation."""
-    require_channels(x, weight if running_mean is None else running_mean)
+    x = with_channels(x, weight if running_mean is None else running_mean)
     value, scale, shift = wide(x), parameter(weight, x), parameter(bias, x)
     if training:
         mean, var = np.mean(value, axis=batch_axes(x)), np.var(value, axis=batch_axes(x))
@@ -147,7 +147,7 @@ def instance_norm(
 ) -> Array:
     """Each channel of each sample, normalized over its positions, then scaled and shifted."""
     if use_input_stats:
-        require_channels(x, weight)
+        x = with_channels(x, weight)
         return like(norms.instance_norm(wide(x), parameter(weight, x), parameter(bias, x), eps), x)
     return batch_norm(x, weight, bias, running_mean, running_var, training=False, momentum=momentum, eps=eps)
 

@@ -1,6 +1,6 @@
 """What torch refuses and NumPy would compute all the same. The decompositions call these, and so raise torch's error.
 
-A check of dtypes or shapes is folded away wherever the graph knows those.
+A check of dtypes is folded away wherever the graph knows those.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ import numpy as np
 from jitscope.dialects.aten.ops.common import Array, Ints, is_whole, working
 from jitscope.ops import shapes
 from jitscope.ops.numpy.bounds import first_outside
-from jitscope.ops.record import Alias, Op, plain_function, register
+from jitscope.ops.record import Alias, Op, Trait, plain_function, register
 from jitscope.ops.samples import Sample, ints
 
 
@@ -67,15 +67,34 @@ def require_norm_dtype(x: Array, parameter: Array) -> None:
         require_same_dtype(x, parameter)
 
 
-def require_last_axes(x: Array, shape: Ints) -> None:
-    if x.shape[-len(shape) :] != tuple(shape):
-        raise RuntimeError(f"the input's shape must end in {tuple(shape)}, and is {x.shape}")
+def _sized(x: Array, shape: Ints, axis: int) -> Array:
+    if x.shape[axis:][: len(shape)] != tuple(shape):
+        raise RuntimeError(f"the input must have the sizes {tuple(shape)} from axis {axis} on, and is {x.shape}")
+    return x
 
 
-def require_channels(x: Array, vector: Array) -> None:
-    """`vector` has an element for each channel of x, or is None."""
-    if vector is not None and x.shape[1] != vector.shape[0]:
-        raise RuntimeError(f"the input must have {vector.shape[0]} channels, and has {x.shape[1]}")
+sized = plain_function(
+    register(
+        Op(
+            "torch::sized",
+            "shape",
+            "The tensor as it is. It fails unless its sizes from an axis on begin with those of a shape.",
+            "x, shape, axis",
+            _sized,
+            shapes.like_first,
+            Alias.VIEW,
+            decomposition=_sized,
+            traits=Trait.CHECKS_SHAPE,
+            samples=[Sample(ints(2, 3), (3,), -1)],
+        )
+    )
+)
+"""This is an op, and not an `if` in each decomposition, because a branch would cut a compiled stretch in two."""
+
+
+def with_channels(x: Array, vector: Array) -> Array:
+    """x, which must have a channel for each element of `vector`, unless that is None."""
+    return x if vector is None else sized(x, vector.shape, 1)
 
 
 def require_divisor(divisor: Array, dtype: Any) -> None:

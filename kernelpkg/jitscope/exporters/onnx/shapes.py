@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import operator
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -28,23 +27,27 @@ from jitscope.exporters.onnx.table import TABLE, call, where, writes
 
 _END = np.iinfo(np.int64).max
 
-_SHORT: dict[str, Callable[..., Any]] = {
-    "shape": lambda e, a: e.shape(e.array(a)),
-    "ndim": lambda e, a: e.array(a).ndim,
-    "dtype": lambda e, a: e.array(a).dtype,
-    "len": lambda e, x: e.size(x, 0),
-    "size": lambda e, a, axis=None: call(e, "math.prod", e.shape(a)) if axis is None else e.size(a, axis),
-    "np.result_type": lambda e, *items: np.result_type(*map(example, items)),
-    "np.iscomplexobj": lambda e, x: np.iscomplexobj(example(x)),
-    "np.isscalar": lambda e, x: isinstance(x, Array) and x.weak,
-    "real": lambda e, x: x,
-    "matrix_transpose": lambda e, x: call(e, "swapaxes", x, -1, -2),
-    "atleast_1d": lambda e, x: e.unsqueeze(x := e.array(x), range(1 - x.ndim)),
-    "atleast_2d": lambda e, x: e.unsqueeze(x := e.array(x), range(2 - x.ndim)),
-    "unstack": lambda e, x, axis=0: tuple(items_of(e, call(e, "moveaxis", x, axis, 0))),
-    "vstack": lambda e, parts: call(e, "concatenate", [call(e, "atleast_2d", x) for x in parts]),
-}
-TABLE.update(_SHORT)
+TABLE.update(
+    {
+        "shape": lambda e, a: e.shape(e.array(a)),
+        "ndim": lambda e, a: e.array(a).ndim,
+        "dtype": lambda e, a: e.array(a).dtype,
+        "len": lambda e, x: e.size(x, 0),
+        "np.result_type": lambda e, *items: np.result_type(*map(example, items)),
+        "np.iscomplexobj": lambda e, x: np.iscomplexobj(example(x)),
+        "np.isscalar": lambda e, x: isinstance(x, Array) and x.weak,
+        "real": lambda e, x: x,
+        "matrix_transpose": lambda e, x: call(e, "swapaxes", x, -1, -2),
+        "atleast_1d": lambda e, x: e.unsqueeze(x := e.array(x), range(1 - x.ndim)),
+        "atleast_2d": lambda e, x: e.unsqueeze(x := e.array(x), range(2 - x.ndim)),
+        "vstack": lambda e, parts: call(e, "concatenate", [call(e, "atleast_2d", x) for x in parts]),
+    }
+)
+
+
+@writes("size")
+def _size(e: Emitter, a: Array, axis: Any = None) -> Any:
+    return call(e, "math.prod", e.shape(a)) if axis is None else e.size(a, axis)
 
 
 # Making arrays
@@ -190,6 +193,11 @@ def _stack(e: Emitter, arrays: Any, axis: int = 0, dtype: Any = None, **describe
             raise NoForm("its list is filled both by a loop and outside it")
         return _moveaxis(e, arrays[0].stacked, 0, axis)
     return _concatenate(e, [_expand_dims(e, each, axis) for each in items_of(e, arrays)], axis, dtype)
+
+
+@writes("unstack")
+def _unstack(e: Emitter, x: Array, axis: int = 0) -> tuple[Array, ...]:
+    return tuple(items_of(e, _moveaxis(e, x, axis, 0)))
 
 
 @writes("hstack")

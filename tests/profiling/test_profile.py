@@ -54,6 +54,125 @@ def test_each_cause_of_serial_running_is_told_from_the_others():
     assert "Nothing forks" in profile(programs.sigmoid, A).explain()
 
 
+def fill(buffer):
+    buffer[...] = 2
+
+
+def scaled(a):
+    scratch = a * 2
+    scratch += 1
+    return scratch
+
+
+def say(a):
+    print(a.shape)
+
+
+def reads_what_was_filled(a):
+    buffer = np.zeros_like(a)
+    jit.wait(jit.fork(fill, buffer))
+    return jit.wait(jit.fork(np.sum, buffer.T))
+
+
+def fills_what_was_read(a):
+    buffer = np.zeros_like(a)
+    total = jit.wait(jit.fork(np.sum, buffer))
+    jit.wait(jit.fork(fill, buffer[0]))
+    return total
+
+
+def reads_a_copy_of_what_was_filled(a):
+    buffer = np.zeros_like(a)
+    jit.wait(jit.fork(fill, buffer))
+    return jit.wait(jit.fork(np.sum, buffer + 1))
+
+
+def reads_a_stored_result(a):
+    buffer = np.zeros_like(a)
+    buffer[0] = jit.wait(jit.fork(np.sum, a))
+    return jit.wait(jit.fork(np.sum, buffer))
+
+
+def reads_what_a_branch_may_store(a):
+    buffer = np.zeros_like(a)
+    if jit.wait(jit.fork(np.sum, a)) < 0:
+        buffer[0] = 1
+    return jit.wait(jit.fork(np.sum, buffer))
+
+
+def needs_the_earlier_of_two_waits(a):
+    buffer = np.zeros_like(a)
+    filled, other = jit.fork(fill, buffer), jit.fork(np.sum, a)
+    jit.wait(filled)
+    return jit.wait(other) + jit.wait(jit.fork(np.sum, buffer))
+
+
+def forks_under_a_branch(a):
+    if jit.wait(jit.fork(np.sum, a)) > 0:
+        return jit.wait(jit.fork(np.exp, a))
+    return a
+
+
+def forks_unless_it_has_returned(a):
+    if jit.wait(jit.fork(np.sum, a)) < 0:
+        return a
+    return jit.wait(jit.fork(np.exp, a))
+
+
+def forks_until_a_result(a):
+    for turn in range(5):
+        if jit.wait(jit.fork(np.multiply, a, turn)).sum() > 0:
+            break
+
+
+def prints_in_order(a):
+    jit.wait(jit.fork(say, a))
+    jit.wait(jit.fork(say, a[0]))
+
+
+def fills_two_buffers(a):
+    left, right = np.zeros_like(a), np.zeros_like(a)
+    jit.wait(jit.fork(fill, left))
+    jit.wait(jit.fork(fill, right))
+    return left + right
+
+
+def adds_up_independent_turns(a):
+    total = np.zeros_like(a)
+    for _ in range(3):
+        total += jit.wait(jit.fork(scaled, a))
+    return total
+
+
+@pytest.mark.parametrize(
+    ("function", "cause"),
+    [
+        (reads_what_was_filled, "may share memory"),
+        (fills_what_was_read, "may share memory"),
+        (reads_a_copy_of_what_was_filled, "may share memory"),
+        (reads_a_stored_result, "may share memory"),
+        (reads_what_a_branch_may_store, "may share memory"),
+        (needs_the_earlier_of_two_waits, "may share memory"),
+        (forks_under_a_branch, "needs the result"),
+        (forks_unless_it_has_returned, "needs the result"),
+        (forks_until_a_result, "needs the result"),
+        (prints_in_order, "such as printing"),
+        (fills_two_buffers, "start both forks first"),
+        (adds_up_independent_turns, "start both forks first"),
+    ],
+)
+@pytest.mark.parametrize("executor", ["simple", "static"])
+def test_a_fork_is_told_to_start_earlier_only_if_it_can(function, cause, executor):
+    text = profile(function, A[:4, :4], executor=executor).explain()
+    assert cause in text
+    assert ("start both forks first" in text) != ("dependency" in text)
+
+
+def test_a_wait_and_a_branch_make_no_memory():
+    found = profile(forks_under_a_branch, A)
+    assert {span.node.op: span.nbytes for span in found.spans if span.nbytes > 8} == {"exp": A.nbytes}
+
+
 def test_a_run_that_overlapped_gets_no_blame_and_user_code_runs_once():
     both, calls = threading.Barrier(2, timeout=30), []
 

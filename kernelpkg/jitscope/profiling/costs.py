@@ -28,6 +28,7 @@ from jitscope.ir.graph import SOURCE_OPS, Graph, Node, Value, as_graph, split_in
 from jitscope.ir.types import AbsentArray, Tensor, is_immutable
 from jitscope.ops.macs import MACS
 from jitscope.ops.record import Kernel, record
+from jitscope.profiling.spans import passes_results_on
 from jitscope.runtime.executors import SimpleExecutor
 from jitscope.runtime.leeway import fitting
 from jitscope.runtime.program.instructions import Instruction, Kind, Program
@@ -164,7 +165,7 @@ class _Tally:
         """Take the figures from types. How often a branch or a loop runs is not `certain`."""
         for each in program.body.instructions if instructions is None else instructions:
             node = each.lowered
-            if each.kind is Kind.MARK and not each.node.blocks and each.node.op != "wait":
+            if each.kind is Kind.MARK and not passes_results_on(each.node):
                 self.bytes[each.node] += [_bytes_of(value) if certain else None for value in node.inputs]
             elif node.op in MACS:
                 operands = [x.constant if x.is_constant and x.shape is None else x.shape for x in node.operands]
@@ -207,7 +208,7 @@ def _measured(executor: SimpleExecutor, inputs: Any) -> _Tally:
     class Run(ThreadedRun):
         def resume(self, task: Task) -> Waiting:
             while not isinstance(event := task.context.run(next, task.routine), Waiting):
-                if isinstance(event, Ran) and not (node := event.instruction.node).blocks and node.op != "wait":
+                if isinstance(event, Ran) and not passes_results_on(node := event.instruction.node):
                     tally.bytes[node] += [getattr(each, "nbytes", 0) for each in leaves(event.outputs)]
             return event
 

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import itertools
 import statistics
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
 from jitscope.analysis.chains import Chains
 from jitscope.base.words import format_seconds
-from jitscope.ir.graph import Node
+from jitscope.ir.graph import Graph, Node
+from jitscope.profiling.late_forks import LateFork, late_forks
 from jitscope.profiling.spans import Span, TaskTimes
 
 LOW_OVERLAP = 0.3
@@ -29,42 +30,33 @@ def covered(spans: Sequence[Span] | Sequence[_Stretch], at_least: int) -> float:
     )
 
 
-def _feeds(source: Node, target: Node) -> bool:
-    """Whether a node's results can reach another's inputs, round loops too."""
-    reached, pending = {source}, [*source.outputs]
-    for value in pending:
-        for user, position in value.uses:
-            owner = user.parent if user.op == "return" else None
-            if owner is not None:
-                carried = owner.blocks[0].inputs[position : position + 1] if owner.op == "loop" and position else []
-                pending += [each for each in (*carried, *owner.outputs) if each not in pending]
-            elif user not in reached:
-                reached.add(user)
-                pending += [*user.outputs, *(each for block in user.blocks for each in block.inputs)]
-    return target in reached
-
-
 def _at(node: Node) -> str:
     return f"{node.name!r}" + (f" ({node.source})" if node.source else "")
 
 
-def _fork_order(task: TaskTimes) -> Iterator[tuple[Span | None, Span]]:
-    """Each fork but a task's first, with the wait that had left nothing else running by then, if there was one."""
-    running: set[str | None] = set()
-    wait: Span | None = None
-    for span in task.spans:
-        if span.started is not None:
-            if running or wait:
-                yield None if running else wait, span
-            running.add(span.started)
-        elif span.awaited in running:
-            running.discard(span.awaited)
-            wait = span
+def _why_late(late: LateFork) -> str:
+    wait, fork = _at(late.wait), _at(late.fork)
+    match late.need:
+        case "result":
+            return f"A data dependency: the fork {fork} needs the result of {wait}."
+        case "memory":
+            return (
+                f"A data dependency: the fork {fork} may share memory with the work that {wait} waits for, or with "
+                "what follows that, and one of them writes to it. Starting it earlier could make a race."
+            )
+        case "effects":
+            return (
+                f"A dependency: the fork {fork} has effects, such as printing, that must follow those of the work "
+                f"that {wait} waits for."
+            )
+    advice = "It does not need that result, so start both forks first."
+    return f"A wait before the next fork: {wait} comes before the fork {fork}. {advice}"
 
 
 class Timeline(Protocol):
     """What `causes` reads of a profile."""
 
+    graph: Graph
     tasks: list[TaskTimes]
     spans: list[Span]
     duration: float
@@ -81,15 +73,10 @@ def causes(profile: Timeline) -> list[str]:
     if not tasks:
         return ["Nothing forks, so this executor runs one op at a time. The parallel one looks for independent chains."]
     found: dict[str, str] = {}
-    forks = [pair for task in profile.tasks for pair in _fork_order(task)]
-    for wait, fork in dict.fromkeys((wait.node, fork.node) for wait, fork in forks if wait):
-        if _feeds(wait, fork):
-            found.setdefault("data", f"A data dependency: the fork {_at(fork)} needs the result of {_at(wait)}.")
-        else:
-            advice = "It does not need that result, so start both forks first."
-            found.setdefault(
-                "wait", f"A wait before the next fork: {_at(wait)} comes before the fork {_at(fork)}. {advice}"
-            )
+    for late in late_forks(profile.graph, profile.tasks):
+        found.setdefault("wait" if late.need is None else "data", _why_late(late))
+        if len(found) == 2:
+            break
     busy = sum(span.duration for span in profile.spans)
     serial = sum(span.duration for span in profile.critical_path) / busy
     is_low = covered(profile.spans, 2) < LOW_OVERLAP * profile.duration

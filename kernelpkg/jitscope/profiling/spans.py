@@ -8,6 +8,11 @@ from jitscope.base.words import format_seconds
 from jitscope.ir.graph import Node
 
 
+def passes_results_on(node: Node) -> bool:
+    """Whether a node's results were made by other ops, which their bytes count for."""
+    return bool(node.blocks) or node.op == "wait"
+
+
 @dataclass(eq=False, repr=False)
 class Span:
     """One run of one node. `lane` is its thread or stream, and times are seconds from the start of the run."""
@@ -17,7 +22,7 @@ class Span:
     start: float
     end: float
     task: str
-    nbytes: int = 0  # of its results
+    nbytes: int = 0  # of the results that it made
     awaited: str | None = None  # for a wait, the task whose result it took
     started: str | None = None  # for a fork, the task that it started
 

@@ -7,7 +7,7 @@ import time
 from typing import Any
 
 from jitscope.devices.copies import arrays_in
-from jitscope.profiling.spans import Span, TaskTimes, Wait
+from jitscope.profiling.spans import Span, TaskTimes, Wait, passes_results_on
 from jitscope.profiling.streams import StreamClock
 from jitscope.runtime.tasks.interpreter import Ran, Storage, Task, Waiting
 from jitscope.runtime.tasks.launchers import Launcher
@@ -59,8 +59,10 @@ class TimedRun(ThreadedRun):
                 self.waits.append(wait)
                 return event
             if isinstance(event, Ran):
-                nbytes = sum(getattr(array, "nbytes", 0) for array in arrays_in(event.outputs))
-                times.spans.append(span := Span(event.instruction.node, lane, start, end, task.path, nbytes))
+                node = event.instruction.node
+                made = () if passes_results_on(node) else arrays_in(event.outputs)
+                nbytes = sum(getattr(array, "nbytes", 0) for array in made)
+                times.spans.append(span := Span(node, lane, start, end, task.path, nbytes))
                 self._clock.note(span, event.instruction.device, task, before)
                 if span.node.op == "fork":
                     span.started = self._paths[event.outputs[0]]

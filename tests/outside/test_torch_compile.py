@@ -166,6 +166,19 @@ def test_each_node_shows_its_kernel():
     assert kernels["erf"].name in json.dumps(view._right)
 
 
+def test_a_break_in_a_called_function_counts_once():
+    def inner(x):
+        x = x.cos()
+        print("inside")
+        return x.exp()
+
+    found = jit.torch_compile(lambda x: inner(inner(x.sin()).tanh()) + 1, (torch.ones(3),))
+    (only,) = found.breaks
+    assert only.source.text == 'print("inside")' and "1 graph break>" in repr(found)
+    at = found.sequence.index(only)
+    assert "cos" in str(found.sequence[at - 1]) and "exp" in str(found.sequence[at + 1])
+
+
 def test_the_view_goes_from_graph_to_graph(tmp_path):
     view = jit.show(found := jit.torch_compile(Net().eval(), examples()))
     line = inspect.getsourcelines(Net.forward)[1] + 2

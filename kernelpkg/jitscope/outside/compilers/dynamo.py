@@ -74,7 +74,8 @@ class _Recorder:
     def __init__(self, models: Mapping[str, nn.Module], settings: dict[str, Any], code: bool) -> None:
         self.settings, self.code = settings, code
         self.sequence: list[Lowering | Break] = []
-        self.breaks: list[Break] = []  # of the frame under way. They are met before its graph is complete
+        self.breaks: list[tuple[Break, int]] = []  # of the frame under way. They are met before its graph is complete
+        self._depths: dict[object, int] = {}  # for the reason and source of each break, the fewest calls to it
         self.fresh: list[Any] = []  # the code objects that Dynamo had not seen
         self.copies: dict[Any, Any] = {}
         self.names: dict[int, str] = {}
@@ -107,10 +108,16 @@ class _Recorder:
         try:
             return original(code, *args, **kwargs)
         finally:
-            for found in self.breaks:  # a break in a call is met again by each frame on the way down to it
-                if not (self.sequence and isinstance(last := self.sequence[-1], Break) and last[:2] == found[:2]):
-                    self.sequence.append(found)
+            for found, depth in self.breaks:
+                self._place(found, depth)
             self.breaks = []
+
+    def _place(self, found: Break, depth: int) -> None:
+        """Each frame on the way down to a break meets it, from fewer calls away. It stands where the nearest did."""
+        if depth < self._depths.get(place := found[:2], depth + 1):
+            self._depths[place] = depth
+            self.sequence[:] = [each for each in self.sequence if not (isinstance(each, Break) and each[:2] == place)]
+            self.sequence.append(found)
 
     def _break(self, original: Callable[..., Any], translator: Any, options: Any, reason: str, exc: Any) -> Any:
         stack = getattr(exc, "real_stack", None) or torch._guards.TracingContext.extract_stack()
@@ -120,7 +127,8 @@ class _Recorder:
         said = getattr(exc, "msg", reason)
         gist = re.search(r"Explanation: (.*)", said)
         title = getattr(exc, "gb_type", None) or said.partition("\n")[0]
-        self.breaks.append(Break(f"{title}: {gist[1]}" if gist else title, own[-1] if own else None, reason))
+        found = Break(f"{title}: {gist[1]}" if gist else title, own[-1] if own else None, reason)
+        self.breaks.append((found, len(stack)))
         return original(translator, options, reason=reason, exc=exc)
 
     def backend(self, module: fx.GraphModule, values: Sequence[Any]) -> Callable[..., Any]:

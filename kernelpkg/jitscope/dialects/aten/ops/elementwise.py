@@ -29,9 +29,12 @@ _NEVER_IN_PLACE = ("log_sigmoid", "maximum", "minimum", "fmax", "fmin")
 
 def _register(names: str, function: Kernel, meaning: Kernel, in_place: Kernel | None, **more: Any) -> None:
     summary = SPELLINGS[function][0].help if function in SPELLINGS else function.__doc__ or ""
-    defines("nn" if function.__module__ == activations.__name__ else "elementwise", names, help=summary, **more)(
-        meaning
-    )
+    defines(
+        "nn" if getattr(function, "__module__", "") == activations.__name__ else "elementwise",
+        names,
+        help=summary,
+        **more,
+    )(meaning)
     if in_place is not None and names not in _NEVER_IN_PLACE:
         changed = " ".join(_IN_PLACE.get(name, f"{name}_") for name in names.split())
         updates(changed, help=f"In place: {summary[:1].lower()}{summary[1:]}")(in_place)

@@ -42,7 +42,7 @@ from jitscope_widgets.views.registry import RegistryView
 @functools.singledispatch
 def view_of(obj: Any) -> View:
     """A new view of an object."""
-    return obj if isinstance(obj, View) else GraphView(as_graph(obj, strict=False))
+    return obj if isinstance(obj, View) else GraphView(as_graph(obj, strict=False), offers_costs=True)
 
 
 View.to_html = to_html

@@ -1,4 +1,4 @@
-"""Serves one live view to a browser, with no notebook.
+"""Serves the live view of an object to a browser, with no notebook. Each tab gets a view of its own.
 
 It listens on loopback, and answers only with its token, under a loopback name, and to its own page.
 """
@@ -43,16 +43,25 @@ class Server(http.server.ThreadingHTTPServer):
         self.view, self.path = view, f"/?token={secrets.token_hex(24)}"
         self.url = f"http://127.0.0.1:{self.server_address[1]}{self.path}"
         self._lock = threading.Lock()
+        self._tabs: list[View] = []
 
     def page(self) -> str:
         body = f'<main></main><script type="module">{bundle.script("served.js")}</script>'
         return bundle.document(html.escape(self.view._sentence()), body)
 
+    def _open_tab(self) -> View:
+        """Actions name parts by their numbers in one picture, so two pages cannot share a view."""
+        self._tabs.append(self.view._remake() if self._tabs else self.view)
+        return self._tabs[-1]
+
+    def _find(self, model_id: str) -> View:
+        views = (view for tab in self._tabs for view in (tab, tab.guest) if view is not None)
+        return {view.model_id: view for view in views}[model_id]
+
     def reply(self, request: Data) -> Data:
         """Carry out an action, and give the parts of the state that differ from what the page has."""
         with self._lock:
-            guest = self.view.guest
-            view = guest if guest is not None and guest.model_id == request["view"] else self.view
+            view = self._find(request["view"]) if request["view"] else self._open_tab()
             download = view.answer(request["action"]) if request.get("action") else None
             state = {name: getattr(view, name) for name in _STATE if hasattr(view, name)}
         known = {name: str(hash(json.dumps(item))) for name, item in state.items()}

@@ -49,8 +49,13 @@ class Chain(Sequence[Node]):
 
     number: int
     nodes: list[Node]
-    device_option: DeviceOption
+    device_options: tuple[DeviceOption, ...]  # in the order of first use; only a chain of "groups" can have several
     parents: tuple[int, ...] = ()
+
+    @property
+    def device_option(self) -> DeviceOption:
+        """That of the first op, whose pool runs the chain."""
+        return self.device_options[0]
 
     @overload
     def __getitem__(self, at: int) -> Node: ...
@@ -81,7 +86,7 @@ class Chains(Sequence[Chain]):
         self.dependencies = Dependencies(graph)
         self._nodes = nodes = self.dependencies.nodes
         self._index = {node: at for at, node in enumerate(nodes)}
-        device = graph.meta.get("device", device)
+        self.device = device = graph.meta.get("device", device)
         devices = DeviceAssignment(graph, device).nodes if any(node.op == "to" for node in graph.nodes()) else {}
         self._device_options = [device_option_of(node, devices.get(node, device)) for node in nodes]
         said = _predicate(asynchronous, nodes)
@@ -93,7 +98,8 @@ class Chains(Sequence[Chain]):
                 self._children[parent].append(child)
         members = self._groups() if strategy == "groups" else self._runs()
         self._chains = [
-            Chain(at, [nodes[each] for each in run], self._device_options[run[0]]) for at, run in enumerate(members)
+            Chain(at, [nodes[each] for each in run], tuple(dict.fromkeys(self._device_options[each] for each in run)))
+            for at, run in enumerate(members)
         ]
         self._chain_of = {node: chain for chain in self._chains for node in chain.nodes}
         for chain, run in zip(self._chains, members, strict=True):

@@ -156,7 +156,8 @@ def _(chains: Chains) -> Any:
     path = set(chains.critical_path())
     for chain in chains:
         names = [node.name for node in chain]
-        result.add_node(chain.number, nodes=names, device=chain.device_option.device, critical=chain in path)
+        devices = ", ".join(dict.fromkeys(option.device for option in chain.device_options))
+        result.add_node(chain.number, nodes=names, device=devices, critical=chain in path)
         result.add_edges_from((parent, chain.number) for parent in chain.parents)
     return result
 

@@ -9,7 +9,7 @@ import html
 import re
 import threading
 import traceback
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal, Self
 
@@ -66,6 +66,7 @@ class Dial:
     changes: Literal["picture", "marks", "page"] = "picture"  # the costliest thing that depends on it
     turned_by: Literal["", "selection", "name"] = ""  # selecting any part, or one not drawn whose name is a value
     headings: Sequence[str] | None = ()  # of the inspector's sections that depend on it; None: all that it always has
+    landmarks: Collection[Any] = ()  # values that a file holds even if it cannot hold all
 
 
 class View(anywidget.AnyWidget):

@@ -6,7 +6,7 @@ import math
 import os
 import textwrap
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
@@ -74,17 +74,18 @@ def wiring(part: Part, outline: Outline) -> list[Data | None]:
     """A node's inputs, outputs and users, each a link to its part."""
     node = part.node
     assert node is not None
+    names = _names(node)
     inputs = (
-        [muted(role), value_link(value, part, outline), _type(value, short=True)]
+        [muted(role), value_link(value, part, outline, names), _type(value, short=True)]
         for role, value in zip(attached.roles(node), node.inputs, strict=True)
     )
-    outputs = ([_name(value), _type(value, short=True)] for value in node.outputs)
+    outputs = ([f"%{names[value.name]}", _type(value, short=True)] for value in node.outputs)
     return [panels.table("Inputs", inputs), panels.table("Outputs", outputs), _users(part, outline)]
 
 
-def value_link(value: Value, user: Part, outline: Outline) -> Span:
-    """The name of a value, as a link to the part that makes it."""
-    name = _name(value)
+def value_link(value: Value, user: Part, outline: Outline, names: Mapping[str, str] | None = None) -> Span:
+    """The name of an operand, as a link to the part that makes it. `names` saves finding those of all the operands."""
+    name = f"%{(names or _names(user.node)).get(value.name, value.name)}"
     if value.node is not None:
         producer = outline.of_node.get((user.calls, value.node))
     else:
@@ -105,8 +106,8 @@ def _users(part: Part, outline: Outline) -> Data | None:
     )
 
 
-def _name(value: Value) -> str:
-    return f"%{text.short_name(value.name)}"
+def _names(node: Node | None) -> dict[str, str]:
+    return {} if node is None else text.short_names(value.name for value in (*node.inputs, *node.outputs))
 
 
 def _type(value: Value, short: bool = False) -> Data:

@@ -94,8 +94,9 @@ class Recorder:
             affordable = MAX_WORK[dial.changes] // (parts if dial.changes == "picture" else min(parts, WHOLE_PARTS))
             if len(values) > (room := max(1, min(EXPORTED_VALUES, affordable) // others)):
                 first = max(0, min(values.index(self._start[at]) - room // 4, len(values) - room))
-                choices[at] = values[first : first + room]
-                self.omissions.append(f"{len(values) - room:,} of {len(values):,} {dial.noun}")
+                choices[at] = [x for n, x in enumerate(values) if first <= n < first + room or x in dial.landmarks]
+                if left_out := len(values) - len(choices[at]):
+                    self.omissions.append(f"{left_out:,} of {len(values):,} {dial.noun}")
         return choices
 
     # Moving the view.
@@ -268,6 +269,6 @@ def _is_in(part: Part, view: CanvasView) -> bool:
 def _wiring(part: Part) -> Hashable:
     """What differs if a node has other neighbours, or a box other contents."""
     if (node := part.node) is None:
-        return part.count
+        return part.count, part.value and str(part.value.type)
     users = (user.name for value in node.outputs for user, _ in value.uses)
-    return node.op, *(value.name for value in node.inputs), *users
+    return node.id, node.op, *(value.name for value in node.inputs), *users

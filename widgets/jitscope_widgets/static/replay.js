@@ -72,7 +72,7 @@ export class Replay {
     let place = argument ? values.indexOf(value) : (this.frame.key[at] + 1) % values.length;
     if (place < 0) {
       this.notice = "This file does not go that far.";
-      place = typeof value !== "number" ? this.frame.key[at] : value < values.find(Number.isFinite) ? 0 : values.length - 1;
+      place = typeof value !== "number" ? this.frame.key[at] : Math.max(0, values.findLastIndex((each) => each < value));
     }
     this.enter(this.frame.key.with(at, place));
   }

@@ -30,8 +30,7 @@ const SECTIONS = {
       { class: wrap ? "js-source js-wrap" : "js-source" },
       lines.map(([text, style]) => element("div", { class: style ? `js-line-${style}` : null }, text || " ")),
     ),
-  list: ({ name, entries }, send) =>
-    element("div", { role: "listbox", "aria-label": name }, entries.map((entry) => entryElement(entry, send))),
+  list: listSection,
   hunk: (section, send) =>
     element(
       "div",
@@ -58,6 +57,26 @@ const SECTIONS = {
   definition: definitionSection,
   excerpt: ({ name, section }, send) => excerptSection(name, SECTIONS[section.type](section, send)),
 };
+
+/** Tab stops at one entry, the up and down arrows go to the others, and Enter or Space chooses. */
+function listSection({ name, entries }, send) {
+  const options = entries.map((entry) => entryElement(entry, send));
+  const stop = Math.max(0, entries.findIndex(({ current }) => current));
+  for (const [at, option] of options.entries()) option.tabIndex = at === stop ? 0 : -1;
+  const onkeydown = (event) => {
+    const at = options.indexOf(event.target);
+    const way = { ArrowUp: -1, ArrowDown: 1 }[event.key];
+    if (way) options[at + way]?.focus();
+    else if ((event.key === "Enter" && !event.shiftKey && !event.ctrlKey && !event.metaKey) || event.key === " ") send(entries[at].action);
+    else return;
+    event.preventDefault();
+    event.stopPropagation();
+  };
+  const onclick = () => list.closest(".jitscope")?.focus({ preventScroll: true }); // after a click, all keys are the view's
+  const list = element("div", { role: "listbox", "aria-label": name, onkeydown }, options);
+  list.addEventListener("click", onclick, true);
+  return list;
+}
 
 export function entryElement({ spans, action, depth, current }, send) {
   return element(
@@ -87,6 +106,7 @@ export class Panel {
     const { element: panel } = this;
     const texts = sections.map((section) => JSON.stringify(section));
     const focused = panel.querySelector(":focus");
+    const list = focused?.parentElement.ariaLabel;
     while (panel.children.length > sections.length) panel.lastChild.remove();
     sections.forEach((section, at) => {
       if (texts[at] === this.shown[at]) return;
@@ -95,7 +115,7 @@ export class Panel {
       if (at < panel.children.length) panel.children[at].replaceWith(made);
       else panel.append(made);
     });
-    if (focused && !focused.isConnected) this.refocus(focused.getAttribute("aria-label"));
+    if (focused && !focused.isConnected) this.refocus(focused.ariaLabel ?? (focused.role === "option" && list));
     this.shown = texts;
     panel.hidden = !sections.length;
     scrollToChosen(panel);
@@ -103,8 +123,8 @@ export class Panel {
 
   /** Give the focus to the successor of a control that was replaced, or else keep it in the view. */
   refocus(label) {
-    const successor = [...this.element.querySelectorAll("input, button")].find((each) => label && each.ariaLabel === label);
-    (successor ?? this.element.closest(".jitscope")).focus({ preventScroll: true });
+    const successor = [...this.element.querySelectorAll("input, button, [role=listbox]")].find((each) => label && each.ariaLabel === label);
+    (successor?.querySelector('[tabindex="0"]') ?? successor ?? this.element.closest(".jitscope")).focus({ preventScroll: true });
   }
 }
 

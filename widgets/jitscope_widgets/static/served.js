@@ -48,4 +48,10 @@ class ServedModel {
 }
 
 const words = { gone: "jitscope has ended. Run the command again.", waiting: "Working…" };
-render({ model: await new ServedModel("").fetch({}), el: document.querySelector("main"), words });
+// Each tab has a view of its own. The name is stored only across a reload, since a duplicated tab copies the storage.
+const tab = sessionStorage.getItem(location.search) ?? "";
+const served = await new ServedModel(tab).fetch({});
+sessionStorage.removeItem(location.search);
+addEventListener("pagehide", () => sessionStorage.setItem(location.search, served.id));
+render({ model: served, el: document.querySelector("main"), words });
+document.querySelector(".jitscope").focus();

@@ -107,6 +107,9 @@ export class Shell {
       for (const [name, panel] of Object.entries(this.panels)) {
         if (changed.has(name)) panel.show(get(name));
       }
+      const subject = JSON.stringify([get("_marks")?.selected, get("_right")[0]]);
+      if (subject !== this.subject) this.panels._right.element.scrollTop = 0; // the inspector is about something else
+      this.subject = subject;
       const picture = get("_picture");
       this.search.element.hidden = !picture;
       this.fit.hidden = this.canvas.element.hidden = !picture || get("_center").length > 0;

@@ -8,7 +8,8 @@ const NARROW_CHART = 320; // pixels; one up to this width shrinks as far as its 
 /** A slider over a strip that is green while the results hold, and red from the rewrite that changes them. */
 export function verdictSlider(slider) {
   return {
-    make(current, send) {
+    make(current, sendAsIs) {
+      const send = (action, latestOnly) => sendAsIs(withArguments(action, { value: current().first + action.arguments.value }), latestOnly);
       const onclick = () => send(withArguments(current().action, { value: current().guilty }));
       const flag = element("button", { class: "js-flag", "aria-label": "Go to the guilty rewrite", onclick }, "✕");
       return element("div", { class: "js-verdict" }, slider.make(current, send), element("div", {}, flag));

@@ -63,8 +63,7 @@ class ChainsView(CanvasView):
 
     def do_strategy(self, strategy: str) -> None:
         old = self.chains
-        device = next((chain.device_option.device for chain in old if "device" not in chain[0].attrs), "cpu")
-        self.bands = Bands(Chains(old.graph, strategy, old.asynchronous, device))
+        self.bands = Bands(Chains(old.graph, strategy, old.asynchronous, old.device))
         self.redress(self.bands.banded(self.viewpoint.outline))
         self._set_selected(self.selected)
 
@@ -159,7 +158,7 @@ class ChainsView(CanvasView):
         parts = self.viewpoint.outline.of_node
         ops = ([inspector.link_to(parts[(), op], text.op_label(op)), muted(_name(op))] for op in chain)
         parents = (self.chains[number] for number in chain.parents)
-        device = text.device_label(str(chain.device_option))
+        device = " and ".join(text.device_label(str(option)) for option in chain.device_options)
         facts = f" {plural(len(chain), 'op')} on {device}" + f" · {CRITICAL}" * (chain in self.bands.critical)
         return [
             panels.title(strong(f"Chain {chain.number}"), muted(facts)),

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from typing import Self
 
-from jitscope.analysis.constancy import constant_nodes
 from jitscope.base.words import plural
 from jitscope.draw.layout.scene import Mark, Scene
 from jitscope.draw.layout.viewpoint import Viewpoint
@@ -15,15 +15,17 @@ from jitscope.draw.outline.fold import fold
 from jitscope.draw.outline.parts import Outline, Part
 from jitscope.draw.render import style, text
 from jitscope.importers.support import support_of
-from jitscope.ir.extract import between
-from jitscope.ir.graph import Graph, Node, free_values
+from jitscope.ir.graph import Graph, Node
 from jitscope.passes.registry import decomposition_for
+from jitscope.profiling.costs import costs
 from jitscope_widgets.frame import panels
 from jitscope_widgets.frame.canvas import CanvasView
 from jitscope_widgets.frame.panels import Data, Span, action, muted, strong
 from jitscope_widgets.frame.view import Dial, Page
 from jitscope_widgets.inspector import definitions
 from jitscope_widgets.inspector import nodes as inspector
+from jitscope_widgets.inspector.submodels import Submodels
+from jitscope_widgets.views.costs import CostsView
 
 _SUPPORT = {
     "composite": (Mark("composite", "▸"), "composite: click the mark to open", style.BLUE),
@@ -37,11 +39,12 @@ class GraphView(CanvasView):
 
     double_click = "open"
 
-    def __init__(self, graph: Graph) -> None:
-        self.graph = graph
+    def __init__(self, graph: Graph, *, offers_costs: bool = False) -> None:
+        self.graph, self._offers_costs = graph, offers_costs
         self._outlines: dict[bool, Outline] = {}
         self._bodies: dict[str, Graph] = {}  # of the composites that are open, by their parts' names
         self._support: dict[Node, str] = {}
+        self._submodels = Submodels(self._graph_of)
         self._notices = [str(notice) for notice in graph.meta.get("notices", ())]
         super().__init__(is_large(graph))
         self.reveal_invalid()
@@ -54,6 +57,16 @@ class GraphView(CanvasView):
         if tidy not in self._outlines:
             self._outlines[tidy] = fold(flatten(self.graph, tidy=tidy, bodies=self._bodies)).dressed(self._notify)
         return self._outlines[tidy]
+
+    def twin(self) -> Self:
+        twin = super().twin()
+        if self._bodies:
+            with twin.changing():
+                twin._bodies, twin._outlines = dict(self._bodies), {}
+                twin.refold()
+                twin.select([])
+                twin.bring_into_sight([])
+        return twin
 
     def _notify(self, scene: Scene, viewpoint: Viewpoint) -> None:
         more = f"(and {plural(len(self._notices) - 1, 'more notice')})" if len(self._notices) > 1 else ""
@@ -116,23 +129,35 @@ class GraphView(CanvasView):
         else:
             super().do_toggle(id)
 
-    def _nodes_in(self, box: Part) -> set[Node]:
-        """The top-level nodes that compute in a box."""
-        nodes = (part.node for part in box.walk() if part.node is not None and not part.calls)
-        return {node for node in nodes if node.block is self.graph.body and node.inputs}
+    # Other actions.
 
     def do_save_onnx(self, id: int) -> None:
-        """What the box takes from outside becomes an input, unless it follows from constants."""
-        from jitscope.exporters.onnx.model import to_onnx
+        box = self.viewpoint.outline.parts[id]
+        self.offer(f"{box.label}.onnx", self._submodels.content(box))
 
-        nodes, static = self._nodes_in(box := self.viewpoint.outline.parts[id]), constant_nodes(self.graph.nodes())
-        ordered = [node for node in self.graph.body if node in nodes]
-        inputs = dict.fromkeys(
-            x for node in ordered for x in free_values(node) if x.node not in nodes and x.node not in static
-        )
-        outputs = [x for node in ordered for x in node.outputs if not nodes.issuperset(x.users())]
-        model = to_onnx(between(self.graph, list(inputs), outputs, ordered))
-        self.offer(f"{box.label}.onnx", model.SerializeToString())
+    def _costs_controls(self) -> list[Data]:
+        if not self._offers_costs:
+            return []
+        hint = "Show parameters, multiply-accumulates and bytes, below this view"
+        return [panels.button("Costs", action("costs"), hint=hint, pressed=self.guest is not None)]
+
+    def do_costs(self) -> None:
+        if self.guest is not None:
+            self._close_costs()
+        else:
+            self.report("Counting")
+            self.guest = CostsView(costs(self.graph))
+            self._guest = self.guest.model_id
+
+    def _close_costs(self) -> None:
+        if isinstance(self.guest, CostsView):
+            self._guest = ""
+            self.guest.close()
+            self.guest = None
+
+    def close(self) -> None:
+        self._close_costs()
+        super().close()
 
     # The page.
 
@@ -158,7 +183,7 @@ class GraphView(CanvasView):
         support = [panels.legend(mark.glyph, *rest) for state, (mark, *rest) in _SUPPORT.items() if state in states]
         return Page(
             self._headline,
-            controls=[*self.folding_controls(), *self.canvas_controls()],
+            controls=[*self.folding_controls(), *self.canvas_controls(), *self._costs_controls()],
             keys=[
                 *self.canvas_keys("open the selected box or composite op, or close the one around the selection"),
                 panels.key("ArrowLeft", action("sibling", by=-1), "as ["),
@@ -169,13 +194,10 @@ class GraphView(CanvasView):
         )
 
     def _inspector(self, part: Part) -> list[Data | None]:
-        sections = definitions.ahead_of_tables(self.inspect(part), self.trace_links())
+        offer = None if self.comm is None else self._submodels.offer(part)  # a view that is being exported has no comm
+        sections = definitions.ahead_of_tables(self.inspect(part), self.trace_links(), offer)
         if (node := part.node) is None:
-            save = panels.button(
-                "Save as ONNX", action("save_onnx", id=part.id), hint="This box, as a model of its own"
-            )
-            offer = {"type": "buttons", "buttons": [save], "exported": None} if self._nodes_in(part) else None
-            return definitions.ahead_of_tables(sections, offer)
+            return sections
         support, history = self._support_of(part), self.graph.history and self.graph.history.whole
         remarks: list[Data | None] = []
         if support in ("delegated", "opaque"):
@@ -188,8 +210,8 @@ class GraphView(CanvasView):
             remarks += [
                 panels.line(panels.span(switch[0], on_click=action(switch[1], id=part.id))),
                 panels.line(muted("Here it needs no op that is drawn.")) if is_open and not part.children else None,
-                definitions.function_source("Decomposition", decomposition.function),
             ]
+            sections.append(definitions.function_source("Decomposition", decomposition.function))
         origin = definitions.origin(history, node) if history is not None and not part.calls else None
         kernel = definitions.kernel(self.graph.history.kernels.get(node.name)) if self.graph.history else None
-        return definitions.ahead_of_tables(sections, *remarks, kernel, origin)
+        return [*definitions.ahead_of_tables(sections, *remarks, origin), kernel]

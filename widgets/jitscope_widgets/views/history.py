@@ -19,6 +19,7 @@ from jitscope.draw.outline.merge import ADDED, MODIFIED, REMOVED
 from jitscope.draw.outline.parts import Outline, Part
 from jitscope.draw.render import style, svg, text
 from jitscope.errors import ArgumentError
+from jitscope.ir.graph import SOURCE_OPS
 from jitscope.ir.rewriter import Rewrite
 from jitscope.passes.history import History
 from jitscope_widgets.frame import panels
@@ -53,7 +54,7 @@ class HistoryView(Evidence, CanvasView):
         calls = [call for call in history.calls() if call.rewrites]
         starts = itertools.accumulate((len(call.rewrites) for call in calls), initial=1)
         self._calls = list(starts)[:-1]  # the position of each call's first rewrite
-        self.position = self._guilty() or (len(self.rewrites) if history.failure else 0)
+        self.position = opening(history, finding)
         self._runs: list[tuple[str, dict[str, list[int]]]] = []  # each turn of a pass, with its rules' positions
         numbered = enumerate(self.rewrites, 1)
         for (_, name), run in itertools.groupby(numbered, lambda x: (bisect.bisect(self._calls, x[0]), x[1].pass_name)):
@@ -148,13 +149,11 @@ class HistoryView(Evidence, CanvasView):
     def page(self) -> Page:
         count, position, guilty = len(self.rewrites), self.position, self._guilty()
         earlier, later = action("move", by=-1), action("move", by=1)
-        slider = {**panels.slider("Rewrite", "seek", position, count), "type": "verdict"}
-        slider |= {"checked": self.finding is not None, "guilty": guilty}
         hint = "Run the graph before and after, and find the first rewrite that changes its results"
         stepping = [
             panels.button("Previous rewrite", earlier, face="◀", enabled=position > 0),
             panels.button("Next rewrite", later, face="▶", primary=True, enabled=position < count),
-            slider,
+            self.slider(),
             panels.button("Check results", action("check"), face="Check", hint=hint, enabled=self.finding is None),
         ]
         verdict = [
@@ -177,7 +176,7 @@ class HistoryView(Evidence, CanvasView):
             legend=[
                 *_STATES,
                 panels.legend("⬚", "removed earlier"),
-                *(verdict if self.finding else ()),
+                *(() if self.finding is None else verdict),
                 *self.fold_legend(),
             ],
             left=[panels.listing("Passes", self._entries())] if count else [],
@@ -185,6 +184,11 @@ class HistoryView(Evidence, CanvasView):
             bottom=[self._text()] if count else [],
             position=position,
         )
+
+    def slider(self) -> Data:
+        """The front end adds `first` to the position that it sends."""
+        plain = panels.slider("Rewrite", "seek", self.position, len(self.rewrites))
+        return plain | {"type": "verdict", "checked": self.finding is not None, "guilty": self._guilty(), "first": 0}
 
     def _headline(self) -> list[Span]:
         count, name = len(self.rewrites), text.clip(self._name, 60)
@@ -236,9 +240,7 @@ class HistoryView(Evidence, CanvasView):
         if first:
             yield panels.entry([muted(f"{first:,} earlier…")], action("seek", value=positions[first - 1]), depth=2)
         for at in positions[first : first + _LISTED_REWRITES]:
-            rewrite = self.rewrites[at - 1]
-            ops = [text.op_label(node) for node in (*rewrite.removed, *rewrite.changed, *rewrite.added)[:1]]
-            yield self._entry([muted(f"{at:,} "), *ops], [at], 2, True)
+            yield self._entry([muted(f"#{at:,} "), _subject(self.rewrites[at - 1])], [at], 2, True)
         if rest := positions[first + _LISTED_REWRITES :]:
             yield panels.entry([muted(f"{len(rest):,} more…")], action("seek", value=rest[0]), depth=2)
 
@@ -254,10 +256,8 @@ class HistoryView(Evidence, CanvasView):
     def verdict(self) -> list[Data | None]:
         if (finding := self.finding) is None or not (finding.ok or self.position == self._guilty()):
             return []
-        words = ("✓ Results are kept", "done") if finding.ok else ("✕ Changes the results", "failed")
-        words = ("? Not all was checked", "suspended") if finding.ok and finding.unchecked else words
         return [
-            panels.title(panels.span(*words)),
+            panels.title(verdict_words(finding)),
             panels.line(f"{finding.headline} {finding.explanation}"),
             *self.evidence(),
         ]
@@ -265,7 +265,7 @@ class HistoryView(Evidence, CanvasView):
     def _inspector(self) -> list[Data | None]:
         sections = self.verdict()
         for part in self.selected[:1]:
-            sections += definitions.ahead_of_tables(self.inspect(part), *self._fate(part))
+            sections += [*definitions.ahead_of_tables(self.inspect(part), *self._fate(part)), self._kernel(part)]
         if self.position:
             rewrite = self.rewrites[self.position - 1]
             title, *rest = definitions.rule_sections(rewrite)
@@ -281,8 +281,38 @@ class HistoryView(Evidence, CanvasView):
         ends = (at for at, each in enumerate(self.rewrites, 1) if any(gone.id == node.id for gone in each.removed))
         rows = ([muted(f"{at:,}"), panels.span(self.rewrites[at - 1].rule, on_click=_go(at))] for at in ends)
         origin = definitions.origin(self.history.whole, node, self.position, _go)
-        kernel = self.history.kernels.get(node.name) if self.position == len(self.rewrites) else None
-        return [definitions.kernel(kernel), origin, panels.table("Removed by", rows)]
+        return [origin, panels.table("Removed by", rows)]
+
+    def _kernel(self, part: Part) -> Data | None:
+        if part.node is None or self.position < len(self.rewrites):
+            return None
+        return definitions.kernel(self.history.kernels.get(part.node.name))
+
+
+def opening(history: History, finding: Finding | None) -> int:
+    """The position at which a history first shows: after the guilty rewrite, at a failure, or else at its start."""
+    if finding is not None and finding.rewrite is not None:
+        return history.whole.rewrites.index(finding.rewrite) + 1
+    return len(history.whole.rewrites) if history.failure else 0
+
+
+def verdict_words(finding: Finding) -> Data:
+    if not finding.ok:
+        return panels.span("✕ Changes the results", "failed")
+    if finding.unchecked:
+        return panels.span("? Not all was checked", "suspended")
+    return panels.span("✓ Results are kept", "done")
+
+
+def _subject(rewrite: Rewrite) -> str:
+    """The op that a rewrite is about: the one that it made of several, or else the first that it touched."""
+    removed, changed, added = (
+        [node for node in nodes if node.op not in SOURCE_OPS]
+        for nodes in (rewrite.removed, rewrite.changed, rewrite.added)
+    )
+    nodes = added if len(added) == 1 and len(removed) > 1 else [*removed, *changed, *added]
+    nodes = nodes or [*rewrite.removed, *rewrite.changed, *rewrite.added]
+    return text.op_label(nodes[0]) if nodes else ""
 
 
 def _go(position: int) -> Data:

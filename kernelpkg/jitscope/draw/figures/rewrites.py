@@ -280,11 +280,12 @@ def sketch(rewrite: Rewrite) -> tuple[Outline, dict[Part, Mark]]:
             part = Part(name, "op", text.op_label(node), rows=(*rows, *attached.attribute_rows(node))[:1], node=node)
             marks[part] = mark
             makers.update(dict.fromkeys(node.outputs, part))
+    short = text.short_names(value.name for part in marks if part.node for value in part.node.inputs)
     for part, mark in marks.items():
         assert part.node is not None
         for value in part.node.inputs:
             if value not in makers:
-                label = text.literal(value.constant) if value.is_constant else text.short_name(value.name)
+                label = text.literal(value.constant) if value.is_constant else short[value.name]
                 makers[value] = Part(names.claim(f"%{value.name}"), "input", label, value=value)
                 root.children.append(makers[value])
             part.links.append(Link(makers[value], value.name, style="" if mark is MODIFIED else mark.state))

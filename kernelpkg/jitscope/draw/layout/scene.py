@@ -227,9 +227,10 @@ def _with_stubs(boxes: list[Box], edges: list[Edge]) -> list[Edge]:
         if edge in far:
             arriving[edge.target].append(edge)
     kept = [edge for edge in edges if edge not in far]
+    short = text.short_names(name for edge in far for name in edge.names)
     for target, cut in arriving.items():
         names = [name for edge in cut for name in edge.names]
-        label = f"%{text.short_name(names[0])}" if len(names) == 1 else plural(len(names), "far value")
+        label = f"%{short[names[0]]}" if len(names) == 1 else plural(len(names), "far value")
         stub = Box(cut[0].source.part, "stub", text.printable(label), parent=target.parent)
         _measure(stub)
         boxes.append(stub)

@@ -45,6 +45,16 @@ def short_name(name: str) -> str:
     return name if len(name) <= 18 else clip_start(name.rpartition("/")[2] or name, 20)
 
 
+def short_names(names: Iterable[str]) -> dict[str, str]:
+    """The short name of each of some values that show together. Those that would read alike keep more of a path."""
+    short = {name: short_name(name) for name in names}
+    counts = Counter(short.values())
+    if len(counts) == len(short):
+        return short
+    longer = distinct_names(short)
+    return {name: longer[name] if counts[each] > 1 else each for name, each in short.items()}
+
+
 def titled(name: str, label: str) -> str:
     """A name for a list, with its label unless it holds that already."""
     name = clip_start(name, 80)

@@ -12,6 +12,9 @@ from jitscope.devices import device_of, is_device_array
 from jitscope.devices.base import Accelerator, Array
 from jitscope.ops.record import Kernel
 
+POWER_TAKES_ROOTS = bool(np.signbit(np.power(np.full(2, -0.0), 0.5)[0]))
+"""Whether `np.power(x, 0.5)` is a square root, as `x ** 0.5` is. In NumPy 2.1 it is not."""
+
 
 def _into(result: Array, out: Any, casting: Any = "same_kind") -> Array:
     if out is None:

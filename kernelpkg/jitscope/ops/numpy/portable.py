@@ -145,6 +145,8 @@ def kernel_for(node: Node, meta: Mapping[str, Any], plain: Kernel) -> Kernel:
     """A node's kernel for device arrays, given the one for the host."""
     if node.op == "power" and VARIANT not in node.attrs:
         return mended.power_operator
+    if node.op == "power" and not mended.POWER_TAKES_ROOTS:
+        return plain
     if node.op in ("less", "less_equal", "greater", "greater_equal", "equal", "not_equal"):
         return bind(getattr(np, node.op), node, meta)  # the operator makes a host array of a NumPy scalar on its left
     if node.op in ("leaky_relu", "prelu", "elu", "selu", "celu"):  # they call `where`

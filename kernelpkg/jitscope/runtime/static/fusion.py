@@ -17,7 +17,9 @@ from jitscope.backends.group import FusedOp, FusionGroup, Operand
 from jitscope.backends.select import backend_for
 from jitscope.devices import get_device
 from jitscope.devices.base import Device
+from jitscope.ir.attributes import VARIANT
 from jitscope.ir.graph import Node, Value
+from jitscope.ops.numpy.mended import POWER_TAKES_ROOTS
 from jitscope.ops.record import Kernel, Trait, bind, has_trait, out_kernel_of
 from jitscope.runtime.program.instructions import Body, Instruction, Kind
 from jitscope.runtime.static.memory import Layout, layout_in
@@ -69,6 +71,8 @@ def function_of(node: Node) -> tuple[str, Kernel] | None:
         return "astype", _astype
     if node.op == "power" and node.inputs[1].is_constant and repr(node.inputs[1].constant) == "2":
         return "square", _square
+    if node.op == "power" and VARIANT in node.attrs and not POWER_TAKES_ROOTS:  # the formula for a number takes one
+        return None
     kernel = out_kernel_of(node)
     if has_trait(node, Trait.POINTWISE) and kernel is not None and (node.op != "clip" or len(node.inputs) == 3):
         return node.op, bind(kernel, node, {})

@@ -10,6 +10,7 @@ import nbformat
 import numpy as np
 import pytest
 
+import jitscope as jit
 from jitscope import cli
 
 
@@ -126,3 +127,17 @@ def test_a_diff_is_written_to_a_pipe_that_has_no_arrows(tmp_path, monkeypatch):
     monkeypatch.setattr("sys.stdout", pipe := io.TextIOWrapper(io.BytesIO(), "cp1252", write_through=True))
     assert cli.main(["diff", str(tmp_path / "a"), str(tmp_path / "b")]) == 1
     assert b"tanh \\u2192 exp" in pipe.buffer.getvalue()
+
+
+def test_costs_are_listed_and_inputs_settle_the_open_sizes(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    weight = np.ones((8, 4), np.float32)
+    jit.export(jit.load(jit.script(lambda x: np.tanh(x @ weight)), ("f32[N,8]",)), "model.onnx")
+    assert cli.main(["costs", "model.onnx"]) == 0
+    sentence, heading, row = capsys.readouterr().out.splitlines()
+    assert "32 parameters." in sentence and heading.split() == ["Parameters", "Node"] and row.split()[0] == "32"
+    np.savez("x.npz", np.ones((5, 8), np.float32))
+    assert cli.main(["costs", "model.onnx", "--inputs", "x.npz", "--json", "-o", "costs.html"]) == 0
+    found = json.loads(capsys.readouterr().out)
+    assert found["macs"] == sum(each["macs"] for each in found["nodes"].values()) == 5 * 8 * 4
+    assert "160 multiply-accumulates" in Path("costs.html").read_text()

@@ -134,7 +134,12 @@ def _parser() -> argparse.ArgumentParser:
     history.add_argument("--inputs", metavar="X.npz", help="inputs to try first")
     history.add_argument("-o", "--output", metavar="OUT", help=_OUTPUT_HELP)
     history.add_argument("--json", action="store_true", help="print all that was found as JSON")
-    for each in (show, diff, compare, precision, optimize, history):
+    costs = command("costs", "count a model's parameters, multiply-accumulates and bytes", run=_costs)
+    costs.add_argument("file", metavar="FILE", help=_MODEL_HELP)
+    costs.add_argument("--inputs", metavar="X.npz", help="inputs that settle the sizes, the branches and the loops")
+    costs.add_argument("-o", "--output", metavar="OUT", help=_OUTPUT_HELP)
+    costs.add_argument("--json", action="store_true", help="print the totals and each node's figures as JSON")
+    for each in (show, diff, compare, precision, optimize, history, costs):
         each.add_argument("--open", action="store_true", help="open a live view in the browser, until Ctrl-C")
         each.add_argument("--trust", action="store_true", help="let torch open .pt and .pt2 files, and run their code")
     command("doctor", "report the devices, the extras and Graphviz", run=lambda options, progress: doctor())
@@ -318,6 +323,20 @@ def _history(options: argparse.Namespace, progress: _Progress) -> int:
     if finding and finding.skipped:
         return TROUBLE
     return int(not finding.ok if finding else bool(history.rewrites or history.failure))
+
+
+def _costs(options: argparse.Namespace, progress: _Progress) -> int:
+    inputs = None if options.inputs is None else _read_inputs(options.inputs)
+    graph = _load(options.file, options, progress)
+    progress("Counting")
+    found = jitscope.costs(graph, inputs)
+    progress.clear()
+    _answer(found.as_json() if options.json else found.text())
+    if options.output:
+        print(f"Wrote {_export(found, options.output, progress)}.", file=sys.stderr)
+    if options.open:
+        _open(found, progress, options.json)
+    return 0
 
 
 def _read_inputs(path: str) -> tuple[np.ndarray, ...] | dict[str, np.ndarray]:

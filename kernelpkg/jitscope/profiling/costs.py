@@ -7,6 +7,7 @@ the graph is run, and the shapes are those that it had. With none, they are thos
 from __future__ import annotations
 
 import contextlib
+import json
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -37,6 +38,13 @@ from jitscope.runtime.tasks.launchers import run_inline
 from jitscope.runtime.tasks.threads import ThreadedRun
 
 _PRODUCT_WORDS = ("matmul", "gemm", "conv", "attention", "linear", "lstm", "gru", "rnn", "einsum", "moe", "mm")
+_LISTED = 10
+COLUMNS = {
+    "parameters": ("Parameters", format_count),
+    "macs": ("MACs", format_count),
+    "bytes": ("Bytes", format_bytes),
+}
+"""The heading of each figure, and the function that writes it."""
 
 
 class Cost(NamedTuple):
@@ -79,6 +87,28 @@ class Costs:
             ops = ", ".join(dict.fromkeys(node.op for node in self.uncounted))
             sentence += f" The products in {plural(len(self.uncounted), 'node')} are not counted: {ops}."
         return sentence
+
+    def text(self) -> str:
+        """The totals, and a table of the costliest nodes."""
+        columns = [column for column in COLUMNS if getattr(self, column) is not None]
+        by = "macs" if self.macs else "parameters"
+        ranked = sorted(self.by_node.items(), key=lambda pair: -getattr(pair[1], by))
+        ranked = [(name, cost) for name, cost in ranked if getattr(cost, by)]
+        if not ranked:
+            return str(self)
+        rows = [[*(COLUMNS[column][0] for column in columns), "Node"]]
+        rows += [[*(COLUMNS[x][1](getattr(cost, x)) for x in columns), name] for name, cost in ranked[:_LISTED]]
+        lines = ["  ".join([*(f"{figure:>10}" for figure in figures), name]) for *figures, name in rows]
+        if len(ranked) > _LISTED:
+            lines.append(f"and {plural(len(ranked) - _LISTED, 'more node')}")
+        return "\n".join([str(self), *lines])
+
+    def as_json(self) -> str:
+        totals = Cost(self.parameters, self.macs, self.bytes)._asdict()
+        nodes = {name: cost._asdict() for name, cost in self.by_node.items()}
+        return json.dumps(
+            totals | {"uncounted": [node.name for node in self.uncounted], "nodes": nodes}, indent=2, default=int
+        )
 
     def __repr__(self) -> str:
         return f"<Costs of {self.graph.name}: {', '.join(self._figures()[:2])}>"

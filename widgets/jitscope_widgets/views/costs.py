@@ -4,32 +4,27 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from jitscope.base.words import format_bytes, format_count
+from jitscope.base.words import format_count
 from jitscope.draw.figures.shading import Shading
 from jitscope.draw.layout.scene import Mark
 from jitscope.draw.outline.flatten import flatten, is_large
 from jitscope.draw.outline.fold import fold
 from jitscope.draw.outline.parts import Outline, Part
 from jitscope.draw.render import style, text
-from jitscope.profiling.costs import Costs
+from jitscope.profiling.costs import COLUMNS, Costs
 from jitscope_widgets.frame import panels
 from jitscope_widgets.frame.canvas import CanvasView
 from jitscope_widgets.frame.panels import Data, Span, action, muted, strong
 from jitscope_widgets.frame.view import Dial, Page
 from jitscope_widgets.inspector import nodes as inspector
 
-_COLUMNS = {
-    "parameters": ("Parameters", format_count),
-    "macs": ("MACs", format_count),
-    "bytes": ("Bytes", format_bytes),
-}
 _ROWS = 200
 
 
 class CostsView(CanvasView):
     def __init__(self, costs: Costs) -> None:
         self.costs = costs
-        self._known = [figure for figure in _COLUMNS if getattr(costs, figure) is not None]
+        self._known = [figure for figure in COLUMNS if getattr(costs, figure) is not None]
         self.by = "macs" if costs.macs else "parameters"
         self.lists_ops = False  # or else the boxes and ops that are drawn
         super().__init__(is_large(costs.graph))
@@ -42,7 +37,7 @@ class CostsView(CanvasView):
                 part.rows = (*part.rows, f"{format_count(cost.macs)} MACs")
         outline, nodes = fold(root), list(self.costs.graph.nodes())
         self._shadings = {
-            figure: Shading(outline, {node: getattr(self.costs[node], figure) for node in nodes}, _COLUMNS[figure][1])
+            figure: Shading(outline, {node: getattr(self.costs[node], figure) for node in nodes}, COLUMNS[figure][1])
             for figure in self._known
         }
         return outline
@@ -70,13 +65,13 @@ class CostsView(CanvasView):
         return Page(
             [str(self.costs)],
             controls=[
-                *(panels.button(_COLUMNS[x][0], action("sort", by=x), pressed=x == self.by) for x in self._known),
+                *(panels.button(COLUMNS[x][0], action("sort", by=x), pressed=x == self.by) for x in self._known),
                 panels.button("List ops", action("list_ops"), hint=hint, pressed=self.lists_ops),
                 *self.folding_controls(),
                 *self.canvas_controls(),
             ],
             keys=self.canvas_keys(),
-            legend=[panels.legend("■", f"stronger: more {_COLUMNS[self.by][0]}", style.HEAT), *self.fold_legend()],
+            legend=[panels.legend("■", f"stronger: more {COLUMNS[self.by][0]}", style.HEAT), *self.fold_legend()],
             right=self._inspector(self.selected[0]) if self.selected else [],
             bottom=[self._table()],
         )
@@ -88,7 +83,7 @@ class CostsView(CanvasView):
         )
         parts = shading.ranked if self.lists_ops else sorted(drawn, key=lambda part: -shading.of(part))
         heads = (
-            panels.span(f"{_COLUMNS[x][0]} ▾" if x == self.by else _COLUMNS[x][0], "strong", action("sort", by=x))
+            panels.span(f"{COLUMNS[x][0]} ▾" if x == self.by else COLUMNS[x][0], "strong", action("sort", by=x))
             for x in self._known
         )
         rows: list[list[Span]] = [[strong("Op" if self.lists_ops else "Box or op"), *heads, strong("Share")]]
@@ -101,7 +96,7 @@ class CostsView(CanvasView):
     def _inspector(self, part: Part) -> list[Data | None]:
         title, *rest = self.inspect(part)
         rows = (
-            [muted(_COLUMNS[figure][0]), f"{each.of(part):,.0f}, {each.share(part)} of all"]
+            [muted(COLUMNS[figure][0]), f"{each.of(part):,.0f}, {each.share(part)} of all"]
             for figure, each in self._shadings.items()
         )
         return [title, panels.table("", rows), *rest]

@@ -42,3 +42,17 @@ def test_a_change_in_minilm_is_opened_to(notebook):
     expect(view.locator(".js-right")).to_contain_text("Before and after")
     assert is_in_sight(view, notebook.value("view.selection")[0])
     assert view.locator("*").count() < 2000
+
+
+def test_the_list_is_reached_by_tab_and_worked_by_keys(notebook):
+    view = notebook.show(PAIR, "view = jit.show(jit.diff(a, b))\nview")
+    options, keyboard = view.get_by_role("listbox").get_by_role("option"), notebook.page.keyboard
+    button(view, "Full screen").focus()
+    keyboard.press("Tab")
+    expect(options.first).to_be_focused()
+    for _ in range(options.count()):
+        keyboard.press("ArrowDown")
+    keyboard.press("Enter")
+    expect(options.last).to_have_attribute("aria-selected", "true")
+    expect(options.last).to_be_focused()
+    assert notebook.value("view.selection") == ["b"]

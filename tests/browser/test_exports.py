@@ -8,6 +8,7 @@ from playwright.sync_api import expect
 
 import jitscope as jit
 from jitscope.draw.render.text import printable
+from jitscope_widgets.frame.panels import action
 from support import shared_views as made
 from support.lab import button, is_in_sight, node, settle
 from support.models import minilm_path
@@ -260,3 +261,29 @@ def test_minilm_against_onnxruntime_is_small_and_opens_to_any_node(exported, tmp
     button(view, "Previous change").click()
     expect(view.get_by_role("toolbar")).to_contain_text("change 25 of 25")
     expect(view.locator(".bracket").last).to_be_visible()
+
+
+def test_a_compilation_has_all_its_graphs_and_their_verdicts(exported):
+    live = jit.show(made.compilation())
+    for step in (action("choose", at=2), action("check"), action("choose", at=0)):
+        live.perform(step)
+    view = exported(live)
+    first, pause, last = view.get_by_role("listbox", name="Graphs and breaks").get_by_role("option").all()
+    inspector = view.locator(".js-right")
+    node(view, "sin").click()
+    expect(inspector).to_contain_text("f64[3]")
+    last.click()
+    expect(last).to_contain_text("✕ Changes the results")
+    expect(view.get_by_role("status")).to_have_attribute("data-tone", "bad")
+    view.get_by_role("slider").fill("0")
+    expect(view).to_have_attribute("data-position", "0")
+    expect(last).to_have_attribute("aria-selected", "true")
+    node(view, "sin").click()
+    expect(inspector).to_contain_text("f64[5]")
+    view.press("Escape")
+    pause.click()
+    expect(inspector).to_contain_text("Unsupported: it prints")
+    first.click()
+    button(view, "Next rewrite").click()
+    expect(view.get_by_role("status")).to_contain_text("Rewrite 1 of")
+    expect(first).to_have_attribute("aria-selected", "true")

@@ -6,6 +6,7 @@ import re
 import signal
 import subprocess
 import sys
+import threading
 import urllib.error
 import urllib.request
 
@@ -14,6 +15,7 @@ import pytest
 from playwright.sync_api import expect
 
 import jitscope as jit
+from jitscope_widgets.server import Server
 from support import lab
 from support.lab import button, node
 
@@ -128,3 +130,65 @@ def test_the_command_serves_a_live_view_behind_a_token_until_an_interrupt(chromi
                 expect(debugger.get_by_role("alert")).to_contain_text("has ended")
         finally:
             process.kill()
+
+
+@pytest.mark.parametrize("width", [800, 1000])
+def test_the_search_is_whole_beside_the_file_browser(notebook, width):
+    view, size = notebook.show(SMALL), notebook.page.viewport_size
+    try:
+        notebook.page.set_viewport_size({"width": width, "height": 1000})
+        notebook.page.evaluate("jupyterapp.shell.expandLeft()")
+        (field := view.get_by_label("Search")).fill("n")
+        expect(matches := view.locator(".js-matches")).to_contain_text("tanh")
+        outer = view.bounding_box()
+        for inner in (field.bounding_box(), matches.bounding_box()):
+            assert outer["x"] <= inner["x"] <= outer["x"] + outer["width"] - inner["width"]
+    finally:
+        notebook.page.evaluate("jupyterapp.shell.collapseLeft()")
+        notebook.page.set_viewport_size(size)
+
+
+def test_the_inspector_starts_at_its_top_for_each_node(notebook):
+    view = notebook.show("jit.script(lambda x: jit.nn.softmax(jit.nn.softmax(x)))")
+    inspector = view.locator(".js-right")
+    node(view, "softmax").click()
+    expect(inspector).to_contain_text("Decomposition")
+    assert inspector.evaluate("panel => { panel.scrollTop = 60; return panel.scrollTop }") > 0
+    node(view, "softmax.1").click()
+    expect(inspector).to_have_js_property("scrollTop", 0)
+
+
+def test_a_download_and_the_colours_reach_a_host_like_vs_code(notebook):
+    """VS Code listens on the body for clicks on anchors, and sets its colours on the root element."""
+    view, page = notebook.show(SMALL), notebook.page
+    page.evaluate("document.body.addEventListener('click', ({target}) => { window.offered ??= target.download })")
+    with page.expect_download():
+        button(view, "Save as HTML").click()
+    assert page.evaluate("window.offered") == "graph.html"
+    page.evaluate("document.documentElement.style.setProperty('--vscode-editor-background', 'rgb(1, 2, 3)')")
+    try:
+        expect(view).to_have_css("background-color", "rgb(1, 2, 3)")
+    finally:
+        page.evaluate("document.documentElement.style.removeProperty('--vscode-editor-background')")
+
+
+def test_the_live_viewer_has_the_focus_its_costs_and_a_view_for_each_tab(chromium):
+    graph = jit.parse("graph g(%x: f32[2,3]) { %a = softmax(%x) %b = exp(%a) return %b }")
+    with Server(jit.show(graph)) as server, contextlib.closing(chromium.new_context()) as context:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        try:
+            first, second = context.new_page(), context.new_page()
+            for page in (first, second):
+                page.goto(server.url)
+                expect(page.locator(".jitscope")).to_be_focused()
+            node(first, "a").dblclick()
+            expect(first.locator('[data-node^="a/"]').first).to_be_visible()
+            node(second, "b").click()
+            expect(second.locator(".js-title")).to_contain_text("exp")
+            first.reload()
+            expect(first.locator('[data-node^="a/"]').first).to_be_visible()
+            button(second, "Costs").click()
+            button(costs := second.locator(".js-guest > .jitscope"), "Bytes").first.click()
+            expect(costs.locator(".js-ranking")).to_contain_text("Bytes ▾")
+        finally:
+            server.shutdown()

@@ -4,6 +4,7 @@ import numpy as np
 
 import jitscope as jit
 from jitscope.ir.literals import quote
+from jitscope.outside.compilers.compilation import Break, Compilation
 
 HOSTILE = ["</script><script>window.hacked=1</script>", "<b>bold</b>", '"it\'s"', "back\\slash", "line\u2028break"]
 
@@ -99,3 +100,11 @@ def chain(length):
     ops = (("tanh", "negative", "sin", "cos")[int(at**1.5) % 4] for at in range(length))
     lines = (f"%v{at + 1} = {op}(%v{at})" for at, op in enumerate(ops))
     return jit.parse(f"graph deep(%v0: f32[4]) {{ {' '.join(lines)} return %v{length} }}")
+
+
+def compilation():
+    """Two graphs with a break between them. A wrong rule has changed the second."""
+    wrong = jit.rule(lambda x: x * 2, lambda x: x + 2, name="wrong")
+    good = jit.optimize(jit.trace(lambda x: np.sin(x) + np.sin(x), (np.ones(3),)))
+    bad = jit.optimize(jit.trace(lambda x: np.sin(x) * 2, (np.ones(5),)), [wrong])
+    return Compilation("model", [good, Break("Unsupported: it prints", None), bad])

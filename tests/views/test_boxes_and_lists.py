@@ -5,9 +5,9 @@ import onnx
 import pytest
 
 import jitscope as jit
-from jitscope.outside.compilers.compilation import Break, Compilation
 from jitscope_widgets.server import Server
 from support.models import run_onnxruntime
+from support.shared_views import compilation
 from support.views import act, export, words
 
 X = np.linspace(-1, 1, 6, dtype=np.float32).reshape(2, 3)
@@ -154,13 +154,6 @@ def test_a_history_lists_a_fusion_by_the_op_that_it_made():
         "".join(span["text"] for span in each["spans"]) for each in view._left[0]["entries"] if each["depth"] == 2
     ]
     assert members == ["#1 exp2", "#2 exp2"]
-
-
-def compilation():
-    wrong = jit.rule(lambda x: x * 2, lambda x: x + 2, name="wrong")
-    good = jit.optimize(jit.trace(lambda x: np.sin(x) + np.sin(x), (np.ones(3),)))
-    bad = jit.optimize(jit.trace(lambda x: np.sin(x) * 2, (np.ones(5),)), [wrong])
-    return Compilation("model", [good, Break("Unsupported: it prints", None), bad])
 
 
 def test_each_graph_of_a_compilation_keeps_its_verdict():

@@ -73,8 +73,8 @@ def causes(profile: Timeline) -> list[str]:
     if not tasks:
         return ["Nothing forks, so this executor runs one op at a time. The parallel one looks for independent chains."]
     found: dict[str, str] = {}
-    for late in late_forks(profile.graph, profile.tasks):
-        found.setdefault("wait" if late.need is None else "data", _why_late(late))
+    for fork in late_forks(profile.graph, profile.tasks):
+        found.setdefault("wait" if fork.need is None else "data", _why_late(fork))
         if len(found) == 2:
             break
     busy = sum(span.duration for span in profile.spans)

@@ -25,6 +25,7 @@ from jitscope_widgets.inspector import values
 from jitscope_widgets.inspector.values import Peek
 
 _CONTEXT_LINES = 3
+_LONG_NAME = 20  # characters, beyond which a name leaves its type no column
 _KINDS = {
     "input": "input",
     "attached": "input",
@@ -80,7 +81,8 @@ def wiring(part: Part, outline: Outline) -> list[Data | None]:
         for role, value in zip(attached.roles(node), node.inputs, strict=True)
     )
     outputs = ([f"%{names[value.name]}", _type(value, short=True)] for value in node.outputs)
-    return [panels.table("Inputs", inputs), panels.table("Outputs", outputs), _users(part, outline)]
+    table = panels.flowing if max(map(len, names.values()), default=0) > _LONG_NAME else panels.table
+    return [table("Inputs", inputs), table("Outputs", outputs), _users(part, outline)]
 
 
 def value_link(value: Value, user: Part, outline: Outline, names: Mapping[str, str] | None = None) -> Span:

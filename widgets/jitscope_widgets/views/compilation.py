@@ -107,7 +107,7 @@ class CompilationView(HistoryView):
             words: list[Span]
             if isinstance(step, Graph):
                 failed = [panels.span(" ✕ failed", "failed")] if step.history.failure else []
-                verdict = [" ", verdict_words(self.findings[at])] if at in self.findings else []
+                verdict: list[Span] = [" ", verdict_words(self.findings[at])] if at in self.findings else []
                 words = [strong(step.name), muted(f" {inspector.sizes(list(step.nodes()))}"), *failed, *verdict]
             else:
                 where = step.source and f" {os.path.basename(step.source.file)}, line {step.source.line}: "

@@ -221,3 +221,93 @@ def test_earlier_debuggers_give_up_their_copies_and_still_answer(monkeypatch):
         debuggers[-1].resume()
     assert sum(each._recording.kept_bytes for each in debuggers[:-1]) <= 10_000
     assert debuggers[0].value("q").tolist() == [4] * 1000
+
+
+def put(x, value):
+    x[0] = value
+
+
+def racing(x, turns):
+    for _ in range(turns):
+        x = x + 0
+    one, two = jit.fork(put, x, 1), jit.fork(put, x, 2)
+    one.wait(), two.wait()
+    return x[0]
+
+
+@pytest.mark.parametrize("turns", [2, 1, 4])
+@pytest.mark.parametrize("is_given", [False, True])
+def test_a_chosen_order_outlasts_an_edit_and_its_undoing(turns, is_given):
+    debugger = debug(racing, X, 2)
+    debugger.run_to("two")
+    debugger.run_next("two")
+    assert finished(debugger) == 1
+    order = debugger.schedule
+    if is_given:
+        debugger = debug(racing, X, 2, schedule=order)
+    debugger.seek(0)
+    debugger.edit("turns", turns)
+    assert finished(debugger) == 1
+    debugger.undo_edit()
+    assert finished(debugger) == 1 and debugger.schedule == order
+
+
+def counted(x, k):
+    total = x * 0
+    for _ in range(3):
+        t = total * 0.5 + k
+        total = np.sin(t) + 1
+    return total * 2
+
+
+def until_large(x, k):
+    total = x * 1
+    while total[0] < 9:
+        total = total * k if total[0] > 3 else total + 3
+    return total - 1
+
+
+def nested(x, k):
+    total = x * 1
+    for _ in range(2):
+        t = total + 1
+        for _ in range(2):
+            total = total * k + t
+    return total - 1
+
+
+@each_executor
+@pytest.mark.parametrize("function", [counted, until_large, nested])
+def test_an_edit_around_loops_is_taken_just_where_it_can_change_the_result(function, executor):
+    debugger, wrong = debug(function, X, np.full(4, 1.5), executor=executor), []
+    expected = finished(debugger).tolist()
+    for position in range(len(debugger.steps)):
+        debugger.seek(position)
+        for value in debugger.graph.values():
+            if value.is_constant or not debugger.has_value(value.name) or np.shape(debugger.value(value.name)) != (4,):
+                continue
+            try:
+                debugger.edit(value.name, debugger.value(value.name) + 0.125)
+            except jit.Error as error:
+                assert "nothing reads it" in str(error)
+                wrong += [(position, value.name, "refused")] if is_read_later(debugger, value, position) else []
+            else:
+                is_idle = finished(debugger).tolist() == expected
+                debugger.undo_edit()
+                finished(debugger)
+                debugger.seek(position)
+                is_sure = function is not until_large or value.name != "k"  # a `while` may always go on
+                if is_idle and is_sure and not is_read_later(debugger, value, position):
+                    wrong.append((position, value.name, "taken"))
+    assert wrong == []
+
+
+def is_read_later(debugger, value, position):
+    """Whether the recorded run has an op that takes the value before it is made anew."""
+    version = debugger.version(value)
+    for at, step in enumerate(debugger.steps[position:], position + 1):
+        if debugger.at(at).version(value) != version:
+            return False
+        if value in step.node.inputs and not step.node.blocks:
+            return True
+    return False

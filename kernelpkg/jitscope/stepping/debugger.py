@@ -6,12 +6,13 @@ looked up in the recording.
 
 from __future__ import annotations
 
+import copy
 import math
 import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -32,6 +33,7 @@ from jitscope.stepping.edits import Edit, fitted
 from jitscope.stepping.recording import DEFAULT_BUDGET, Recording
 from jitscope.stepping.run import Order, Step, TaskLog
 from jitscope.stepping.stack import Frame, stack_of
+from jitscope.stepping.watcher import Version
 
 _Move = Iterator[None]
 """A move of many ops. It yields between two of them, where it can be paused."""
@@ -141,9 +143,11 @@ class Debugger:
     def has_value(self, name: str) -> bool:
         """Whether a value has been computed by this position."""
         value = self._values.get(name)
-        return value is not None and (
-            value.is_constant or self._recording.version(value, self._position, "") is not None
-        )
+        return value is not None and (value.is_constant or self.version(value) is not None)
+
+    def version(self, value: Value) -> Version | None:
+        """What stands for a value's content at this position. It is equal wherever the value is sure to be the same."""
+        return self._recording.version(value, self._position, self._frame(self._position).path)
 
     def _read(self, value: Value, position: int, *, before: bool = False) -> Any:
         if value.is_constant:
@@ -157,7 +161,10 @@ class Debugger:
             version = version if entered_now or earlier is None or earlier.frame != version.frame else earlier
         if version is None:
             raise ArgumentError(f"%{value.name} has not been computed at position {position}. Step further.")
-        return snapshot(recording.fetch(version))
+        return snapshot(self._fetch(version))
+
+    def _fetch(self, version: Version) -> Any:
+        return self._recording.fetch(version)
 
     def _frame(self, position: int) -> TaskLog:
         """The main task or the fork that a position is in."""
@@ -182,10 +189,10 @@ class Debugger:
     def futures(self) -> list[FutureState]:
         """The futures that have been forked by this position."""
         at = self._position + self.done  # the end of a run may come after its last op
-        waiters: dict[TaskLog | None, list[str]] = {}
+        waiters: dict[str, list[str]] = {}
         for log in self.tasks:
-            if log.state(at) == "suspended" and (wait := log.suspension(at)) is not None:
-                waiters.setdefault(wait.target, []).append(log.path)
+            if log.state(at) == "suspended" and (wait := log.suspension(at)) and wait.target:
+                waiters.setdefault(wait.target.path, []).append(log.path)
         return [
             FutureState(
                 log.fork.name,
@@ -193,7 +200,7 @@ class Debugger:
                 log.path,
                 self._device_of(log),
                 log.state(at),
-                tuple(waiters.get(log, ())),
+                tuple(waiters.get(log.path, ())),
             )
             for log in self.tasks
             if log.fork is not None and log.created <= at
@@ -212,7 +219,7 @@ class Debugger:
 
     @property
     def done(self) -> bool:
-        return self._recording.run.finished and self._position == len(self.steps)
+        return self._recording.run.finished and self._position == len(self._recording.run.steps)
 
     @property
     def result(self) -> Any:
@@ -396,11 +403,14 @@ class Debugger:
 
     def _until(self, stop: Callable[[], bool], *, at_least_one: bool = True) -> _Move:
         if at_least_one or not stop():
-            while self._position < len(self.steps) or self._recording.step():
+            while self._position < len(self.steps) or self._run_one_more():
                 self._position += 1
                 if stop() or self.done:
                     return
                 yield
+
+    def _run_one_more(self) -> bool:
+        return self._recording.step()
 
     def _go(self, move: _Move, seconds: float | None = None) -> None:
         if not isinstance(seconds, int | float | None):
@@ -447,10 +457,16 @@ class Debugger:
 
     # For views
 
-    def __copy__(self) -> Debugger:
+    def __copy__(self) -> Self:
         """A second position in the same recording, with no breakpoints and no listeners."""
-        twin = Debugger(self._recording)
-        twin._position = self._position
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self), breakpoints=[], _listeners=[], _paused=None)
+        return twin
+
+    def at(self, position: int) -> Self:
+        """Such a copy at another position."""
+        twin = copy.copy(self)
+        twin.seek(position)
         return twin
 
     def subscribe(self, listener: Callable[[], None]) -> Callable[[], None]:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,7 +15,7 @@ from jitscope.devices.copies import snapshot
 from jitscope.devices.cpu import CPU
 from jitscope.devices.transfers import finish, transfer
 from jitscope.errors import ArgumentError
-from jitscope.ir.graph import Node, Value
+from jitscope.ir.graph import SOURCE_OPS, Block, Node, Value
 from jitscope.ir.types import type_of
 from jitscope.stepping.run import SteppedRun, TaskLog
 
@@ -83,11 +85,20 @@ def overwrite(held: Any, new: Any) -> bool:
 
 
 class Readers:
-    """Tells from the steps of a run so far which ops have yet to read a value."""
+    """Tells from the steps of a run so far which ops have yet to read a value.
 
-    def __init__(self, run: SteppedRun) -> None:
-        self.run = run
+    `held(value, frame, since)` gives what a value holds now, or None if it has not been made since that position.
+    """
+
+    def __init__(self, run: SteppedRun, held: Callable[[Value, str, int], Any]) -> None:
+        self.run, self.held = run, held
         self.latest = {(run.logs[step.task].frame.path, step.node): at for at, step in enumerate(run.steps, 1)}
+        self.latest_inside: dict[tuple[str, Node], tuple[int, Block]] = {}  # of each branch and loop, with the block
+        for (frame, node), at in sorted(self.latest.items(), key=lambda item: item[1]):
+            for block in _blocks_around(node):
+                if block.owner is None or block.owner.op == "fork":
+                    break
+                self.latest_inside[frame, block.owner] = at, block
         self.forks: dict[tuple[str, Node], list[TaskLog]] = {}
         for log in run.logs.values():
             if log.fork is not None and log.parent is not None:
@@ -122,14 +133,74 @@ class Readers:
         return [log for log in self.forks.get((frame, node), ()) if log.created >= made]
 
     def _has_passed(self, user: Node, value: Value, frame: str, made: int) -> bool:
-        """A user has passed once it or a branch around it has run. In a loop, that holds only once the loop ends."""
-        node: Node | None = user
-        has_passed = False
-        while (node is not None and node.op != "fork") or node is user:
-            assert node is not None and node.block is not None
-            has_run = self.latest.get((frame, node), -1) >= made
-            has_passed = has_run if node.op == "loop" and node is not user else has_passed or has_run
-            if value in node.block.inputs or (value.node is not None and value.node.block is node.block):
-                break
-            node = node.parent
-        return has_passed
+        """Whether a user will not read a value again, in this turn of the loops around it or in a later one."""
+        home = _home_of(value, user)
+        if home is not None and home.owner is not None and self._has_left(home.owner, value, frame, made):
+            return True
+        path, since = [user], made  # from the value's block down to the user
+        while path[0].block is not home and path[0].parent is not None:
+            path.insert(0, path[0].parent)
+        for node, inner in itertools.pairwise(path):
+            if self.latest.get((frame, node), -1) >= since and node.op != "fork":
+                return True
+            at, block = self.latest_inside.get((frame, node), (-1, None))
+            if at < since or (node.op == "loop" and not self._is_last_turn(node, frame, at)):
+                return False
+            if block is not inner.block:  # the other branch was taken
+                return True
+            if node.op == "loop":
+                since = max(since, self._start_of_turn(node, frame, at))
+        if self.latest.get((frame, user), -1) >= since:
+            return True
+        at, _ = self.latest_inside.get((frame, user), (-1, None))
+        is_iterated = user.op == "loop" and user.inputs[0] is value  # each turn takes an item from it
+        return at >= since and (not is_iterated or self._is_last_turn(user, frame, at))
+
+    def _has_left(self, owner: Node, value: Value, frame: str, made: int) -> bool:
+        """Whether the branch, or the turn of a loop, in which a value was made has ended."""
+        if owner.op == "fork":
+            return False
+        if self.latest.get((frame, owner), -1) >= made:
+            return True
+        if owner.op != "loop" or value.node is None:
+            return False
+        return self._start_of_turn(owner, frame, self.latest_inside[frame, owner][0]) > made
+
+    def _start_of_turn(self, loop: Node, frame: str, at: int) -> int:
+        """The position to which the first op of a turn led, given that of any op in the turn."""
+        steps, depth, inside = self.run.steps, _loop_depth(loop), set(loop.subtree()) - {loop}
+        turn = steps[at - 1].turns[:depth]
+        for earlier in range(at - 1, 0, -1):
+            step = steps[earlier - 1]
+            if step.node in inside and self.run.logs[step.task].frame.path == frame:
+                if step.turns[:depth] != turn:
+                    break
+                at = earlier
+        return at
+
+    def _is_last_turn(self, loop: Node, frame: str, at: int) -> bool:
+        """Whether the turn of the op at a position is known to be the last: no item is left, or it has said to stop."""
+        items = self.held(loop.inputs[0], frame, 0)
+        is_counted = isinstance(items, range | tuple) or device_of(items) is not None
+        if is_counted and self.run.steps[at - 1].turns[_loop_depth(loop) - 1] + 1 == len(items):
+            return True
+        go = self.held(loop.blocks[0].outputs[0], frame, self._start_of_turn(loop, frame, at))
+        return go is not None and not go
+
+
+def _blocks_around(node: Node | None) -> Iterator[Block]:
+    while node is not None and node.block is not None:
+        yield node.block
+        node = node.parent
+
+
+def _home_of(value: Value, user: Node) -> Block | None:
+    """The block in which a value is made. A captured object has none, since it is there for the whole run."""
+    if value.node is None:
+        return next(block for block in _blocks_around(user) if value in block.inputs)
+    return None if value.node.op in SOURCE_OPS else value.node.block
+
+
+def _loop_depth(loop: Node) -> int:
+    """How many loops a loop's body stands in."""
+    return 1 + sum(block.owner is not None and block.owner.op == "loop" for block in _blocks_around(loop))

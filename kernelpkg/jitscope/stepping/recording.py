@@ -22,6 +22,8 @@ import contextlib
 import functools
 import math
 import re
+import threading
+import time
 import weakref
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Iterator, Sequence
@@ -46,6 +48,8 @@ from jitscope.stepping.watcher import UNKEPT, Version, Watcher
 DEFAULT_BUDGET = 256_000_000
 EARLIER_BUDGET = 32_000_000
 """The bytes that all earlier recordings keep between them when a new one begins."""
+Act = tuple[str, Instruction, int]
+"""One run of an op that acts on the world: its task, its instruction, and how often that has run in the task."""
 _recordings: weakref.WeakKeyDictionary[Recording, None] = weakref.WeakKeyDictionary()
 
 
@@ -65,7 +69,7 @@ class Recording:
         self._versions: dict[Value, list[Version]] = {}
         self._kept: OrderedDict[Version, tuple[Any, int]] = OrderedDict()
         self._bytes = 0
-        self._acts: dict[tuple[str, Instruction, int], tuple[Any, Any, Exception | None]] = {}
+        self._acts: dict[Act, tuple[Any, Any, Exception | None]] = {}
         self._act_counts: dict[SteppedRun, Counter[tuple[str, Instruction]]] = {}
         self.edits: list[Edit] = []
         self.reuses_memory = isinstance(self._storage, ArenaStorage)
@@ -74,14 +78,19 @@ class Recording:
         self._rehearsing = False
         self._replay: SteppedRun | None = None
         self._sought: dict[Version, Any] = {}
+        self.lock = threading.RLock()  # a view may look ahead on one thread while a cell moves the run on another
+        self.scout: Recording | None = None  # a copy that runs ahead; preview.py makes it
+        began = time.perf_counter()
         self.run = self._start(order, self._first_seen)
+        self.seconds = time.perf_counter() - began  # that `run` has taken
 
     def make_room(self) -> None:
         """Let earlier recordings drop what a replay can find again. A cell that is run anew leaves one each time."""
         room = EARLIER_BUDGET
         for earlier in reversed(list(_recordings)):
-            earlier._trim(room)
-            earlier._replay, room = None, room - earlier._bytes
+            with earlier.lock:
+                earlier._trim(room)
+                earlier._replay, earlier.scout, room = None, None, room - earlier._bytes
         _recordings[self] = None
 
     @property
@@ -167,19 +176,25 @@ class Recording:
         return {name for program in programs for name in program.slot_of}
 
     def step(self) -> bool:
-        return self._step(self.run)
+        with self.lock:
+            began = time.perf_counter()
+            has_run = self._step(self.run)
+            self.seconds += time.perf_counter() - began
+        return has_run
 
     def _step(self, run: SteppedRun) -> bool:
         self._active = run
         return run.step()
 
-    def branch(self, position: int, next_task: str | None = None) -> None:
-        """Forget all after a position, so that the run can go on from there in another way."""
-        run, self._replay = self.run, None
-        if position < len(run.steps) or run.finished:
-            self._run_again(position)
-        if next_task:
-            self.run.order.script = [*self.run.picks, next_task]
+    def branch(self, position: int, next_task: str) -> None:
+        """Forget all after a position, so that the run can go on from there with another task."""
+        with self.lock:
+            self._replay = self.scout = None
+            if position < len(self.run.steps) or self.run.finished:
+                self._run_again(position)
+            order = self.run.order
+            order.script = [*self.run.picks, next_task]
+            order.wish(order.script)
 
     def _run_again(self, position: int, edits: list[Edit] | None = None) -> None:
         """Record anew up to a position. What it replaces stays as it was, so that `_or_not_at_all` can put it back."""
@@ -189,8 +204,10 @@ class Recording:
         self._written = self.aliases.written.union(*map(self.aliases.roots, through))
         self._versions, self._kept, self._bytes, self._act_counts = {}, OrderedDict(), 0, {}
         self._changing_roots, self._replay, self._acts = {}, None, dict(self._acts)
-        order = Order(old.picks[: old.picks_at[position]], old.order.seed)
+        order = Order(old.picks[: old.picks_at[position]], old.order.seed, old.order.wishes)
+        began, self.scout = time.perf_counter(), None
         self.run = old.main.context.copy().run(self._start, order, self._first_seen)
+        self.seconds = time.perf_counter() - began
         while len(self.run.steps) < position and self.step():
             pass
         counts = self._act_counts[self.run]
@@ -198,12 +215,13 @@ class Recording:
 
     @contextlib.contextmanager
     def _or_not_at_all(self) -> Iterator[None]:
-        before = dict(vars(self))
-        try:
-            yield
-        except BaseException:
-            vars(self).update(before)
-            raise
+        with self.lock:
+            before = dict(vars(self))
+            try:
+                yield
+            except BaseException:
+                vars(self).update(before)
+                raise
 
     def edit(self, value: Value, frame: str, position: int, old: Any, new: Any) -> None:
         """Let a value hold `new` from a position on. An op that has just failed there is tried again."""
@@ -218,7 +236,7 @@ class Recording:
         with self._or_not_at_all():
             self._run_again(start, [*(each for each in self.edits if each.position - each.on_entry <= start), edit])
             if not on_entry:
-                readers, sharing = Readers(self.run), self._watcher(self.run).shared_with.get(edit)
+                readers, sharing = Readers(self.run, self._held), self._watcher(self.run).shared_with.get(edit)
                 if sharing is None and (fork := readers.taker(value, made.frame, made.position)) is not None:
                     raise ArgumentError(f"{refusal} the fork {fork.name!r} has taken it. Go back to before that fork.")
                 holders = filter(None, (self._birth(each, start, owner) for owner, each in sharing or [made[1:]]))
@@ -233,6 +251,13 @@ class Recording:
         *kept, last = self.edits
         with self._or_not_at_all():
             self._run_again(last.position - last.on_entry, kept)
+
+    def _held(self, value: Value, frame: str, since: int) -> Any:
+        """What a value holds as the run stands, or None if it has not been made since a position."""
+        if value.is_constant:
+            return value.constant
+        version = self.version(value, len(self.run.steps), frame)
+        return self.fetch(version) if version and version.frame == frame and version.position >= since else None
 
     def _birth(self, value: Value, position: int, frame: str) -> Version | None:
         """The version with which a value was last made, up to a position."""
@@ -256,23 +281,27 @@ class Recording:
             counts, site = self._act_counts[self._active], (self._active.current.path, instruction)
             counts[site] += 1
             key = (*site, counts[site])
-            if key not in self._acts:
-                try:
-                    result = kernel(*args)
-                except Exception as error:
-                    self._acts[key] = None, None, error
-                    raise
-                kept = then(result, snapshot) if isinstance(result, Future) else snapshot(result)
-                self._acts[key] = kept, snapshot(args) if op.alias is Alias.UNKNOWN else None, None
-                return result
-            result, after, raised = self._acts[key]
-            if raised is not None:
-                raise raised
-            if after is not None:
-                write_back(args, after)
-            return then(result, snapshot) if isinstance(result, Future) else snapshot(result)
+            return self._act(key, kernel, args)
 
         return act
+
+    def _act(self, key: Act, kernel: Kernel, args: tuple[Any, ...]) -> Any:
+        """Run an op that acts on the world, or hand out what it gave if it has run before."""
+        if key not in self._acts:
+            try:
+                result = kernel(*args)
+            except Exception as error:
+                self._acts[key] = None, None, error
+                raise
+            kept = then(result, snapshot) if isinstance(result, Future) else snapshot(result)
+            self._acts[key] = kept, snapshot(args) if record(key[1].lowered).alias is Alias.UNKNOWN else None, None
+            return result
+        result, after, raised = self._acts[key]
+        if raised is not None:
+            raise raised
+        if after is not None:
+            write_back(args, after)
+        return then(result, snapshot) if isinstance(result, Future) else snapshot(result)
 
     def _first_seen(self, version: Version, data: Any) -> None:
         versions = self._versions.setdefault(version.value, [])
@@ -309,12 +338,21 @@ class Recording:
 
     def fetch(self, version: Version) -> Any:
         """What a version held. The caller must not change it."""
+        with self.lock:
+            data = self.at_hand(version)
+            return self._found_again(version) if data is UNKEPT else data
+
+    def at_hand(self, version: Version) -> Any:
+        """What a version held, or UNKEPT if only a replay can tell."""
         if version in self._kept:
             self._kept.move_to_end(version)
             return self._kept[version][0]
         live = self._watcher(self.run).changing
         if version[1:] in live and version == self.version(version.value, len(self.run.steps) + 1, version.frame):
             return live[version[1:]]
+        return UNKEPT
+
+    def _found_again(self, version: Version) -> Any:
         self._sought = {version: UNKEPT}
         try:
             replay, self._replay = self._replay, None  # one that is interrupted is not used again
@@ -322,8 +360,7 @@ class Recording:
                 version[1:] in self._watcher(replay).changing
             ):
                 self._act_counts = {self.run: self._act_counts[self.run]}
-                with np.errstate(all="ignore"):  # it has warned once already
-                    replay = self._start_like_first()
+                replay = self._start_like_first(Order(self.run.picks, wishes=()), self._keep)
             while len(replay.steps) < version.position and self._step(replay):
                 pass
             self._replay = replay
@@ -333,12 +370,12 @@ class Recording:
         finally:
             self._sought = {}
 
-    def _start_like_first(self) -> SteppedRun:
-        raising = {
-            kind: "raise" for kind, mode in self.run.main.context.copy().run(np.geterr).items() if mode == "raise"
-        }
-        with np.errstate(**raising):  # type: ignore[arg-type]
-            return self._start(Order(self.run.picks), self._keep)
+    def _start_like_first(self, order: Order, report: Callable[[Version, Any], None]) -> SteppedRun:
+        """Start a run in which NumPy raises where it does in the first, and does not warn a second time."""
+        modes = self.run.main.context.copy().run(np.geterr)
+        quiet: dict[str, Any] = {kind: "raise" if mode == "raise" else "ignore" for kind, mode in modes.items()}
+        with np.errstate(**quiet):
+            return self._start(order, report)
 
 
 def _is_while_loop(node: Node) -> bool:

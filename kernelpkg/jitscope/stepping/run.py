@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
 import queue
 import random
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -71,23 +73,55 @@ class Suspension:
 
 
 class Order:
-    """Chooses the task that goes next: those in `script` first, and then by a seed.
+    """Chooses the task that goes next: those in `script` first, then by `wishes`, and then by a seed.
 
-    With no seed, a task goes on for as long as it can, and then the oldest that is ready takes over.
+    A script must fit the run. Wishes are the picks of a run that an edit may since have changed, so they are followed
+    as far as they fit. With no seed, a task goes on for as long as it can, and then the oldest ready one takes over.
     """
 
-    def __init__(self, script: Sequence[str] = (), seed: int | None = None) -> None:
+    def __init__(
+        self, script: Sequence[str] = (), seed: int | None = None, wishes: Sequence[str] | None = None
+    ) -> None:
         self.script = script
         self.seed = seed
         self.rng = None if seed is None else random.Random(seed)
+        self._pick_counts: Counter[str] = Counter()
+        self.wish(script if wishes is None else wishes)
+
+    def wish(self, picks: Sequence[str]) -> None:
+        """Let the `n`th pick of each task come, among the tasks that are ready, where it does in `picks`."""
+        self.wishes = picks
+        self._ranks: dict[str, list[int]] = {}
+        for rank, path in enumerate(picks):
+            self._ranks.setdefault(path, []).append(rank)
 
     def choose(self, run: SteppedRun) -> Task:
         """It draws for a scripted pick too, so that a run which is made again goes on as the first would have."""
         drawn = None if self.rng is None else self.rng.choice(sorted(run.ready, key=run.ready.__getitem__))
+        ranks, on_behalf = self._next_ranks(run)
         if len(run.picks) < len(self.script):
-            return run.named(self.script[len(run.picks)])
-        if drawn is not None:
-            return drawn
+            task = run.named(self.script[len(run.picks)])
+        elif ranks and (wished := [task for task in run.ready if task.path in ranks]):
+            task = min(wished, key=lambda task: ranks[task.path])
+        else:
+            task = drawn or self._usual(run)
+        if task.path not in on_behalf:
+            self._pick_counts[task.path] += 1
+        return task
+
+    def _next_ranks(self, run: SteppedRun) -> tuple[dict[str, int], set[str]]:
+        """The place of each task's next pick among the wishes, and the tasks that have it from one yet to be forked."""
+        counts, on_behalf = self._pick_counts, set()
+        ranks = {path: each[counts[path]] for path, each in self._ranks.items() if counts[path] < len(each)}
+        for path, rank in list(ranks.items()):
+            parent = path.rpartition("/")[0]
+            if path not in run.logs and rank < ranks.get(parent, math.inf):
+                ranks[parent] = rank
+                on_behalf.add(parent)
+        return ranks, on_behalf
+
+    @staticmethod
+    def _usual(run: SteppedRun) -> Task:
         return run.current if run.current in run.ready else min(run.ready, key=run.ready.__getitem__)
 
 

@@ -21,6 +21,7 @@ from playwright.sync_api import TimeoutError as PageTimeout
 from support import lab, models
 
 NETRON_SECONDS = 20
+KEY_REPEATS = 30  # a second
 _bytecode = tempfile.TemporaryDirectory()
 
 WATCH = """([event, selector]) => {
@@ -33,6 +34,20 @@ WATCH = """([event, selector]) => {
 WATCHED = """patience => Promise.race([
     watched, new Promise((_, reject) => setTimeout(reject, patience, new Error("the view did not answer")))
 ])"""
+HOLD = """() => {
+    const view = document.querySelector(".jitscope"), start = Number(view.dataset.position);
+    window.held = [];
+    let presses = 0;
+    const watch = ({key, timeStamp}) => {
+        const way = key == "ArrowRight" ? 1 : -1, due = ++presses;
+        const painted = () => held.push((performance.now() - timeStamp) / 1000);
+        const isThere = () => way * (view.dataset.position - start) >= due;
+        const look = () => isThere() ? setTimeout(painted) : requestAnimationFrame(look);
+        requestAnimationFrame(look);
+    };
+    addEventListener("keydown", watch, true);
+    addEventListener("keyup", () => removeEventListener("keydown", watch, true), {capture: true, once: true});
+}"""
 NETRON_DRAWN = """setInterval(() => document.querySelector("body.default .graph-node") && console.log("drawn"), 50)"""
 WHEEL = """async (canvas, ctrlKey) => {
     const {x, y, width, height} = canvas.getBoundingClientRect();
@@ -168,6 +183,18 @@ def _moving(notebook):
     return Row(work, f"pan {pan:.0f}, zoom {zoom:.0f}", "", min(pan, zoom), 30, " frames/s", at_least=True)
 
 
+def _holding(page, key, count):
+    """Seconds from each repeat of a key that is held down until its step has been painted."""
+    page.evaluate(HOLD)
+    start = time.perf_counter()
+    for repeat in range(count):
+        time.sleep(max(0, start + repeat / KEY_REPEATS - time.perf_counter()))
+        page.keyboard.down(key)
+    page.keyboard.up(key)
+    page.wait_for_function("count => held.length == count", arg=count)
+    return page.evaluate("held")
+
+
 def _debugging(notebook):
     page, view = notebook.page, notebook.page.locator(".jitscope")
     inputs = "".join(f"np.array({array.tolist()}), " for array in models.minilm_inputs(128).values())
@@ -175,7 +202,11 @@ def _debugging(notebook):
     _run_cell(notebook, "debugger")
     view.focus()
     steps = [_timed(page, "keydown", lambda: page.keyboard.press("ArrowRight"), _at(to)) for to in range(1, 101)]
-    yield _latency("key press to repaint for one step: MiniLM, 128 tokens", steps, 35)
+    yield _latency("key press to repaint for one step: MiniLM, 128 tokens", steps, 25)
+    for way, key in (("forward", "ArrowRight"), ("back", "ArrowLeft")):
+        page.wait_for_timeout(1000)
+        yield _latency(f"the same with the key held down, {way}", _holding(page, key, 150), 25)
+    assert notebook.value("debugger.position") == 100
 
     end = notebook.execute("debugger.resume()", "debugger.position")
     page.wait_for_selector(_at(end))
@@ -197,6 +228,11 @@ def minilm():
         yield _opening(notebook, "MiniLM")
         yield _finding(notebook, "MiniLM")
         yield _moving(notebook)
+
+
+def stepping():
+    with _notebook() as (notebook, _):
+        notebook.execute(f"import numpy as np\ngraph = jit.load({str(models.minilm_path())!r})")
         yield from _debugging(notebook)
 
 
@@ -217,5 +253,5 @@ def huge():
 
 
 def rows():
-    for group in (minilm, flat, huge):
+    for group in (minilm, stepping, flat, huge):
         yield from group()

@@ -237,3 +237,79 @@ def test_stepping_minilm_keeps_the_current_node_in_sight(notebook):
     expect(node(view, "encoder/layer.2")).to_contain_text("done")
     expect(view.locator(".js-right")).to_contain_text(re.compile(r"f32\[1,12,16,16\]"))
     assert is_in_sight(view, name)
+
+
+HOLD_THE_VIEW = """
+import threading, time
+def hold():
+    with shown._busy:
+        held.set()
+        release.wait(60)
+held, release = threading.Event(), threading.Event()
+threading.Thread(target=hold).start()
+held.wait()
+"""
+
+
+def wait_for_pages(notebook, view):
+    """Wait until the browser has said that it has all pages."""
+    while not notebook.value("shown._ahead.get('era') == shown._era and not shown._ahead['more']"):
+        view.page.wait_for_timeout(50)
+
+
+def test_keys_repaint_while_the_kernel_cannot_answer_and_python_catches_up(notebook):
+    view = notebook.show(CHAIN, "shown = jit.show(debugger)\nshown")
+    wait_for_pages(notebook, view)
+    assert notebook.value("(debugger.position, len(debugger.steps))") == (0, 0)
+    notebook.execute(HOLD_THE_VIEW)
+    for key in ("ArrowRight", "ArrowRight", "ArrowRight", "ArrowLeft"):
+        view.press(key)
+    expect(node(view, "b")).to_have_attribute("data-state", "current")
+    expect(view.locator(".js-right")).to_contain_text("NaN 1 inf 1")
+    notebook.execute("release.set()")
+    node(view, "a").click()
+    expect(view.locator(".js-right")).to_contain_text("min −1 max 10")
+    assert notebook.value("(debugger.position, len(debugger.steps))") == (2, 3)
+
+
+def test_no_key_is_lost_when_keys_outrun_the_pages(notebook):
+    source = "def long(x):\n    for _ in range(200):\n        x = x + 1\n    return x"
+    view = notebook.show(source, "debugger = jit.debug(jit.script(long), (0,))\ndebugger")
+    view.evaluate(
+        """view => {
+            for (const key of [...Array(150).fill("ArrowRight"), ...Array(30).fill("ArrowLeft"), "b"]) {
+                view.dispatchEvent(new KeyboardEvent("keydown", {key}));
+            }
+        }"""
+    )
+    expect(button(view, "Breakpoints")).to_contain_text("1")
+    expect(view).to_have_attribute("data-position", "120")
+    assert notebook.value("(debugger.position, debugger.outputs)") == (120, (119,))
+
+
+def test_what_is_typed_right_after_edit_goes_to_its_field_and_the_old_numbers_stay(notebook):
+    view = notebook.show(CHAIN, "debugger")
+    button(view, "Step").click()
+    button(view, "Edit").click()
+    notebook.page.keyboard.type("nan\n")
+    expect(view.locator(".js-right")).to_contain_text("NaN 12")
+    expect(view.get_by_role("textbox", name="New value")).to_be_focused()
+    expect(view).to_have_attribute("data-position", "1")
+    button(view, "Show old").click()
+    button(view, "numbers").click()
+    expect(view.locator(".js-numbers")).to_contain_text("10.0")
+    button(view, "Show new").click()
+    expect(view.locator(".js-numbers")).to_contain_text("nan")
+
+
+def test_the_notebook_keeps_a_picture_of_where_the_debugger_was_left(notebook):
+    def wait_until_saved_has(words):
+        saved = "jupyterapp.shell.currentWidget.context.model.toString()"
+        notebook.page.wait_for_function(f"words => {saved}.includes(words)", arg=f"<p>{words}")
+
+    view = notebook.show(CHAIN, "debugger")
+    view.press("ArrowRight"), view.press("ArrowRight")
+    wait_until_saved_has("Step 2. Main ran log")
+    notebook.execute("debugger.resume()")
+    wait_until_saved_has("Finished after 4 ops")
+    expect(notebook.page.locator(".jitscope-still")).to_be_hidden()

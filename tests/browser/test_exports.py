@@ -147,6 +147,52 @@ def test_a_run_is_stepped_with_summaries_of_its_values(exported):
         expect(button(view, name)).to_have_count(0)
 
 
+def turning(x):
+    total = x * 0
+    for turn in range(40):
+        t = x * turn
+        if turn % 7 == 0:
+            total += t
+        total = total + t.sum()
+    return total
+
+
+def test_an_exported_loop_has_the_live_views_values_at_every_position(exported):
+    debugger = jit.debug(jit.script(turning), (np.arange(3.0),))
+    view, live = exported(debugger), jit.show(debugger)
+    names = [
+        part.name for part in live.viewpoint.outline.parts if part.node and part.kind == "op" and not part.children
+    ]
+    shown = view.evaluate(
+        """(view, names) => {
+            const slider = view.querySelector("[type=range]"), found = [];
+            for (let position = 0; position <= Number(slider.max); position++) {
+                slider.value = position;
+                slider.dispatchEvent(new Event("input"));
+                found.push(names.map(name => {
+                    view.querySelector(`[data-node="${name}"]`).dispatchEvent(new MouseEvent("click", {bubbles: true}));
+                    return view.querySelector(".js-right").textContent;
+                }));
+            }
+            return found;
+        }""",
+        names,
+    )
+    debugger.resume()
+    assert len(shown) == debugger.position + 1 > 200 and "t" in names
+    for position, texts in enumerate(shown):
+        debugger.seek(position)
+        for name, text in zip(names, texts, strict=True):
+            live.selection = [name]
+            title, value, *rest = live._right
+            inputs = [row for section in rest if section.get("heading") == "Inputs" for row in section["rows"]]
+            spans = [*title["spans"], *value.get("spans", ()), *(span for row in inputs for span in row)]
+            wanted = [span["text"] for span in spans if not span["action"]] + [
+                line for line, _ in value.get("lines", ())
+            ]
+            assert [words for words in wanted if words not in text] == [], (position, name, text)
+
+
 def test_a_history_is_moved_through(exported):
     history = jit.optimize(made.messy).history
     view = exported(history)

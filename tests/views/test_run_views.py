@@ -188,3 +188,19 @@ def test_no_edge_crosses_the_title_of_a_fork(device):
     assert len(frames) == 2
     for frame in frames:
         assert not np.any((frame.x < x) & (x < frame.x + header_widths(frame)[0]) & (frame.y < y) & (y < frame.y + 18))
+
+
+def test_a_failed_node_keeps_its_error_and_operands_after_the_run_went_on():
+    def failing(x):
+        bad, good = jit.fork(np.matmul, x[:3], x[:2]), jit.fork(np.negative, x)
+        x += jit.wait(good)
+        return jit.wait(bad)
+
+    debugger, view = viewed(failing, np.arange(4.0))
+    debugger.resume()
+    failure = debugger.position
+    debugger.resume()
+    view.selection = ["matmul"]
+    assert debugger.position > failure and debugger.value("x").tolist() == [0] * 4
+    assert all(each in words(view._right) for each in (f"failed at step {failure}", "ValueError", "[0., 1., 2.]"))
+    assert view.inspected()[1][1].tolist() == [0, 1]

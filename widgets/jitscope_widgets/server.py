@@ -34,6 +34,8 @@ _STATE = (
     "_bottom",
     "_center",
     "_guest",
+    "_here",
+    "_ahead",
 )
 
 

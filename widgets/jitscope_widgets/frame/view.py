@@ -9,12 +9,13 @@ import html
 import re
 import threading
 import traceback
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal, Self
 
 import anywidget
 import traitlets
+from IPython.core.getipython import get_ipython
 
 from jitscope.errors import Error
 from jitscope_widgets.frame import bundle, panels
@@ -103,6 +104,9 @@ class View(anywidget.AnyWidget):
         self._busy = threading.RLock()  # a kernel may deliver actions on a thread other than that of the cells
         self._depth = 0
         self._download: tuple[str, bytes] | None = None
+        self._stills: list[Any] = []  # a handle on each still picture in the notebook
+        self._still_markup = ""
+        self._cell_hooks: dict[str, Callable[..., None]] = {}
         self._cell = _acting_cell.get(contextvars.copy_context())
         self._cell.copy().run(super().__init__)
         self._id = self.model_id
@@ -119,6 +123,10 @@ class View(anywidget.AnyWidget):
     def dials(self) -> list[Dial]:
         """What an exported file can change, and how that stands now."""
         return []
+
+    def contents(self, parts: Sequence[Any]) -> Mapping[Any, Hashable]:
+        """For parts whose inspector depends on a dial, something that differs wherever that inspector may."""
+        return {}
 
     def embeds(self) -> list[str]:
         """What an exported file holds beyond the graph, each as the object of "It holds"."""
@@ -195,7 +203,8 @@ class View(anywidget.AnyWidget):
         context = contextvars.copy_context()
         context.run(_acting_cell.set, self._cell)
         download = context.run(self.answer, message["action"])
-        self.send({"done": message["ticket"], "download": download and download[0]}, download and [download[1]])
+        if message["ticket"] is not None:
+            self.send({"done": message["ticket"], "download": download and download[0]}, download and [download[1]])
 
     def _sentence(self) -> str:
         return "".join(span["text"] for span in self._header.get("headline", ()))
@@ -212,9 +221,35 @@ class View(anywidget.AnyWidget):
 
         data, metadata = self._repr_mimebundle_() or ({}, {})
         display(data, metadata=metadata, raw=True)
+        self._stills.append(display(self._still_output(), raw=True, display_id=True))
+        if not self._cell_hooks and (shell := get_ipython()) is not None:
+            self._cell_hooks = self.cell_hooks()
+            for event, hook in self._cell_hooks.items():
+                shell.events.register(event, hook)
+
+    def cell_hooks(self) -> dict[str, Callable[..., None]]:
+        """What IPython is to call while the view shows in a notebook, by the names of its events."""
+        return {}
+
+    def close(self) -> None:
+        for event, hook in vars(self).pop("_cell_hooks", {}).items():
+            if (shell := get_ipython()) is not None:
+                shell.events.unregister(event, hook)
+        super().close()
+
+    def renew_still(self) -> None:
+        """Have the notebook's still pictures show the view as it stands."""
+        with self._busy:
+            before = self._still_markup
+            if self._stills and (output := self._still_output())["text/html"] != before:
+                for handle in filter(None, self._stills):
+                    handle.update(output, raw=True)
+
+    def _still_output(self) -> dict[str, str]:
         sentence, image = html.escape(self._sentence()), ""
         if (svg := self.still()) is not None:
             source = base64.b64encode(svg.encode()).decode()
             image = f'<img alt="{sentence}" style="max-width: 100%" src="data:image/svg+xml;base64,{source}">'
-        markup = f'<div class="jitscope-still {self._still_class}">{_HIDE_DEAD_WIDGET}<p>{sentence}</p>{image}</div>'
-        display({"text/html": markup, "text/plain": ""}, raw=True)
+        content = f"{_HIDE_DEAD_WIDGET}<p>{sentence}</p>{image}"
+        self._still_markup = f'<div class="jitscope-still {self._still_class}">{content}</div>'
+        return {"text/html": self._still_markup, "text/plain": ""}

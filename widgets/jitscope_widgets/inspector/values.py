@@ -38,6 +38,9 @@ class Peek(NamedTuple):
     along: Sequence[int] = ()  # the index on all axes but the last two; with none, a slice with a NaN shows
     corner: Sequence[int] | None = None  # the row and column at which exact numbers start, if they show
     editing: bool = False  # whether the debugger offers a line for a new value
+    before_edit: int | None = (
+        None  # the number of the debugger's edit whose old value shows in place of the present one
+    )
 
 
 def _is_array(value: Any) -> bool:

@@ -196,16 +196,17 @@ class Recorder:
         self._inspect_all(sheet, frame, count)
 
     def _inspect_all(self, sheet: Sheet, frame: Data, count: int) -> None:
-        """With many frames, a part is inspected again only where its state or its neighbours have changed."""
+        """With many frames, a part is inspected again only where its state, neighbours or values have changed."""
         turners = {dial.turned_by for dial in self.dials}
         if "selection" in turners and len(self.frames) > 1 and len(self._inspected) == len(self.atlas.parts):
             return
         room = MAX_INSPECTIONS if all(dial.changes == "picture" for dial in self.dials) else _EXACT_INSPECTIONS
         is_exact = "selection" not in turners and count * len(sheet.known) <= room
+        contents = self.view.contents(list(sheet.known))
         for part, number in list(sheet.known.items()):
             state = self._marks[number].state if number in self._marks else ""
             is_constant = part.node is not None and part.node.op in SOURCE_OPS
-            looks = len(self.frames) if is_exact and not is_constant else (state, _wiring(part))
+            looks = len(self.frames) if is_exact and not is_constant else (state, _wiring(part), contents.get(part))
             if self._inspected.get(number) != looks and not ("name" in turners and part.kind == "attached"):
                 self._inspected[number] = looks
                 self._inspect(part, self.inspections[number], frame)

@@ -1,7 +1,10 @@
 // The picture. Python draws it; here it is recoloured, clicked on, and kept still when it is replaced.
 
 import { Camera } from "./camera.js";
-import { element, named, setAttribute } from "./dom.js";
+import { element, named, setAttribute, setText } from "./dom.js";
+import { redraw } from "./redraw.js";
+
+const HURRY_MS = 180; // moves that follow each other faster than a glide ends are shown at once
 
 export class Canvas {
   groups = []; // the <g> of every box, and of every frame's header
@@ -9,6 +12,7 @@ export class Canvas {
   selected = [];
   inSight = [];
   sighting = 0;
+  sightedAt = -Infinity;
 
   constructor(send, hasFocus) {
     this.send = send;
@@ -41,13 +45,12 @@ export class Canvas {
     const visible = this.groups.filter((group) => group.dataset.node !== undefined && camera.sees(boundsOf(group)));
     const selected = visible.filter((group) => group.classList.contains("js-selected"));
     const anchors = [...selected, ...visible.filter((group) => group.dataset.node === toggled), ...visible];
+    const places = new Map(visible.map((group) => [group, camera.project(boundsOf(group))]));
     const isFirst = !this.groups.length;
 
-    const picture = new DOMParser().parseFromString(svg, "image/svg+xml").documentElement;
-    this.sheet.replaceChildren(picture);
+    const picture = redraw(this.sheet, svg);
     this.groups = [...picture.querySelectorAll("[data-id]")];
     this.edges = [...picture.querySelectorAll(".edge")];
-    for (const badge of picture.querySelectorAll(".badge")) badge.dataset.note = badge.textContent;
     camera.width = picture.width.baseVal.value;
     camera.height = picture.height.baseVal.value;
     const subject = picture.dataset.subject;
@@ -60,7 +63,7 @@ export class Canvas {
     const byName = new Map(this.groups.map((group) => [group.dataset.node, group]));
     const anchor = anchors.find((group) => byName.has(group.dataset.node));
     if (!anchor) return this.start();
-    const [before, after] = [anchor, byName.get(anchor.dataset.node)].map((group) => camera.project(boundsOf(group)));
+    const [before, after] = [places.get(anchor), camera.project(boundsOf(byName.get(anchor.dataset.node)))];
     camera.set(camera.x + before.x + before.width / 2 - after.x - after.width / 2, camera.y + before.y - after.y);
     if (toggled && byName.has(toggled) && !selected.includes(anchor)) {
       this.sheet.getBoundingClientRect(); // the glide must start from the still picture
@@ -77,8 +80,8 @@ export class Canvas {
       setAttribute(group, "data-state", state);
       group.classList.toggle("js-untraced", !group.matches(".frame, .header") && isFaded(group.dataset.id));
       group.classList.toggle("js-match", matches.includes(Number(group.dataset.id)));
-      for (const text of group.querySelectorAll(".glyph")) text.textContent = glyph ?? "";
-      for (const text of group.querySelectorAll(".badge")) text.textContent = badge || text.dataset.note;
+      for (const text of group.querySelectorAll(".glyph")) setText(text, glyph ?? "");
+      for (const text of group.querySelectorAll(".badge")) setText(text, badge || text.dataset.note);
     }
     this.highlight(selected);
     this.inSight = this.groups.filter((group) => group.dataset.node && inSight.includes(Number(group.dataset.id)));
@@ -87,7 +90,8 @@ export class Canvas {
       const { width, height } = this.camera.project(all);
       const fits = height < this.element.clientHeight && (this.element.dataset.side || width < this.element.clientWidth);
       const first = this.inSight.find((group) => Number(group.dataset.id) === inSight[0]) ?? this.inSight[0];
-      this.camera.show(fits ? all : boundsOf(first));
+      this.camera.show(fits ? all : boundsOf(first), performance.now() - this.sightedAt > HURRY_MS);
+      this.sightedAt = performance.now();
     }
     this.sighting = sighting;
   }

@@ -1,6 +1,6 @@
 // A view's own controls. They are updated in place, so that a button keeps the focus and a slider its drag.
 
-import { element, setAttribute, withArguments } from "./dom.js";
+import { element, setAttribute, setText, withArguments } from "./dom.js";
 import { verdictSlider } from "./structure.js";
 import { menuControl, timerControl } from "./menus.js";
 import { timelineControl } from "./timeline.js";
@@ -10,7 +10,7 @@ const CONTROLS = {
     make: (current, send) =>
       element("button", { class: "js-button", onclick: () => current().enabled && send(current().action) }),
     update(button, { name, face, hint, primary, pressed, enabled }) {
-      button.textContent = face;
+      setText(button, face);
       button.title = hint || name;
       button.classList.toggle("js-primary", primary);
       setAttribute(button, "aria-label", name);
@@ -27,7 +27,7 @@ const CONTROLS = {
     update({ go, children: [slider, strip] }, { name, value, maximum, flags }) {
       const flag = ([at, glyph, title]) =>
         element("button", { class: "js-link js-suspended", title, "aria-label": title, style: `left: ${(100 * at) / maximum}%`, onclick: () => go(at) }, glyph);
-      strip.replaceChildren(...flags.map(flag));
+      if (flags.length || strip.firstChild) strip.replaceChildren(...flags.map(flag));
       setAttribute(slider, "aria-label", name);
       if (slider.matches(":active")) return;
       slider.max = maximum;

@@ -20,7 +20,12 @@ function furnish(made, attributes, children) {
 
 export function setAttribute(target, name, value) {
   if (value === null || value === undefined || value === false) target.removeAttribute(name);
-  else target.setAttribute(name, value === true ? "" : value);
+  else if (target.getAttribute(name) !== String(value)) target.setAttribute(name, value === true ? "" : value);
+}
+
+/** Writing the text that an element has already would have the browser lay it out again. */
+export function setText(target, text) {
+  if (target.textContent !== text) target.textContent = text;
 }
 
 /** The elements for a list of spans. A span with an action is a button. */

@@ -1,6 +1,6 @@
 // The controls of menus.py: a button that opens a panel, and a timer.
 
-import { clamp, element, setAttribute } from "./dom.js";
+import { clamp, element, setAttribute, setText } from "./dom.js";
 import { Panel } from "./sections.js";
 
 const MENU_MARGIN = 6;
@@ -36,7 +36,7 @@ export const menuControl = {
     return Object.assign(menu, { button, panel });
   },
   update({ button, panel }, { name, face, sections, marked }) {
-    button.textContent = `${face} ▾`;
+    setText(button, `${face} ▾`);
     button.title = name;
     button.classList.toggle("js-marked", marked);
     setAttribute(button, "aria-label", name);

@@ -1,7 +1,7 @@
 // One canvas, or two that show the picture of a diff as before and as after, and that move together.
 
 import { Canvas, boundsOf, unionOf } from "./canvas.js";
-import { element, setAttribute } from "./dom.js";
+import { element, setAttribute, setText } from "./dom.js";
 
 const SIDES = ["before", "after"];
 const ABSENT = { before: "added", after: "removed" };
@@ -42,7 +42,7 @@ export class Panes {
     this.isSplit = titles.length > 0;
     this.canvases.forEach(({ element: pane }, at) => {
       setAttribute(pane, "data-side", this.isSplit && SIDES[at]);
-      this.titles[at].textContent = titles[at] ?? "";
+      setText(this.titles[at], titles[at] ?? "");
     });
     if (this.isSplit && !was) this.main.element.after(this.second.element, ...this.titles);
     if (was && !this.isSplit) for (const each of [this.second, ...this.titles]) each.remove();

@@ -107,14 +107,19 @@ export class Panel {
     const texts = sections.map((section) => JSON.stringify(section));
     const focused = panel.querySelector(":focus");
     const list = focused?.parentElement.ariaLabel;
-    while (panel.children.length > sections.length) panel.lastChild.remove();
-    sections.forEach((section, at) => {
-      if (texts[at] === this.shown[at]) return;
+    const old = [...panel.children];
+    let next = 0; // of the old sections, the first that can still be kept without moving it
+    const made = sections.map((section, at) => {
+      const same = this.shown.indexOf(texts[at], next);
+      if (same >= 0) {
+        next = same + 1;
+        return old[same];
+      }
       const heading = section.heading ? element("div", { class: "js-heading" }, section.heading) : null;
-      const made = element("section", {}, heading, SECTIONS[section.type](section, this.send));
-      if (at < panel.children.length) panel.children[at].replaceWith(made);
-      else panel.append(made);
+      return element("section", {}, heading, SECTIONS[section.type](section, this.send));
     });
+    for (const each of old) if (!made.includes(each)) each.remove();
+    for (const [at, each] of made.entries()) if (panel.children[at] !== each) panel.insertBefore(each, panel.children[at] ?? null);
     if (focused && !focused.isConnected) this.refocus(focused.ariaLabel ?? (focused.role === "option" && list));
     this.shown = texts;
     panel.hidden = !sections.length;

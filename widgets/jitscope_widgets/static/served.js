@@ -5,6 +5,7 @@ import { render } from "./widget.js";
 class ServedModel {
   listeners = new EventTarget();
   comm_live = true;
+  sent = Promise.resolve(); // requests go one after another, so that they arrive in order
   widget_manager = { get_model: async (id) => (id === this.id ? this : await new ServedModel(id).fetch({})) };
 
   constructor(id) {
@@ -40,7 +41,7 @@ class ServedModel {
   }
 
   send(message) {
-    this.fetch(message).catch(() => {
+    this.sent = this.sent.then(() => this.fetch(message)).catch(() => {
       this.comm_live = false;
       this.emit("comm_live_update");
     });

@@ -5,7 +5,8 @@
 
 import { READABLE_SCALE } from "./camera.js";
 import { Controls } from "./controls.js";
-import { clamp, element, named, setAttribute, spanElements } from "./dom.js";
+import { clamp, element, named, setAttribute, setText, spanElements } from "./dom.js";
+import { TypeAhead } from "./forms.js";
 import { arrange, grip } from "./grips.js";
 import { Panes } from "./panes.js";
 import { Search } from "./search.js";
@@ -26,7 +27,12 @@ const BODY_HEIGHT = { least: 320, folded: 540, usual: 600, most: 760 };
 export class Shell {
   constructor(host) {
     this.host = host;
-    const send = (action, latestOnly = false) => action && host.send(action, latestOnly);
+    this.typeAhead = new TypeAhead();
+    const send = (action, latestOnly = false) => {
+      if (!action) return;
+      this.typeAhead.expect(action);
+      host.send(action, latestOnly);
+    };
     this.send = send;
     this.panes = new Panes(send, () => this.root.matches(":focus-within"));
     this.canvas = this.panes.main;
@@ -102,21 +108,25 @@ export class Shell {
   update(changed) {
     const get = (name) => this.host.get(name);
     try {
+      const subject = JSON.stringify([get("_marks")?.selected, get("_right")[0]]);
+      // Scrolling comes before the changes, where it costs no layout.
+      if (subject !== this.subject) this.panels._right.element.scrollTop = 0; // the inspector is about something else
+      this.subject = subject;
       if (changed.has("_error")) this.showError(get("_error"));
       if (changed.has("_header")) this.showHeader(get("_header"));
       for (const [name, panel] of Object.entries(this.panels)) {
         if (changed.has(name)) panel.show(get(name));
       }
-      const subject = JSON.stringify([get("_marks")?.selected, get("_right")[0]]);
-      if (subject !== this.subject) this.panels._right.element.scrollTop = 0; // the inspector is about something else
-      this.subject = subject;
+      this.typeAhead.deliver(this.panels._right.element);
       const picture = get("_picture");
       this.search.element.hidden = !picture;
       this.fit.hidden = this.canvas.element.hidden = !picture || get("_center").length > 0;
       if (!picture) return;
       if (changed.has("_picture") || changed.has("_marks")) this.showNotice(picture.notice || get("_marks").remark);
       this.body.classList.toggle("js-split", get("_header").panes.length > 0);
-      arrange(this.body);
+      const arrangement = [this.body.className, this.canvas.element.hidden, ...PANEL_NAMES.map((name) => get(name).length > 0)].join();
+      if (arrangement !== this.arrangement) arrange(this.body); // which measures, and so costs a layout
+      this.arrangement = arrangement;
       this.panes.show(get("_header").panes, picture, get("_marks"));
       if (changed.has("_found")) this.search.show(get("_found"));
     } catch (error) {
@@ -130,11 +140,9 @@ export class Shell {
     setAttribute(this.headline, "data-tone", tone || null);
     setAttribute(this.root, "data-position", position);
     this.controls.show(controls);
-    this.legend.replaceChildren(
-      ...legend.map(({ glyph, meaning, hue }) =>
-        element("span", {}, element("b", { style: hue ? `color: ${hue}` : null }, glyph), ` ${meaning}`),
-      ),
-    );
+    const entry = ({ glyph, meaning, hue }) => element("span", {}, element("b", { style: hue ? `color: ${hue}` : null }, glyph), ` ${meaning}`);
+    if (JSON.stringify(legend) !== this.shownLegend) this.legend.replaceChildren(...legend.map(entry));
+    this.shownLegend = JSON.stringify(legend);
     const rule = `.${still}, .jp-OutputArea-child:has(.${still}) { display: none !important }`;
     if (this.hider.textContent !== rule) this.hider.textContent = rule;
   }
@@ -153,7 +161,7 @@ export class Shell {
   }
 
   showNotice(words) {
-    this.notice.textContent = words ?? "";
+    setText(this.notice, words ?? "");
     this.notice.hidden = !words;
   }
 
@@ -170,9 +178,11 @@ export class Shell {
   press(event) {
     const isTyping = event.target.matches("input:not([type=range])");
     const isPressing = event.key === "Enter" && event.target.matches("button, summary");
-    if (isTyping || isPressing || isForNotebook(event)) return;
+    if (isTyping || isForNotebook(event)) return;
+    const isTaken = this.typeAhead.take(event);
+    if (isPressing && !isTaken) return;
     if (event.key === "Escape" && !this.help.hidden) this.toggleHelp();
-    else {
+    else if (!isTaken) {
       const binding = this.keys().find(({ key }) => key === event.key);
       if (!binding) return;
       binding.run();

@@ -3,6 +3,7 @@
 import { clamp, element, named, svgElement } from "./dom.js";
 
 const FEW_LINES = 4; // so many rows or columns of numbers show from the first, wherever the click was
+const ODD_COLOURS = { nan: [255, 0, 255, 255], inf: [255, 204, 0, 255] };
 
 export function tensorSection(section, send) {
   const { histogram, range, sheet, leading, index, numbers } = section;
@@ -64,14 +65,10 @@ function heatMapOf({ heat, sheet }, peek) {
       peek({ corner: shares.map((share, axis) => (sheet[axis] > FEW_LINES ? Math.floor(share * sheet[axis]) : 0)) });
     },
   });
-  const context = canvas.getContext("2d");
-  for (const [y, row] of heat.entries()) {
-    for (const [x, cell] of row.entries()) {
-      const finite = `rgb(${cell < 0 ? "40 110 220" : "220 70 50"} / ${Math.abs(cell)})`;
-      context.fillStyle = { nan: "#f0f", inf: "#fc0" }[cell] ?? finite;
-      context.fillRect(x, y, 1, 1);
-    }
-  }
+  const pixel = (cell) => ODD_COLOURS[cell] ?? [...(cell < 0 ? [40, 110, 220] : [220, 70, 50]), 255 * Math.abs(cell)];
+  const image = new ImageData(canvas.width, canvas.height);
+  for (const [at, cell] of heat.flat().entries()) image.data.set(pixel(cell), 4 * at);
+  canvas.getContext("2d").putImageData(image, 0, 0);
   return canvas;
 }
 

@@ -1,18 +1,22 @@
 // The host that ties the shell to a widget's model, and so to the kernel.
 
-import { element } from "./dom.js";
+import { Foresight } from "./ahead.js";
+import { element, named } from "./dom.js";
 import { Shell, STATE_NAMES } from "./shell.js";
 
 const PATIENCE_MS = 600;
 const IN_NOTEBOOK = { gone: "The kernel that made this view is gone. Run the cell again.", waiting: "Waiting for the kernel…" };
 
-/** Sends actions one at a time, so that a slow kernel never works through a backlog of slider positions. */
+/** Sends actions one at a time, so that a slow kernel never works through a backlog of slider positions.
+ * A move that was foreseen waits for no answer. */
 class Courier {
   queue = [];
   ticket = null; // of the action that is under way
+  isSettling = false; // that action changes nothing, so moves may overtake it
+  isOvertaken = false;
 
-  constructor(model, showWaiting, showGone) {
-    Object.assign(this, { model, showWaiting, showGone });
+  constructor(model, foresight, showWaiting, showGone) {
+    Object.assign(this, { model, foresight, showWaiting, showGone });
   }
 
   /** Whether the kernel is gone, so that no action will be answered. Only Jupyter's models have `comm_live`. */
@@ -23,6 +27,7 @@ class Courier {
     if (isGone) {
       clearTimeout(this.timer);
       Object.assign(this, { queue: [], ticket: null });
+      this.foresight.close();
       this.showWaiting(null);
     }
     if (isGone || this.wasGone) this.showGone(isGone);
@@ -33,11 +38,23 @@ class Courier {
   send(action, latestOnly) {
     if (latestOnly) this.queue = this.queue.filter(({ name }) => name !== action.name);
     this.queue.push(action);
-    if (this.ticket === null) this.dispatch(this.queue.shift());
+    this.pump();
+  }
+
+  /** Follow the moves that were foreseen, and send the next action. Of a backlog of moves, only the last is shown. */
+  pump() {
+    const { queue, foresight } = this;
+    while (queue.length && (this.ticket === null || this.isSettling) && foresight.follow(queue[0])) {
+      queue.shift();
+      this.isOvertaken = true;
+    }
+    if (!queue.length || this.ticket !== null) return;
+    while (foresight.placeOf(queue[0]) >= 0 && foresight.placeOf(queue[1]) >= 0) foresight.tell(queue.shift());
+    this.dispatch(queue.shift());
   }
 
   dispatch(action) {
-    this.ticket = Math.random();
+    Object.assign(this, { ticket: Math.random(), isSettling: action.name === "settle", isOvertaken: false });
     const wait = () => {
       this.showWaiting("");
       this.timer = setTimeout(wait, PATIENCE_MS);
@@ -54,8 +71,10 @@ class Courier {
     if (progress) return;
     if (download) saveFile(download, buffers[0]);
     this.ticket = null;
-    const next = this.queue.shift() ?? (this.model.get("_error").message ? null : this.model.get("_header").then);
-    if (next) this.dispatch(next);
+    if (!this.isOvertaken) this.foresight.show(null);
+    const { then } = this.model.get("_header");
+    if (then && !this.queue.length && !this.model.get("_error").message) this.queue.push(then);
+    this.pump();
   }
 }
 
@@ -69,8 +88,22 @@ function saveFile(name, content) {
 }
 
 export function render({ model, el, words = IN_NOTEBOOK }) {
-  const courier = new Courier(model, (what) => shell.showWaiting(what === "" ? words.waiting : what), (isGone) => shell.showError(isGone ? { message: words.gone } : {}));
-  const shell = new Shell({ get: (name) => model.get(name), send: (...message) => courier.send(...message) });
+  const changed = new Set();
+  let isFrameTaken = false;
+  const flush = () => {
+    if (!isFrameTaken) requestAnimationFrame(() => (isFrameTaken = false));
+    isFrameTaken = true;
+    shell.update(changed);
+    changed.clear();
+  };
+  const note = (names) => {
+    // One message changes many names, and they are shown together. Foreseen pages show at most once in a frame.
+    if (names.length && !changed.size) (foresight.shown && isFrameTaken ? requestAnimationFrame : queueMicrotask)(flush);
+    for (const name of names) changed.add(name);
+  };
+  const foresight = new Foresight(model, note, () => courier.send(named("settle"), true));
+  const courier = new Courier(model, foresight, (what) => shell.showWaiting(what === "" ? words.waiting : what), (isGone) => shell.showError(isGone ? { message: words.gone } : {}));
+  const shell = new Shell({ get: (name) => foresight.get(name), send: (...message) => courier.send(...message) });
   shell.addTool("Save as HTML", "Save", () => courier.send({ name: "save", arguments: {} }, true), " as HTML");
   const below = element("div", { class: "js-guest" });
   let closeGuest = null;
@@ -83,26 +116,18 @@ export function render({ model, el, words = IN_NOTEBOOK }) {
     closeGuest = guest ? render({ model: guest, el: below, words }) : null;
     if (guest && shell.root.matches(":focus-within")) below.firstChild.focus();
   };
-  const changed = new Set();
-  const flush = () => {
-    shell.update(changed);
-    changed.clear();
-  };
-  const listeners = STATE_NAMES.map((name) => [
-    `change:${name}`,
-    () => {
-      if (!changed.size) queueMicrotask(flush); // one message changes many names, and they are shown together
-      changed.add(name);
-    },
-  ]);
+  const listeners = STATE_NAMES.map((name) => [`change:${name}`, () => foresight.shown?.page[name] || note([name])]);
+  listeners.push(["change:_here", () => foresight.stir()], ["change:_ahead", () => foresight.receive(model.get("_ahead"))]);
   listeners.push(["msg:custom", (...message) => courier.receive(...message)], ["change:_guest", showGuest]);
   listeners.push(["comm_live_update", () => courier.checkKernel()]);
   for (const [event, listener] of listeners) model.on(event, listener);
   el.append(shell.root, below);
   showGuest();
+  foresight.stir();
   return () => {
     for (const [event, listener] of listeners) model.off(event, listener);
     clearTimeout(courier.timer);
+    foresight.close();
     closeGuest?.();
     shell.close();
   };

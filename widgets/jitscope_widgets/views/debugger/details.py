@@ -12,6 +12,7 @@ from jitscope.draw.render import text
 from jitscope.ir.graph import Node, Value
 from jitscope.runtime.static.memory import MemoryPlan
 from jitscope.stepping.breakpoints import breakpoint_at
+from jitscope.stepping.debugger import Debugger
 from jitscope_widgets.frame import menus, panels
 from jitscope_widgets.frame.panels import Data, Span, action, muted, strong
 from jitscope_widgets.inspector import nodes as inspector
@@ -28,6 +29,16 @@ def device_around(node: Node | None, default: str) -> str:
     while node is not None and not (node.op == "fork" and node.attrs.get("device")):
         node = node.parent
     return default if node is None else node.attrs["device"]
+
+
+def _before_edit(number: int | None) -> Data:
+    return action("peek", before_edit=number)
+
+
+def shown_values(debugger: Debugger, outputs: Sequence[Value], peek: Peek) -> tuple[Any, ...]:
+    """What some values hold now. One may show as it was before an edit."""
+    old = {edit.value: edit.old for number, edit in enumerate(debugger.edits) if number == peek.before_edit}
+    return tuple(old[value] if value in old else debugger.value(value.name) for value in outputs)
 
 
 class Details:
@@ -49,9 +60,10 @@ class Details:
         commands = self._edit_link([value])
         return [*self._results(part.label, [value], part), *self._commands(commands, [value]), *self.of_tasks()]
 
-    def of_op(self, part: Part, node: Node) -> list[Data | None]:
+    def of_op(self, part: Part, node: Node, failure: int | None) -> list[Data | None]:
+        """`failure` is the position at which the node failed, if its latest run did."""
         debugger, label = self.debugger, text.op_label(node)
-        failed = node is debugger.node and debugger.error is not None
+        failed = failure is not None
         editable = [] if failed or node.op == "fork" else node.outputs
 
         def switch(on: str, words: str, undo: str) -> Span:
@@ -61,15 +73,19 @@ class Details:
         commands.append(switch(node.op, f"Break on each {label}", f"Clear on each {label}"))
         if node is not debugger.node:
             commands.append(panels.span("Run to here", on_click=action("run_to", node=node.name)))
-        if failed and node.inputs:
+        if failure == debugger.position and node.inputs:
             editable = [node.inputs[min(self.peek.item, len(node.inputs) - 1)]]
+        if failure is None:
+            outcome = self._results(label, node.outputs, part)
+        else:
+            outcome = self._failure(label, part, node, debugger.at(failure))
         return [
-            *(self._failure(label, part, node) if failed else self._results(label, node.outputs, part)),
+            *outcome,
             *self._commands([*commands, *self._edit_link(editable)], editable),
             inspector.source(node.source),
             *self.of_tasks(),
             *self._arena(node),
-            None if failed else panels.table("Inputs", self._input_rows(part, node)),
+            None if failed else panels.table("Inputs", self._input_rows(part, node, debugger)),
             *inspector.introduce(part, self.peek),
         ]
 
@@ -94,7 +110,7 @@ class Details:
             return [panels.title(*head), panels.line(muted("Not computed at this position."))]
         if part.node is not None and part.node.op == "fork":
             return [panels.title(*head, muted(" · future"))]
-        results = tuple(debugger.value(value.name) for value in outputs)
+        results = shown_values(debugger, outputs, self.peek)
         held = results[0] if len(results) == 1 else results
         device = device_of(held)
         name = device_around(part.node, debugger.device) if device is None else device.name
@@ -102,30 +118,36 @@ class Details:
         return [panels.title(*head, facts), *self._edit_notes(outputs), *values.sections(held, self.peek)]
 
     def _edit_notes(self, outputs: Sequence[Value]) -> Iterator[Data]:
-        for edit in self.debugger.edits:
+        for number, edit in enumerate(self.debugger.edits):
             if edit.value in outputs and edit.position <= self.moment.position:
                 mark = panels.span(f"{EDITED} Edited at step {edit.position:,}.", "suspended")
-                yield {**panels.line(mark, f" Before that: {values.in_short(edit.old)}"), "exported": panels.line(mark)}
+                if self.peek.before_edit == number:
+                    words, switch = " These are the old numbers. ", panels.span("Show new", "", _before_edit(None))
+                else:
+                    words = f" Before that: {values.in_short(edit.old)} "
+                    switch = panels.span("Show old", "", _before_edit(number))
+                yield {**panels.line(mark, words, switch), "exported": panels.line(mark)}
 
-    def _failure(self, label: str, part: Part, node: Node) -> list[Data | None]:
-        """The error, and one of the inputs that led to it."""
-        inputs = self.debugger.inputs
-        lines = ((line, "removed") for line in str(self.debugger.error).partition("\n  ")[0].split("\n"))
+    def _failure(self, label: str, part: Part, node: Node, then: Debugger) -> list[Data | None]:
+        """The error, and one of the inputs that led to it. `then` stands where the node failed."""
+        inputs = then.inputs
+        lines = ((line, "removed") for line in str(then.error).partition("\n  ")[0].split("\n"))
+        when = "" if then.position == self.moment.position else f" at step {then.position:,}"
         chosen = min(self.peek.item, len(inputs) - 1)
         rows = (
             [*row, muted("shown") if at == chosen else panels.span("show", on_click=action("peek", item=at, along=[]))]
-            for at, row in enumerate(self._input_rows(part, node))
+            for at, row in enumerate(self._input_rows(part, node, then))
         )
         return [
-            panels.title(strong(label), muted(" failed")),
+            panels.title(strong(label), muted(f" failed{when}")),
             {**panels.code("", lines), "wrap": True},
             panels.table("Inputs", rows),
             *(values.sections(inputs[chosen], self.peek._replace(item=0)) if inputs else []),
         ]
 
-    def _input_rows(self, part: Part, node: Node) -> list[list[Any]]:
-        if node is self.debugger.node:
-            briefs = [values.brief(held) for held in self.debugger.inputs]  # as they were before a write in place
+    def _input_rows(self, part: Part, node: Node, debugger: Debugger) -> list[list[Any]]:
+        if node is debugger.node:
+            briefs = [values.brief(held) for held in debugger.inputs]  # as they were before a write in place
         else:
             briefs = [self._brief(value) for value in node.inputs]
         links = (inspector.value_link(value, part, self.outline) for value in node.inputs)
@@ -144,7 +166,8 @@ class Details:
         line = panels.line(*[each for link in links for each in (muted(" · "), link)][1:]) if links else None
         if not self.peek.editing or (value := self._edited(outputs)) is None:
             return [line]
-        return [line, menus.field("New value", action("edit", value=value.name), "0, nan, [1, 2] or [0, 3:] = 1")]
+        field = menus.field("New value", action("edit", value=value.name), "0, nan, [1, 2] or [0, 3:] = 1")
+        return [line, {**field, "takesFocus": True}]
 
     def _arena(self, node: Node) -> list[Data | None]:
         """The arena of the task that a node runs in, at that node's place in it."""

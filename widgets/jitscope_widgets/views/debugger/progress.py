@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bisect
+import copy
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
@@ -23,15 +24,41 @@ EDITED = "✎"
 _NEVER = np.iinfo(np.int64).max
 
 
+class _Index:
+    """When each node ran. It takes in the steps as they come."""
+
+    def __init__(self, outline: Outline) -> None:
+        self.outline, self.may_branch = outline, True
+        self.runs: dict[Node, list[int]] = defaultdict(list)  # the positions that each node led to
+        self.first_run = np.full(len(outline.parts), _NEVER)
+        self._count = 0
+        self._latest: Step | None = None  # of those taken in; a run that has branched since holds another
+
+    def catch_up(self, steps: Sequence[Step]) -> None:
+        if self.may_branch and self._count and (len(steps) < self._count or steps[self._count - 1] is not self._latest):
+            self.runs.clear()
+            self.first_run[:], self._count = _NEVER, 0
+        for position, step in enumerate(steps[self._count :], self._count + 1):
+            if not self.runs[step.node]:
+                self.first_run[self.outline.of_node[(), step.node].id] = position
+            self.runs[step.node].append(position)
+            self._count, self._latest = position, step
+
+    def for_previews(self, steps: Sequence[Step]) -> _Index:
+        """A copy for previews, whose steps all go on from these in the same way."""
+        self.catch_up(steps)
+        twin = copy.copy(self)
+        twin.may_branch, twin.first_run = False, self.first_run.copy()
+        twin.runs = defaultdict(list, {node: list(runs) for node, runs in self.runs.items()})
+        return twin
+
+
 class Progress:
-    """Indexes the steps as they come, so that the marks cost the same at any position of any run."""
+    """The marks of a picture, which cost the same at any position of any run."""
 
     def __init__(self, debugger: Debugger, outline: Outline) -> None:
         self.debugger, self.outline = debugger, outline
-        self._runs: dict[Node, list[int]] = defaultdict(list)  # the positions that each node led to
-        self._indexed = 0
-        self._latest: Step | None = None  # of those indexed; a run that has branched since holds another
-        self._first_run = np.full(len(outline.parts), _NEVER)
+        self._index = _Index(outline)
         self._is_op = np.array([bool(part.node and part.node.op not in SOURCE_OPS) for part in outline.parts])
 
     @property
@@ -47,26 +74,28 @@ class Progress:
             return self.part(value.node)
         return next((part for part in self.outline.parts if part.value is value), None)
 
-    def _catch_up(self) -> None:
-        steps = self.debugger.steps
-        if self._indexed and (len(steps) < self._indexed or steps[self._indexed - 1] is not self._latest):
-            self._runs.clear()
-            self._first_run[:], self._indexed = _NEVER, 0
-        for position, step in enumerate(steps[self._indexed :], self._indexed + 1):
-            if not self._runs[step.node]:
-                self._first_run[self.part(step.node).id] = position
-            self._runs[step.node].append(position)
-        self._indexed, self._latest = len(steps), steps[-1] if steps else None
+    def of_preview(self, preview: Debugger) -> Progress:
+        """The progress of a preview of the debugger, or of a copy of that preview."""
+        twin = copy.copy(self)
+        twin.debugger = preview
+        if self._index.may_branch:
+            twin._index = self._index.for_previews(self.debugger.steps)
+        return twin
+
+    def failure(self, node: Node) -> int | None:
+        """The position at which a node failed, if that was its latest run."""
+        position = self.last_run(node)
+        return position if position and self.debugger.steps[position - 1].error is not None else None
 
     def last_run(self, node: Node) -> int:
         """The latest position, up to the debugger's, that a node led to, or 0."""
-        self._catch_up()
-        runs = self._runs.get(node, [])
+        self._index.catch_up(self.debugger.steps)
+        runs = self._index.runs.get(node, [])
         count = bisect.bisect_right(runs, self.debugger.position)
         return runs[count - 1] if count else 0
 
     def marks(self, shown: Sequence[Part]) -> dict[Part, Mark]:
-        self._catch_up()
+        self._index.catch_up(self.debugger.steps)
         debugger = self.debugger
         futures: dict[Node, list[FutureState]] = defaultdict(list)
         for future in shown_futures(debugger):
@@ -117,7 +146,10 @@ class Progress:
     def _box_mark(self, box: Part) -> Mark:
         current = self._current()
         inside = slice(box.id, box.stop)
-        ran, total = int((self._first_run[inside] <= self.debugger.position).sum()), int(self._is_op[inside].sum())
+        ran, total = (
+            int((self._index.first_run[inside] <= self.debugger.position).sum()),
+            int(self._is_op[inside].sum()),
+        )
         if current is not None and box.holds(self.part(current.node)):
             if current.error is not None:
                 return Mark("failed", badge=f"{GLYPHS['failed']} failed")

@@ -16,7 +16,7 @@ from jitscope_widgets.views.debugger.progress import BREAKPOINT, EDITED
 SPEEDS = (1, 3, 10, 30)
 _EVENTS = {"nonfinite": "NaN or inf", "fork_start": "A fork's start", "fork_end": "A fork's end"}
 _RECENT_PICKS, _RECENT_RUNS = 500, 8
-_BACK, _STEP = action("move", by=-1), action("move", by=1)
+BACK, STEP = action("move", by=-1), action("move", by=1)
 
 
 def _run(move: str) -> Data:
@@ -28,8 +28,8 @@ def controls(moment: Moment, *, length: int, moving: bool, has_forks: bool, sele
     ahead, behind = not debugger.done, debugger.position > 0
     flags = [(edit.position, EDITED, f"%{edit.name} was edited at step {edit.position:,}") for edit in debugger.edits]
     return [
-        panels.button("Back", _BACK, face="◀ Back", hint="One op back (←)", enabled=behind),
-        panels.button("Step", _STEP, face="Step ▶", hint="One op on (→)", primary=True, enabled=ahead),
+        panels.button("Back", BACK, face="◀ Back", hint="One op back (←)", enabled=behind),
+        panels.button("Step", STEP, face="Step ▶", hint="One op on (→)", primary=True, enabled=ahead),
         panels.button("Over", _run("over"), hint="Through all of the next call, branch or loop (n)", enabled=ahead),
         panels.button("Out", _run("out"), hint="To the end of this call, branch, loop or fork (o)", enabled=ahead),
         panels.button("Pause", action("pause"), pressed=True)
@@ -46,8 +46,8 @@ def controls(moment: Moment, *, length: int, moving: bool, has_forks: bool, sele
 def keys(*, moving: bool) -> list[Data]:
     pause = action("pause") if moving else None
     return [
-        panels.key("ArrowRight", _STEP, "step"),
-        panels.key("ArrowLeft", _BACK, "step back"),
+        panels.key("ArrowRight", STEP, "step"),
+        panels.key("ArrowLeft", BACK, "step back"),
         panels.key("n", _run("over"), "step over a call, a branch or a loop"),
         panels.key("o", _run("out"), "step out of a call, a branch, a loop or a fork"),
         panels.key("c", pause or _run("resume"), "continue to a breakpoint, an error or the end; or pause"),

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import gc
 import json
 import warnings
 import weakref
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from typing import Any, Self
 
 from jitscope.analysis.inference import with_input_types
 from jitscope.base.words import plural
@@ -18,17 +19,18 @@ from jitscope.draw.outline.fold import fold
 from jitscope.draw.outline.parts import Outline, Part
 from jitscope.draw.render import style, text
 from jitscope.errors import ArgumentError, Error
-from jitscope.ir.graph import SOURCE_OPS
+from jitscope.ir.graph import SOURCE_OPS, Value
 from jitscope.runtime.static.memory import MemoryPlan
 from jitscope.stepping.breakpoints import breakpoint_at, words_for
 from jitscope.stepping.debugger import Debugger
+from jitscope.stepping.preview import preview
 from jitscope_widgets.frame import menus, panels
-from jitscope_widgets.frame.canvas import CanvasView
+from jitscope_widgets.frame.ahead import ForeseeingView
 from jitscope_widgets.frame.panels import Data, action, strong
 from jitscope_widgets.frame.view import EXPORTED_VALUES, Dial, Page
 from jitscope_widgets.inspector.values import Peek, type_on_any_device
 from jitscope_widgets.views.debugger import toolbar
-from jitscope_widgets.views.debugger.details import Details, device_around
+from jitscope_widgets.views.debugger.details import Details, device_around, shown_values
 from jitscope_widgets.views.debugger.headline import headline
 from jitscope_widgets.views.debugger.lanes import lanes
 from jitscope_widgets.views.debugger.moment import Moment
@@ -39,7 +41,7 @@ _BURST_SECONDS = 0.4  # a long move runs in bursts, between which it shows its p
 _MOVES = {"resume": Debugger.resume, "resume_back": Debugger.resume_back, "over": Debugger.over, "out": Debugger.out}
 
 
-class DebuggerView(CanvasView):
+class DebuggerView(ForeseeingView):
     double_click = "break_at"
 
     def __init__(self, debugger: Debugger) -> None:
@@ -95,6 +97,37 @@ class DebuggerView(CanvasView):
     def marks(self, shown: Sequence[Part]) -> Mapping[Part, Mark]:
         return {} if self.debugger.closed else self.progress.marks(shown)
 
+    # Looking ahead.
+
+    def moves(self) -> Sequence[Data]:
+        return () if self.debugger.closed or self._gait else (toolbar.STEP, toolbar.BACK)
+
+    def state(self) -> Any:
+        if (debugger := self.debugger).closed:
+            return None
+        moment = Moment(debugger)
+        in_lanes = len(debugger.steps) if self._forks or debugger.chains else None
+        recorded = in_lanes, self._length(moment), moment.failure is None  # a page also tells of what lies ahead
+        on_the_way = sorted(box.id for box in self._opened_on_the_way)
+        return debugger.position, debugger.done, recorded, on_the_way, self._follows, self.peek
+
+    @contextlib.contextmanager
+    def previewing(self) -> Iterator[Self]:
+        with preview(self.debugger) as previewed:
+            double = super().double()
+            double._plans = dict(self._plans)
+            yield double._attached_to(previewed)
+
+    def double(self) -> Self:
+        return super().double()._attached_to(copy.copy(self.debugger))
+
+    def _attached_to(self, previewed: Debugger) -> Self:
+        """Have a new double follow a preview."""
+        vars(self).pop("_unsubscribe", None)  # or its end would be that of the real view's subscription
+        self.debugger, self.progress = previewed, self.progress.of_preview(previewed)
+        previewed.subscribe(self._moved)
+        return self
+
     # An exported file.
 
     def twin(self) -> DebuggerView:
@@ -114,6 +147,29 @@ class DebuggerView(CanvasView):
         moves: dict[str, Callable[..., int | None]] = {"move": lambda by: min(max(position + by, 0), len(steps))}
         positions, headings = range(len(steps) + 1), ("Futures", "Chains", "Stack")
         return [Dial("positions", "seek", "value", positions, position, moves | {"run": stop}, "marks", "", headings)]
+
+    def contents(self, parts: Sequence[Part]) -> Mapping[Part, Hashable]:
+        debugger = self.debugger
+        versions: dict[Value, Hashable] = {}
+
+        def version(value: Value) -> Hashable:
+            if value not in versions:
+                versions[value] = debugger.version(value)
+            return versions[value]
+
+        def of(part: Part) -> Hashable:
+            if part.value is not None:
+                return version(part.value)
+            if (node := part.node) is None or node.op in SOURCE_OPS:
+                return None
+            last = self.progress.last_run(node)
+            return last, last == debugger.position, *map(version, node.outputs), *map(version, node.inputs)
+
+        return {part: of(part) for part in parts}
+
+    def renew_still(self) -> None:
+        if not self.debugger.closed:
+            super().renew_still()
 
     def embeds(self) -> list[str]:
         ops = plural(len(self.debugger.steps), "op")
@@ -138,7 +194,10 @@ class DebuggerView(CanvasView):
 
     def _keep_in_sight(self) -> None:
         """Open the way to the current op, unless the user closed it. What was opened for earlier ops closes then."""
-        if self.debugger.closed or self.debugger.node is None or self._gait == "run":
+        if self.debugger.closed or self._gait == "run":
+            return
+        if self.debugger.node is None:
+            self.bring_into_sight([])
             return
         viewpoint, part = self.viewpoint, self.progress.part(self.debugger.node)
         hidden = [box for box in part.ancestors() if box.children and box.parent and box not in viewpoint.opened]
@@ -237,9 +296,11 @@ class DebuggerView(CanvasView):
     def do_edit(self, value: str, typed: str) -> None:
         at, new = parse_value(typed)
         self.debugger.edit(value, new, at=at)
+        self.do_peek(before_edit=None)
 
     def do_undo_edit(self) -> None:
         self.debugger.undo_edit()
+        self.do_peek(before_edit=None)
 
     def do_restart(self, executor: str) -> None:
         self.debugger.restart(executor)
@@ -310,10 +371,10 @@ class DebuggerView(CanvasView):
     def inspected(self) -> tuple[str, Any]:
         debugger, part = self.debugger, self._inspected_part()
         assert part is not None
-        if part.node is debugger.node and debugger.error is not None:
-            return "input", debugger.inputs
+        if part.node is not None and (failure := self.progress.failure(part.node)) is not None:
+            return "input", debugger.at(failure).inputs
         shown = [part.value] if part.value is not None else part.node.outputs if part.node else []
-        held = tuple(debugger.value(value.name) for value in shown)
+        held = shown_values(debugger, shown, self.peek)
         return shown[min(self.peek.item, len(shown) - 1)].name, held if held[1:] else held[0]
 
     def _inspector(self, moment: Moment) -> list[Data | None]:
@@ -324,7 +385,7 @@ class DebuggerView(CanvasView):
             return details.of_value(part, part.value)
         if part.node is None or part.node.op in SOURCE_OPS:
             return [*self.inspect(part), *details.of_tasks()]
-        return details.of_op(part, part.node)
+        return details.of_op(part, part.node, self.progress.failure(part.node))
 
     def _plan(self) -> MemoryPlan | None:
         key = self.debugger.executor, self.debugger.done  # a plan that is measured on this run is whole only at its end

@@ -1,0 +1,104 @@
+// The pages that frame/ahead.py sends ahead of time. A move whose page is here repaints with no word from the kernel.
+
+import { named } from "./dom.js";
+
+const REST_MS = 250;
+const RESERVE = 16; // while this many repeats of a move are here, the kernel is not asked for more
+
+export class Foresight {
+  pages = new Map();
+  links = {}; // for each page's key, the keys that the moves lead to
+  shown = null; // the foreseen page that shows in place of the kernel's, with its key
+  ticket = null; // of the request for pages that is under way
+  isWanting = true;
+
+  /** `changed` hears the names of the state that a move changed. `rested` is called when nothing has for a while. */
+  constructor(model, changed, rested) {
+    Object.assign(this, { model, changed, rested });
+  }
+
+  get here() {
+    return this.model.get("_here") ?? { moves: [] };
+  }
+
+  /** The state that is to show. An equal picture stays the same object, so that it is not drawn again. */
+  get(name) {
+    const item = this.shown?.page[name] ?? this.model.get(name);
+    if (name !== "_picture") return item;
+    if (item?.svg !== this.picture?.svg || item?.notice !== this.picture?.notice) this.picture = item;
+    return this.picture;
+  }
+
+  /** The place of an action among the moves, or -1. */
+  placeOf(action) {
+    const text = JSON.stringify(action?.arguments);
+    return this.here.moves.findIndex((move) => move.name === action?.name && JSON.stringify(move.arguments) === text);
+  }
+
+  /** Show the page that an action leads to, and tell the kernel. Gives false if that page is not here. */
+  follow(action) {
+    const key = this.links[this.shown?.key ?? this.here.key]?.[this.placeOf(action)];
+    if (!this.pages.has(key) || this.model.get("_error").message) return false;
+    const page = this.pages.get(key);
+    this.show({ key, page: { ...page, _marks: { ...page._marks, sighting: this.get("_marks").sighting + 1 } } });
+    this.tell(action);
+    this.stir(this.reserve(action) < RESERVE);
+    return true;
+  }
+
+  /** How often a move can be repeated from the pages that are here. */
+  reserve(action) {
+    const place = this.placeOf(action);
+    let count = 0;
+    for (let key = this.shown.key; count < RESERVE && this.pages.has(this.links[key]?.[place]); count++) key = this.links[key][place];
+    return count;
+  }
+
+  /** Have the kernel make a move, and send no page for it. */
+  tell(action) {
+    this.model.send({ action: { ...action, quiet: true }, ticket: null });
+  }
+
+  /** Show a foreseen page, or with null the kernel's own. */
+  show(shown) {
+    const names = Object.keys((shown ?? this.shown)?.page ?? {});
+    const before = names.map((name) => this.get(name));
+    this.shown = shown;
+    this.changed(names.filter((name, at) => this.get(name) !== before[at]));
+  }
+
+  /** Call it when the view has moved or changed. */
+  stir(isWanting = true) {
+    if (this.here.era !== this.era) Object.assign(this, { era: this.here.era, pages: new Map(), links: {} });
+    this.isWanting ||= isWanting;
+    clearTimeout(this.resting);
+    if (this.here.moves.length) this.resting = setTimeout(this.rested, REST_MS);
+    this.ask();
+  }
+
+  ask() {
+    if (!this.isWanting || this.ticket !== null || !this.here.moves.length) return;
+    Object.assign(this, { ticket: Math.random(), isWanting: false });
+    this.model.send({ action: named("look_ahead", { ticket: this.ticket, have: [...this.pages.keys()] }), ticket: null });
+  }
+
+  /** Take the kernel's reply to `ask`, unless it is for another view of the widget. */
+  receive({ ticket, era, pages, links, more }) {
+    if (ticket !== this.ticket) return;
+    this.ticket = null;
+    if (era === this.era) {
+      for (const { key, before, changes } of pages) this.pages.set(key, { ...this.pages.get(before), ...changes });
+      for (const key of this.pages.keys()) if (!(key in links)) this.pages.delete(key);
+      const merged = ([key, next]) => [key, next.map((each, at) => each ?? this.links[key]?.[at])];
+      this.links = Object.fromEntries(Object.entries(links).map(merged));
+    }
+    this.isWanting ||= more;
+    this.ask();
+  }
+
+  /** Forget all pages, and ask for no more until the view changes. */
+  close() {
+    clearTimeout(this.resting);
+    Object.assign(this, { pages: new Map(), ticket: null, isWanting: false });
+  }
+}

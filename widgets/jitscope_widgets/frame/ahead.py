@@ -100,11 +100,13 @@ class ForeseeingView(CanvasView):
 
     def perform(self, action: Data) -> None:
         with self._busy:
+            is_idle = self._is_cell_waiting and action["name"] == "look_ahead"  # so it must not prolong the wait
             self._action_thread, self._is_acting = threading.get_ident(), True
             try:
                 self._perform(action)
             finally:
-                self._acted_at, self._is_acting, self._is_same_era = time.monotonic(), False, False
+                self._acted_at = self._acted_at if is_idle else time.monotonic()
+                self._is_acting = self._is_same_era = False
 
     def _perform(self, action: Data) -> None:
         move = {"name": action["name"], "arguments": action["arguments"]}

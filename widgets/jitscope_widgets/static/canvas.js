@@ -2,7 +2,6 @@
 
 import { Camera } from "./camera.js";
 import { element, named, setAttribute, setText } from "./dom.js";
-import { redraw } from "./redraw.js";
 
 const HURRY_MS = 180; // moves that follow each other faster than a glide ends are shown at once
 
@@ -45,12 +44,13 @@ export class Canvas {
     const visible = this.groups.filter((group) => group.dataset.node !== undefined && camera.sees(boundsOf(group)));
     const selected = visible.filter((group) => group.classList.contains("js-selected"));
     const anchors = [...selected, ...visible.filter((group) => group.dataset.node === toggled), ...visible];
-    const places = new Map(visible.map((group) => [group, camera.project(boundsOf(group))]));
     const isFirst = !this.groups.length;
 
-    const picture = redraw(this.sheet, svg);
+    const picture = new DOMParser().parseFromString(svg, "image/svg+xml").documentElement;
+    this.sheet.replaceChildren(picture);
     this.groups = [...picture.querySelectorAll("[data-id]")];
     this.edges = [...picture.querySelectorAll(".edge")];
+    for (const badge of picture.querySelectorAll(".badge")) badge.dataset.note = badge.textContent;
     camera.width = picture.width.baseVal.value;
     camera.height = picture.height.baseVal.value;
     const subject = picture.dataset.subject;
@@ -63,7 +63,7 @@ export class Canvas {
     const byName = new Map(this.groups.map((group) => [group.dataset.node, group]));
     const anchor = anchors.find((group) => byName.has(group.dataset.node));
     if (!anchor) return this.start();
-    const [before, after] = [places.get(anchor), camera.project(boundsOf(byName.get(anchor.dataset.node)))];
+    const [before, after] = [anchor, byName.get(anchor.dataset.node)].map((group) => camera.project(boundsOf(group)));
     camera.set(camera.x + before.x + before.width / 2 - after.x - after.width / 2, camera.y + before.y - after.y);
     if (toggled && byName.has(toggled) && !selected.includes(anchor)) {
       this.sheet.getBoundingClientRect(); // the glide must start from the still picture

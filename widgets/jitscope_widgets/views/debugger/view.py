@@ -38,6 +38,7 @@ from jitscope_widgets.views.debugger.progress import BREAKPOINT, EDITED, GLYPHS,
 from jitscope_widgets.views.debugger.typed import parse_schedule, parse_value
 
 _BURST_SECONDS = 0.4  # a long move runs in bursts, between which it shows its progress and can be paused
+_NEARBY_OPS = 24
 _MOVES = {"resume": Debugger.resume, "resume_back": Debugger.resume_back, "over": Debugger.over, "out": Debugger.out}
 
 
@@ -207,8 +208,22 @@ class DebuggerView(ForeseeingView):
             left = {box for box in self._opened_on_the_way if not box.holds(part)}
             for box in left:
                 viewpoint.close(box)
-            self._opened_on_the_way = (self._opened_on_the_way - left).union(hidden)
+            nearby = self._closed_near(part)
+            viewpoint.opened.update(dict.fromkeys(nearby))
+            self._opened_on_the_way = (self._opened_on_the_way - left).union(hidden, nearby)
         self.bring_into_sight([part])
+
+    def _closed_near(self, part: Part) -> list[Part]:
+        """The closed boxes in the largest small box around a part. With them open, the next steps keep the picture."""
+        small = [box for box in part.ancestors() if box.parent is not None and box.size <= _NEARBY_OPS]
+        inside = self.viewpoint.outline.inside(max(small, key=lambda box: box.count)) if small else ()
+        return [
+            box
+            for box in inside
+            if box.children
+            and box not in self.viewpoint.opened
+            and not any(each.dull or each in self._closed_by_user for each in (box, *box.ancestors()))
+        ]
 
     def _set_selected(self, parts: Sequence[Part]) -> None:
         super()._set_selected(parts)

@@ -249,16 +249,6 @@ TAKE_NO_MODEL = {
     *("Error", "ExecutionError", "Graph", "net", "nn", "parse", "rule"),
     *("decompositions", "get_decomposition", "has_decomposition", "register_decomposition"),
 }
-KNOWN_FAULTS = dict.fromkeys(
-    ["compare-scripted1", "compare-graph1"],
-    "on another executor than the simple one, a check writes to captured arrays",
-) | dict.fromkeys(
-    [
-        *("check_rewrites-marked", "check_schedules-marked", "compare-marked0", "compare-marked1", "compare-marked2"),
-        *("debug-marked", "export-marked1", "first_nonfinite-marked", "precision-marked", "profile-marked0"),
-    ],
-    "a tensor that is marked as external is read as absent, though it holds its data",
-)
 
 
 def test_every_public_name_is_listed():
@@ -269,9 +259,7 @@ def test_every_public_name_is_listed():
     ("make", "call"),
     [pytest.param(make, call, id=f"{name}-{make.__name__}") for name, makers, call in CALLS for make in makers],
 )
-def test_a_call_changes_nothing_that_it_is_given(make, call, tmp_path, monkeypatch, request):
-    if reason := KNOWN_FAULTS.get(request.node.callspec.id):
-        request.applymarker(pytest.mark.xfail(reason=reason))
+def test_a_call_changes_nothing_that_it_is_given(make, call, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     model, inputs, state = make()
 

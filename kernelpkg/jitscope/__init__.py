@@ -23,9 +23,10 @@ from jitscope.runtime.parallel.executor import ParallelExecutor
 if _typing.TYPE_CHECKING:
     from jitscope.analysis.cutting import extract
     from jitscope.checks.compare import compare
-    from jitscope.checks.nonfinite import first_nonfinite
+    from jitscope.checks.nonfinite.check import first_nonfinite
     from jitscope.checks.precision.report import precision
     from jitscope.checks.races import check_schedules
+    from jitscope.checks.recording import record
     from jitscope.checks.rewrites import check_rewrites
     from jitscope.compiler.net import net
     from jitscope.compiler.trace import trace
@@ -48,11 +49,12 @@ _CHECKS = {
     "check_rewrites": "jitscope.checks.rewrites",
     "check_schedules": "jitscope.checks.races",
     "compare": "jitscope.checks.compare",
-    "first_nonfinite": "jitscope.checks.nonfinite",
+    "first_nonfinite": "jitscope.checks.nonfinite.check",
     "precision": "jitscope.checks.precision.report",
 }
 _ON_FIRST_USE = {
     **_CHECKS,
+    "record": "jitscope.checks.recording",
     "extract": "jitscope.analysis.cutting",
     "net": "jitscope.compiler.net",
     "trace": "jitscope.compiler.trace",
@@ -107,6 +109,7 @@ __all__ = [
     "precision",
     "preoptimize",
     "profile",
+    "record",
     "register_decomposition",
     "rule",
     "script",

@@ -20,15 +20,17 @@ import numpy as np
 
 import jitscope
 from jitscope.base.files import check_target, read_arrays
-from jitscope.checks import reports
+from jitscope.checks.report import printing
 from jitscope.display import PICTURES, serve
 from jitscope.doctor import doctor
 from jitscope.errors import ArgumentError, Error
 from jitscope.importers.formats import is_torch_file
 from jitscope.ir.graph import Names
+from jitscope.passes.history import portable
 
 TUTORIALS = "jitscope-tutorials"
 TROUBLE = 2
+_STATUSES = {"agree": 0, "differ": 1, "unknown": TROUBLE}
 INTERRUPTED = 130
 PATIENCE = 2.0
 """Seconds before, and between, the lines of progress that go to a log."""
@@ -76,7 +78,7 @@ def _parser() -> argparse.ArgumentParser:
     show.add_argument("file", metavar="FILE", help=_MODEL_HELP)
     show.add_argument("-o", "--output", metavar="OUT", help=_OUTPUT_HELP)
 
-    statuses = "The status is 0 if the {} are the same, 1 if they differ, and 2 for trouble."
+    statuses = "The status is 0 if the {} are the same, 1 if they differ, and 2 for trouble or if that is unknown."
     diff = command("diff", "list what changed between two models", statuses.format("graphs"), _diff)
     compare = command("compare", "run two models, and find where results part", statuses.format("results"), _compare)
     for each in (diff, compare):
@@ -84,7 +86,7 @@ def _parser() -> argparse.ArgumentParser:
         each.add_argument(
             "after",
             metavar="B",
-            help="the model to hold against it" + ", or an .npz file of its values" * (each is compare),
+            help="the model to hold against it" + ", a trace, or an .npz file of its values" * (each is compare),
         )
         each.add_argument("-o", "--output", metavar="OUT", help=_OUTPUT_HELP)
         each.add_argument("--json", action="store_true", help="print all that was found as JSON")
@@ -95,6 +97,8 @@ def _parser() -> argparse.ArgumentParser:
         metavar="NAME[,NAME]",
         help="simple, static, parallel, onnxruntime or torch; one for both models, or one for each",
     )
+    compare.add_argument("--inputs-b", metavar="X.npz", help="inputs of B, where they are not those of A")
+    compare.add_argument("--outputs", metavar="NAME[,NAME]", help="the names or positions of A's outputs to compare")
     compare.add_argument("--no-edge-values", action="store_true", help="try only --inputs, or one random set")
     compare.add_argument("--rtol", type=float, help="the relative tolerance; by default it follows the dtype")
     compare.add_argument("--atol", type=float, help="the absolute tolerance")
@@ -139,6 +143,8 @@ def _parser() -> argparse.ArgumentParser:
     costs.add_argument("--inputs", metavar="X.npz", help="inputs that settle the sizes, the branches and the loops")
     costs.add_argument("-o", "--output", metavar="OUT", help=_OUTPUT_HELP)
     costs.add_argument("--json", action="store_true", help="print the totals and each node's figures as JSON")
+    for each in (compare, history):
+        each.add_argument("--allow-unchecked", action="store_true", help="pass even if no trial reached some change")
     for each in (show, diff, compare, precision, optimize, history, costs):
         each.add_argument("--open", action="store_true", help="open a live view in the browser, until Ctrl-C")
         each.add_argument("--trust", action="store_true", help="let torch open .pt and .pt2 files, and run their code")
@@ -236,7 +242,7 @@ def _diff(options: argparse.Namespace, progress: _Progress) -> int:
     progress("Matching the graphs")
     diff = jitscope.diff(*graphs)
     progress.clear()
-    _answer(reports.as_json(diff) if options.json else diff.text() if options.full else reports.as_text(diff))
+    _answer(printing.as_json(diff) if options.json else diff.text() if options.full else printing.as_text(diff))
     if options.output:
         print(f"Wrote {_export(diff, options.output, progress)}.", file=sys.stderr)
     if options.open:
@@ -246,12 +252,16 @@ def _diff(options: argparse.Namespace, progress: _Progress) -> int:
 
 def _compare(options: argparse.Namespace, progress: _Progress) -> int:
     inputs = None if options.inputs is None else _read_inputs(options.inputs)
-    executors = tuple(name.strip() for name in (options.executor or "simple").split(","))
+    executors = tuple(name.strip() or None for name in (options.executor or "").split(","))
+    outputs = options.outputs and [int(x) if x.lstrip("-").isdigit() else x for x in options.outputs.split(",")]
     finding = jitscope.compare(
         _source(options.before, options, progress),
         _source(options.after, options, progress),
         inputs,
         executor=executors[0] if len(executors) == 1 else executors,  # type: ignore[arg-type]
+        inputs_b=None if options.inputs_b is None else _read_inputs(options.inputs_b),
+        outputs=outputs,
+        allow_unchecked=options.allow_unchecked,
         rtol=options.rtol,
         atol=options.atol,
         seed=options.seed,
@@ -259,14 +269,14 @@ def _compare(options: argparse.Namespace, progress: _Progress) -> int:
         progress=progress,
     )
     progress.clear()
-    _answer(reports.as_json(finding) if options.json else reports.as_text(finding))
+    _answer(printing.as_json(finding) if options.json else printing.as_text(finding))
     if options.save and finding.make_case is not None:
         print(f"Wrote {finding.save(options.save)}.", file=sys.stderr)
     if options.output:
         print(f"Wrote {_export(finding, options.output, progress)}.", file=sys.stderr)
     if options.open:
         _open(finding, progress, options.json)
-    return int(not finding.ok)
+    return _STATUSES[finding.verdict]
 
 
 def _precision(options: argparse.Namespace, progress: _Progress) -> int:
@@ -277,7 +287,7 @@ def _precision(options: argparse.Namespace, progress: _Progress) -> int:
     graphs = _load(options.before, options, progress), _load(options.after, options, progress)
     found = jitscope.precision(*graphs, inputs, executor=options.executor, progress=progress)
     progress.clear()
-    _answer(reports.as_json(found) if options.json else reports.as_text(found))
+    _answer(printing.as_json(found) if options.json else printing.as_text(found))
     if options.output:
         result = found.repair(options.repair, progress=progress) if is_model else found
         print(f"Wrote {_export(result, options.output, progress)}.", file=sys.stderr)
@@ -294,7 +304,7 @@ def _optimize(options: argparse.Namespace, progress: _Progress) -> int:
     _answer(str(graph.history))
     suffix = Path(options.output or "").suffix.lower()
     if suffix == ".jitscope" and not graph.history.failure:
-        graph.save(options.output)
+        portable(graph).save(options.output)
         print(f"Wrote {options.output}.", file=sys.stderr)
     elif suffix in PICTURES or (suffix == ".onnx" and not graph.history.failure):
         written = _export(graph if suffix == ".onnx" else graph.history, options.output, progress)
@@ -312,17 +322,18 @@ def _history(options: argparse.Namespace, progress: _Progress) -> int:
         stages = {names.claim(Path(path).stem): _source(path, options, progress) for path in options.files}
     progress("Matching the graphs")
     history = jitscope.history(stages)
-    finding = jitscope.check_rewrites(history, inputs, progress=progress) if options.check else None
+    finding = None
+    if options.check:
+        finding = jitscope.check_rewrites(history, inputs, allow_unchecked=options.allow_unchecked, progress=progress)
+    shown = history if finding is None else finding
     progress.clear()
-    text = f"{history}\n{reports.as_text(finding)}" if finding else str(history)
-    _answer(reports.history_as_json(history, finding) if options.json else text)
+    text = str(history) if finding is None else f"{history}\n{printing.as_text(finding)}"
+    _answer(printing.history_as_json(history, finding) if options.json else text)
     if options.output:
-        print(f"Wrote {_export(finding or history, options.output, progress)}.", file=sys.stderr)
+        print(f"Wrote {_export(shown, options.output, progress)}.", file=sys.stderr)
     if options.open:
-        _open(finding or history, progress, options.json)
-    if finding and finding.skipped:
-        return TROUBLE
-    return int(not finding.ok if finding else bool(history.rewrites or history.failure))
+        _open(shown, progress, options.json)
+    return int(bool(history.rewrites or history.failure)) if finding is None else _STATUSES[finding.verdict]
 
 
 def _costs(options: argparse.Namespace, progress: _Progress) -> int:

@@ -33,6 +33,7 @@ _SHOWN_TYPES = (
     ("jitscope.runtime.static.memory", "MemoryPlan"),
     ("jitscope.diffing.diff", "Diff"),
     ("jitscope.checks.finding", "Finding"),
+    ("jitscope.runtimes.trace", "Trace"),
     ("jitscope.checks.precision.report", "Precision"),
     ("jitscope.stepping.debugger", "Debugger"),
     ("jitscope.profiling.profile", "Profile"),

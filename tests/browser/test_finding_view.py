@@ -62,7 +62,7 @@ SLOW = """
 import threading, jitscope_widgets.frame.waiting
 jitscope_widgets.frame.waiting.PATIENCE = 0
 from unittest import mock
-with mock.patch("jitscope.checks.suite.judge", lambda *arguments: threading.Event().wait()):
+with mock.patch("jitscope.checks.trials.suite.judge", lambda *arguments: threading.Event().wait()):
     made.comparison()
 """
 

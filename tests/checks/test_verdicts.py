@@ -10,8 +10,8 @@ from onnx import helper, numpy_helper
 
 import jitscope as jit
 from jitscope import cli
-from jitscope.checks import recording
-from jitscope.checks.measure import relative_error
+from jitscope.numerics.error import relative_error
+from jitscope.runtimes import store
 from support import faults, onnx_nets
 from support.models import onnxruntime, run_onnxruntime
 from support.onnx_nets import Net, alter, mlp
@@ -399,7 +399,7 @@ def test_many_equal_faults_are_not_put_on_one_node():
 
 def test_a_run_too_large_to_keep_is_still_blamed(monkeypatch):
     made, inputs = mlp()
-    monkeypatch.setattr(recording, "MAX_BYTES", 30_000)
+    monkeypatch.setattr(store, "MEMORY", 30_000)
     finding = jit.compare(made, alter(made, made.graph.initializer[7].name, lambda w: w * 1.5), inputs)
     assert [node.name for node in finding.after] == [made.graph.initializer[7].name]
     assert finding.matched[0] < finding.matched[1]

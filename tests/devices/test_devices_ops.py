@@ -16,10 +16,10 @@ from jitscope.devices import sim_array
 from jitscope.devices.copies import snapshot
 from jitscope.devices.sim_array import SimArray
 from jitscope.ir.graph import Node
+from jitscope.numerics.statistics import statistics
 from jitscope.ops.numpy import portable
 from jitscope.ops.record import OPS, Alias
 from jitscope.runtime.placement.adapters import computes_on_device
-from jitscope.stepping.statistics import statistics
 from support.on_devices import assert_agrees, delays, device, devices_of  # noqa: F401
 from support.op_samples import CORE, SAMPLES, one_node
 

@@ -10,8 +10,8 @@ import jitscope as jit
 from jitscope.devices import get_device
 from jitscope.devices.base import MAX_STREAMS
 from jitscope.devices.sim_stream import SimStream
+from jitscope.numerics.statistics import statistics
 from jitscope.runtime.tasks.streams import Streams
-from jitscope.stepping.statistics import statistics
 from support import programs
 from support.asserts import debugged
 from support.on_devices import assert_agrees, delays, device, devices_of, each_executor, held_up  # noqa: F401

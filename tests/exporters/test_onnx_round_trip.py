@@ -137,6 +137,12 @@ def test_a_weight_that_is_an_input_can_still_be_given(change):
     np.testing.assert_array_equal(run_onnxruntime(again, {"x": X, "w": -W})[0], np.maximum(X * -W, 0))
 
 
+def test_a_saved_graph_is_written_as_the_loaded_one(tmp_path):
+    model = model_of("(float[4] w, float[N,4] x) => (float[N,4] y) <float[N,4] a> {a = Mul(x, w) y = Relu(a)}", w=W)
+    jit.load(with_notes(model, iter(range(1000)))).save(path := tmp_path / "model.jitscope")
+    assert plain(written(jit.load(path))) == plain(model)
+
+
 def test_a_weight_that_a_rewrite_has_relied_on_is_no_input():
     model = model_of("(float[N,4] x, float[4] w) => (float[N,4] y) {v = Neg(w) a = Mul(x, v) y = Add(a, w)}", w=W)
     assert names(written(jit.optimize(model)).graph.input) == ["x"]

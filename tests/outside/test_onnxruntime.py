@@ -11,8 +11,8 @@ import pytest
 
 import jitscope as jit
 from jitscope import cli
-from jitscope.outside import saturation
-from jitscope.outside.ort_runtime import OnnxRuntime
+from jitscope.runtimes.onnxruntime import saturation
+from jitscope.runtimes.onnxruntime.session import OnnxSession
 from support import onnx_nets
 from support.models import onnxruntime, run_onnxruntime
 from support.onnx_nets import Net
@@ -105,14 +105,14 @@ def test_float16_on_the_cpu_provider_is_explained():
 
 
 def test_a_crash_is_an_error_and_the_process_is_gone_afterwards(monkeypatch):
-    children, load = [], OnnxRuntime._load
+    children, load = [], OnnxSession._load
 
     def crash(self):
         load(self)
         children.append(self._engine._process)
         os.kill(children[0].pid, signal.SIGSEGV)
 
-    monkeypatch.setattr(OnnxRuntime, "_load", crash)
+    monkeypatch.setattr(OnnxSession, "_load", crash)
     with pytest.raises(jit.Error, match="crashed with SIGSEGV"):
         jit.compare(model(CHAIN), model(CHAIN), executor=("simple", "onnxruntime"))
     assert children[0].poll() is not None

@@ -14,7 +14,9 @@ from onnx import external_data_helper, numpy_helper
 
 import jitscope as jit
 from jitscope.errors import Trouble
-from jitscope.outside import ort_engine, ort_runtime
+from jitscope.runtimes.onnxruntime import child, engine
+from jitscope.runtimes.onnxruntime.session import OnnxSession
+from jitscope.runtimes.session import Options, Tap
 from support.hub_cache import in_hub_cache
 from support.models import onnxruntime
 
@@ -46,8 +48,8 @@ def test_an_absent_provider_is_an_error(providers):
 
 def test_check_rewrites_runs_on_the_recorded_providers(monkeypatch):
     graph = jit.optimize(layers(), by="onnxruntime", providers=[(CPU, {"use_arena": "0"})])
-    asked, start = [], ort_runtime.Child.__init__
-    monkeypatch.setattr(ort_runtime.Child, "__init__", lambda self, *x: (asked.append(x[2]), start(self, *x))[1])
+    asked, start = [], child.Child.__init__
+    monkeypatch.setattr(child.Child, "__init__", lambda self, *x: (asked.append(x[2]), start(self, *x))[1])
     assert jit.check_rewrites(graph, (X,), edge_values=False).ok
     assert asked and all(each == [(CPU, {"use_arena": "0"})] for each in asked)
 
@@ -98,7 +100,7 @@ def test_a_rewrite_rule_and_a_transformer_of_a_higher_level_can_be_disabled():
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16"])
 def test_the_log_is_read_in_each_systems_encoding(encoding):
     log = "[I] GraphTransformer A modified: 1 with status: OK\r\n[I] é GraphTransformer B_2 modified: 0\r\n"
-    assert ort_engine.turns_in(log.encode(encoding)) == [("A", True), ("B_2", False)]
+    assert engine.turns_in(log.encode(encoding)) == [("A", True), ("B_2", False)]
 
 
 # A dead child and a full disk
@@ -108,7 +110,7 @@ def test_the_log_is_read_in_each_systems_encoding(encoding):
 @pytest.mark.parametrize("how", ["SIGKILL", "SIGSEGV"])
 @pytest.mark.parametrize(("method", "turn"), [("run", 1), ("run", 2), ("values", 1), ("transformed", 2)])
 def test_a_killed_child_is_trouble_whenever_it_dies(how, method, turn, monkeypatch):
-    calls, call = [], ort_runtime.Child.call
+    calls, call = [], child.Child.call
 
     def killing(self, name, *arguments):
         calls.append(name)
@@ -116,7 +118,7 @@ def test_a_killed_child_is_trouble_whenever_it_dies(how, method, turn, monkeypat
             os.kill(self._process.pid, getattr(signal, how))
         return call(self, name, *arguments)
 
-    monkeypatch.setattr(ort_runtime.Child, "call", killing)
+    monkeypatch.setattr(child.Child, "call", killing)
     with pytest.raises(Trouble, match=how):
         if method == "transformed":
             jit.optimize(layers(), by="onnxruntime")
@@ -170,10 +172,11 @@ def test_a_dtype_that_numpy_lacks_goes_in_and_out(name):
         f"a = Cast<to = 1>(x) b = Neg(a) h = Cast<to = {code}>(b) c = Cast<to = 1>(h) y = Cast<to = {code}>(c) "
         "s = SequenceConstruct(b)",
     )
-    with contextlib.closing(ort_runtime.OnnxRuntime(made)) as runtime:
+    with contextlib.closing(OnnxSession(made, Options())) as runtime:
         for x in (np.float32([[1, -2, 3], [4, 5, -6], [1, 2, 7]]).T, np.zeros((0, 3), "f")):
-            y, b, s = runtime.run([x.astype(dtype)])
-            inner = runtime.values([x.astype(dtype)], ["h"])["h"]
+            heard = {}
+            y, b, s = runtime.run([x.astype(dtype)], Tap({"h": 0}, heard.__setitem__)).outputs
+            inner = heard["h"]
             assert y.dtype == inner.dtype == dtype
             for found in (y, b, s[0], inner):
                 np.testing.assert_array_equal(found.astype("f"), -x, strict=True)

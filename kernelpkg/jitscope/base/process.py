@@ -1,12 +1,14 @@
-"""Guards two settings that all threads of a process share: the cycle collector and the filters of warnings."""
+"""Guards settings that all threads of a process share: the cycle collector, the filters of warnings, and BLAS."""
 
 from __future__ import annotations
 
+import functools
 import gc
 import threading
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any
 
 _lock = threading.Lock()
 _depth = 0
@@ -47,3 +49,15 @@ def caught_warnings() -> Iterator[list[warnings.WarningMessage]]:
     """
     with _warnings_lock, warnings.catch_warnings(record=True, action="always") as caught:
         yield caught
+
+
+@functools.cache
+def _numpys_blas() -> Any:
+    import threadpoolctl
+
+    return threadpoolctl.ThreadpoolController().select(user_api="blas")
+
+
+def quiet_blas(wanted: bool = True) -> AbstractContextManager[Any]:
+    """Keeps BLAS to one thread. Its idle threads spin, which slows another library's threads on few cores."""
+    return _numpys_blas().limit(limits=1) if wanted else nullcontext()

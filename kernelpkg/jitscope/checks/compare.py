@@ -1,34 +1,22 @@
-"""`jit.compare`: whether two graphs give the same results, and if not, at which change they part."""
+"""`jit.compare`: whether two models give the same results, and if not, where they part and why."""
 
 from __future__ import annotations
 
-import functools
-import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
+from jitscope.base.process import quiet_blas
 from jitscope.base.progress import Progress, silent
-from jitscope.checks import sentences, wording
-from jitscope.checks.align import Alignment
-from jitscope.checks.blame import Cause
-from jitscope.checks.depth import depth_profile
-from jitscope.checks.finding import Finding, Stop
-from jitscope.checks.graph_pair import Comparison, GraphPair
-from jitscope.checks.kernels import Reruns
-from jitscope.checks.plan import TrialPlan
-from jitscope.checks.reproducer import Case
-from jitscope.checks.runners import open_runners
-from jitscope.checks.running import Execution, Runner, as_arguments
-from jitscope.checks.shrinking import smallest_pair
-from jitscope.checks.suite import SuiteResult, run_suite
-from jitscope.checks.tolerance import Tolerance
-from jitscope.diffing.diff import Diff
+from jitscope.checks.finding import Finding
+from jitscope.checks.matching.side import Side
+from jitscope.checks.matching.sides import Sides, open_sides
+from jitscope.checks.report.findings import join, report
+from jitscope.checks.trials.plan import TrialPlan
+from jitscope.checks.trials.suite import run_suite
 from jitscope.errors import ArgumentError
 from jitscope.ir.attributes import RANDOM_KEY
 from jitscope.ir.builder import clone
-from jitscope.ir.graph import SOURCE_OPS, Node
+from jitscope.numerics.tolerance import Tolerance
 from jitscope.ops.record import Effect, record
 
 
@@ -40,154 +28,87 @@ def compare(
     executor: str | tuple[str | None, str | None] | None = None,
     device: str | tuple[str | None, str | None] | None = None,
     batches: Iterable[Any] = (),
+    inputs_b: Any = None,
+    outputs: Sequence[str | int] | None = None,
     edge_values: bool = True,
+    allow_unchecked: bool = False,
     rtol: float | None = None,
     atol: float | None = None,
     seed: int = 0,
     progress: Progress | None = None,
 ) -> Finding:
-    """Whether two graphs give the same results. If not, `.before` and `.after` hold the change at which they part.
+    """Whether two models give the same results. If not, `.before`, `.after` and `.cause` say where and why they part.
+
+    Each is a graph, a file, a live model, a plain function, a `jit.record` or a dump of values by name. They agree if
+    their outputs do, and no step inside adds more error than rounding does there. With `rtol` or `atol`, the outputs
+    alone decide. `outputs` chooses among those of `a`.
 
     `inputs`, which are those of `a`, are tried first, and then each of `batches`; with neither, random ones are made
-    from the types. Edge values, other sizes and inputs that aim at the changes follow, unless `edge_values` is false.
-    `.error` is the measured error, and `.unchecked` has the changes that no input reached. The tolerance follows the
-    dtype unless `rtol` or `atol` is given. `seed` is for made-up inputs and for random ops.
-    `progress(what, done, total)` is called as the work goes on.
+    from the types. `inputs_b` are those of `b`, where they are others. Edge values, other sizes and inputs that aim at
+    the changes follow, unless `edge_values` is false. A change that no input reached makes the verdict "unknown",
+    unless `allow_unchecked`. `seed` is for made-up inputs and for random ops. `progress(what, done, total)` is called
+    as the work goes on.
 
-    `executor` and `device` are one for both graphs, or a pair. By default a live torch module runs in "torch", a
-    session in "onnxruntime", and all else on the "simple" executor. `b` may also be a dump of another runtime's
-    values for `inputs`: a dict or an `.npz` file, by the names of `a`'s values.
+    `executor` and `device` are one for both, or a pair. By default each model runs where it lives: a torch module in
+    "torch", a session in "onnxruntime", and a graph or a file on the "simple" executor.
 
     >>> a = jit.script(lambda x: np.log(x + 1e-9))
     >>> finding = jit.compare(a, jit.script(lambda x: np.log(x)), (np.ones(3, np.float32),))
-    >>> finding.ok, [node.op for node in finding.before], finding.inputs
-    (False, ['constant', 'add'], (array([0., 0., 0.], dtype=float32),))
+    >>> finding.verdict, [node.op for node in finding.before], finding.inputs
+    ('differ', ['constant', 'add'], (array([0., 0., 0.], dtype=float32),))
     """
     tolerance, progress = Tolerance(rtol, atol), progress or silent
     progress("Matching the graphs", 0, 1)
-    with open_runners(a, b, inputs, executor, device, seed) as (first, second):
-        diff = Diff(first.graph, second.graph)
-        if first.runtime is None and second.runtime is None and (keyed := _with_same_random_keys(diff)) is not diff:
-            diff, first, second = keyed, Runner(keyed.before, seed), Runner(keyed.after, seed)
-        pair = GraphPair(first, second, tolerance, diff)
-        if second.runtime is not None and not second.runtime.takes_other_inputs:
+    given = inputs, inputs if inputs_b is None else inputs_b
+    with (
+        open_sides((a, b), given, executor, device, seed) as (first, second, inputs),
+        quiet_blas(_has_threads(first, second)),
+    ):
+        sides = _with_same_random_keys(Sides(first, second, tolerance, outputs=outputs))
+        is_fixed = not all(each.session.takes_other_inputs for each in (first, second))
+        if is_fixed or inputs_b is not None:
             if list(batches):
-                raise ArgumentError("A dump holds the values for one set of inputs, so it takes no `batches`.")
+                what = "A dump or a trace holds the values for" if is_fixed else "`inputs_b` stands for"
+                raise ArgumentError(f"{what} one set of inputs, so there can be no `batches`.")
             edge_values = False
-        plan = TrialPlan(first, pair.ports, inputs, batches, edge_values=edge_values)
-        return _compare(pair, plan, progress, by_name=isinstance(inputs, Mapping))
+        if inputs is None and is_fixed and not first.has_graph:
+            inputs = ()
+        plan = TrialPlan(sides.a, sides.ports, inputs, batches, edge_values=edge_values)
+        if inputs_b is not None:
+            plan.trials[0] = plan.trials[0]._replace(second=second.session.bind(inputs_b))
+        tested = run_suite(plan, sides, progress)
+        progress("Comparing the values inside", 0, 1)
+        finding = report(tested, by_name=isinstance(inputs, Mapping), allow_unchecked=allow_unchecked)
+        _note_flaws(finding, sides)
+        progress("Comparing the values inside", 1, 1)
+        return finding
 
 
-def _compare(pair: GraphPair, plan: TrialPlan, progress: Progress, *, by_name: bool) -> Finding:
-    diff, tested = pair.diff, run_suite(plan, pair, progress)
-    progress("Comparing the values inside", 0, 1)
-    finding = report(pair, tested, by_name=by_name)
-    if finding.ok and (lost := pair.ports.lost):
-        finding.ok, finding.headline, finding.explanation = False, "Results differ.", lost
-        finding.change = next((change for change in diff.changes if change.title == "graph outputs"), None)
-        finding.error = math.inf
-        finding.make_case = functools.partial(Case.of_pair, diff.before, diff.after, tested.passed[0].trial.values)
-    flaws = [graph.meta.get("flaws", ()) for graph in (diff.before, diff.after)]
-    finding.remarks += dict.fromkeys((*flaws[1], *flaws[0]))
-    if finding.ok and len(flaws[1]) > len(flaws[0]):
-        new = next((flaw for flaw in flaws[1] if flaw not in flaws[0]), flaws[1][0])
-        finding.ok, finding.headline = False, "The second model is malformed."
-        finding.explanation = f"{new} Other runtimes will refuse it, though jitscope can run it. {finding.explanation}"
-    progress("Comparing the values inside", 1, 1)
-    return finding
+def _has_threads(*sides: Side) -> bool:
+    """Whether a side has threads of its own, which those of NumPy's BLAS would only get in the way of."""
+    return any(side.session.is_foreign and side.session.name != "Python" for side in sides)
 
 
-def _with_same_random_keys(diff: Diff) -> Diff:
-    """The diff of two graphs in which paired random ops draw the same numbers, wherever they stand."""
+def _note_flaws(finding: Finding, sides: Sides) -> None:
+    old, new = (sides[at].graph.meta.get("flaws", ()) for at in (0, 1))
+    finding.remarks += dict.fromkeys((*new, *old))
+    if len(new) > len(old) and (finding.verdict != "differ" or not finding.cause or finding.cause.kind == "unknown"):
+        flaw = next((each for each in new if each not in old), new[0])
+        lines = [f"{flaw} Other runtimes will refuse it.", finding.headline, finding.explanation]
+        finding.verdict, finding.headline, finding.explanation = "differ", "The second model is malformed.", join(lines)
+
+
+def _with_same_random_keys(sides: Sides) -> Sides:
+    """Two graphs in which paired random ops draw the same numbers, wherever they stand."""
+    if (diff := sides.diff) is None or not sides.a.is_simple or not sides.b.is_simple:
+        return sides
     random = [(old, new) for old, new in diff.nodes.items() if record(old).effect is Effect.RANDOM]
     if all(RANDOM_KEY in old.attrs and old.attrs[RANDOM_KEY] == new.attrs.get(RANDOM_KEY) for old, new in random):
-        return diff
+        return sides
     graphs = clone(diff.before), clone(diff.after)
     for side, (graph, original) in enumerate(zip(graphs, (diff.before, diff.after), strict=True)):
         copies = dict(zip(original.nodes(), graph.nodes(), strict=True))
         graph.history = original.history
         for number, pair in enumerate(random):
             copies[pair[side]].attrs = {**pair[side].attrs, RANDOM_KEY: (1 << 29, number)}
-    return Diff(*graphs)
-
-
-def report(pair: GraphPair, tested: SuiteResult, *, by_name: bool) -> Finding:
-    """The finding for what a suite found, with the values inside the graphs compared on the trial that matters."""
-    comparison = tested.fault or tested.passed[0]
-    pair = comparison.graphs or pair.on(comparison.trial)
-    alignment, values = Alignment(pair, comparison), comparison.trial.values
-    reruns = Reruns(alignment)
-    a, b = pair.a.graph, pair.b.graph
-    first = as_arguments(a, values, by_name=by_name)
-    second = first if comparison.after.refusal else as_arguments(b, pair.ports.second_inputs(values), by_name=True)
-    finding = Finding("compare", comparison.ok, "", "", b, first, seed=pair.a.seed, error=comparison.error)
-    finding.diff, finding.matched, finding.errors = pair.diff, alignment.counts, alignment.errors()
-    finding.local_errors, finding.depth = alignment.errors(local=True), depth_profile(alignment)
-    finding.tolerance = alignment.tolerance.relative(np.dtype(np.float64))
-    finding.executors = pair.a.name, pair.b.name
-    tested.note(pair.ports.remarks())
-    tested.note(remark for runner in (pair.a, pair.b) if runner.runtime for remark in runner.runtime.remarks())
-    finding.tried, finding.remarks, finding.unchecked = tested.tried, tested.remarks, tested.unchecked
-    finding.stops = {"after": Stop(b, second), "before": Stop(a, first)}
-    if comparison.ok:
-        matched = f", and {alignment.counts[0]:,} of {alignment.counts[1]:,} values were matched"
-        finding.headline = f"Results agree{sentences.caveat(tested.unchecked)}"
-        finding.explanation = _joined(sentences.agreement(tested, matched), reruns.notes())
-        return finding
-
-    cause = reruns.cause()
-    finding.headline = "Results differ."
-    finding.explanation = _joined(sentences.disagreement(comparison, cause), reruns.notes())
-    finding.explanation = _joined(finding.explanation, filter(None, [tested.given_agree]))
-    finding.change, finding.before, finding.after = cause.change, cause.before, cause.after
-    finding.is_narrowed = cause.kind != "unknown" and not cause.is_spread and not cause.is_vague
-    last = comparison.result and (comparison.result.old, comparison.result.new)
-    inner = next((each.difference for each in cause.trail if each.has_parted and each.values != last), None)
-    finding.differences = [each for each in (inner, comparison.difference) if each is not None]
-    nodes = [cause.nodes[side] or _node_to_show(comparison, cause, side) for side in (0, 1)]
-    stops = [
-        Stop(graph, inputs, _position(pair, comparison, cause, side, nodes[side]))
-        for side, (graph, inputs) in enumerate(((a, first), (b, second)))
-    ]
-    only_removes = wording.computing(cause.before) and not cause.after and not comparison.after.failed
-    if nodes[1] is None or only_removes or cause.facts.get("side") == 0:
-        finding.node, finding.graph, finding.stops = nodes[0], a, {"before": stops[0], "after": stops[1]}
-    else:
-        finding.node, finding.stops = nodes[1], {"after": stops[1], "before": stops[0]}
-    finding.make_case = smallest_pair(alignment, cause)
-    return finding
-
-
-def _joined(text: str, notes: Iterable[str]) -> str:
-    return " ".join([text, *(note for note in dict.fromkeys(notes) if note not in text)])
-
-
-def _node_to_show(comparison: Comparison, cause: Cause, side: int) -> Node | None:
-    """In one graph: the node of the change that gives the wrong value, or else the first that reads that value."""
-    changed = (cause.before, cause.after)[side]
-    error = (comparison.before, comparison.after)[side].error
-    made = [node for each in cause.trail if (node := each.values[side].node) and node.op not in SOURCE_OPS]
-    failed = [error.node] if error else []
-    candidates = (
-        *(node for node in (*made, *failed) if node in changed),
-        *wording.computing(changed)[::-1],
-        *(made[1:] if cause.change and not changed else made),
-        *failed,
-        *(user for node in changed for value in node.outputs for user in value.users() if user.op != "return"),
-    )
-    return next(iter(candidates), None)
-
-
-def _position(pair: GraphPair, comparison: Comparison, cause: Cause, side: int, node: Node | None) -> int:
-    """The position just after a node: the time that its result parts, if that is known, and else its first time."""
-    for each in cause.trail:
-        if node is not None and each.values[side].node is node:
-            return each.positions[side]
-    steps = (comparison.before, comparison.after)[side].steps
-    if node is None or not steps:
-        return 0
-    runner = (pair.a, pair.b)[side]
-    if runner.runtime is not None and node in (nodes := wording.computing(list(runner.graph.body))):
-        return nodes.index(node) + 1
-    execution = Execution(runner.own, pair.inputs(comparison.trial)[1] if side else comparison.trial.values)
-    return next((at for at in range(1, steps + 1) if execution.step() and execution.run.steps[-1].node is node), 0)
+    return sides.with_sides(*(Side.of_graph(graph, sides.a.seed) for graph in graphs))

@@ -6,48 +6,62 @@ import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from jitscope.checks.depth import DepthPoint
-from jitscope.checks.reproducer import Case, write_case
-from jitscope.checks.summary import Summary
-from jitscope.checks.tolerance import Difference
+from jitscope.checks.causes import Cause
+from jitscope.checks.report.reproducer import Case, write_case
 from jitscope.diffing.changes import Change
 from jitscope.diffing.diff import Diff
 from jitscope.errors import ArgumentError
 from jitscope.ir.graph import Graph, Node
 from jitscope.ir.rewriter import Rewrite
+from jitscope.numerics.metrics import Metrics
+from jitscope.numerics.summary import Summary
+from jitscope.numerics.tolerance import Difference
 from jitscope.passes.history import History
 from jitscope.stepping.debugger import Debugger, debug
+
+Verdict = Literal["agree", "differ", "unknown"]
 
 
 @dataclass(frozen=True)
 class Stop:
-    """A place in a run."""
+    """A place in a run. The `position` may be a function that finds it, since that takes a run."""
 
     graph: Graph
     inputs: Any
-    position: int = 0
+    position: int | Callable[[], int] = 0
+
+
+class DepthPoint(NamedTuple):
+    """One step of a comparison. `node` gives its value in the second graph, or in the only one that there is."""
+
+    node: Node
+    accumulated: float
+    local: float | None
+    module: str = ""  # in the first side, if that has modules
+    stands_out: bool = False
 
 
 @dataclass(eq=False, repr=False)
 class Finding:
     """What `compare`, `check_rewrites`, `first_nonfinite` or `check_schedules` found. Its `str` says it in words.
 
-    `inputs` are those that show the fault, or else the first that were tried. Members that do not apply to a check,
-    or to a finding that is `ok`, are None or empty. docs/reference/findings.md lists them.
+    It is true only if its `verdict` is "agree", so `assert jit.compare(a, b, x)` guards a test. `inputs` are those that
+    show the fault, or else the first that were tried. Members that do not apply to a check, or to a finding that is
+    `ok`, are None or empty. docs/reference/findings.md lists them.
 
     >>> finding = jit.first_nonfinite(jit.script(lambda x: np.log(x) + 1), (np.array([1.0, -1.0]),))
-    >>> finding.ok, finding.node.op
-    (False, 'log')
+    >>> finding.verdict, finding.node.op
+    ('differ', 'log')
     >>> finding.debug().inputs
     (array([ 1., -1.]),)
     """
 
     kind: Literal["compare", "check_rewrites", "first_nonfinite", "check_schedules"]
-    ok: bool
+    verdict: Verdict
     headline: str
     explanation: str
     graph: Graph  # which holds `node`; of two graphs, the second
@@ -58,15 +72,20 @@ class Finding:
     differences: list[Difference] = field(default_factory=list)  # where values first part, and then in the result
     seed: int = 0
 
-    executors: tuple[str, ...] = ()  # who ran each graph
-    diff: Diff | None = None
+    executors: tuple[str, ...] = ()  # who ran each side
+    diff: Diff | None = None  # None if a side has no graph
     error: float | None = None  # measured on `inputs`, whatever it was put down to
+    metrics: dict[str, Metrics] = field(default_factory=dict)  # by output
     unchecked: list[Change] = field(default_factory=list)  # the changes that no trial exercised
+    cause: Cause | None = None
     change: Change | None = None
     before: list[Node] = field(default_factory=list)  # the guilty nodes of the first graph
     after: list[Node] = field(default_factory=list)  # and of the second
+    modules: tuple[str, str] = ("", "")  # that hold those
     is_narrowed: bool = True  # if not, those are only the likeliest place
-    matched: tuple[int, int] = (0, 0)  # how many of the second graph's values were compared, and how many it has
+    later: list[tuple[str, str]] = field(default_factory=list)  # the modules of further faults
+    step: int | None = None
+    matched: tuple[int, int] = (0, 0)  # how many of the second side's values were compared, and how many it has
     errors: dict[Node, float] = field(default_factory=dict)
     local_errors: dict[Node, float] = field(default_factory=dict)
     tolerance: float = 0.0  # the relative one for values inside the graphs
@@ -86,15 +105,24 @@ class Finding:
     stops: Mapping[str, Stop] = field(default_factory=dict)  # by side, the default one first
     make_case: Callable[[], Case] | None = None
 
+    @property
+    def ok(self) -> bool:
+        return self.verdict == "agree"
+
+    def __bool__(self) -> bool:
+        return self.ok
+
     def debug(self, side: Literal["before", "after"] | None = None) -> Debugger:
         """A debugger on `inputs` that has just run `node`. Of two graphs, `side` chooses the one that runs."""
+        if not self.stops or (side in ("before", "after") and side not in self.stops and "" not in self.stops):
+            raise ArgumentError("That side has only values and no graph, so there is nothing to step through.")
         if side is not None and side not in self.stops:
-            sides = "'before' or 'after'" if len(self.stops) > 1 else "left out, since there is one graph"
+            sides = "left out, since there is one graph" if "" in self.stops else "'before' or 'after'"
             raise ArgumentError(f"The side is {sides}, not {side!r}.")
         stop = self.stops[side] if side else next(iter(self.stops.values()))
         with np.errstate(all="ignore"):  # the run keeps this state, and the finding has said what NumPy would
             debugger = debug(stop.graph, stop.inputs, schedule=self.schedule, seed=self.seed)
-        debugger.seek(stop.position)
+        debugger.seek(stop.position() if callable(stop.position) else stop.position)
         return debugger
 
     def save(self, path: str | os.PathLike[str]) -> Path:
@@ -104,9 +132,7 @@ class Finding:
         return write_case(self.make_case(), str(self), Path(path))
 
     def __str__(self) -> str:
-        return f"{self.headline} {self.explanation}"
+        return "\n".join(filter(None, (self.headline, self.explanation)))
 
     def __repr__(self) -> str:
-        where = f" at {self.node.op} {self.node.name!r}" if self.node else ""
-        where = f" with the rule {self.rewrite.rule!r}" if self.rewrite else where
-        return f"<Finding of {self.kind}: {'ok' if self.ok else 'not ok'}{where}>"
+        return f"<Finding of {self.kind}: {self}>"

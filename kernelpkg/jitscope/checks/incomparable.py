@@ -7,18 +7,19 @@ from collections.abc import Callable
 from typing import Any
 
 from jitscope.checks.finding import Finding
-from jitscope.checks.graph_pair import GraphPair
-from jitscope.checks.judge import judge
-from jitscope.checks.plan import TrialPlan
-from jitscope.checks.runners import open_runner
-from jitscope.checks.tolerance import Tolerance
+from jitscope.checks.matching.side import open_side
+from jitscope.checks.matching.sides import Sides
+from jitscope.checks.trials.plan import TrialPlan
+from jitscope.checks.verdict.judge import judge
 from jitscope.diffing.snapshots import Snapshot
 from jitscope.errors import CannotRun
 from jitscope.importers.support import support_of
 from jitscope.ir.attributes import RANDOM_KEY
 from jitscope.ir.graph import Graph
+from jitscope.numerics.tolerance import Tolerance
 from jitscope.ops.record import Effect, record
 from jitscope.passes.history import History
+from jitscope.runtimes.session import Options
 
 
 def incomparable(history: History, plan: TrialPlan, device: str | None) -> dict[Snapshot, str]:
@@ -44,8 +45,8 @@ def _opaque(graph: Graph) -> str | None:
 
 def _follows_seed(plan: TrialPlan, device: str | None) -> bool:
     """Whether the results depend on the seed. They do not for a dropout in eval mode."""
-    with open_runner(plan.runner.graph, None, None, device, plan.runner.seed + 1) as other:
-        return not judge(GraphPair(plan.runner, other, Tolerance(None, None)), plan.trials[0], plan.first).ok
+    with open_side(plan.side.graph, None, Options(None, device, plan.side.seed + 1)) as other:
+        return not judge(Sides(plan.side, other, Tolerance(1e-4), stages=True), plan.trials[0], plan.first).ok
 
 
 def check_around(skipped: dict[Snapshot, str], history: History, check: Callable[[History], Finding]) -> Finding:
@@ -66,10 +67,10 @@ def check_around(skipped: dict[Snapshot, str], history: History, check: Callable
                 continue
             run = [Snapshot(" or ".join(dict.fromkeys(each.name for each in run)), first, last)]
         finding = passed = check_part(run)
-        if not finding.ok and is_skipped:
-            finding.explanation += f" {skipped[next(iter(skipped))]} So the passes cannot be told apart."
+        if finding.verdict == "differ" and is_skipped:
+            finding.explanation += f"\n{skipped[next(iter(skipped))]} So the passes cannot be told apart."
             return finding
-        if not finding.ok:
+        if finding.verdict == "differ":
             break
     names = list(dict.fromkeys(each.name for each in unchecked))
     reasons = " ".join(dict.fromkeys(skipped[each] for each in unchecked or skipped))
@@ -79,11 +80,12 @@ def check_around(skipped: dict[Snapshot, str], history: History, check: Callable
     finding = passed or check_part([Snapshot("", history.at(0), history.at(0))])
     finding.history = finding.last_history = history
     finding.rewrite_index = None if finding.rewrite is None else history.rewrites.index(finding.rewrite)
-    if finding.ok and unchecked:
+    if finding.verdict != "differ" and unchecked:
+        finding.verdict = "unknown"
         finding.unchecked, finding.skipped = [change for each in unchecked for change in each.diff.changes], names
         finding.headline = f"No fault was found, but {', '.join(names)} could not be checked."
         finding.explanation = reasons + others
     elif finding.ok:
         finding.headline = "The passes keep the results."
-        finding.explanation += f" Some were checked only together. {reasons}"
+        finding.explanation += f"\nSome were checked only together. {reasons}"
     return finding

@@ -23,17 +23,17 @@ from jitscope.analysis.aliases import alias_of
 from jitscope.base.progress import Progress, silent
 from jitscope.base.trees import walk
 from jitscope.base.words import plural
-from jitscope.checks import wording
 from jitscope.checks.finding import Finding, Stop
-from jitscope.checks.graph_pair import step_limit
-from jitscope.checks.reproducer import Case
-from jitscope.checks.running import Execution, Outcome, Runner, as_arguments
-from jitscope.checks.tolerance import EXACT, Difference, difference
+from jitscope.checks.report import wording
+from jitscope.checks.report.reproducer import Case
 from jitscope.errors import ArgumentError
 from jitscope.ir.graph import Node, Value
+from jitscope.numerics.tolerance import EXACT, Difference, difference
 from jitscope.ops.record import Alias, Kernel
 from jitscope.runtime.program.instructions import Instruction
 from jitscope.runtime.tasks.interpreter import Task
+from jitscope.runtimes.session import Run
+from jitscope.runtimes.simple import Execution, SimpleSession, as_arguments, step_limit
 from jitscope.stepping.run import Order, SteppedRun
 
 _RANDOM_ORDERS = 4
@@ -59,13 +59,20 @@ def check_schedules(
     """
     if not isinstance(tries, int) or tries < 1:
         raise ArgumentError(f"tries is a whole number from 1 up, not {tries!r}.")
-    runner = Runner(graph, seed)
-    values = runner.bind(inputs)
-    search = _Search(runner, values, tries, progress or silent)
+    session = SimpleSession(graph, seed)
+    values = session.bind(inputs)
+    search = _Search(session, values, tries, progress or silent)
     race = search.find()
-    arguments = as_arguments(runner.graph, values, by_name=isinstance(inputs, Mapping))
-    finding = Finding("check_schedules", race is None, "No schedule changes the result.", "", runner.graph, arguments)
-    finding.seed, finding.tried, finding.stops = seed, search.tried, {"": Stop(runner.graph, arguments)}
+    arguments = as_arguments(session.graph, values, by_name=isinstance(inputs, Mapping))
+    finding = Finding(
+        "check_schedules",
+        "agree" if race is None else "differ",
+        "No schedule changes the result.",
+        "",
+        session.graph,
+        arguments,
+    )
+    finding.seed, finding.tried, finding.stops = seed, search.tried, {"": Stop(session.graph, arguments)}
     if race is None:
         if search.usual.outcome.error is not None:
             raise search.usual.outcome.error
@@ -80,9 +87,9 @@ def check_schedules(
     if pair is not None:
         first, second = sorted(pair, key=run.position)
         finding.node, finding.race = second.node, (first.node, second.node)
-        finding.stops = {"": Stop(runner.graph, arguments, run.position(second))}
+        finding.stops = {"": Stop(session.graph, arguments, run.position(second))}
         finding.explanation = f"No wait stands between {first} and {second}, and running them in that order {effect}."
-    finding.make_case = functools.partial(Case.of_graph, runner.graph, values, finding.schedule)
+    finding.make_case = functools.partial(Case.of_graph, session.graph, values, finding.schedule)
     return finding
 
 
@@ -141,15 +148,15 @@ class _Aimed(Order):
 class _Watched:
     """One run, with its accesses. Of those by one node of a task to one place, it keeps the first and the last."""
 
-    def __init__(self, runner: Runner, inputs: Sequence[Any], order: Order, limit: int | None) -> None:
-        self._aliases = runner.program.aliases
-        self._awaited = {node.inputs[0] for node in runner.graph.nodes() if node.op == "wait"}
+    def __init__(self, session: SimpleSession, inputs: Sequence[Any], order: Order, limit: int | None) -> None:
+        self._aliases = session.program.aliases
+        self._awaited = {node.inputs[0] for node in session.graph.nodes() if node.op == "wait"}
         self._futures: dict[tuple[str, Value], Any] = {}
         self._tasks: dict[concurrent.futures.Future[Any], str] = {}
         self._clocks: dict[str, dict[str, int]] = {"main": {}}
         self._counts: collections.Counter[str] = collections.Counter()
         self._places: dict[Hashable, tuple[Any, dict[Hashable, list[_Access]]]] = {}
-        self.execution = Execution(runner, inputs, order=order, watch=self._hear, wrap=self._wrap)
+        self.execution = Execution(session, inputs, order=order, watch=self._hear, wrap=self._wrap)
         self.outcome = self.execution.finish(limit)
 
     def position(self, access: _Access) -> int:
@@ -253,21 +260,21 @@ def _overlap(one: Any, other: Any) -> bool:
 
 
 class _Search:
-    def __init__(self, runner: Runner, inputs: Sequence[Any], tries: int, progress: Progress) -> None:
-        self.runner, self.inputs, self.tries, self.progress = runner, inputs, tries, progress
-        self.usual = _Watched(runner, inputs, Order(), None)
+    def __init__(self, session: SimpleSession, inputs: Sequence[Any], tries: int, progress: Progress) -> None:
+        self.session, self.inputs, self.tries, self.progress = session, inputs, tries, progress
+        self.usual = _Watched(session, inputs, Order(), None)
         self.tried = ["the usual order"]
         self.harmless: dict[frozenset[tuple[str, int]], tuple[_Access, _Access]] = {}
         self.untried: set[frozenset[tuple[str, int]]] = set()
 
     def _run(self, order: Order, label: str) -> _Watched:
         self.tried.append(label)
-        return _Watched(self.runner, self.inputs, order, step_limit(self.usual.outcome.steps))
+        return _Watched(self.session, self.inputs, order, step_limit(self.usual.outcome.steps))
 
     def _surveys(self) -> Iterator[_Watched]:
         """Runs in which to look for suspects. Where a race steers a branch, another order shows other accesses."""
         yield self.usual
-        if self.runner.has_forks and self.runner.program.aliases.written:
+        if self.session.has_forks and self.session.program.aliases.written:
             yield self._run(_Newest(), "each fork at once")
             for seed in range(_RANDOM_ORDERS):
                 yield self._run(Order(seed=seed), f"the random order {seed}")
@@ -297,7 +304,7 @@ class _Search:
                 unexplained = survey
         return None if unexplained is None else (unexplained, None)
 
-    def change(self, usual: Outcome, other: Outcome) -> Difference | str | None:
+    def change(self, usual: Run, other: Run) -> Difference | str | None:
         """How two runs differ for the caller: in a value, or else in words."""
         if usual.failed or other.failed:
             if usual.failed == other.failed and (usual.error and usual.error.node) is (
@@ -307,11 +314,11 @@ class _Search:
             if other.failed:
                 return f"gives a run that {wording.failing(other)}"
             return f"gives a result where the usual order {wording.failing(usual)}"
-        graph = self.runner.graph
+        graph = self.session.graph
         results = [
             *(("result" if len(graph.outputs) == 1 else f"output {at}") for at in range(len(graph.outputs))),
             *(f"input {value.name}" for value in graph.inputs),
-            *(f"captured {node.name}" for node in self.runner.captures.values()),
+            *(f"captured {node.name}" for node in self.session.captures.values()),
         ]
         old, new = ([*each.outputs, *each.inputs, *each.captures.values()] for each in (usual, other))
         found = (difference(*items, EXACT) for items in zip(results, old, new, strict=True))
@@ -319,9 +326,9 @@ class _Search:
 
     def acquittal(self) -> tuple[str, list[str]]:
         """Why no race was found, and remarks."""
-        if not self.runner.has_forks:
+        if not self.session.has_forks:
             return "The graph has no forks.", []
-        if not self.runner.program.aliases.written:
+        if not self.session.program.aliases.written:
             return "Nothing in the graph writes in place.", []
         orders = plural(len(self.tried), "order")
         if not self.harmless:

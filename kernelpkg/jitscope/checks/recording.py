@@ -1,103 +1,87 @@
-"""The values inside one run, kept for comparing with those of another."""
+"""`jit.record`: the values of one run, to be compared elsewhere or later."""
 
 from __future__ import annotations
 
-import concurrent.futures
-import itertools
-import math
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+import copy
+from collections.abc import Mapping
+from typing import Any
 
-from jitscope.analysis.constancy import constant_nodes
-from jitscope.checks.graph_pair import step_limit
-from jitscope.checks.running import Execution, Runner
-from jitscope.devices.copies import size_of, snapshot
-from jitscope.ir.graph import SOURCE_OPS, Node, Value
+import numpy as np
 
-MAX_BYTES = 2 << 30
-"""A run that would keep more than this keeps every second value instead, then every fourth, and so on."""
-_SMALL = 1 << 20  # bytes; a larger value that follows from weights alone is not fetched from another runtime
-
-
-class Sample(NamedTuple):
-    """What a value held at one time. `position` counts the run's ops, and `moment` all that it has defined."""
-
-    item: Any
-    position: int = 0
-    moment: int = 0
+from jitscope.base.trees import leaves
+from jitscope.checks.matching.side import open_side
+from jitscope.checks.matching.values import Entry, RunValues
+from jitscope.errors import ArgumentError, Trouble
+from jitscope.ir.graph import SOURCE_OPS, free_values
+from jitscope.ir.types import Tensor
+from jitscope.numerics.rounding import coarsest, format_of
+from jitscope.numerics.tolerance import has_numbers
+from jitscope.runtimes.arrays import on_host
+from jitscope.runtimes.outline import Outlined
+from jitscope.runtimes.session import Options
+from jitscope.runtimes.trace import Recorded, Trace, TraceSession
 
 
-class RunValues:
-    """Each value of a graph, with a sample for each time that one run defined it."""
+def record(
+    model: Any, inputs: Any = None, *, executor: str | None = None, device: str | None = None, seed: int = 0
+) -> Trace:
+    """The values of one run by name, with their order, their modules and the inputs.
 
-    def __init__(self, runner: Runner, inputs: Sequence[Any], limit: int | None, stride: int = 1) -> None:
-        """It runs for up to `limit` ops, or with None not at all. `stride` is a guess at how few values fit."""
-        self._runner = runner
-        self._samples: dict[Value, list[Sample]] = {}
-        self._numbers: dict[Value, int] = {}
-        self._moments = itertools.count(1)
-        self._stride, self._bytes = 1, 0
-        self.is_own = runner.runtime is None  # whether the values are the simple executor's
-        if limit is not None and not self._ask_runtime(inputs, stride):
-            self.is_own, limit = True, limit if runner.runtime is None else step_limit(limit)
-            self._execution = Execution(runner.own, inputs, watch=self._hear)
-            self._execution.advance(limit)
-            del self._execution
+    `trace.save(path)` writes one file. `jit.compare` takes a trace or its file as either side, so two machines, or two
+    versions of a library, can be compared. Given such a file, `record` reads it. The other arguments are as for `jit.compare`.
 
-    @property
-    def stride(self) -> int:
-        return self._stride
-
-    def _ask_runtime(self, inputs: Sequence[Any], stride: int) -> bool:
-        """Take the top-level values from the runtime, if there is one and it can be looked into."""
-        graph, runtime = self._runner.graph, self._runner.runtime
-        if runtime is None:
-            return False
-        nodes, static = [node for node in graph.body if node.op not in SOURCE_OPS], constant_nodes(graph.nodes())
-        values = [value for node in nodes for value in node.outputs if node not in static or _size(value) < _SMALL]
-        self._stride = max(stride, math.ceil(sum(map(_size, values)) / MAX_BYTES))
-        if (found := runtime.values(inputs, [value.name for value in values if self._is_kept(value)])) is None:
-            self._stride = 1
-            return False
-        self._samples = {value: [Sample(item)] for value, item in zip(graph.inputs, inputs, strict=True)}
-        for position, node in enumerate(nodes, 1):
-            for value in (each for each in node.outputs if each.name in found):
-                self._samples[value] = [Sample(found[value.name], position, next(self._moments))]
-        return True
-
-    def _is_kept(self, value: Value) -> bool:
-        graph = self._runner.graph
-        is_port = value.node is None or any(user is graph.body.end for user, _ in value.uses)
-        return self._numbers.setdefault(value, len(self._numbers)) % self._stride == 0 or is_port
-
-    def _hear(self, node: Node | None, values: Sequence[Value], items: Sequence[Any]) -> None:
-        for value, item in zip(values, items, strict=True):
-            if self._is_kept(value) and not isinstance(item, concurrent.futures.Future):
-                kept = snapshot(item) if self._runner.aliases.is_written(value) else item
-                self._samples.setdefault(value, []).append(
-                    Sample(kept, self._execution.run.position, next(self._moments))
-                )
-                self._bytes += size_of(kept)
-        if self._bytes > MAX_BYTES and self._stride < len(self._numbers):
-            self._stride *= 2
-            self._samples = {value: samples for value, samples in self._samples.items() if self._is_kept(value)}
-            self._bytes = sum(size_of(each.item) for samples in self._samples.values() for each in samples)
-
-    def samples(self, value: Value) -> list[Sample]:
-        """A constant has one, and a value that the run did not reach has none."""
-        return [Sample(value.constant)] if is_source(value) else self._samples.get(value, [])
-
-    def only(self, value: Value) -> Any:
-        """What a value held, if it was defined just once, and else None."""
-        samples = self.samples(value)
-        return samples[0].item if len(samples) == 1 else None
+    >>> trace = jit.record(jit.script(lambda x: np.exp(x) + 1), (np.zeros(2),))
+    >>> list(trace), trace["exp"]
+    (['exp', 'add'], array([1., 1.]))
+    """
+    with open_side(model, executor, Options(inputs, device, seed)) as side:
+        if isinstance(side.session, TraceSession):
+            return side.session.trace
+        feeds = side.session.bind(inputs)
+        run = side.run(feeds)
+        if run.error is not None:
+            raise run.error
+        values = RunValues(side, feeds, keeps_all=True)
+        if values.is_full:
+            raise Trouble("The temp folder has no room for the trace. Make room there, or set TMPDIR to another one.")
+        results = {
+            value: Entry(np.array(item))
+            for value, item in zip(side.graph.outputs, run.outputs, strict=True)
+            if has_numbers(item)
+        }
+        if not results:
+            raise ArgumentError(f"{side.graph.name} gives no array as an output, so its trace could not be compared.")
+        rows, sources = [], {value: [value.name] for value in side.graph.inputs}
+        for node in side.graph.body:
+            operands = list(dict.fromkeys(name for value in free_values(node) for name in sources.get(value, ())))
+            for value in node.outputs:
+                entry = None if node.op in SOURCE_OPS or values.is_stand_in else values.entry(value)
+                entry = results.get(value, entry)
+                is_kept = entry is not None and entry.dtype is not None and entry.dtype.kind not in "OUSTmM"
+                sources[value] = [value.name] if is_kept else operands
+                if is_kept and entry is not None:
+                    kind, op = Tensor(entry.dtype, entry.shape), node.op.rpartition("::")[2]
+                    rows.append((Outlined(value.name, kind, node.scope, operands, node.source, op), _loader(entry)))
+        named = {value.name: item for value, item in zip(side.graph.inputs, feeds, strict=True) if _can_store(item)}
+        given = on_host(dict(inputs) if isinstance(inputs, Mapping) else inputs)
+        precision = coarsest((*map(format_of, run.dtypes), side.precision))
+        about = Recorded(
+            side.graph.name,
+            side.name,
+            precision,
+            copy.deepcopy(given) if _can_store(given) else None,
+            copy.deepcopy(named),
+            [value.name for value in side.graph.outputs if value in results],
+        )
+        return Trace(about, rows)
 
 
-def _size(value: Value) -> int:
-    """In bytes, as far as its type tells."""
-    sizes = [size for size in value.shape or () if isinstance(size, int)]
-    return math.prod(sizes) * (4 if value.dtype is None else value.dtype.itemsize)
+def _loader(entry: Entry) -> Any:
+    return lambda: np.asarray(entry.load())
 
 
-def is_source(value: Value) -> bool:
-    return value.node is not None and value.node.op in SOURCE_OPS
+def _can_store(item: Any) -> bool:
+    return all(
+        each is None or isinstance(each, str) or (has_numbers(each) and type(each) is not complex)
+        for each in leaves(item)
+    )

@@ -9,24 +9,25 @@ from typing import Any
 
 from jitscope.base.progress import Progress, silent
 from jitscope.base.words import plural
-from jitscope.checks import sentences
-from jitscope.checks.compare import report
 from jitscope.checks.finding import Finding, Stop
-from jitscope.checks.graph_pair import Comparison, GraphPair
 from jitscope.checks.incomparable import check_around, incomparable
-from jitscope.checks.judge import judge
-from jitscope.checks.plan import TrialPlan
-from jitscope.checks.runners import open_runner
-from jitscope.checks.running import Runner, as_arguments
-from jitscope.checks.suite import SuiteResult, run_suite
-from jitscope.checks.tolerance import Tolerance
+from jitscope.checks.matching.side import Side, open_side
+from jitscope.checks.matching.sides import Sides
+from jitscope.checks.report import sentences
+from jitscope.checks.report.findings import join, report
+from jitscope.checks.trials.plan import TrialPlan
+from jitscope.checks.trials.suite import SuiteResult, run_suite
+from jitscope.checks.verdict.judge import Comparison, judge
 from jitscope.diffing.snapshots import Snapshot
 from jitscope.errors import ArgumentError, CannotRun
 from jitscope.ir.graph import SOURCE_OPS, Graph, as_graph
 from jitscope.ir.rewriter import Rewrite
+from jitscope.numerics.tolerance import Tolerance
 from jitscope.outside.compilers.compilation import Compilation
 from jitscope.passes.history import History
 from jitscope.runtime.function import Function
+from jitscope.runtimes.session import Options
+from jitscope.runtimes.simple import as_arguments
 
 
 def check_rewrites(
@@ -37,6 +38,7 @@ def check_rewrites(
     device: str | None = None,
     batches: Iterable[Any] = (),
     edge_values: bool = True,
+    allow_unchecked: bool = False,
     rtol: float | None = None,
     atol: float | None = None,
     seed: int = 0,
@@ -58,6 +60,7 @@ def check_rewrites(
             raise ArgumentError("Each graph of a compilation is checked on the inputs that it had. Give none.")
         options: dict[str, Any] = {
             "edge_values": edge_values,
+            "allow_unchecked": allow_unchecked,
             "rtol": rtol,
             "atol": atol,
             "seed": seed,
@@ -83,29 +86,45 @@ def check_rewrites(
     total = max(ends, default=0)
     with contextlib.ExitStack() as kept, contextlib.ExitStack() as latest:
 
-        def stage(count: int, *, keep: bool = False) -> Runner:
+        def stage(count: int, *, keep: bool = False) -> Side:
             """A runtime may hold a process, so each stage that is not kept closes the one before it."""
             latest.close()
             return (kept if keep else latest).enter_context(
-                open_runner(history.at(count), None, executor, device, seed, optimizes=last.executor is None)
+                open_side(history.at(count), executor, Options(None, device, seed, optimizes=last.executor is None))
             )
 
         _refuse_other_inputs(history)
-        final = GraphPair(stage(0, keep=True), stage(total), tolerance)
+        final = Sides(stage(0, keep=True), stage(total), tolerance, stages=True)
         inputs = last.inputs if inputs is None else inputs
         plan = TrialPlan(final.a, final.ports, inputs, batches, edge_values=edge_values, resizes=last.inputs is None)
         if executor is None and not plan.first.failed and (skipped := incomparable(last, plan, device)):
-            options = {"batches": batches, "edge_values": edge_values, "rtol": rtol, "atol": atol, "seed": seed}
+            options = {
+                "batches": batches,
+                "edge_values": edge_values,
+                "allow_unchecked": allow_unchecked,
+                "rtol": rtol,
+                "atol": atol,
+                "seed": seed,
+            }
             check = functools.partial(check_rewrites, inputs=inputs, device=device, progress=progress, **options)
             return check_around(skipped, last, check)
-        finding = _search(last, final, plan, stage, progress, by_name=isinstance(inputs, Mapping), total=total)
+        finding = _search(
+            last,
+            final,
+            plan,
+            stage,
+            progress,
+            by_name=isinstance(inputs, Mapping),
+            total=total,
+            allow_unchecked=allow_unchecked,
+        )
         if finding.rewrite is not None and last.without is not None:
             setting, other = last.without(finding.rewrite.pass_name)
-            with open_runner(other, None, executor, device, seed, optimizes=False) as runner:
-                is_mended = run_suite(plan, GraphPair(final.a, runner, tolerance), progress).fault is None
-            finding.explanation += f" With {setting} the results {'agree' if is_mended else 'still differ'}."
-        if finding.ok and last.failure is not None:
-            finding.ok, finding.headline = False, f"{last.failure[0]} failed."
+            with open_side(other, executor, Options(None, device, seed, optimizes=False)) as side:
+                is_mended = run_suite(plan, Sides(final.a, side, tolerance, stages=True), progress).fault is None
+            finding.explanation += f"\nWith {setting} the results {'agree' if is_mended else 'still differ'}."
+        if finding.verdict != "differ" and last.failure is not None:
+            finding.verdict, finding.headline = "differ", f"{last.failure[0]} failed."
             finding.explanation = f"{last.failure[1].rstrip('.')}. The passes before it keep the results."
         return finding
 
@@ -131,7 +150,7 @@ def _check_all(compilation: Compilation, check: Callable[[Graph], Finding]) -> F
         except CannotRun as error:
             refusals.append(f"In {graph.name}: {error}")
             continue
-        if not finding.ok:
+        if finding.verdict == "differ":
             finding.headline = f"In {graph.name}, {finding.headline}"
             return finding
     if refusals:
@@ -139,11 +158,11 @@ def _check_all(compilation: Compilation, check: Callable[[Graph], Finding]) -> F
     if not findings:
         why = "".join(f" It broke at: {each.reason}" for each in compilation.breaks[:1])
         raise ArgumentError(f"Dynamo captured no graph of {compilation.name}, so there is nothing to check.{why}")
-    finding = max(findings, key=lambda each: (bool(each.unchecked), each.error or 0))
+    finding = max(findings, key=lambda each: (not each.ok, bool(each.unchecked), each.error or 0))
     if len(findings) > 1:
         finding.unchecked = [change for each in findings for change in each.unchecked]
         finding.skipped = list(dict.fromkeys(name for each in findings for name in each.skipped))
-        if not finding.unchecked:
+        if finding.ok and not finding.unchecked:
             finding.headline = f"The passes keep the results of all {len(findings)} graphs."
         finding.explanation = f"In {finding.graph.name}: {finding.explanation}"
     return finding
@@ -151,19 +170,20 @@ def _check_all(compilation: Compilation, check: Callable[[Graph], Finding]) -> F
 
 def _search(
     last: History,
-    final: GraphPair,
+    final: Sides,
     plan: TrialPlan,
-    stage: Callable[..., Runner],
+    stage: Callable[..., Side],
     progress: Progress,
     *,
     by_name: bool,
     total: int,
+    allow_unchecked: bool,
 ) -> Finding:
     history, original, graph, seed = last.whole, final.a, final.b.graph, final.a.seed
     stops = history.checkpoints
 
-    def against(first: Runner, count: int) -> GraphPair:
-        return GraphPair(first, stage(count), final.given_tolerance)
+    def against(first: Side, count: int) -> Sides:
+        return Sides(first, stage(count), final.given_tolerance, stages=True)
 
     if plan.first.failed:
         raise plan.refusal()
@@ -172,12 +192,19 @@ def _search(
         values = as_arguments(graph, plan.trials[0].values, by_name=by_name)
         subject = f"The {plural(total, 'rewrite')} {'keeps' if total == 1 else 'keep'}"
         subject = subject if total else "Nothing was rewritten, and the graph keeps"
-        headline = f"{subject} the results{sentences.caveat(tested.unchecked)}"
-        finding = Finding(
-            "check_rewrites", True, headline, sentences.agreement(tested), final.b.graph, values, seed=seed
-        )
+        gist, lines = sentences.agreement(tested)
+        finding = Finding("check_rewrites", "agree", f"{subject} the results: {gist}.", "", graph, values, seed=seed)
+        if tested.unchecked:
+            finding.verdict = "agree" if allow_unchecked else "unknown"
+            finding.headline = (
+                f"{subject} the results where they were tried, but {sentences.unreached(tested.unchecked)}."
+            )
+        elif tested.only_nan is not None and final.ports.by_name:
+            finding.verdict = "unknown"
+            finding.headline = f"It is unknown whether the results are kept: the {tested.only_nan} is only NaN."
+        finding.explanation = join([*lines, *sentences.unreached_lines(tested.unchecked)])
         finding.error, finding.unchecked = tested.passed[0].error, tested.unchecked
-        finding.tried, finding.remarks = tested.tried, tested.remarks
+        finding.tried, finding.remarks = tested.tried, sentences.remarks(tested, final)
         finding.history = finding.last_history = last
         finding.executors = original.name, final.b.name
         finding.stops = {"after": Stop(final.b.graph, values), "before": Stop(original.graph, values)}
@@ -215,18 +242,26 @@ def _search(
         comparison = judge(pair, fault.trial, fault.before)
     if comparison.ok or not count:
         raise ArgumentError(f"{graph.name} gives other results each time it runs, so no rewrite can be blamed.")
-    finding = report(pair, SuiteResult(comparison, tried=tested.tried), by_name=by_name)
+    finding = report(SuiteResult(comparison, [*tested.judged[:-1], comparison]), by_name=by_name)
     rewrite = _likeliest(history.rewrites[previous(count) : count], finding)
     call = next(each for each in last.calls() if rewrite in each.rewrites)
     finding.kind, finding.rewrite, finding.rewrite_index = "check_rewrites", rewrite, call.rewrites.index(rewrite)
     finding.history, finding.last_history = call, last
     when = "" if call is last else " in an earlier call"
+    found = finding.headline.removeprefix("Results differ: ")
+    if finding.cause is not None and finding.cause.kind != "unknown":
+        finding.explanation = join(
+            [
+                found[0].upper() + found[1:] if found.startswith(("the", "round", "quant")) else found,
+                finding.explanation,
+            ]
+        )
     finding.headline = f"Rewrite {count:,} of {total:,}, by the rule {rewrite.rule!r}{when}, changes the results."
     if not any(each.is_stepwise and rewrite in each.rewrites for each in call.stages):
-        finding.headline = f"{rewrite.pass_name}{when} changes the results:"
+        finding.headline = f"{rewrite.pass_name}{when} changes the results."
         changes = [each for each in finding.diff.changes if not each.quiet] if finding.diff else []
         if not finding.is_narrowed and len(changes) == 1:
-            finding.explanation += f" The pass makes just one change: {sentences.unchecked_change(changes[0])}."
+            finding.explanation += f"\nThe pass makes just one change: {sentences.unchecked_change(changes[0])}."
     return finding
 
 

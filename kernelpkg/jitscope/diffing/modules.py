@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import collections
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from jitscope.diffing.changes import Change, op_list
 from jitscope.diffing.details import value_difference
 from jitscope.diffing.pairing import bucket_pairs, share_names
 from jitscope.ir.graph import SOURCE_OPS, Graph, Node, Value
+from jitscope.ops.record import record
 
 Path = tuple[str, ...]
 """A module's name as torch spells it, cut at the dots."""
@@ -39,6 +40,25 @@ def module_name(node: Node) -> str:
     return ".".join(module_path(node.scope))
 
 
+def module_results(graph: Graph) -> dict[str, list[Value]]:
+    """For each module by its dotted path, the values that leave it, over all its calls."""
+    paths = {node: module_path(node.scope) for node in graph.body}
+    sizes = {node for node in graph.body if record(node).reads_shape}
+    return {".".join(path): values for path, values in _results(graph, paths, sizes).items()}
+
+
+def _results(graph: Graph, paths: Mapping[Node, Path], idle: Container[Node]) -> dict[Path, list[Value]]:
+    found: dict[Path, list[Value]] = collections.defaultdict(list)
+    for node in graph.body:
+        if node not in idle and node.op not in SOURCE_OPS:
+            for value in node.outputs:
+                users = [paths.get(user, ()) for user in value.users() if user not in idle]
+                for end in range(1, len(path := paths[node]) + 1):
+                    if any(each[:end] != path[:end] for each in users):
+                        found[path[:end]].append(value)
+    return found
+
+
 class ModuleMatch:
     """`values` pairs inputs, outputs, weights of one name, and the results of modules. Only a run can confirm those."""
 
@@ -60,7 +80,7 @@ class ModuleMatch:
                 rest = [x for x in rest[0] if x.uses and x.shape], [x for x in rest[1] if x.uses and x.shape]
             self._add(zip(*rest, strict=False))
         self._add(bucket_pairs(self._weights(a), self._weights(b), self._weight_key, self._weight_key, unique=True))
-        results = self._results(a), self._results(b)
+        results = [_results(graph, self._paths, self._shapes) for graph in (a, b)]
         for path in sorted(results[0].keys() & results[1].keys(), key=len):
             if len(results[0][path]) == len(results[1][path]):
                 self._add(zip(results[0][path], results[1][path], strict=True))
@@ -111,18 +131,6 @@ class ModuleMatch:
     def _weight_key(self, value: Value) -> tuple[Path, object]:
         path, graph = tuple(value.name.split(".")), self._graphs[self._is_onnx.index(True)]
         return self._shifted(path) if value.node is not None and value.node.block is graph.body else path, value.shape
-
-    def _results(self, graph: Graph) -> dict[Path, list[Value]]:
-        """For each module, the data that leaves it, over all its calls."""
-        found: dict[Path, list[Value]] = collections.defaultdict(list)
-        for node in graph.body:
-            path = self._paths[node]
-            for value in node.outputs if node not in self._shapes else ():
-                users = [self._paths.get(user, ()) for user in value.users() if user not in self._shapes]
-                for end in range(1, len(path) + 1):
-                    if any(each[:end] != path[:end] for each in users):
-                        found[path[:end]].append(value)
-        return found
 
     # Changes
 

@@ -26,6 +26,7 @@ class Format(enum.Enum):
     TORCHSCRIPT_TEXT = "the text of a TorchScript graph"
 
 
+TRACE_MANIFEST = "jitscope-trace.json"
 EXPORT_HINT = "Build the model, load the weights into it, and call jit.load(model, inputs)."
 _WEIGHTS_ONLY = f"which holds weights and no graph. {EXPORT_HINT}"
 _CONVERT = "Convert it to ONNX, and load that file."
@@ -97,6 +98,8 @@ def _archive_format(file: BinaryIO, name: str) -> Format:
         raise LoadError(f"{name} is a zip archive that is cut off or damaged. Download or save it again.") from error
     if MANIFEST in members:
         return Format.SAVED
+    if TRACE_MANIFEST in members:
+        raise LoadError(f"{name} is a trace from jit.record, which holds values and no model. Give it to jit.compare.")
     if members & {"archive_format", "serialized_exported_program.json"}:
         return Format.TORCH_EXPORT
     if "constants.pkl" in members:

@@ -305,7 +305,7 @@ class Graph:
         self.stars: dict[str, str] = {}  # input name -> "*" or "**", for one that gathers further arguments
         self.meta: Meta = {}
         self.header = b""  # what the file said of itself beside the graph, for writing it back in its format
-        self.guards: tuple[Guard, ...] = ()  # these two hold in this process, and are not saved
+        self.guards: tuple[Guard, ...] = ()  # these hold in this process, and are not saved
         self.leeway = Leeway()
         self.history: Any = None  # the History of the rewrites that gave this graph
         self.programs: dict[Any, Any] = {}  # what the runtime has lowered it to

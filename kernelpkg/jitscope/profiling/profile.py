@@ -21,11 +21,10 @@ from jitscope.base.words import format_seconds, plural
 from jitscope.errors import ArgumentError, Error
 from jitscope.ir.graph import Graph, Node, as_graph, split_inputs
 from jitscope.ops.record import Kernel, record
-from jitscope.outside import choose
 from jitscope.profiling.explain import causes, covered
 from jitscope.profiling.spans import Span, TaskTimes, Wait
 from jitscope.profiling.timing import TimedRun
-from jitscope.runtime.executors import Executor, Holdable, executor_class
+from jitscope.runtime.executors import EXECUTORS, Executor, Holdable, executor_class
 from jitscope.runtime.leeway import fitting
 from jitscope.runtime.parallel.pools import BlasShare
 from jitscope.runtime.program.instructions import Instruction
@@ -35,6 +34,8 @@ from jitscope.runtime.static.memory import CompiledKernel
 from jitscope.runtime.tasks.interrupts import put_off
 from jitscope.runtime.tasks.launchers import Launcher, Pool, as_launcher, core_count, run_inline
 from jitscope.runtime.tasks.threads import ThreadedRun
+from jitscope.runtimes.registry import default_executor, open_session
+from jitscope.runtimes.session import Options
 
 _HEAVY = 20  # the share of a product or a layer in a fused kernel's time, against 1 for any other node
 _MORE_RUNS = 4
@@ -124,7 +125,7 @@ class Profile:
 
     def explain(self) -> str:
         """How long the run took, how much of it overlapped, what that gained, and what held it back."""
-        is_outside, took = self.executor in choose.NAMES, format_seconds(self.duration)
+        is_outside, took = self.executor not in EXECUTORS, format_seconds(self.duration)
         typical = f", and is the most typical of {self.runs}" if self.runs > 1 else ""
         lines = [
             f"The kernels took {took} in {self.executor}."
@@ -260,8 +261,8 @@ def profile(
     """
     if workers is not None and (not isinstance(workers, int) or workers < 1 or launcher is not None):
         raise ArgumentError(f"Give either a launcher, or a whole number of workers from 1 up (not {workers!r}).")
-    executor = choose.default_executor(graph) if executor is None else executor
-    if executor in choose.NAMES:
+    executor = default_executor(graph) if executor is None else executor
+    if executor not in EXECUTORS:
         if workers is not None or launcher is not None:
             raise ArgumentError(f"{executor} runs on threads of its own, so it takes no workers and no launcher.")
         return _outside_profile(graph, inputs, executor, device)
@@ -307,11 +308,11 @@ def _most_typical(runs: list[list[float]]) -> int:
 def _outside_profile(source: Any, inputs: Any, executor: str, device: str) -> Profile:
     """The kernels end to end. A fused kernel's time is shared among the nodes that it came from."""
     with contextlib.closing(
-        choose.open_runtime(executor, source, inputs, None if device == "cpu" else device, 0)
-    ) as runtime:
-        graph, task = runtime.graph, TaskTimes("main", None, 0.0, 0.0)
+        open_session(source, executor, Options(inputs, None if device == "cpu" else device))
+    ) as session:
+        graph, task = session.graph, TaskTimes("main", None, 0.0, 0.0)
         nodes = {node.name: node for node in graph.nodes()}
-        for names, seconds, nbytes in runtime.timings(runtime.bind(inputs)):
+        for names, seconds, nbytes in session.timings(session.bind(inputs)):
             weights = [_HEAVY if record(nodes[name]).family in ("linear", "nn") else 1 for name in names]
             start, task.ended = task.ended, task.ended + seconds
             for name, weight in zip(names, weights, strict=True):

@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
-from jitscope.checks import wording
-from jitscope.checks.depth import DepthPoint
+from jitscope.checks.finding import DepthPoint
+from jitscope.checks.report import wording
 from jitscope.draw.render import text
 from jitscope.ir.graph import Node
 from jitscope_widgets.frame.panels import Data

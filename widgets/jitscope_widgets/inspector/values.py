@@ -14,14 +14,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jitscope.base.dtypes import as_real, is_numpys, widened
-from jitscope.checks.summary import summarize
 from jitscope.devices import device_of
 from jitscope.devices.base import Array
 from jitscope.devices.cpu import CPU
 from jitscope.devices.transfers import move
 from jitscope.draw.render import text
 from jitscope.ir.types import ANY, AbsentArray, Tensor, Type, type_of
-from jitscope.stepping.statistics import Statistics, statistics
+from jitscope.numerics.statistics import Statistics, statistics
+from jitscope.numerics.summary import summarize
 from jitscope_widgets.frame import panels
 from jitscope_widgets.frame.panels import Data, Span, action, muted
 

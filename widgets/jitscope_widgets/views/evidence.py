@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from jitscope.base.words import plural, tell_apart
-from jitscope.checks.sentences import unchecked_change
-from jitscope.checks.tolerance import Difference
+from jitscope.checks.report.sentences import unchecked_change
 from jitscope.draw.render import text
+from jitscope.numerics.tolerance import Difference
 from jitscope.stepping.debugger import Debugger
 from jitscope_widgets.frame import panels
 from jitscope_widgets.frame.panels import Data, Span, action, muted, strong

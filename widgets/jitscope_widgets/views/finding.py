@@ -6,7 +6,7 @@ import math
 from collections.abc import Mapping, Sequence
 
 from jitscope.checks.finding import Finding
-from jitscope.checks.wording import format_error
+from jitscope.checks.report.wording import format_error
 from jitscope.diffing.changes import Change
 from jitscope.draw.layout.scene import Mark
 from jitscope.draw.outline.merge import ADDED, MODIFIED, REMOVED, Merged

@@ -254,7 +254,7 @@ class HistoryView(Evidence, CanvasView):
         return {"type": "excerpt", "name": "Text diff", "room": 80, "section": panels.code("", lines or [(idle, "")])}
 
     def verdict(self) -> list[Data | None]:
-        if (finding := self.finding) is None or not (finding.ok or self.position == self._guilty()):
+        if (finding := self.finding) is None or not (finding.verdict != "differ" or self.position == self._guilty()):
             return []
         return [
             panels.title(verdict_words(finding)),
@@ -297,9 +297,9 @@ def opening(history: History, finding: Finding | None) -> int:
 
 
 def verdict_words(finding: Finding) -> Data:
-    if not finding.ok:
+    if finding.verdict == "differ":
         return panels.span("✕ Changes the results", "failed")
-    if finding.unchecked:
+    if finding.unchecked or not finding.ok:
         return panels.span("? Not all was checked", "suspended")
     return panels.span("✓ Results are kept", "done")
 

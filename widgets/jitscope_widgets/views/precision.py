@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from jitscope.base.words import format_number, plural
 from jitscope.checks.precision.reasons import Reason
 from jitscope.checks.precision.report import Precision, Site
-from jitscope.checks.wording import format_error
+from jitscope.checks.report.wording import format_error
 from jitscope.draw.layout.scene import Mark
 from jitscope.draw.outline.flatten import flatten, is_large
 from jitscope.draw.outline.fold import fold

@@ -10,10 +10,11 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from jitscope.checks.graph_pair import GraphPair
+from jitscope.checks.matching.side import Side
+from jitscope.checks.matching.sides import Sides
+from jitscope.checks.matching.values import RunValues
 from jitscope.checks.precision.regions import Region
-from jitscope.checks.recording import RunValues
-from jitscope.checks.replay import Replay
+from jitscope.checks.verdict.replay import Replay, cut
 from jitscope.dialects.onnx import conversions
 from jitscope.ir.builder import Builder, copy_node
 from jitscope.ir.extract import between
@@ -85,12 +86,11 @@ class Numbers:
     def apply(self, node: Node, side: int, operands: Sequence[Any]) -> Sequence[Any]:
         if node.op in SOURCE_OPS:
             return [node.attrs["value"]]
-        if not side and all(
-            x is self._values.only(value) for x, value in zip(operands, free_values(node), strict=True)
-        ):
-            known = [self._values.samples(value) for value in node.outputs]
-            if all(len(samples) == 1 for samples in known):
-                return [samples[0].item for samples in known]
+        reads, values = free_values(node), self._values
+        is_own = not side and all(x is values.only(value) for x, value in zip(operands, reads, strict=True))
+        if is_own and not any(map(values.side.is_written, (*reads, *node.outputs))):
+            if all(values.entry(value) is not None for value in node.outputs):
+                return list(map(values.only, node.outputs))
         return self._replays[side].apply(node, operands)
 
     def convert(self, item: Any, region: Region, side: int) -> Any:
@@ -106,11 +106,11 @@ class Numbers:
 class Nodes:
     """Builds a graph with the converted one's inputs. A node keeps its name if it is the first to ask for it."""
 
-    def __init__(self, pair: GraphPair) -> None:
-        like = pair.b.graph
+    def __init__(self, sides: Sides) -> None:
+        like = sides.b.graph
         self.graph = graph = Graph(like.name)
         graph.meta, graph.header, graph.defaults = like.meta.copy(), like.header, dict(like.defaults)
-        graph.meta["opsets"] = pair.a.graph.meta.get("opsets", {}) | like.meta.get("opsets", {})
+        graph.meta["opsets"] = sides.a.graph.meta.get("opsets", {}) | like.meta.get("opsets", {})
         if not graph.meta["opsets"]:
             del graph.meta["opsets"]
         self._builder, self._in_onnx = Builder(graph), like.meta.get("format") == "onnx"
@@ -155,4 +155,7 @@ class Nodes:
         """The graph without what no output needs, with the names that the outputs had."""
         for value, name in zip(outputs, names, strict=True):
             value.name = name if value.node is not None else value.name
-        return between(self.graph, self.graph.inputs, outputs)
+        self.graph.body.end.set_inputs(outputs)
+        side = Side.of_graph(self.graph)  # a loop that only fills a list gives no value that leads to an output
+        needed = {node for value in outputs for node in cut(side, value, lambda _: False, at_end=True).nodes}
+        return between(self.graph, self.graph.inputs, outputs, needed)

@@ -9,16 +9,17 @@ import numpy as np
 
 from jitscope.base.dtypes import float_info, is_float
 from jitscope.base.words import format_number
-from jitscope.checks.measure import relative_error
-from jitscope.checks.precision.regions import Region, overflows
-from jitscope.checks.recording import RunValues, is_source
+from jitscope.checks.matching.values import RunValues, is_source
+from jitscope.checks.precision.regions import Region
 from jitscope.ir.graph import Node, Value
+from jitscope.numerics import ranges
+from jitscope.numerics.rounding import BFLOAT16, format_of
+from jitscope.numerics.tolerance import has_numbers
 from jitscope.ops.record import Trait, has_trait
 
 BINS = 48
 _OUTLIER = 8  # times the median channel's largest number
 _ULPS, _GROSS = 40, 0.2  # the local error from which a float's rounding, or a quantizer's, explains nothing
-_MOST = 0.6  # of the local error
 
 Kind = Literal["clipping", "outlier", "coarse", "overflow", "underflow", "rounding", "other numbers", "runtime"]
 
@@ -64,8 +65,7 @@ def explain(regions: Sequence[Region], values: RunValues, local_error: float) ->
 
 
 def _finite(values: RunValues, value: Value) -> np.ndarray:
-    data = np.ravel(item if (item := values.only(value)) is not None else [])
-    return data[np.isfinite(data)]
+    return ranges.finite(item if has_numbers(item := values.only(value)) else [])
 
 
 def _floats(region: Region, values: RunValues) -> Iterator[Value]:
@@ -83,30 +83,22 @@ def _narrowed(regions: Sequence[Region], values: RunValues, local_error: float) 
     dtypes = [x.dtype for region in regions for node in region.nodes[1] for x in node.outputs if x.dtype is not None]
     dtypes += [each.dtypes[1] for region in regions for each in (region, *region.reads[1].values())]
     dtype = min(filter(is_float, dtypes), key=lambda each: each.itemsize)
-    info, arrays = float_info(dtype), [value for region in regions for value in _floats(region, values)]
-    most, tiny = float(info.max), float(info.tiny)
-    for value in (each for each in arrays if overflows(values.only(each), dtype) and local_error > 8 * float(info.eps)):
-        reach = format_number(float(np.abs(_finite(values, value)).max()), 3)
-        return (
-            "overflow",
-            f"An overflow: {value.name!r} reaches {reach}, and {dtype} ends at {most:.5g}.",
-            value,
-            (-most, most),
-        )
+    format = format_of(dtype) or BFLOAT16._replace(name=dtype.name, eps=float(float_info(dtype).eps))
+    arrays, limits = [value for region in regions for value in _floats(region, values)], (-format.most, format.most)
     for value in arrays:
-        data = _finite(values, value)
-        lost = relative_error(data, np.where(np.abs(data) < tiny, data.astype(dtype), data))
-        if lost > max(_MOST * min(local_error, 1) / 2, 2 * float(info.eps)):
-            return (
-                "underflow",
-                f"An underflow: {value.name!r} lies below {tiny:.2g}, where {dtype} loses digits.",
-                value,
-                (-most, most),
+        if local_error > 8 * format.eps and (reach := ranges.overflow(values.only(value), format)) is not None:
+            words = (
+                f"An overflow: {value.name!r} reaches {format_number(reach, 3)}, and {dtype} ends at {format.most:.5g}."
             )
-    if local_error > _ULPS * float(info.eps):
+            return "overflow", words, value, limits
+    for value in arrays:
+        if ranges.underflow(values.only(value), format, local_error) is not None:
+            words = f"An underflow: {value.name!r} lies below {format.tiny:.2g}, where {dtype} loses digits."
+            return "underflow", words, value, limits
+    if local_error > _ULPS * format.eps and is_float(regions[-1].dtypes[0]):
         words = f"That is more than rounding to {dtype} gives: it has other numbers, or its result cancels."
         return "other numbers", words, regions[-1].old, None
-    return "rounding", f"Rounding to {dtype}.", regions[-1].old, (-most, most)
+    return "rounding", f"Rounding to {dtype}.", regions[-1].old, limits
 
 
 def _steps(region: Region, quantizers: Sequence[Node]) -> _Steps | None:
@@ -132,7 +124,7 @@ def _quantized(region: Region, quantizers: Sequence[Node], values: RunValues, lo
             f"[{format_number(float(a), 3)}, {format_number(float(b), 3)}]"
             for a, b in (steps[:2], (result.min(), result.max()))
         )
-        if relative_error(result, np.clip(result, steps.low, steps.high)) > _MOST * local_error > 0:
+        if ranges.is_clipped(result, steps.low, steps.high, local_error):
             return "clipping", f"Its range {held} clips values that lie in {seen}.", region.old, limits
         if (used := np.ptp(result) / steps.size) < (steps.high - steps.low) / steps.size / 4:
             return (
@@ -143,7 +135,7 @@ def _quantized(region: Region, quantizers: Sequence[Node], values: RunValues, lo
             )
     arrays = [x for x in _floats(region, values) if steps is not None or x is not region.old or not region.nodes[0]]
     ratio, channel, subject = max(
-        ((*_outlier(values.only(x)), x) for x in arrays), key=lambda x: x[0], default=(0, 0, region.old)
+        ((*ranges.outlier(values.only(x)), x) for x in arrays), key=lambda x: x[0], default=(0, 0, region.old)
     )
     if ratio > _OUTLIER and local_error < 1.5:
         words = f"An outlier: channel {channel} of {subject.name!r} is {ratio:.0f} times the median one."
@@ -152,13 +144,3 @@ def _quantized(region: Region, quantizers: Sequence[Node], values: RunValues, lo
         words = "That is more than rounding gives: a weight, a scale or a zero point in it is wrong."
         return "other numbers", words, region.old, limits
     return "rounding", "Rounding to the steps of its scale.", region.old, limits
-
-
-def _outlier(array: np.ndarray) -> tuple[float, int]:
-    """How far the largest channel stands above the median one. Channels lie along the last axis, or the first two."""
-    found = [(0.0, 0)]
-    for axis in {0, 1, array.ndim - 1} if array.ndim > 1 else ():
-        sizes = np.abs(array).max(axis=tuple(each for each in range(array.ndim) if each != axis)).astype(np.float64)
-        if np.count_nonzero(sizes) >= 4 and np.isfinite(sizes).all():
-            found.append((float(sizes.max() / np.median(sizes[sizes > 0])), int(sizes.argmax())))
-    return max(found)

@@ -8,15 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from jitscope.analysis.constancy import constant_nodes
-from jitscope.base.dtypes import float_info, is_float
-from jitscope.checks.align import Alignment
-from jitscope.checks.forms import Quantization
-from jitscope.checks.recording import is_source
-from jitscope.checks.value_pairs import ValuePair
+from jitscope.base.dtypes import is_float
+from jitscope.checks.matching.forms import Quantization
+from jitscope.checks.matching.pairs import Pair
+from jitscope.checks.matching.values import is_source
+from jitscope.checks.verdict.inside import Inside
+from jitscope.checks.verdict.replay import cut
 from jitscope.diffing.pairing import Partition
-from jitscope.ir.extract import upstream
 from jitscope.ir.graph import SOURCE_OPS, Node, Value
+from jitscope.numerics import ranges
+from jitscope.numerics.rounding import format_of
 from jitscope.ops.record import Trait, has_trait, record
 
 
@@ -42,37 +43,31 @@ class Region:
         return self.new.node is None
 
 
-def cut(alignment: Alignment) -> list[Region]:
+def cut_regions(inside: Inside) -> list[Region]:
     """The regions, each after those that it reads. A weight belongs to the region that reads it."""
     regions: dict[Value, Region] = {}
     by_old: dict[Value, list[Region]] = {}
-    for pair in sorted(_cuts(alignment), key=lambda pair: _order(alignment, pair)):
+    position = inside.sides.b.position
+    for pair in sorted(_cuts(inside), key=lambda pair: position.get(pair.new.node, -1)):  # type: ignore[arg-type]
         if pair.new in regions:
             continue
-        old, new = (np.asarray(sample.item).dtype for sample in pair.samples[0])
+        old, new = (entry.dtype or np.dtype(object) for entry in pair.entries)
         region = Region(pair.old, pair.new, (old, new), pair.form.quantization)
         if not region.is_input:
-            _fill(region, regions, by_old, alignment)
+            _fill(region, regions, by_old, inside)
         regions[pair.new] = region
         by_old.setdefault(pair.old, []).append(region)
     return list(regions.values())
 
 
-def _order(alignment: Alignment, pair: ValuePair) -> tuple[int, int]:
-    """By the converted graph's order. A value with two partners is taken for the later one."""
-    return alignment.position[1].get(pair.new.node, -1), -alignment.position[0].get(pair.old.node, -1)  # type: ignore[arg-type]
-
-
-def _cuts(alignment: Alignment) -> Iterator[ValuePair]:
+def _cuts(inside: Inside) -> Iterator[Pair]:
     """The pairs at which one graph's value can stand in for the other's, after a cast or a quantizer at most."""
-    steps, outputs = set(alignment.steps), alignment.runners[1].graph.outputs
-    static = constant_nodes(alignment.diff.before.nodes())
-    for pair in alignment.pairs:
-        if (pair not in steps and pair.readers != frozenset()) or pair.form.layout or len(pair.samples) != 1:
+    errors = {step.pair: step.error for step in inside.steps if step.result is None}
+    yield from (step.pair for step in inside.steps if step.result is not None and _are_one_shape(step.pair))
+    for pair in (*errors, *inside.matching.branches):
+        if pair.form.layout or not _are_one_shape(pair) or pair.entries[0].dtype is None or is_source(pair.new):
             continue
-        if (is_source(pair.old) or is_source(pair.new) or pair.old.node in static) and pair.new not in outputs:
-            continue
-        if pair.new.node is None and pair.old.node is not None:
+        if pair.old.node in inside.sides.a.constant_nodes or (pair.new.node is None and pair.old.node is not None):
             continue
         if (quantization := pair.form.quantization) is not None:
             is_computed_with = any(
@@ -80,46 +75,47 @@ def _cuts(alignment: Alignment) -> Iterator[ValuePair]:
             )
             if not is_computed_with or len(quantization.operands) < 2 or not all(map(is_source, quantization.operands)):
                 continue
-        elif not is_float(np.asarray(pair.samples[0][0].item).dtype) and pair.error:
+        elif not is_float(pair.entries[0].dtype) and errors.get(pair):
             continue
         yield pair
 
 
-def _fill(region: Region, by_new: dict[Value, Region], by_old: dict[Value, list[Region]], alignment: Alignment) -> None:
-    after, boundary = upstream([region.new], by_new)
+def _are_one_shape(pair: Pair) -> bool:
+    return pair.entries[0].shape == pair.entries[1].shape
+
+
+def _fill(region: Region, by_new: dict[Value, Region], by_old: dict[Value, list[Region]], inside: Inside) -> None:
+    a, b, diff = inside.sides.a, inside.sides.b, inside.sides.diff
+    assert diff is not None
+    _, after, boundary, _ = cut(b, region.new, by_new.__contains__, at_end=True)
     region.reads[1].update((value, by_new[value]) for value in boundary if value in by_new)
     read = {each.old: each for each in region.reads[1].values()}
     before: list[Node] = []
     if region.old in by_old:
         region.source = read.get(region.old, by_old[region.old][0])
     else:
-        before, boundary = upstream([region.old], by_old)
+        _, before, boundary, _ = cut(a, region.old, by_old.__contains__, at_end=True)
         region.reads[0].update((value, read.get(value, by_old[value][0])) for value in boundary if value in by_old)
     region.nodes = before, after
-    own = [x for x in after if x not in alignment.shape_nodes or has_trait(x, Trait.QUANTIZES) or x.op in SOURCE_OPS]
-    changes = (alignment.diff.change_of(node) for node in own)
+    own = [x for x in after if x not in b.shape_nodes or has_trait(x, Trait.QUANTIZES) or x.op in SOURCE_OPS]
+    changes = (diff.change_of(node) for node in own)
     is_changed = any(change is not None and not change.quiet for change in changes)
-    region.is_converted = is_float(region.dtypes[0]) and (is_changed or region.dtypes[0] != region.dtypes[1])
+    has_floats = any(is_float(each.dtypes[0]) for each in (region, *region.reads[1].values()))
+    region.is_converted = has_floats and (is_changed or region.dtypes[0] != region.dtypes[1])
 
 
-def group(regions: list[Region], alignment: Alignment) -> list[list[Region]]:
+def group(regions: list[Region], inside: Inside) -> list[list[Region]]:
     """Each converted region is a site. A value too large for its float joins its producer and users into one."""
     parts: Partition[Region] = Partition()
     for region in regions:
         for read in (*region.reads[1].values(), *filter(None, [region.source])):
-            if read.is_converted and overflows(alignment.values[0].only(read.old), read.dtypes[1]):
+            if read.is_converted and overflows(inside.values[0].only(read.old), read.dtypes[1]):
                 parts.join(region, read)
     return list(parts.groups(region for region in regions if region.is_converted).values())
 
 
 def overflows(item: Any, dtype: np.dtype) -> bool:
     """Whether an array has finite numbers that a narrower float cannot hold."""
-    if (
-        not is_float(dtype)
-        or not isinstance(item, np.ndarray)
-        or item.dtype.itemsize <= dtype.itemsize
-        or not item.size
-    ):
+    if (format := format_of(dtype)) is None or not isinstance(item, np.ndarray) or item.itemsize <= dtype.itemsize:
         return False
-    most = float(float_info(dtype).max)
-    return bool(not -most <= item.min() <= item.max() <= most and (np.abs(item[np.isfinite(item)]) > most).any())
+    return not np.abs(item).max(initial=0) <= format.most and ranges.overflow(item, format) is not None

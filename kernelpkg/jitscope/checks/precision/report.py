@@ -12,22 +12,22 @@ import numpy as np
 
 from jitscope.base.progress import Progress, silent
 from jitscope.base.words import plural
-from jitscope.checks.align import Alignment
-from jitscope.checks.graph_pair import Comparison, GraphPair
-from jitscope.checks.inputs.generate import GIVEN, Trial
+from jitscope.checks.blame.sharpening import sharpen
+from jitscope.checks.matching.side import Side, open_side
+from jitscope.checks.matching.sides import Sides
 from jitscope.checks.precision import reasons
-from jitscope.checks.precision.regions import Region, cut, group
+from jitscope.checks.precision.regions import Region, cut_regions, group
 from jitscope.checks.precision.trials import Trials
-from jitscope.checks.runners import open_runner
-from jitscope.checks.running import Runner
-from jitscope.checks.tolerance import Tolerance
-from jitscope.checks.wording import failing, format_error
-from jitscope.diffing.diff import Diff
+from jitscope.checks.report.wording import failing, format_error
+from jitscope.checks.trials.generate import GIVEN, Trial
+from jitscope.checks.verdict.judge import Comparison
 from jitscope.diffing.modules import is_export_pair
 from jitscope.errors import ArgumentError, Error
 from jitscope.ir.builder import clone
 from jitscope.ir.graph import SOURCE_OPS, Graph, Node, as_graph
+from jitscope.numerics.tolerance import Tolerance
 from jitscope.ops.record import Trait, has_trait
+from jitscope.runtimes.session import Options
 
 RUNS = 128
 """The most sites that are measured for the ranking: those with the largest local errors."""
@@ -93,8 +93,8 @@ class Precision:
     """What `jit.precision` found: the `error` of `converted` against `reference`, and the `sites`, costliest first."""
 
     def __init__(self, trials: Trials, error: float, sites: list[Site], remarks: Sequence[str] = ()) -> None:
-        self.reference: Graph = trials.pair.a.graph
-        self.converted: Graph = trials.pair.b.graph
+        self.reference: Graph = trials.sides.a.graph
+        self.converted: Graph = trials.sides.b.graph
         self.error, self.sites, self._trials, self._remarks = error, sites, trials, remarks
         self._errors: dict[frozenset[Site], float] = {frozenset(): error}
 
@@ -190,26 +190,27 @@ def precision(
         raise ArgumentError("precision needs `inputs`, and `batches` is a list of further inputs, each like those.")
     progress = progress or silent
     progress("Matching the graphs", 0, 1)
-    pair = _pair(as_graph(reference, inputs), as_graph(converted, inputs))
-    sets = [pair.a.bind(each) for each in (inputs, *batches)]
-    comparison = Comparison(
-        trial := Trial(GIVEN, sets[0], origin="given"), before := pair.a.run(sets[0]), pair.run_second(trial, before)
-    )
+    sides = _sides(as_graph(reference, inputs), as_graph(converted, inputs))
+    sets = [sides.a.session.bind(each) for each in (inputs, *batches)]
+    trial, before = Trial(GIVEN, sets[0], origin="given"), sides.a.run(sets[0])
+    comparison = Comparison(sides, trial, before, sides.run_second(trial, before))
     if before.error is not None:
         raise before.error
     if comparison.after.failed:
         raise Error(f"The converted graph {failing(comparison.after)}. jit.compare finds the cause.")
-    alignment = Alignment(pair, comparison)
-    regions, expected = cut(alignment), []
-    with open_runner(pair.a.graph, None, executor, None, 0) as runner:
+    sharpen(inside := comparison.inside)
+    regions, expected = cut_regions(inside), []
+    with open_side(sides.a.graph, executor, Options()) as side:
         for each in sets:
-            outcome = before if each is sets[0] and runner.runtime is None else runner.run(each)
+            outcome = before if each is sets[0] and side.is_simple else side.run(each)
             if outcome.error is not None:
                 raise outcome.error
             expected.append(outcome.outputs)
-    trials, groups = Trials(alignment, regions, sets, expected, executor), group(regions, alignment)
+    trials, groups = Trials(inside, regions, sets, expected, executor), group(regions, inside)
     idle = {
-        x for x in alignment.shape_nodes if x.op not in SOURCE_OPS and not has_trait(x, Trait.QUANTIZES | Trait.CAST)
+        x
+        for x in sides.a.shape_nodes | sides.b.shape_nodes
+        if x.op not in SOURCE_OPS and not has_trait(x, Trait.QUANTIZES | Trait.CAST)
     }
     sites = []
     for done, each in enumerate(groups):
@@ -222,13 +223,13 @@ def precision(
         progress("Converting each site alone", done, len(chosen))
         errors[site] = site.error
     sites[: len(chosen)] = sorted(chosen, key=lambda site: -errors[site])
-    own = trials.distance(before.outputs, comparison.after.outputs) if len(sets) == 1 else trials.error_in(pair.b)
+    own = trials.distance(before.outputs, comparison.after.outputs) if len(sets) == 1 else trials.error_in(sides.b)
     if not trials.runs_elsewhere:
         return Precision(trials, own, sites)
-    with open_runner(pair.b.graph, None, executor, None, pair.a.seed) as runner:
-        error = trials.error_in(runner)
+    with open_side(sides.b.graph, executor, Options()) as side:
+        error = trials.error_in(side)
         remarks = [f"On the simple executor the whole model's error is {format_error(own)}."]
-        remarks += runner.runtime.remarks() if runner.runtime else []
+        remarks += side.session.remarks()
     return Precision(trials, error, sites, remarks if _is_far_above(max(error, own), min(error, own)) else ())
 
 
@@ -255,7 +256,7 @@ def _joined(sites: list[Site], trials: Trials, idle: set[Node]) -> list[Site]:
     return sites
 
 
-def _pair(a: Graph, b: Graph) -> GraphPair:
+def _sides(a: Graph, b: Graph) -> Sides:
     if is_export_pair(a, b):
         raise ArgumentError(
             "The reference and its converted form have to be of one framework. Give the float32 export."
@@ -268,9 +269,12 @@ def _pair(a: Graph, b: Graph) -> GraphPair:
             graph if opset == max(opsets) else translate(graph, max(opsets))
             for graph, opset in zip((a, b), opsets, strict=True)
         )
-    first, second = Runner(a), Runner(b)
-    if first.aliases.written or second.aliases.written:
-        raise ArgumentError(
-            "precision cannot mix graphs that write in place. Write both as ONNX with jit.export first."
-        )
-    return GraphPair(first, second, Tolerance(), Diff(first.graph, second.graph))
+    first, second = Side.of_graph(a), Side.of_graph(b)
+    for side in (first, second):
+        values = (*side.graph.inputs, *(value for node in side.graph.body for value in node.outputs))
+        if any(side.is_written(x) and (x.node is None or x.node.op != "list") for x in values):
+            raise ArgumentError(
+                f"precision cannot mix graphs that write to arrays in place, as {side.graph.name} does. "
+                "Write both as ONNX with jit.export first."
+            )
+    return Sides(first, second, Tolerance())

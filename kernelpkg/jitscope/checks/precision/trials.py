@@ -8,39 +8,36 @@ from typing import Any
 
 import numpy as np
 
-from jitscope.checks.align import Alignment
-from jitscope.checks.graph_pair import step_limit
-from jitscope.checks.measure import error_beside_fills, with_clamps_undone
+from jitscope.checks.matching.side import Side, open_side
+from jitscope.checks.matching.values import RunValues
 from jitscope.checks.precision.mixing import Mix, Nodes, Numbers
 from jitscope.checks.precision.regions import Region
-from jitscope.checks.recording import RunValues
-from jitscope.checks.replay import Replay, ReplayFailed
-from jitscope.checks.runners import open_runner
-from jitscope.checks.running import Runner
-from jitscope.checks.tolerance import error_of
+from jitscope.checks.verdict.inside import Inside
+from jitscope.checks.verdict.replay import ReplayFailed
 from jitscope.errors import ArgumentError
 from jitscope.ir.graph import Graph
+from jitscope.numerics.error import error_beside_fills, with_clamps_undone
+from jitscope.numerics.tolerance import error_of
+from jitscope.runtimes.session import Options
 
 
 class Trials:
     """Each error is the largest over the sets of `inputs`. `expected` are the reference's outputs on each."""
 
     def __init__(
-        self, alignment: Alignment, regions: list[Region], inputs: Sequence[Any], expected: Sequence[Any], executor: Any
+        self, inside: Inside, regions: list[Region], inputs: Sequence[Any], expected: Sequence[Any], executor: Any
     ) -> None:
-        self.pair = pair = alignment.graphs
+        self.sides = sides = inside.sides
         self.regions, self.inputs, self._expected, self.executor = regions, inputs, expected, executor
         self.runs_elsewhere = executor not in (None, "simple")
-        limit = step_limit(alignment.comparison.before.steps)
-        self.values = [alignment.values[0], *(RunValues(pair.a, each, limit) for each in inputs[1:])]
-        replays = [Replay(runner, limit) for runner in (pair.a, pair.b)]
-        self._media = [Numbers(replays, values) for values in self.values]
+        self.values = [inside.values[0], *(RunValues(sides.a, each) for each in inputs[1:])]
+        self._media = [Numbers(inside.splice.replays, values) for values in self.values]
         by_new = {region.new: region for region in regions}
-        if lost := [value.name for value in pair.b.graph.outputs if value not in by_new]:
+        if lost := [value.name for value in sides.b.graph.outputs if value not in by_new]:
             raise ArgumentError(
-                f"The output {lost[0]!r} has no counterpart of its shape in the reference. Try jit.compare."
+                f"The output {lost[0]!r} has another shape in the reference, or is none of its outputs. Try jit.compare."
             )
-        self._outputs = [by_new[value] for value in pair.b.graph.outputs]
+        self._outputs = [by_new[value] for value in sides.b.graph.outputs]
         self._places = {region: at for at, region in enumerate(regions)}
 
     def _mix(self, medium: Numbers, values: RunValues, converted: Collection[Region]) -> Mix:
@@ -98,22 +95,22 @@ class Trials:
 
     def graph(self, converted: Collection[Region]) -> Graph:
         mix = Mix(
-            nodes := Nodes(self.pair), {*converted, *(x for x in self.regions if not x.is_converted and x.is_input)}
+            nodes := Nodes(self.sides), {*converted, *(x for x in self.regions if not x.is_converted and x.is_input)}
         )
         mix.run(self.regions)
         outputs = [mix.result(region, 1) for region in self._outputs]
-        return nodes.finish(outputs, [value.name for value in self.pair.b.graph.outputs])
+        return nodes.finish(outputs, [value.name for value in self.sides.b.graph.outputs])
 
     def measure(self, graph: Graph) -> float:
         """The error of a graph with the converted one's inputs and outputs, in a real run."""
-        with open_runner(graph, None, self.executor, None, self.pair.a.seed) as runner:
-            return self.error_in(runner)
+        with open_side(graph, self.executor, Options()) as side:
+            return self.error_in(side)
 
-    def error_in(self, runner: Runner) -> float:
-        outcomes = (runner.run(self.pair.ports.second_inputs(each)) for each in self.inputs)
+    def error_in(self, side: Side) -> float:
+        outcomes = (side.run(self.sides.ports.second_inputs(each)) for each in self.inputs)
         return max(
             math.inf if x.failed else self.distance(y, x.outputs) for x, y in zip(outcomes, self._expected, strict=True)
         )
 
     def distance(self, expected: Sequence[Any], outputs: Sequence[Any]) -> float:
-        return max(error_of(expected[i], outputs[j]) for i, j in self.pair.ports.outputs.items())
+        return max(error_of(expected[i], outputs[j]) for i, j in self.sides.ports.outputs.items())

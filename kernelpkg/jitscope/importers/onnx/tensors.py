@@ -79,7 +79,9 @@ class Tensors:
             if min(shape, default=0) < 0:
                 raise ValueError("a size is negative")
             if tensor.data_location == TensorProto.EXTERNAL:
-                return frozen(self._external(tensor, dtype, shape))
+                if not tensor.HasField("raw_data"):
+                    return frozen(self._external(tensor, dtype, shape))
+                tensor = TensorProto(name=tensor.name, data_type=tensor.data_type, dims=shape, raw_data=tensor.raw_data)
             return frozen(numpy_helper.to_array(tensor))
         except (ValueError, TypeError, OverflowError, MemoryError) as error:
             raise LoadError(f"the tensor {tensor.name!r} of shape {list(shape)} is damaged: {error}.") from error

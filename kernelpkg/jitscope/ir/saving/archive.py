@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import base64
 import json
 import os
 import struct
@@ -16,7 +17,7 @@ import numpy as np
 from jitscope.base.files import replacing
 from jitscope.base.snapshots import NO_ROOM, snapshot
 from jitscope.errors import ArgumentError, InvalidGraph, LoadError, ParseError
-from jitscope.ir.graph import Graph, Source, callees
+from jitscope.ir.graph import Graph, Leeway, Source, callees
 from jitscope.ir.saving.memory import ALIGNMENT, Layout
 from jitscope.ir.saving.objects import Reader, SaveError, Writer
 from jitscope.ir.text.parser import read_text
@@ -47,7 +48,7 @@ def save(graph: Graph, path: str | os.PathLike[str]) -> None:
         text = format_graph(graph, writer).encode() + b"\n"
         objects, layout = writer.finish()
         head = {"format": "jitscope graph", "version": VERSION, "byteorder": sys.byteorder}
-        manifest = json.dumps(head | _describe(names) | {"objects": objects}).encode()
+        manifest = json.dumps(head | _describe(names) | _of_model(graph) | {"objects": objects}).encode()
         if max(len(text), len(manifest)) > MAX_TEXT_BYTES:
             raise SaveError(f"its text is over the limit of {MAX_TEXT_BYTES:,} bytes.")
         read_text(text.decode(), {writer(value): value for value in writer.objects})
@@ -81,6 +82,14 @@ def _describe(names: dict[Graph, str]) -> dict[str, Any]:
         for each, name in names.items()
     }
     return {"graphs": graphs, "sources": list(sources), "contexts": list(contexts)}
+
+
+def _of_model(graph: Graph) -> dict[str, Any]:
+    """What the file of an ONNX model said beside its graph."""
+    if not graph.header:
+        return {}
+    leeway = {name: sorted(names) for name, names in graph.leeway._asdict().items()}
+    return {"header": base64.b64encode(graph.header).decode(), "leeway": leeway}
 
 
 def _member(name: str) -> zipfile.ZipInfo:
@@ -157,6 +166,8 @@ def _data(archive: zipfile.ZipFile, file: BinaryIO, name: str, writeable: bool) 
 
 
 def _restore(graph: Graph, manifest: dict[str, Any]) -> None:
+    graph.header = base64.b64decode(manifest.get("header", ""), validate=True)
+    graph.leeway = Leeway(*(frozenset(map(str, manifest.get("leeway", {}).get(name, ()))) for name in Leeway._fields))
     contexts = [tuple(map(str, lines)) for lines in manifest["contexts"]]
     sources = [
         Source(str(file), int(line), str(text), str(function), contexts[context], int(first))

@@ -16,8 +16,9 @@ from jitscope.base.files import temp_folder
 from jitscope.errors import ArgumentError, CannotRun
 from jitscope.ir.graph import Graph, as_graph
 from jitscope.outside.compilers.hooks import Notes, check_names
-from jitscope.outside.ort_runtime import Child, Providers, absolute, is_onnx_file, require_onnxruntime, written
 from jitscope.passes.history import History
+from jitscope.runtimes.onnxruntime.child import Child
+from jitscope.runtimes.onnxruntime.session import Providers, absolute, is_onnx_file, require_onnxruntime, written
 
 LOADING = "loading"
 """The name for what cannot be switched off."""

@@ -18,11 +18,11 @@ from jitscope.ir.types import AbsentArray
 from jitscope.outside.compilers import onnx_tools, ort_passes, torchscript
 from jitscope.outside.compilers.compilation import Compilation
 from jitscope.outside.compilers.hooks import Broken, Notes, library
-from jitscope.outside.onnx_protos import unmarked_copy, with_weights
-from jitscope.outside.ort_runtime import is_onnx_file, session_graph
 from jitscope.passes import pipeline
 from jitscope.passes.history import History
 from jitscope.passes.rules import Rule
+from jitscope.runtimes.onnxruntime.protos import unmarked_copy, with_weights
+from jitscope.runtimes.onnxruntime.session import is_onnx_file, session_graph
 
 TOOLS = ("onnxruntime", "onnxscript", "onnxslim", "torchscript")
 

@@ -29,8 +29,8 @@ _PREFIX = re.compile(r"^\[\w+ (\w+)[^\]]*\]\s*")
 def scripted(source: Any, inputs: Any) -> bytes:
     """A saved script module, from which true copies load. A deep copy would share its graphs with the user's."""
     torch = library("torch", "torch")
-    from jitscope.outside.choose import torch_object
     from jitscope.outside.compilers.untouched import copied_inputs, untouched
+    from jitscope.runtimes.torch import torch_object
 
     module, file = torch_object(source), io.BytesIO()
     with caught_warnings(), untouched():

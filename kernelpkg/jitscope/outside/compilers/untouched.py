@@ -15,7 +15,7 @@ from torch.utils._pytree import tree_map
 from jitscope.dialects.aten import tensors
 from jitscope.importers.torch.restoring import restored
 from jitscope.ir.graph import split_inputs
-from jitscope.outside.torch_recorder import tensors_in
+from jitscope.runtimes.torch.state import tensors_in
 
 
 def copied_inputs(inputs: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:

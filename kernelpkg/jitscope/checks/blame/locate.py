@@ -1,0 +1,249 @@
+"""Blames the first step that stands out, and names the cause."""
+
+from __future__ import annotations
+
+import contextlib
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from jitscope.checks import causes
+from jitscope.checks.blame import controls, shares
+from jitscope.checks.blame.explanations import explain
+from jitscope.checks.blame.sharpening import sharpen
+from jitscope.checks.blame.site import Alteration, error_with
+from jitscope.checks.blame.suspects import Suspects, real_changes, suspects
+from jitscope.checks.causes import Cause
+from jitscope.checks.matching.values import is_source
+from jitscope.checks.verdict.inside import Inside
+from jitscope.checks.verdict.judge import Comparison, kernel_check
+from jitscope.checks.verdict.ranges import range_fault
+from jitscope.checks.verdict.replay import ReplayFailed, computing
+from jitscope.checks.verdict.steps import Step
+from jitscope.ir.graph import Node, free_values
+from jitscope.numerics import ranges
+from jitscope.numerics.rounding import coarsest
+from jitscope.ops.record import Trait, has_trait
+
+_MOST, _SOME = 0.35, 0.2  # shares of the error: from which a quantizer is the cause, and from which a gross one is
+_GROSS = 0.3  # a local error that no quantizer's rounding gives
+_LISTED = 8  # of the later faults, so many are placed and explained
+_NOBODY = Suspects(([], []), (None, None), ("", ""), is_few=False)
+
+
+@dataclass
+class Blame:
+    """`place` counts the sides as the comparison does. It is only the likeliest unless it `is_narrowed`."""
+
+    cause: Cause
+    place: Suspects = _NOBODY
+    step: Step | None = None
+    is_narrowed: bool = False
+    share: float | None = None  # of the error, where that was measured
+    repeats: list[Blame] = field(default_factory=list)  # later faults with the same cause
+    later: list[Blame] = field(default_factory=list)  # the others
+    unlisted: int = 0  # how many more steps stand out
+    undone: float | None = None  # the error of the results with the cause undone, here and in its repeats
+    alteration: Alteration | None = None
+
+
+def blame(comparison: Comparison) -> Blame:
+    """Where and why a comparison that is not ok fails."""
+    if comparison.after.refusal:
+        changes = comparison.sides.diff.changes if comparison.sides.diff else []
+        change = next((each for each in changes if each.title == "graph inputs"), None)
+        return Blame(causes.Unknown(), _NOBODY._replace(change=change, is_change=change is not None), is_narrowed=change is not None)
+    inside = comparison.inside
+    if any(comparison.sides[at].session.is_stale for at in (0, 1)):
+        return Blame(causes.Unknown())
+    for at in (each for each in (1, 0) if not inside.is_faithful[each]):
+        if (cause := controls.mending_control(comparison, at)) is not None:
+            return Blame(cause)
+    sharpen(inside)
+    if comparison.before.failed or comparison.after.failed:
+        return _of_failure(comparison)
+    result = comparison.mismatch and next(
+        (x for x in inside.steps if x.result == comparison.mismatch.result.name), None
+    )
+    faults = inside.faults if result or not comparison.mismatch else [x for x in inside.steps if x.stands_out]
+    if result is not None:
+        upstream = {result, *inside.ancestors(result)}
+        faults = [step for step in faults if step in upstream] or faults
+        if any(step.is_quantized and step.local for step in upstream) and not (faults and not faults[0].is_quantized):
+            return _of_quantized(comparison, faults, result)
+    return _of_faults(comparison, faults) if faults else _of_no_fault(comparison, result)
+
+
+def _of_faults(comparison: Comparison, faults: list[Step]) -> Blame:
+    inside = comparison.inside
+    first = _at_step(comparison, faults[0])
+    others = [step for step in faults[1:] if not step.is_quantized and step.local is not None]
+    if first.step is not None and first.step.local is not None:
+        for step in others:
+            if len(first.later) >= _LISTED:
+                first.unlisted += 1
+            elif (found := _at_step(comparison, step, first.cause)).cause == first.cause and found.alteration:
+                first.repeats.append(found)
+            else:
+                first.later.append(found)
+    if first.alteration is not None:
+        alteration = {node: how for each in (first, *first.repeats) for node, how in (each.alteration or {}).items()}
+        with contextlib.suppress(ReplayFailed):
+            first.undone = error_with(inside, alteration)
+    return first
+
+
+def _at_step(comparison: Comparison, step: Step, like: Cause | None = None) -> Blame:
+    """For a later fault, only causes of the kind of the first are tried, which it is `like`."""
+    inside, alteration = comparison.inside, None
+    cause: Cause
+    if (found := range_fault(inside, step)) is not None:
+        kind = causes.Overflow if found.kind == "overflow" else causes.Underflow
+        cause, place = kind(format=found.format, reach=found.reach, side=found.side), suspects(inside, step)
+        nodes, shown = list(place.nodes), list(place.shown)
+        nodes[found.side] = [found.node]
+        shown[found.side] = next(iter(computing([found.node])), shown[found.side])
+        place = place._replace(nodes=(nodes[0], nodes[1]), shown=(shown[0], shown[1]), is_few=True)
+    elif like is None and (at := controls.runtime_at_fault(inside, step)) is not None:
+        cause, place = controls.kernel_cause(comparison, at), suspects(inside, step)
+    else:
+        cause, alteration = explain(inside, step, like)
+        if step.is_quantized and not cause.is_confirmed:
+            cause = _quantizer(inside, step)
+        place = suspects(inside, step, [node for node in step.pieces[0].nodes if node in (alteration or ())])
+        if cause.kind == "unknown" and _has_same_nodes(inside, step):
+            at = int(not comparison.sides.b.is_simple)
+            cause = cause if comparison.sides[at].is_simple or like else controls.kernel_cause(comparison, at)
+    is_seen = all(x.local is not None or not x.stands_out for x in inside.ancestors(step))
+    is_narrowed = place.is_few and is_seen and (step.local is not None or _is_next_to_agreement(inside, step))
+    if inside.flipped:
+        cause, place = cause.swapped(), place.swapped()
+    return Blame(cause, place, step, is_narrowed, alteration=alteration)
+
+
+def _is_next_to_agreement(inside: Inside, step: Step) -> bool:
+    """Whether a step that was not replayed is known to read values that agree, and nothing else."""
+    sessions = [each.side.session for each in inside.values]
+    if sessions[0].has_graph or not any(each.names_outputs for each in sessions):
+        return not (
+            step.result is not None
+            and len(inside.steps) <= len(sessions[0].graph.inputs) + len(sessions[0].graph.outputs)
+        )
+    return False
+
+
+def _has_same_nodes(inside: Inside, step: Step) -> bool:
+    nodes = [each for piece in step.pieces for node in piece.nodes for each in node.subtree()]
+    return inside.sides.diff is not None and not inside.sides.ports.are_unlike and not real_changes(inside, nodes)
+
+
+def _of_quantized(comparison: Comparison, faults: list[Step], result: Step) -> Blame:
+    """Every quantizer adds some error, so the shares decide which is the cause."""
+    inside = comparison.inside
+    found = shares.costliest(inside, result, faults[: shares.MEASURED])
+    for step in faults:
+        is_gross = (step.local or 0) > _GROSS and inside.computes(step)
+        if not step.is_quantized or is_gross or found.get(step, 0) > _SOME:
+            return replace(_of_faults(comparison, faults[faults.index(step) :]), share=found.get(step))
+    step = max(found, key=found.__getitem__)
+    blamed = _at_step(comparison, step) if step.is_quantized else _of_rounding(comparison, step)
+    return replace(
+        blamed,
+        share=found[step],
+        is_narrowed=blamed.is_narrowed and (found[step] > _MOST or blamed.cause.kind == "kernel"),
+    )
+
+
+def _quantizer(inside: Inside, step: Step) -> Cause:
+    nodes = [[node for node in piece.nodes if has_trait(node, Trait.QUANTIZES)] for piece in step.pieces]
+    side = int(bool(nodes[1]) or not nodes[0])
+    sizes = (x for node in nodes[side][::-1] for x in node.inputs[1:] if is_source(x) and np.size(x.constant) == 1)
+    scales = [(x.name, float(x.constant.item())) for x in sizes if np.asarray(x.constant).dtype.kind == "f"]
+    scale = scales[0] if len(set(scales)) == 1 else None
+    with contextlib.suppress(ReplayFailed):
+        exact, held = ranges.finite(inside.splice.expected(step)[0]), ranges.finite(step.pair.read())
+        if side and exact.size and held.size and ranges.is_clipped(exact, held.min(), held.max(), step.local or 0):
+            spans = [(float(each.min()), float(each.max())) for each in (exact, held)]
+            return causes.Clipping(scale=scale, exact=spans[0], held=spans[1])
+    return causes.Quantization(scale=scale, is_gross=step.stands_out and inside.computes(step), side=side)
+
+
+def _of_no_fault(comparison: Comparison, result: Step | None) -> Blame:
+    """The results differ, and no step stands out."""
+    inside, mismatch = comparison.inside, comparison.mismatch
+    if result is None or mismatch is None:
+        return _of_only_change(comparison)
+    if mismatch.spread is None:
+        place = suspects(inside, result)
+        return Blame(causes.Unknown(), place.swapped() if inside.flipped else place, result, place.is_few)
+    at = int(inside.flipped)
+    if (check := kernel_check(comparison, at)) is not None and not check.ok:
+        found, diff = blame(check), comparison.sides.diff
+        nodes, node = found.place.nodes[1], found.place.shown[1]
+        partners = diff.nodes if diff is not None and not at else {}
+        place = found.place._replace(
+            nodes=(nodes, [partners[x] for x in nodes if x in partners]),
+            shown=(node, partners.get(node)),  # type: ignore[arg-type]
+        )
+        cause = found.cause.swapped() if isinstance(found.cause, causes.Overflow) and not at else found.cause
+        return Blame(cause, place.swapped() if at else place, is_narrowed=found.is_narrowed)
+    for at in (each for each in (1, 0) if not inside.is_faithful[each]):
+        return Blame(controls.kernel_cause(comparison, at))
+    if not inside.explains(mismatch.result):
+        place = suspects(inside, result)
+        return Blame(causes.Unknown(), place.swapped() if inside.flipped else place)
+    found_shares = shares.costliest(inside, result)
+    if not found_shares:
+        return _of_rounding(comparison, result)
+    step = max(found_shares, key=found_shares.__getitem__)
+    blamed = _at_step(comparison, step) if range_fault(inside, step) else _of_rounding(comparison, step)
+    return replace(blamed, share=found_shares[step], is_narrowed=blamed.is_narrowed and found_shares[step] > 2 * _MOST)
+
+
+def _of_rounding(comparison: Comparison, step: Step) -> Blame:
+    inside = comparison.inside
+    place, format = suspects(inside, step), coarsest(comparison.sides.formats(comparison.before, comparison.after))
+    cause = causes.Rounding(format=format or step.format)
+    return Blame(cause, place.swapped() if inside.flipped else place, step, place.is_few and step.local is not None)
+
+
+def _of_only_change(comparison: Comparison, nodes: list[Node] | None = None) -> Blame:
+    """With no values to go by: the first change among some nodes, or else the only one that the diff has."""
+    diff = comparison.sides.diff
+    loud = [] if diff is None else [each for each in diff.changes if not each.quiet]
+    found = real_changes(comparison.inside, nodes or []) or (loud if len(loud) == 1 else [])
+    if not found or comparison.sides.ports.are_unlike:
+        return Blame(causes.Unknown())
+    sides = found[0].before, found[0].after
+    shown = [next(reversed(computing(each)), None) for each in sides]
+    return Blame(causes.Unknown(), Suspects(sides, (shown[0], shown[1]), ("", ""), found[0], is_change=True), is_narrowed=True)
+
+
+def _of_failure(comparison: Comparison) -> Blame:
+    """One side fails or does not end. A fault on the way to the node that fails comes first."""
+    inside, at = comparison.inside, int(comparison.after.failed)
+    side, run = comparison.sides[at], (comparison.before, comparison.after)[at]
+    if run.error is None or run.error.node.op == "return":
+        loops = [
+            x for each in (0, 1) for node in comparison.sides[each].graph.body if node.blocks for x in node.subtree()
+        ]
+        return _of_only_change(comparison, loops if run.error is None else None)
+    node = top = run.error.node
+    while top.parent is not None:
+        top = top.parent
+    own = at ^ inside.flipped
+    matched = inside.splice.by_new if own else inside.splice.stand_ins
+    pieces = [inside.splice.piece(own, value, matched, at_end=True) for value in free_values(top)]
+    read = {matched[value] for piece in pieces for value in piece.operands if value in matched}
+    upstream = read.union(*map(inside.ancestors, read))
+    if faults := [step for step in inside.steps if step.stands_out and step in upstream]:
+        return _at_step(comparison, faults[0])
+    found = _of_only_change(comparison, [node, *top.subtree(), *(x for piece in pieces for x in piece.nodes[::-1])])
+    nodes, shown, modules = list(found.place.nodes), list(found.place.shown), ["", ""]
+    if node in nodes[at] or not any(nodes) or shown[at] is None:
+        nodes[at], shown[at] = nodes[at] or [node], node
+    modules[at] = ".".join(filter(None, shown[at].scope.split("/")))  # type: ignore[union-attr]
+    place = Suspects((nodes[0], nodes[1]), (shown[0], shown[1]), (modules[0], modules[1]), found.place.change, is_change=found.place.is_change)
+    is_runtime = found.place.change is None and not side.is_simple and not side.session.is_eager
+    is_kernel = is_runtime and not inside.values[own].run.failed
+    return Blame(controls.kernel_cause(comparison, at) if is_kernel else causes.Unknown(), place, is_narrowed=True)

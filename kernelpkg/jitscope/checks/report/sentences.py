@@ -1,0 +1,314 @@
+"""The words in which `compare` and `check_rewrites` say what they measured: a headline, and short lines of evidence."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import PurePath
+
+from jitscope.base.words import plural
+from jitscope.checks import causes
+from jitscope.checks.blame.controls import error_on_simple
+from jitscope.checks.blame.locate import Blame
+from jitscope.checks.causes import Cause
+from jitscope.checks.matching.side import Side
+from jitscope.checks.matching.sides import Narrowing, Sides
+from jitscope.checks.report import wording
+from jitscope.checks.report.wording import ORDINALS, format_error, named, place
+from jitscope.checks.trials.suite import SuiteResult
+from jitscope.checks.verdict.judge import Comparison, Excuse
+from jitscope.checks.verdict.replay import computing
+from jitscope.diffing.changes import Change, op_list
+from jitscope.ir.graph import SOURCE_OPS, Node
+from jitscope.ops.record import record
+
+HEADLINE = 160
+"""The most characters in a headline."""
+_EXCUSES = {
+    Excuse.ROUNDING: "the results are beyond the tolerance, though no step adds more than its rounding",
+    Excuse.NARROW: "the range or the rounding of {format} changes the results",
+    Excuse.OVERFLOW: "the graphs overflow differently",
+    Excuse.UNDERFLOW: "the graphs underflow differently",
+    Excuse.FIRST_OVERFLOWS: "the first graph leaves the range of its floats",
+    Excuse.LEFT_OPEN: "the two runtimes give other results, as their frameworks allow",
+}
+_LANGUAGES = {"onnx": "ONNX", "python": "NumPy", "": "NumPy"}
+
+
+def side_names(sides: Sides) -> tuple[str, str]:
+    """Such as "torch" and "ONNX", or else "the first" and "the second"."""
+
+    def name(side: Side) -> str:
+        format = str(side.graph.meta.get("format", ""))
+        if not side.has_graph:
+            return "the dump" if side.session.names_outputs else side.name
+        return "torch" if format.lower().startswith("torch") else _LANGUAGES.get(format, format)
+
+    names = name(sides.a), name(sides.b)
+    return names if names[0] != names[1] else ("the first", "the second")
+
+
+def remarks(tested: SuiteResult, sides: Sides) -> list[str]:
+    """What was seen and is no fault."""
+    found = []
+    for each in tested.judged:
+        if each.before.failed and each.after.failed:
+            found.append(f"Both graphs fail on {each.trial}.")
+        if each.gives_narrower and (narrowed := each.narrowing):
+            found.append(f"The {ORDINALS[narrowed.side]} graph gives its outputs in {narrowed.format}.")
+        if each.ok and each.excuse is not None:
+            found.append(
+                f"On {each.trial.label}, {_EXCUSES[each.excuse].format(format=getattr(each.narrowing, 'format', ''))}."
+            )
+    found += [f"The input {name!r} is used as a mask, so it was given no edge values." for name in tested.masks]
+    found += sides.ports.remarks()
+    return list(dict.fromkeys([*found, *sides.a.session.remarks(), *sides.b.session.remarks()]))
+
+
+# Agreement
+
+
+def agreement(tested: SuiteResult) -> tuple[str, list[str]]:
+    """The rest of a headline that begins with the verdict, and the lines after it."""
+    first, *others = tested.passed
+    lines = []
+    if not any(each.error for each in tested.passed):
+        gist = f"on {plural(len(tested.passed), 'input set')} they are equal"
+    else:
+        gist = f"the error is {format_error(first.error)} on {first.trial}"
+        if within := [each.error for each in others if each.excuse is None]:
+            lines.append(f"It is at most {format_error(max(within))} on {plural(len(within), 'more input set')}.")
+    if first.narrowing is not None:
+        lines.append(narrowing(first.narrowing))
+        lines += [f"{wording.doing(each)} is more than a conversion." for each in tested.altered[:1]]
+    return gist, lines
+
+
+def unreached(unchecked: Sequence[Change]) -> str:
+    return f"{plural(len(unchecked), 'change')} {'was' if len(unchecked) == 1 else 'were'} never exercised"
+
+
+def unreached_lines(unchecked: Sequence[Change]) -> list[str]:
+    if not unchecked:
+        return []
+    return [f"No trial reached all of {unchecked_change(unchecked[0])}{', or the others' if unchecked[1:] else ''}."]
+
+
+def unchecked_change(change: Change) -> str:
+    """Such as "the modified constant of Gather at 'table'"."""
+    nodes = computing(change.after) or computing(change.before) or change.after or change.before
+    return f"the {change.kind} {change.title}{f' at {nodes[-1].name!r}' if nodes else ''}"
+
+
+# Disagreement
+
+
+def worded(cause: Cause, sides: Sides) -> Cause:
+    names = side_names(sides)
+    guess = {"guess": replace(cause.guess, sides=names)} if isinstance(cause, causes.Unknown) and cause.guess else {}
+    return replace(cause, sides=names, **guess)
+
+
+def headline(comparison: Comparison, blame: Blame, lead: str = "Results differ") -> str:
+    """One sentence with the verdict, the place and the cause."""
+    cause, where = worded(blame.cause, comparison.sides), _place(blame)
+    if comparison.before.failed or comparison.after.failed:
+        at = int(comparison.after.failed)
+        text = f"the {ORDINALS[at]} graph {wording.failing((comparison.before, comparison.after)[at], why=False)}"
+        if blame.step is not None:
+            text = f"{where} {cause.predicate()}, and then the {ORDINALS[at]} graph fails"
+    elif isinstance(cause, causes.Rounding) and not blame.is_narrowed:
+        text = f"rounding to {cause.format} adds up to an error of {format_error(comparison.error)}, and no step stands out"
+    elif isinstance(cause, causes.Quantization) and not blame.is_narrowed:
+        text = f"quantization adds up to an error of {format_error(comparison.error)}, which cannot be narrowed to a few nodes"
+    elif isinstance(cause, causes.Kernel) and not where:
+        text = f"{cause.runtime} gives another result{f' through {cause.culprit}' if cause.culprit else ''}"
+    elif not blame.is_narrowed or not (where or blame.place.change):
+        text = f"the error is {format_error(comparison.error)}, and the cause cannot be narrowed to a few nodes"
+        text += f"; it first shows at {where}" if where and blame.step and blame.step.result is None else ""
+    elif cause.kind == "unknown" and blame.place.is_change:
+        doing = wording.doing(blame.place.change, with_place=False)
+        text = f"{doing[0].lower()}{doing[1:]} changes them"
+    else:
+        room = HEADLINE - len(lead) - len(cause.predicate()) - 4
+        where = where if len(where) <= room or room < 24 else f"…{where[1 - room :]}"
+        text = f"{where} {cause.predicate()}"
+    text = " ".join(f"{lead}: {text}.".split())
+    return text if len(text) <= HEADLINE else f"{text[: HEADLINE - 1]}…"
+
+
+def _place(blame: Blame) -> str:
+    """The module, if the guilty nodes are in one, and else the node."""
+    found = blame.place
+    node = found.shown[1] or found.shown[0]
+    if found.modules[0] and found.modules[1] and not _is_one_path(*found.modules):
+        return f"{found.modules[0]} ({found.modules[1]})"
+    return found.modules[0] or found.modules[1] or ("" if node is None else named(node))
+
+
+def _is_one_path(one: str, other: str) -> bool:
+    return one in other or other in one
+
+
+def evidence(comparison: Comparison, blame: Blame, title: str) -> Iterator[str]:
+    """What supports the headline `title`."""
+    cause = worded(blame.cause, comparison.sides)
+    if blame.is_narrowed and cause.predicate() not in title and (cause.kind != "unknown" or cause.shape):  # type: ignore[attr-defined]
+        yield f"It {cause.predicate()}."
+    if blame.repeats:
+        yield f"The same holds in {plural(len(blame.repeats), 'more place')}, up to {_place(blame.repeats[-1])}."
+    yield from _undone(comparison, blame)
+    if blame.is_narrowed or isinstance(cause, causes.Kernel):
+        yield from cause.details()
+    yield from _where(comparison, blame)
+    yield from _effect(comparison, blame)
+    for each in blame.later[: 3 if blame.undone is not None or blame.is_narrowed else 0]:
+        yield f"Further on, {_place(each)} {worded(each.cause, comparison.sides).predicate()}."
+    if more := len(blame.later[3:]) + blame.unlisted:
+        yield f"{plural(more, 'more step')} further on {'stands' if more == 1 else 'stand'} out."
+    if not comparison.before.failed and not comparison.after.failed and comparison.narrowing is not None:
+        yield narrowing(comparison.narrowing)
+
+
+def _undone(comparison: Comparison, blame: Blame) -> Iterator[str]:
+    if blame.undone is None:
+        return
+    formats = [each for each in comparison.sides.formats(comparison.before, comparison.after) if each]
+    most = max((each.cap if each.is_narrow else each.floors[1] for each in formats), default=0.0)
+    if blame.later or blame.unlisted:
+        yield f"With that undone, the error is {format_error(blame.undone)}, and the next fault is at {_place((blame.later or [blame])[0])}."
+    elif blame.undone <= most:
+        yield "With that undone, the results agree."
+    else:
+        yield f"With that undone, the error is {format_error(blame.undone)}, and no other step stands out."
+
+
+def _where(comparison: Comparison, blame: Blame) -> Iterator[str]:
+    found, names = blame.place, side_names(comparison.sides)
+    if blame.is_narrowed and found.is_change:
+        return
+    parts = [
+        f"{_spelled(computing(nodes) or [node], node)} in {name}"
+        for nodes, node, name, side in zip(found.nodes, found.shown, names, comparison.sides, strict=False)  # type: ignore[call-overload]
+        if node is not None and side.has_graph and nodes
+    ]
+    if parts:
+        share = "" if blame.share is None else f", with {max(0.0, min(blame.share, 1.0)):.0%} of the error,"
+        yield f"{'That is' if blame.is_narrowed else f'The likeliest place{share} is'} {', and '.join(parts)}."
+    if blame.is_narrowed and found.feeder is not None and blame.cause.kind == "unknown":
+        yield f"It may also lie in what is prepared for it up to {named(found.feeder)}{place(found.feeder)}."
+
+
+def _spelled(nodes: Sequence[Node], shown: Node) -> str:
+    """Such as "gelu (model.py, line 7: return gelu(x))", or "Tanh, 3 Mul at 'Mul_5'"."""
+    ops = op_list(nodes) if len(nodes) <= 24 else plural(len(nodes), "node")
+    if (source := shown.source) is None:
+        return named(shown) if len(nodes) == 1 else f"{ops} up to {shown.name!r}"
+    code = f": {source.text.strip()[:80]}" if source.text.strip() else ""
+    return f"{ops} ({PurePath(source.file).name}, line {source.line}{code})"
+
+
+def _effect(comparison: Comparison, blame: Blame) -> Iterator[str]:
+    """What the fault does to the results."""
+    given = f", with {comparison.trial}" if comparison.trial.values else ""
+    is_like = blame.is_narrowed and blame.place.is_change
+    is_change = is_like and blame.cause.kind not in (
+        "overflow",
+        "underflow",
+        "rounding",
+        "quantization",
+        "clipping",
+        "kernel",
+    )
+    subject = wording.doing(blame.place.change) if is_change else "That" if blame.is_narrowed else "The second graph"
+    if is_like and not is_change and (node := blame.place.shown[1] or blame.place.shown[0]):
+        subject = f"At {named(node)}{place(node)}, that"
+    if comparison.after.failed:
+        yield (
+            f"{subject} gives a graph that {wording.failing(comparison.after)}{given}."
+            if is_change
+            else f"It {wording.failing(comparison.after)}{given}."
+        )
+    elif comparison.before.failed:
+        yield f"{subject} gives a result where the first graph {wording.failing(comparison.before)}{given}."
+    else:
+        local = blame.step and blame.step.local
+        there = (
+            f"{format_error(local)} there, on the same operands, and "
+            if local and blame.is_narrowed and math.isfinite(local)
+            else ""
+        )
+        if comparison.mismatch is not None:
+            yield f"{subject} turns {wording.turning(comparison.mismatch.difference)}{given}."
+            yield f"The error is {there}{format_error(comparison.error)}{' in the results' if there else ''}."
+        else:
+            if is_change:
+                yield f"{subject} makes the difference{given}."
+            yield f"The error is {there}{format_error(comparison.error)} in the results, which alone would pass."
+        if blame.is_narrowed and blame.share is not None and blame.share < 0.9:
+            yield f"It makes {max(0.0, blame.share):.0%} of that, and other places make the rest."
+
+
+def narrowing(found: Narrowing) -> str:
+    """Such as "Only the second graph computes in float16, from Cast 'h' on."."""
+    lead = f"Only the {ORDINALS[found.side]} graph computes in {found.format}"
+    if found.value is None:
+        return f"{lead}."
+    if (node := found.value.node) is None or node.op in SOURCE_OPS:
+        return f"{lead}, from the {'input' if node is None else 'constant'} {found.value.name!r} on."
+    return f"{lead}, from {named(node)}{place(node)} on."
+
+
+# Who ran it, and how far it was looked into
+
+
+def circumstances(comparison: Comparison) -> Iterator[str]:
+    """What a reader needs in order to believe the figures."""
+    sides = comparison.sides
+    names = sides.a.name, sides.b.name
+    if not sides.a.is_simple or not sides.b.is_simple:
+        ran = "both" if names[0] == names[1] else f"the first graph, and {names[1]} the second"
+        yield f"{names[0][0].upper() if names[0].startswith('the') else names[0][0]}{names[0][1:]} ran {ran}."
+    for at in (0, 1):
+        yield from sides[at].session.remarks()[:1]
+        if widened := sides[at].session.widened():
+            yield (
+                f"The CPU provider of {names[at]} computes {plural(widened, 'float16 value')} of the {ORDINALS[at]} "
+                "graph in float32, where the simple executor and hardware for float16 round each."
+            )
+            if (
+                sides.diff is not None
+                and sides.diff.changes
+                and not math.isnan(error := error_on_simple(comparison, at))
+            ):
+                yield f"On the simple executor the error is {format_error(error)}."
+    if comparison.is_looked_into and not comparison.before.failed and not comparison.after.failed:
+        yield from _sight(comparison)
+    yield from (remark for remark in sides.ports.remarks()[:1])
+
+
+def _sight(comparison: Comparison) -> Iterator[str]:
+    inside, sides = comparison.inside, comparison.sides
+    for at in (0, 1):
+        values = inside.values[at ^ inside.flipped]
+        if not inside.is_faithful[at]:
+            yield f"Looking inside the {ORDINALS[at]} graph gives other outputs than its plain run, which were compared."
+        elif values.is_stand_in and not comparison.ok:
+            yield f"The values inside the {ORDINALS[at]} graph are those of the simple executor."
+        if values.is_full:
+            yield f"The temp folder had no room for all values of the {ORDINALS[at]} graph, so the later ones were not compared."
+    inner = [x for x in inside.steps if x.result is None and x.pair.old.node is not None]
+    blind = [x for x in inner if x.local is None]
+    if not sides.a.has_graph or not sides.b.has_graph:
+        if not inner:
+            yield "Only the outputs were compared, since no value inside could be matched."
+        elif len(blind) == len(inner):
+            yield f"{plural(len(inner), 'value')} inside {'was' if len(inner) == 1 else 'were'} compared. With no graph to replay, only a jump in the error shows."
+        else:
+            yield f"{plural(len(inner), 'value')} inside {'was' if len(inner) == 1 else 'were'} compared."
+    elif blind and comparison.ok:
+        ops = [x for step in blind[:1] for x in computing(step.pieces[0].nodes) if record(x).family != "shape"]
+        yield f"{plural(len(blind), 'step')} could not be replayed{f', such as {op_list(ops)}' if ops else ''}, so only a jump in the error would show there."
+    if any(sides[at].session.names_outputs for at in (0, 1)) and not comparison.ok:
+        yield "A dump does not tell whether its kernel, its model or its inputs were others."

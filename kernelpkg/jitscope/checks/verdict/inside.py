@@ -1,0 +1,355 @@
+"""Looks inside two runs: lines up their values as steps, and finds those that add more error than rounding does.
+
+A wrong pair stands out just as a fault does. It gives itself away in what follows: after a fault, the second side's
+value makes the next steps fit, and a wrong partner makes them worse. Such pairs are dropped.
+"""
+
+from __future__ import annotations
+
+import collections
+import functools
+import math
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from jitscope.base.dtypes import is_float
+from jitscope.checks.matching.matchers import Matching
+from jitscope.checks.matching.pairs import Basis, Pair
+from jitscope.checks.matching.sides import Result, Sides
+from jitscope.checks.matching.values import Entry, RunValues, is_source
+from jitscope.checks.verdict.splice import Splice
+from jitscope.checks.verdict.steps import Step, deviations, worst
+from jitscope.diffing.modules import module_results
+from jitscope.ir.graph import SOURCE_OPS, Value
+from jitscope.numerics.rounding import FLOAT32, Deviation
+from jitscope.numerics.tolerance import Tolerance, error_of, has_numbers
+from jitscope.runtimes.session import Run
+
+_GROWTH = 5  # by this factor the accumulated error may grow in a step that cannot be replayed
+_QUANTIZED, _TIMES_USUAL = 0.05, 4  # a quantized step stands out if its error is above both
+_HEALED = 100  # a difference that shrinks by this factor, and to the error before it, has no effect
+_SLICES = 30  # times that error, which no slice may have then
+_LATER = 6  # of the steps that stand out, so many are asked whether they undo the first
+_OTHER_INPUT = 0.05
+
+
+class Inside:
+    """`steps` are in the first side's order, with the results last. `faults` are those that stand out and matter.
+
+    The first side here is the one that is replayed. If only the second of `sides` has a graph, they are `flipped`.
+    """
+
+    def __init__(self, sides: Sides, inputs: Sequence[Any], runs: Sequence[Run], *, each_element: bool) -> None:
+        self.sides, self.flipped = sides, not sides.a.has_graph and sides.b.has_graph
+        values = [RunValues(sides[side], inputs[side], runs[side].steps + 1) for side in (0, 1)]
+        self.is_faithful = [_are_same_run(plain, each.run) for plain, each in zip(runs, values, strict=True)]
+        results = [] if any(each.run.failed for each in values) else list(sides.results(*(x.run for x in values)))
+        self._are_outputs_alike = bool(results) and all(np.shape(x.before) == np.shape(x.after) for x in results if has_numbers(x.before)) and not each_element
+        self.values = values[::-1] if self.flipped else values
+        self.matching = Matching(self.values, self._turned(self._inputs()), self._turned(self._hints(results)))
+        self.splice = Splice(self.values, each_element=each_element)
+        self.steps: list[Step] = []
+        self._own: dict[Step, list[Deviation]] = {}
+        self._measure(results)
+        self._drop_wrong_pairs()
+        self._find_faults()
+
+    def _find_faults(self) -> None:
+        self._judge_the_rest()
+        self.faults = [step for step in self.steps if step.stands_out and not self.is_absorbed(step)]
+
+    def insert(self, step: Step) -> None:
+        """Add a step that was found inside others, and measure those again."""
+        old, new = step.pair.values
+        affected = [x for x in self.steps if new.node in x.pieces[1].nodes or old.node in x.pieces[0].nodes]
+        affected += [x for x in self.steps if old in x.pieces[0].operands and x not in affected and x.source is None]
+        self.steps.insert(min(map(self.steps.index, affected)), step)
+        self.splice.use(self.steps)
+        for each in sorted({step, *affected}, key=self.steps.index):
+            self.splice.measure(each)
+        vars(self).pop("followers", None)
+        self._find_faults()
+
+    def _turned(self, pairs: dict[Value, Value]) -> dict[Value, Value]:
+        return {new: old for old, new in pairs.items()} if self.flipped else pairs
+
+    def _inputs(self) -> dict[Value, Value]:
+        a, b = self.sides.a.graph, self.sides.b.graph
+        return {a.inputs[i]: b.inputs[j] for i, j in self.sides.ports.inputs.items()}
+
+    def _hints(self, results: Sequence[Result]) -> dict[Value, Value]:
+        hints: dict[Value, Value] = {}
+        ports = self.sides.ports
+        if (diff := self.sides.diff) is not None and (ports.is_export or not ports.are_unlike):
+            hints.update(pair for pair in diff.values.items() if not any(map(self._is_inner, pair)))
+        else:
+            old, new = (module_results(self.sides[side].graph) for side in (0, 1))
+            for path in (each for each in old if len(new.get(each, ())) == len(old[each])):
+                hints.update(zip(old[path], new[path], strict=True))
+            a, b = self.sides.a, self.sides.b
+            are_named_alike = diff is None and a.graph.name == b.graph.name
+            named = {value.name: value for value in self.sides.b.graph.values()}
+            for value in (each for each in self.sides.a.graph.values() if each.name in named and each.node):
+                if (other := named[value.name].node) is not None and other.scope == value.node.scope and are_named_alike:  # type: ignore[union-attr]
+                    hints.setdefault(value, named[value.name])
+        return hints | {result.old: result.new for result in results if result.old and result.new}
+
+    def _is_inner(self, value: Value) -> bool:
+        """Whether a value never leaves its change, so that its partner need not mean the same."""
+        diff = self.sides.diff
+        change = diff and value.node and not self.sides.ports.is_export and diff.change_of(value.node)
+        return bool(diff and change and all(diff.change_of(user) is change for user in value.users()))
+
+    # Measuring
+
+    def _measure(self, results: Sequence[Result]) -> None:
+        steps: list[Step] = []
+        for pair in self.matching.pairs:
+            steps.append(Step(pair, source=steps[-1] if pair.basis is Basis.COPY else None))
+        last = {step.pair.old: step for step in steps}
+        for result in results:
+            old, new = (result.new, result.old) if self.flipped else (result.old, result.new)
+            if old is not None and new is not None:
+                is_final = not any(
+                    each.side.writers(value) for each, value in zip(self.values, (old, new), strict=True)
+                )
+                if is_final and old in last and last[old].pair.new is new and not _is_reordered(last[old].pair):
+                    last[old].result = last[old].result or result.name
+                else:
+                    items = (result.after, result.before) if self.flipped else (result.before, result.after)
+                    pair = Pair(old, new, (Entry(items[0]), Entry(items[1])), Basis.PORT)
+                    steps.append(Step(pair, result.name, at_end=True))
+        self.splice.use(steps)
+        for step in steps:
+            own = deviations(step.pair.entries[0].load(), step.pair.read())
+            step.error = worst(own)
+            if self._is_other_spelling(step):
+                self.splice.forget(step)
+                continue
+            self.steps.append(step)
+            self.splice.measure(step, own)
+            if step.local is None:
+                self._own[step] = own
+
+    def _is_other_spelling(self, step: Step) -> bool:
+        """A shape can be spelt anew and mean the same, as [0, 0, 12, 32] does. So can an input that is given twice."""
+        pair = step.pair
+        if not step.error or step.at_end or step.result:
+            return False
+        if pair.basis is Basis.PORT:
+            return step.error > _OTHER_INPUT
+        if pair.entries[0].size != pair.entries[1].size and pair.form.layout is None and self._are_outputs_alike:
+            return True
+        dtype, shape = pair.entries[0].dtype, pair.entries[0].shape
+        if dtype is not None and is_float(dtype):
+            return False
+        is_size = len(shape or ()) < 2 and pair.old.node in self.values[0].side.shape_nodes
+        return is_size or pair.basis is Basis.NUMBERS
+
+    def _judge_the_rest(self) -> None:
+        """A quantized step is held against the others. One that cannot be replayed is held against those before it."""
+        usual = [x.local for x in self.steps if x.is_quantized and x.local is not None and x.pieces[0].nodes]
+        middle = float(np.median(usual)) if usual else 0.0
+        most, has_inner = 0.0, any(x.result is None and x.pair.basis is not Basis.PORT for x in self.steps)
+        for step in self.steps:
+            if step.local is None:
+                tolerance = Tolerance(epsilon=step.format.eps).relative(np.dtype(float))
+                floor = (
+                    step.format.cap
+                    if step.format.is_narrow and not has_inner
+                    else min(tolerance, 4 * step.format.floors[0])
+                )
+                limit = max(_GROWTH * most, floor, _QUANTIZED * step.is_quantized)
+                step.stands_out = step.error > limit or (
+                    step.result is not None
+                    and any(x.worst_error > max(10 * x.typical_error, 4 * limit) for x in self._own.get(step, ()))
+                )
+            elif step.is_quantized:
+                step.stands_out = step.local > max(_TIMES_USUAL * middle, _QUANTIZED if middle else _QUANTIZED / 5)
+            most = max(most, step.error) if math.isfinite(step.error) and _is_real(step) else most
+
+    # Wrong pairs
+
+    def _drop_wrong_pairs(self) -> None:
+        settled: set[Step] = set()
+        while step := next((x for x in self.steps if self._is_off(x) and x not in settled), None):
+            if not (self._is_contradicted(step) and self._drop([step])) and not self._drop(self._undone(step)):
+                settled.add(step)
+                if len(settled) > _LATER:
+                    return
+
+    @staticmethod
+    def _is_off(step: Step) -> bool:
+        return step.stands_out or (step.is_quantized and (step.local or 0) > 4 * _QUANTIZED)
+
+    @functools.cached_property
+    def followers(self) -> dict[Step, list[Step]]:
+        found = collections.defaultdict(list)
+        for step in self.steps:
+            for operand in step.operands:
+                found[operand].append(step)
+        return found
+
+    def computes(self, step: Step) -> bool:
+        """Whether the first side does any arithmetic at a step."""
+        roots = self.matching.roots[0]
+        return any(node.op not in SOURCE_OPS and not roots.moves_only(node) for node in step.pieces[0].nodes)
+
+    def _is_contradicted(self, step: Step) -> bool:
+        """Whether all that is next computed from a step is off too, so that nothing speaks for its pair."""
+        if step.pair.basis in (Basis.PORT, Basis.NAME) or step.result is not None:
+            return False
+        pending, is_doubted = list(self.followers[step]), False
+        for each in pending:
+            if self._is_off(each):
+                is_doubted = True
+            elif each.result is not None or (self.computes(each) and each.local is not None):
+                return False
+            else:
+                pending += self.followers[each]
+        return is_doubted
+
+    def _undone(self, first: Step) -> list[Step]:
+        """The steps from one that is off to a later one that makes up for it, as when a factor crosses a product."""
+        if first.result is not None or first.pair.basis is Basis.PORT:
+            return []
+        level = 3 * self.prior(first) + first.format.floors[0]
+        after = self.descendants([first])
+        later = [step for step in self.steps if step in after and step is not first and self._is_off(step)]
+        for step in (each for each in later[:_LATER] if each.error < max(each.local or 0, level)):
+            tainted = self.descendants(x for x in self.steps[: self.steps.index(step)] if self._is_off(x))
+            between = [x for x in self.ancestors(step) if x in tainted and x.pair.basis is not Basis.PORT]
+            trial = Step(step.pair, step.result, step.at_end, step.source, step.error)
+            self.splice.use([each for each in self.steps if each not in between])
+            self.splice.measure(trial)
+            self.splice.use(self.steps)
+            if trial.local is not None and not self._is_off(trial) and trial.local < (step.local or 0) / 2:
+                return [each for each in between if each.result is None]
+        return []
+
+    def _drop(self, steps: Collection[Step]) -> bool:
+        """Take some steps out, with their copies, and measure again what was computed from them."""
+        gone = set(steps)
+        for step in self.steps:
+            if step.source in gone and step.result is None:
+                gone.add(step)
+            elif step.source in gone:
+                step.source = None
+        affected = [
+            x for x in self.steps if x not in gone and (not gone.isdisjoint(x.operands) or self._lost_source(x))
+        ]
+        self.steps = [step for step in self.steps if step not in gone]
+        self.splice.use(self.steps)
+        for step in affected:
+            self.splice.measure(step)
+        vars(self).pop("followers", None)
+        return bool(gone)
+
+    @staticmethod
+    def _lost_source(step: Step) -> bool:
+        return step.pair.basis is Basis.COPY and step.source is None and not step.pieces[0].nodes
+
+    # What follows from the steps
+
+    def descendants(self, steps: Iterable[Step]) -> set[Step]:
+        """Some steps, and all that are computed from them."""
+        pending = list(steps)
+        found = set(pending)
+        for step in pending:
+            pending += [each for each in self.followers[step] if each not in found]
+            found.update(self.followers[step])
+        return found
+
+    @staticmethod
+    def ancestors(step: Step) -> set[Step]:
+        pending, found = [step], set[Step]()
+        for each in pending:
+            pending += [operand for operand in each.operands if operand not in found]
+            found.update(each.operands)
+        return found
+
+    @staticmethod
+    def prior(step: Step) -> float:
+        """The largest accumulated error of a step's operands."""
+        return max((each.error for each in step.operands if math.isfinite(each.error)), default=0.0)
+
+    def is_absorbed(self, step: Step) -> bool:
+        """Whether a step's difference is gone before any result, as that of a bias is after a softmax.
+
+        A changed weight is a fault all the same, if anything that the caller sees is computed from it.
+        """
+        if not any(each.result is not None for each in self.steps):
+            return False
+        size = step.error if step.local is None else step.local
+        floor = step.format.floors[0] if step.format.is_narrow else 16 * FLOAT32.eps
+        level = min(size / _HEALED, max(3 * self.prior(step), floor))
+        level = -1.0 if self._reads_changed_weight(step) else level
+        pending, seen = [step], {step}
+        for each in pending:
+            if each is step or each.error > level or self._worst_slice(each) > _SLICES * level:
+                if each.result is not None:
+                    return False
+                pending += [follower for follower in self.followers[each] if follower not in seen]
+                seen.update(self.followers[each])
+        return True
+
+    @staticmethod
+    def _worst_slice(step: Step) -> float:
+        return max((each.worst_error for each in deviations(step.pair.entries[0].load(), step.pair.read())), default=0)
+
+    def _reads_changed_weight(self, step: Step) -> bool:
+        """Whether each side reads one matrix at a step, of one size, by a name or a place that the diff has paired."""
+        weights = [
+            [node.output for node in piece.nodes if node.op in SOURCE_OPS and np.ndim(node.attrs["value"]) > 1]
+            for piece in step.pieces
+        ]
+        if step.pair.basis is Basis.NAME:
+            return bool(weights[0])
+        return step.pair.basis is Basis.HINT and any(
+            x.constant.size == y.constant.size for x in weights[0] for y in weights[1]
+        )
+
+    def explains(self, result: Result) -> bool:
+        """Whether all of a result's error was seen to be rounding."""
+        step = next((each for each in self.steps if each.result == result.name), None)
+        if step is None or not all(self.is_faithful):
+            return False
+        steps = [step, *self.ancestors(step)]
+        if any(each.is_quantized and (each.local or 0) > each.format.floors[0] for each in steps):
+            return False
+        is_coarse = any(each.format.is_narrow for each in steps)
+        return all(each.local is not None or is_coarse or each.error <= _GROWTH * self.prior(each) for each in steps)
+
+    @property
+    def counts(self) -> tuple[int, int]:
+        """How many of the second side's computed values were compared, and how many it has."""
+        side, graph = int(not self.flipped), self.sides.b.graph
+        computed = {value for node in graph.body if node.op not in SOURCE_OPS for value in node.outputs}
+        pairs = [*(step.pair for step in self.steps), *self.matching.branches]
+        return len(computed.intersection(pair.values[side] for pair in pairs)), len(computed)
+
+
+def _is_real(step: Step) -> bool:
+    dtype = step.pair.entries[0].dtype
+    return dtype is not None and is_float(dtype) and not is_source(step.pair.old)
+
+
+def _is_reordered(pair: Pair) -> bool:
+    return pair.form.layout is not None or pair.form.quantization is not None
+
+
+def _are_same_run(plain: Run, tapped: Run) -> bool:
+    """Whether looking inside has left the outputs as they were, but for the rounding of another kernel."""
+    if plain.failed or tapped.failed:
+        return plain.failed == tapped.failed
+    dtypes = [dtype for dtype in (*plain.dtypes, *tapped.dtypes) if is_float(dtype)]
+    most = max((Tolerance().relative(dtype) for dtype in dtypes), default=0.0)
+    return all(map(_is_same, plain.outputs, tapped.outputs)) or error_of(plain.outputs, tapped.outputs) <= most
+
+
+def _is_same(one: Any, other: Any) -> bool:
+    return one is other or (
+        isinstance(one, np.ndarray) and isinstance(other, np.ndarray) and np.array_equal(one, other)
+    )

@@ -1,0 +1,74 @@
+"""Finds the node of a step at which numbers leave the range of a narrow float."""
+
+from __future__ import annotations
+
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from jitscope.checks.verdict.inside import Inside
+from jitscope.checks.verdict.replay import ReplayFailed, computing
+from jitscope.checks.verdict.steps import Step
+from jitscope.ir.graph import SOURCE_OPS, Node
+from jitscope.numerics import ranges
+from jitscope.numerics.error import as_doubles
+from jitscope.numerics.rounding import FLOAT32, Format, format_of
+from jitscope.numerics.tolerance import has_numbers
+
+
+class RangeFault(NamedTuple):
+    """`side` counts as in the `Inside`. `reach` is the size of the numbers that do not fit, if the other side has them."""
+
+    kind: Literal["overflow", "underflow"]
+    format: Format
+    side: int
+    node: Node
+    reach: float | None
+
+
+def range_fault(inside: Inside, step: Step) -> RangeFault | None:
+    """None unless the sides differ in format at this step, and the narrower one's range accounts for the error."""
+    formats = [_formats(inside, step, side) for side in (0, 1)]
+    narrow = [{each for each in formats[side] - formats[1 - side] if each.most <= FLOAT32.most} for side in (0, 1)]
+    side = int(bool(narrow[1]) or not narrow[0])
+    if not narrow[side] or not step.pieces[side].nodes:
+        return None
+    format, values = min(narrow[side], key=lambda each: each.most), inside.values[side]
+    wide = _wide_result(inside, step, side)
+    for node in step.pieces[side].nodes:
+        made, read = ([values.only(value) for value in each] for each in (node.outputs, node.inputs))
+        if any(format_of(getattr(x, "dtype", None)) is format and _has_inf(x) for x in made) and not any(
+            map(_has_inf, read)
+        ):
+            is_last = step.pair.values[side] in node.outputs
+            reach = float(np.abs(ranges.finite(wide)).max(initial=0)) if is_last and has_numbers(wide) else None
+            if reach is None or reach >= 0.99 * format.most:
+                return RangeFault("overflow", format, side, node, reach)
+    if has_numbers(wide) and (reach := ranges.underflow(wide, format, step.local or step.error)) is not None:
+        nodes = computing(step.pieces[side].nodes) or step.pieces[side].nodes
+        working = [node for node in nodes if not inside.matching.roots[side].moves_only(node)]
+        return RangeFault("underflow", format, side, (working or nodes)[-1], reach)
+    return None
+
+
+def _formats(inside: Inside, step: Step, side: int) -> set[Format]:
+    values = (
+        value for node in step.pieces[side].nodes for value in node.outputs if node.op not in SOURCE_OPS or value.uses
+    )
+    entries = (entry for value in values for entry in inside.values[side].entries(value)[:1])
+    return {format for entry in entries if (format := format_of(entry.dtype)) is not None}
+
+
+def _wide_result(inside: Inside, step: Step, narrow_side: int) -> Any:
+    if not narrow_side:
+        return step.pair.read()
+    try:
+        return inside.splice.expected(step)[0]
+    except ReplayFailed:
+        return step.pair.entries[0].load()
+
+
+def _has_inf(item: Any) -> bool:
+    return (
+        has_numbers(item) and format_of(np.asarray(item).dtype) is not None and bool(np.isinf(as_doubles(item)).any())
+    )

@@ -1,0 +1,169 @@
+"""Makes the graph of one eager run from the operators that it called, with no export."""
+
+from __future__ import annotations
+
+import functools
+import linecache
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch.utils.weak import WeakIdKeyDictionary
+
+from jitscope.compiler.source import file_label
+from jitscope.dialects.aten import tensors
+from jitscope.dialects.aten.dtypes import BY_NAME
+from jitscope.importers.torch.emit import Emitter, Entry, Store, settle
+from jitscope.importers.torch.fx import example_type
+from jitscope.importers.torch.origins import scope_of
+from jitscope.ir.graph import Source, Value
+from jitscope.ir.types import Type
+from jitscope.runtimes.torch.recorder import users_frame
+from jitscope.runtimes.torch.state import storage_key
+
+_LEAST_GAP = 16  # elements
+
+
+class Ref:
+    """A tensor that a run was given or has made."""
+
+    def __init__(self, tensor: torch.Tensor) -> None:
+        self.type: Type = example_type(tensor)
+
+
+class Call(NamedTuple):
+    """One call of an operator, with the full names of the modules that it was made in."""
+
+    schema: Any
+    given: dict[str, Any]
+    results: list[Ref]
+    modules: tuple[str, ...]
+    frame: tuple[str, int, str] | None
+    seconds: float
+
+
+def results_of(schema: Any, result: Any) -> list[torch.Tensor] | None:
+    """None for a number that the model takes out of a tensor. That is no value of the graph: its uses are literals."""
+    if isinstance(result, torch.Tensor):
+        return [result]
+    results = list(result) if isinstance(result, list | tuple) else [result]
+    if schema.returns and not all(isinstance(each, torch.Tensor) for each in results):
+        return None
+    return [each for each in results if each is not None]
+
+
+class Calls:
+    """Listens to one run, and keeps its calls with a `Ref` in place of each tensor."""
+
+    def __init__(self, inputs: Sequence[torch.Tensor]) -> None:
+        self.modules: list[str] | None = []
+        self.calls: list[Call] = []
+        self.unwritten: dict[int, torch.Tensor] = {}  # by id: what a tensor that no operator made held at first
+        self.lifted: set[int] = set()  # the ids of those that were made from arrays or lists during the run
+        self._refs = WeakIdKeyDictionary()
+        self._outside: set[int] = set()  # the storages of those tensors
+        self.inputs = [self._new(each) for each in inputs]
+
+    def _new(self, tensor: torch.Tensor) -> Ref:
+        self._refs[tensor] = ref = Ref(tensor)
+        return ref
+
+    def entry(self, item: Any) -> Any:
+        if isinstance(item, torch.Tensor):
+            if (ref := self._refs.get(item)) is None:
+                self._outside.add(storage_key(item))
+            return ref or item
+        if isinstance(item, list | tuple):
+            return tuple(map(self.entry, item))
+        if isinstance(item, torch.dtype | torch.layout | torch.memory_format | torch.device):
+            return BY_NAME.get(tensors.name_of(item), tensors.name_of(item))
+        return item
+
+    def will_write(self, tensor: torch.Tensor) -> bool:
+        if tensor not in self._refs and id(tensor) not in self.unwritten:
+            self.unwritten[id(tensor)] = tensor.clone()
+        return tensor not in self._refs or storage_key(tensor) in self._outside
+
+    def hear(self, schema: Any, given: dict[str, Any], result: Any, seconds: float) -> None:
+        if (results := results_of(schema, result)) is not None:
+            if schema.name == "aten::lift_fresh":
+                self.lifted.add(id(given["self"]))
+            entries = {name: self.entry(item) for name, item in given.items()}
+            refs = list(map(self._new, results))
+            self.calls.append(Call(schema, entries, refs, tuple(self.modules or ()), users_frame(), seconds))
+
+
+class Converter(Emitter):
+    """`results` has each call's operator and the names of its results, and `nodes` the name of its node."""
+
+    def __init__(self, title: str, store: Store, names: Mapping[int, str], run: Calls) -> None:
+        super().__init__(title, "torch.eager", store)
+        self._names, self._run = names, run
+        self._values: dict[Ref, Value] = {}
+        self._gaps: list[Entry] = []
+        self.nodes: list[str] = []
+
+    def _entry(self, item: Any) -> Entry:
+        if isinstance(item, tuple):
+            return tuple(map(self._entry, item))
+        if not isinstance(item, torch.Tensor):
+            return self._values[item] if isinstance(item, Ref) else item
+        held = self.store.hold(self._names.get(id(item), "tensor"), self._run.unwritten.get(id(item), item), id(item))
+        if id(item) in self._run.lifted and item.is_floating_point() and item.numel() >= _LEAST_GAP:
+            self._gaps.append(held)
+        return held
+
+    def convert(self, inputs: Sequence[str], outputs: Sequence[tuple[str, Any]]) -> Converter:
+        build = self.builder
+        self._values = {x: build.add_input(name, x.type) for x, name in zip(self._run.inputs, inputs, strict=True)}
+        for call in self._run.calls:
+            build.scope, build.source = _scope(call.modules), call.frame and _source(*call.frame)
+            name = call.schema.name.rpartition("::")[2]
+            given = {key: self._entry(item) for key, item in call.given.items()}
+            node = self.call(call.schema, given, [name] * len(call.results))
+            results = node.outputs
+            if len(results) == 1 and _gives_list(call.schema):
+                results = [build.op("getitem", results[0], build.constant(0))]
+            for ref, value in zip(call.results, results, strict=True):
+                self._values[ref], value.type = value, ref.type
+            self.nodes.append(node.name)
+        results = [self.value(self._entry(item)) for _, item in outputs]
+        for (name, _), value in zip(outputs, results, strict=True):
+            if name and value.node is not None:
+                value.name = self.graph.value_names.claim(name)
+        self.graph.body.end.set_inputs(results)
+        return self
+
+    @property
+    def results(self) -> list[tuple[str, list[str]]]:
+        return [(call.schema.name, [self._values[ref].name for ref in call.results]) for call in self._run.calls]
+
+    @property
+    def gaps(self) -> frozenset[str]:
+        """The constants that were made outside torch during the run, as by NumPy from a tensor."""
+        results = (value for held, value in self.placed if held in self._gaps)
+        return frozenset(value.name for value in results)
+
+
+def graph_of(run: Calls, title: str, names: Mapping[int, str], inputs: Sequence[str], outputs: Any) -> Converter:
+    """`names` are those of the user's tensors, by id. The graph shares their memory."""
+    store, converters = Store(copy=False), list[Converter]()
+
+    def attempt() -> Emitter:
+        converters.append(Converter(title, store, names, run))
+        return converters[-1].convert(inputs, outputs)
+
+    settle(store, attempt)
+    return converters[-1]
+
+
+_scope = functools.lru_cache(maxsize=4096)(scope_of)
+
+
+def _gives_list(schema: Any) -> bool:
+    return len(schema.returns) == 1 and schema.returns[0].type.kind() == "ListType"
+
+
+def _source(file: str, line: int, function: str) -> Source:
+    code = linecache.getline(file, line).strip()
+    return Source(file_label(file), line, code + "…)" * code.endswith("("), function)

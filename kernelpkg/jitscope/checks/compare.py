@@ -30,6 +30,7 @@ def compare(
     batches: Iterable[Any] = (),
     inputs_b: Any = None,
     outputs: Sequence[str | int] | None = None,
+    backward: bool = False,
     edge_values: bool = True,
     allow_unchecked: bool = False,
     rtol: float | None = None,
@@ -41,7 +42,7 @@ def compare(
 
     Each is a graph, a file, a live model, a plain function, a `jit.record` or a dump of values by name. They agree if
     their outputs do, and no step inside adds more error than rounding does there. With `rtol` or `atol`, the outputs
-    alone decide. `outputs` chooses among those of `a`.
+    alone decide. `outputs` chooses among those of `a`. With `backward`, the gradients are compared too.
 
     `inputs`, which are those of `a`, are tried first, and then each of `batches`; with neither, random ones are made
     from the types. `inputs_b` are those of `b`, where they are others. Edge values, other sizes and inputs that aim at
@@ -61,7 +62,7 @@ def compare(
     progress("Matching the graphs", 0, 1)
     given = inputs, inputs if inputs_b is None else inputs_b
     with (
-        open_sides((a, b), given, executor, device, seed) as (first, second, inputs),
+        open_sides((a, b), given, executor, device, seed, backward=backward) as (first, second, inputs),
         quiet_blas(_has_threads(first, second)),
     ):
         sides = _with_same_random_keys(Sides(first, second, tolerance, outputs=outputs))

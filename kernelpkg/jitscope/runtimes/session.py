@@ -32,6 +32,7 @@ class Options(NamedTuple):
     seed: int = 0
     optimizes: bool = True  # if not, the runtime's own optimizer is switched off
     beside: Graph | None = None  # the graph that the model is to be compared with
+    backward: bool = False  # a run also gives the gradients
 
 
 class Tap(NamedTuple):

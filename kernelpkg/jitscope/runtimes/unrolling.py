@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from jitscope.ir.builder import Builder, copy_node
-from jitscope.ir.graph import SOURCE_OPS, Block, Graph, Node, Value
+from jitscope.ir.graph import SOURCE_OPS, Graph, Node, Value
 from jitscope.ir.types import type_of
 from jitscope.ops.record import Effect, record
 from jitscope.runtime.tasks.interpreter import Entered, Ran
@@ -39,8 +39,9 @@ class _Unroller:
         self._values = {x: self._builder.add_input(x.name, x.type) for x in session.graph.inputs}
         self._fixed: dict[Value, Any] = {}  # what follows from constants alone, such as a weight in a dict
         self._constants: dict[int, tuple[Any, Value]] = {}
-        self._turns: dict[Node, int] = {}
-        self._last: dict[Node, Block] = {}  # the block that a running branch or loop has last entered
+        self._turns: dict[Node, int] = {}  # of the loops that are running
+        self._tested = {node.inputs[0] for node in session.graph.nodes() if node.op == "if"}
+        self._items: dict[Value, Any] = {}  # the latest of each value that an `if` tests
 
     def value(self, old: Value) -> Value:
         if old in self._values:
@@ -55,7 +56,7 @@ class _Unroller:
         return self._constants[id(item)][1]
 
     def _item(self, value: Value) -> Any:
-        return self._fixed[value] if value in self._fixed else value.constant
+        return self._fixed[value] if value in self._fixed else value.constant  # noqa: SIM401
 
     def _is_fixed(self, value: Value) -> bool:
         is_source = value.node is not None and value.node.op in SOURCE_OPS
@@ -76,27 +77,31 @@ class _Unroller:
 
     def hear(self, event: Entered | Ran) -> None:
         if isinstance(event, Entered):
-            if (owner := event.block.owner) is not None:
-                if owner.op == "loop":
-                    carried = event.block.outputs[1:] if owner in self._last else owner.inputs[2:]
-                    self._bind(event.block.inputs[1:], carried)
-                    self._take_item(owner, event.inputs[0])
-                self._last[owner] = event.block
+            self._note(event.block.inputs, event.inputs)
+            if (loop := event.block.owner) is not None:
+                self._bind(event.block.inputs[1:], event.block.outputs[1:] if loop in self._turns else loop.inputs[2:])
+                self._take_item(loop, event.inputs[0])
             return
         node = event.instruction.node
-        if node.blocks:
-            block = self._last.pop(node, None)
-            is_loop = node.op == "loop"
-            self._bind(node.outputs, node.inputs[2:] if block is None else block.outputs[is_loop:])
+        self._note(node.outputs, event.outputs)
+        if node.op == "if":
+            test = node.inputs[0]
+            is_true = self._items[test] if test in self._items else self._item(test)
+            self._bind(node.outputs, node.blocks[0 if is_true else 1].outputs)
+        elif node.blocks:
+            self._bind(node.outputs, node.blocks[0].outputs[1:] if self._turns.pop(node, 0) else node.inputs[2:])
         elif all(map(self._is_fixed, node.inputs)) and self._folds(node):
             for value, item in zip(node.outputs, event.outputs, strict=True):
                 self._fix(value, item)
         else:
             self._copy(node, event.outputs)
 
+    def _note(self, values: Sequence[Value], items: Sequence[Any]) -> None:
+        self._items.update(pair for pair in zip(values, items, strict=True) if pair[0] in self._tested)
+
     def _take_item(self, loop: Node, item: Any) -> None:
         """An array that a loop takes from data is picked by its turn. Any other item is fixed for this run."""
-        target, turn = loop.blocks[0].inputs[0], self._turns.get(loop, 0) if loop in self._last else 0
+        target, turn = loop.blocks[0].inputs[0], self._turns.get(loop, 0)
         self._turns[loop] = turn + 1
         if self._is_fixed(loop.inputs[0]) or not isinstance(item, np.ndarray):
             self._fix(target, item)

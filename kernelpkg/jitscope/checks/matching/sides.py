@@ -34,7 +34,7 @@ class Result(NamedTuple):
 
 
 class Narrowing(NamedTuple):
-    """A format that only one side computes in. `side` is 0 or 1, and `value` its first in that format, if it has one."""
+    """A format that only one `side`, 0 or 1, computes in. `value` is its first in that format, if it has one."""
 
     side: int
     format: Format
@@ -154,7 +154,7 @@ def both(option: Any, name: str) -> tuple[Any, Any]:
 
 @contextlib.contextmanager
 def open_sides(
-    sources: Sequence[Any], inputs: Sequence[Any], executor: Any, device: Any, seed: int
+    sources: Sequence[Any], inputs: Sequence[Any], executor: Any, device: Any, seed: int, *, backward: bool = False
 ) -> Iterator[tuple[Side, Side, Any]]:
     """Both sides, and the first's inputs. Where none are given, they are those of a trace.
 
@@ -170,7 +170,7 @@ def open_sides(
     with contextlib.ExitStack() as stack:
         for side in sorted((0, 1), key=lambda side: rank.get(executors[side], 2)):
             beside = opened[1 - side].graph if opened and executors[1 - side] != "dump" else None
-            options = Options(inputs[side], devices[side], seed, beside=beside)
+            options = Options(inputs[side], devices[side], seed, beside=beside, backward=backward)
             opened[side] = stack.enter_context(open_side(sources[side], executors[side], options))
             if isinstance(session := opened[side].session, TraceSession):
                 inputs = [session.trace.inputs if each is None else each for each in inputs]

@@ -21,7 +21,7 @@ def download(view, name):
 def test_a_comparison_leads_to_a_debugger_and_to_a_case(notebook):
     views = notebook.show(SETUP, "view = jit.show(made.comparison())\nview")
     view = views.first
-    expect(view.get_by_role("status")).to_contain_text("Results differ.")
+    expect(view.get_by_role("status")).to_contain_text("Results differ: removing add")
     expect(view.get_by_role("option", selected=True)).to_contain_text("changes results")
     expect(node(view, "l")).to_have_attribute("data-state", "parted")
     with zipfile.ZipFile(download(view, "Save smallest case").path()) as case:

@@ -104,3 +104,51 @@ def test_a_check_still_takes_a_progress_callback():
     heard = []
     jit.compare(made.towers, made.towers, made.INPUTS, progress=lambda *report: heard.append(report))
     assert heard[0] == ("Matching the graphs", 0, 1)
+
+
+def test_an_unknown_verdict_has_its_own_tone_and_paints_no_error():
+    a = jit.script(lambda x: np.sqrt(-1 - x * x))
+    with np.errstate(all="ignore"):
+        finding = jit.compare(a, a, (np.ones(3),), edge_values=False)
+    view = jit.show(finding)
+    assert finding.verdict == "unknown" and view._header["tone"] == "unknown"
+    assert "error of" not in words(view._header["legend"])
+    assert [span["text"].strip() for span in view._header["headline"]] == str(finding).split("\n")
+
+
+@jit.script
+def _three_steps(x):
+    h = np.tanh(x)
+    g = h * 2
+    y = np.exp(g)
+    return y
+
+
+def _dump(x):
+    return {"h": np.tanh(x), "g": np.tanh(x) * 3, "y": np.exp(np.tanh(x) * 3)}
+
+
+def _plain(x):
+    return _dump(x)["y"]
+
+
+@pytest.mark.parametrize("pair", ["graph, dump", "graph, function", "function, graph", "two functions", "two dumps"])
+def test_a_side_without_a_graph_has_a_view(pair, tmp_path):
+    x = np.linspace(-1, 1, 24).reshape(4, 6)
+    a, b = {
+        "graph, dump": (_three_steps, _dump(x)),
+        "graph, function": (_three_steps, _plain),
+        "function, graph": (_plain, _three_steps),
+        "two functions": (_plain, lambda x: np.exp(x)),
+        "two dumps": (_dump(x), _dump(x) | {"g": x, "y": np.exp(x)}),
+    }[pair]
+    finding = jit.compare(a, b, None if pair == "two dumps" else (x,))
+    view = jit.show(finding)
+    assert finding.diff is None and str(finding) in repr(view) and view._header["tone"] == "bad"
+    assert "Checked" in words(view._right) and ("Debug here" in words(view._right)) == ("graph" in pair)
+    if pair == "graph, dump":
+        parts = view.viewpoint.outline.named
+        states = {name: view._marks["states"].get(str(parts[name].id)) for name in "hgy"}
+        assert (states["h"], states["g"].state, states["y"].state) == (None, "failed", "parted")
+    visit_every_part(view)
+    assert html.escape(finding.headline) in export(finding, tmp_path)[0]

@@ -21,7 +21,8 @@ class DepthPlot:
     def __init__(self, points: Sequence[DepthPoint]) -> None:
         width = -(-len(points) // _COLUMNS) or 1
         self._runs = [points[start : start + width] for start in range(0, len(points), width)]
-        errors = [error for point in points for error in point[1:] if error and error < math.inf]
+        measured = [error for point in points for error in (point.accumulated, point.local)]
+        errors = [error for error in measured if error and error < math.inf]
         self._top = min(3, math.ceil(math.log10(max(errors, default=1.0))))
         self._bottom = min(self._top - 2, max(self._top - _DECADES, math.floor(math.log10(min(errors, default=0.01)))))
         self.is_empty = len(points) < 3 or not any(point.accumulated for point in points)
@@ -36,7 +37,7 @@ class DepthPlot:
         self, go_to: Callable[[Node], Data | None], guilty: Sequence[Node], selected: Sequence[Node | None]
     ) -> Data:
         def column(run: Sequence[DepthPoint]) -> Data:
-            worst = max(run, key=lambda point: (point.node in guilty, point.local or 0))
+            worst = max(run, key=lambda point: (point.node in guilty, point.stands_out, point.local or 0))
             accumulated = max(point.accumulated for point in run)
             local = "not measured" if worst.local is None else wording.format_error(worst.local)
             return {

@@ -19,6 +19,12 @@ from jitscope_widgets.views.debugger.view import DebuggerView
 
 _ROWS = 4
 _LISTED_TRIALS = 12
+_TONES = {"agree": "good", "differ": "bad", "unknown": "unknown"}
+
+
+def details(lines: str) -> list[Data]:
+    """Spans that put each of some lines under a headline."""
+    return [{**panels.span("", "detail"), "text": f"\n{text.printable(line)}"} for line in lines.split("\n") if line]
 
 
 class Evidence(View):
@@ -28,8 +34,8 @@ class Evidence(View):
     debugger: Debugger | None = None  # the one that "Debug here" opened
 
     def with_verdict(self, page: Page) -> Page:
-        page.headline = [strong(self.finding.headline), " ", self.finding.explanation]
-        page.tone = "bad" if not self.finding.ok else "" if self.finding.unchecked else "good"
+        page.headline = [strong(self.finding.headline), *details(self.finding.explanation)]
+        page.tone = "" if self.finding.ok and self.finding.unchecked else _TONES[self.finding.verdict]
         return page
 
     def embeds(self) -> list[str]:
@@ -45,15 +51,16 @@ class Evidence(View):
         first = {each.name: each for each in finding.differences}
         headings = zip(("First difference", "In the result"), first.values(), strict=False)
         differences = [list(_difference(heading, each, sides)) for heading, each in headings]
-        is_open = self.guest is not None
-        buttons = [
-            panels.button("Debug here", action("debug"), pressed=is_open, hint="Open or close a debugger, below"),
-            *([panels.button("Save smallest case", action("save_case"))] if finding.make_case else []),
-        ]
+        buttons = []
+        if finding.stops:
+            hint = "Open or close a debugger, below"
+            buttons.append(panels.button("Debug here", action("debug"), pressed=self.guest is not None, hint=hint))
+        if finding.make_case:
+            buttons.append(panels.button("Save smallest case", action("save_case")))
         return [
             *(differences[0] if differences else ()),
             panels.table("Operands", ([str(each)] for each in finding.operands)),
-            {"type": "buttons", "buttons": buttons, "exported": None},
+            {"type": "buttons", "buttons": buttons, "exported": None} if buttons else None,
             *self._checked(),
             *(section for each in differences[1:] for section in each),
         ]
@@ -61,20 +68,21 @@ class Evidence(View):
     def _checked(self) -> Iterator[Data]:
         finding = self.finding
         noun = "schedule" if finding.kind == "check_schedules" else "input set"
-        if finding.diff is not None:
+        if finding.matched[1]:
             matched, values = finding.matched
             words = f"{matched:,} of {plural(values, 'value')} compared, on {plural(len(finding.tried), noun)}"
         else:
             words = plural(len(finding.tried), noun) if finding.tried else "One run, on the given inputs"
         kinds = list(dict.fromkeys(finding.tried))
         listed = "; ".join(kinds[:_LISTED_TRIALS]) + ("; …" if len(kinds) > _LISTED_TRIALS else "")
-        found = f" Found with {finding.tried[-1]}." if finding.diff is not None and finding.differences else ""
+        found = f" Found with {finding.tried[-1]}." if finding.matched[1] and finding.differences else ""
         yield {**panels.line(f"{words}.{found}"), "heading": "Checked"}
         if len(kinds) > 1:
             yield panels.line(muted(f"Tried: {listed}."))
         unchecked = ([unchecked_change(change)] for change in finding.unchecked)
         yield from filter(None, [panels.table("Not exercised", unchecked, _LISTED_TRIALS)])
-        yield from (panels.line(remark) for remark in finding.remarks[:_LISTED_TRIALS])
+        remarks = [remark for remark in finding.remarks if remark not in finding.explanation]
+        yield from map(panels.line, remarks[:_LISTED_TRIALS])
 
     def do_debug(self) -> None:
         if self.guest is None:

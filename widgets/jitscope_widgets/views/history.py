@@ -258,7 +258,7 @@ class HistoryView(Evidence, CanvasView):
             return []
         return [
             panels.title(verdict_words(finding)),
-            panels.line(f"{finding.headline} {finding.explanation}"),
+            *map(panels.line, str(finding).split("\n")),
             *self.evidence(),
         ]
 

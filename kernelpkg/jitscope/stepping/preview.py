@@ -27,10 +27,13 @@ from jitscope.stepping.recording import EARLIER_BUDGET, Act, Recording
 from jitscope.stepping.run import Order, Step, TaskLog
 from jitscope.stepping.watcher import UNKEPT, Version
 
-LONGEST_RERUN = 1.0
+LONGEST_RERUN = 3.0
 """The seconds of the real run that are worth running again, to catch up with it or to find a value that was dropped."""
-SLOW_OP = 0.25
-"""After an op of so many seconds the scout gives up, since nothing else can be answered while it runs one."""
+SLOW_OP, SLOW_TOTAL = 0.25, 2.0
+"""Nothing is answered while the scout runs an op, so it gives up once slow ops have taken so many seconds in all.
+
+One slow op is no reason to, since the first of its kind may have had to load a library.
+"""
 BURST = 0.02
 """The seconds for which the scout runs at a time."""
 
@@ -57,7 +60,7 @@ class _Scout(Recording):
         self._storage = self.executor.storage_class(self._acting_once)
         self._versions, self._kept, self._bytes, self._act_counts = {}, OrderedDict(), 0, {}
         self._changing_roots, self._replay, self._sought = {}, None, {}
-        self.is_halted = self.is_slow = False
+        self.is_halted, self.slow_seconds = False, 0.0
         began, order = time.perf_counter(), real.run.order
         script = max(list(real.run.picks), order.script, key=len)
         self.run = self._start_like_first(Order(script, order.seed, order.wishes), self._first_seen)
@@ -67,14 +70,16 @@ class _Scout(Recording):
         """Run to a position. Gives False if the run ends before it."""
         deadline = time.perf_counter() + BURST
         while len(self.run.steps) < position and not self.run.finished:
-            if self.is_halted or self.is_slow:
+            if self.is_halted or self.slow_seconds > SLOW_TOTAL:
                 raise Unforeseeable
             before, self.is_halted = self.seconds, True  # so it stays if the step is cut short, as by an interrupt
             try:
                 self.step()
             except _Halt:
                 raise Unforeseeable from None
-            self.is_halted, self.is_slow = False, self.seconds - before > SLOW_OP
+            self.is_halted = False
+            if self.seconds - before > SLOW_OP:
+                self.slow_seconds += self.seconds - before
             if time.perf_counter() > deadline and len(self.run.steps) < position:
                 raise NotYet
         return len(self.run.steps) >= position

@@ -69,7 +69,7 @@ class ForeseeingView(CanvasView):
     def double(self) -> Self:
         """A copy with no browser. A subclass goes on to copy whatever its moves change in place."""
         double = object.__new__(type(self))
-        vars(double).update(vars(self), _trait_notifiers={}, _states_to_send=set(), _cell_hooks={})
+        double.__dict__.update(vars(self), _trait_notifiers={}, _states_to_send=set(), _cell_hooks={})
         double._trait_values = {**self._trait_values, "comm": None}
         double.viewpoint = copy.copy(self.viewpoint)
         double.viewpoint.opened = dict(self.viewpoint.opened)

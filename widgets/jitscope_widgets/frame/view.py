@@ -232,7 +232,7 @@ class View(anywidget.AnyWidget):
         return {}
 
     def close(self) -> None:
-        for event, hook in vars(self).pop("_cell_hooks", {}).items():
+        for event, hook in self.__dict__.pop("_cell_hooks", {}).items():
             if (shell := get_ipython()) is not None:
                 shell.events.unregister(event, hook)
         super().close()

@@ -124,7 +124,7 @@ class DebuggerView(ForeseeingView):
 
     def _attached_to(self, previewed: Debugger) -> Self:
         """Have a new double follow a preview."""
-        vars(self).pop("_unsubscribe", None)  # or its end would be that of the real view's subscription
+        self.__dict__.pop("_unsubscribe", None)  # or its end would be that of the real view's subscription
         self.debugger, self.progress = previewed, self.progress.of_preview(previewed)
         previewed.subscribe(self._moved)
         return self

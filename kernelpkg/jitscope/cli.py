@@ -99,6 +99,14 @@ def _parser() -> argparse.ArgumentParser:
     )
     compare.add_argument("--inputs-b", metavar="X.npz", help="inputs of B, where they are not those of A")
     compare.add_argument("--outputs", metavar="NAME[,NAME]", help="the names or positions of A's outputs to compare")
+    compare.add_argument("--batches", metavar="X.npz", nargs="+", default=[], help="further sets of inputs of A")
+    compare.add_argument("--max-error", type=float, metavar="E", help="a gate: the most error in any output")
+    compare.add_argument(
+        "--min-top1", type=float, metavar="SHARE", help="a gate: the least share of rows with A's top-1"
+    )
+    compare.add_argument(
+        "--max-kl", type=float, metavar="KL", help="a gate: the most KL divergence, as a mean over rows"
+    )
     compare.add_argument("--no-edge-values", action="store_true", help="try only --inputs, or one random set")
     compare.add_argument("--rtol", type=float, help="the relative tolerance; by default it follows the dtype")
     compare.add_argument("--atol", type=float, help="the absolute tolerance")
@@ -260,7 +268,11 @@ def _compare(options: argparse.Namespace, progress: _Progress) -> int:
         inputs,
         executor=executors[0] if len(executors) == 1 else executors,  # type: ignore[arg-type]
         inputs_b=None if options.inputs_b is None else _read_inputs(options.inputs_b),
+        batches=[_read_inputs(path) for path in options.batches],
         outputs=outputs,
+        max_error=options.max_error,
+        min_top1=options.min_top1,
+        max_kl=options.max_kl,
         allow_unchecked=options.allow_unchecked,
         rtol=options.rtol,
         atol=options.atol,

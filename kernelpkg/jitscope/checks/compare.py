@@ -10,12 +10,15 @@ from jitscope.base.progress import Progress, silent
 from jitscope.checks.finding import Finding
 from jitscope.checks.matching.side import Side
 from jitscope.checks.matching.sides import Sides, open_sides
+from jitscope.checks.report.figures import add_figures, add_gates
 from jitscope.checks.report.findings import join, report
+from jitscope.checks.trials.gated import run_gated
 from jitscope.checks.trials.plan import TrialPlan
 from jitscope.checks.trials.suite import run_suite
 from jitscope.errors import ArgumentError
 from jitscope.ir.attributes import RANDOM_KEY
 from jitscope.ir.builder import clone
+from jitscope.numerics.gates import Gates, Tally
 from jitscope.numerics.tolerance import Tolerance
 from jitscope.ops.record import Effect, record
 
@@ -30,6 +33,9 @@ def compare(
     batches: Iterable[Any] = (),
     inputs_b: Any = None,
     outputs: Sequence[str | int] | None = None,
+    max_error: float | None = None,
+    min_top1: float | None = None,
+    max_kl: float | None = None,
     backward: bool = False,
     edge_values: bool = True,
     allow_unchecked: bool = False,
@@ -43,6 +49,9 @@ def compare(
     Each is a graph, a file, a live model, a plain function, a `jit.record` or a dump of values by name. They agree if
     their outputs do, and no step inside adds more error than rounding does there. With `rtol` or `atol`, the outputs
     alone decide. `outputs` chooses among those of `a`. With `backward`, the gradients are compared too.
+
+    `max_error`, `min_top1` and `max_kl` are gates. With any, they decide, on `inputs` and `batches` alone. No gate
+    passes an output of which a channel or a part is destroyed.
 
     `inputs`, which are those of `a`, are tried first, and then each of `batches`; with neither, random ones are made
     from the types. `inputs_b` are those of `b`, where they are others. Edge values, other sizes and inputs that aim at
@@ -59,6 +68,9 @@ def compare(
     ('differ', ['constant', 'add'], (array([0., 0., 0.], dtype=float32),))
     """
     tolerance, progress = Tolerance(rtol, atol), progress or silent
+    gates = Gates(max_error, min_top1, max_kl)
+    if gates and not tolerance.is_default:
+        raise ArgumentError(f"With {gates} the gates decide, and not `rtol` or `atol`. Give one or the other.")
     progress("Matching the graphs", 0, 1)
     given = inputs, inputs if inputs_b is None else inputs_b
     with (
@@ -74,12 +86,17 @@ def compare(
             edge_values = False
         if inputs is None and is_fixed and not first.has_graph:
             inputs = ()
-        plan = TrialPlan(sides.a, sides.ports, inputs, batches, edge_values=edge_values)
+        plan = TrialPlan(sides.a, sides.ports, inputs, batches, edge_values=edge_values and not gates)
         if inputs_b is not None:
             plan.trials[0] = plan.trials[0]._replace(second=second.session.bind(inputs_b))
-        tested = run_suite(plan, sides, progress)
+        tally = Tally(gates, all_are_scores=outputs is not None)
+        tested = run_gated(plan, sides, tally, progress) if gates else run_suite(plan, sides, progress)
         progress("Comparing the values inside", 0, 1)
         finding = report(tested, by_name=isinstance(inputs, Mapping), allow_unchecked=allow_unchecked)
+        if gates:
+            add_gates(finding, tested.fault or tested.passed[0], tally)
+        else:
+            add_figures(finding, tested.fault or tested.passed[0])
         _note_flaws(finding, sides)
         progress("Comparing the values inside", 1, 1)
         return finding

@@ -76,6 +76,7 @@ class Finding:
     diff: Diff | None = None  # None if a side has no graph
     error: float | None = None  # measured on `inputs`, whatever it was put down to
     metrics: dict[str, Metrics] = field(default_factory=dict)  # by output
+    scores: list[str] = field(default_factory=list)  # the outputs that `top1` and `kl` suit
     unchecked: list[Change] = field(default_factory=list)  # the changes that no trial exercised
     cause: Cause | None = None
     change: Change | None = None

@@ -18,6 +18,7 @@ from jitscope.checks.trials.coverage import Coverage
 from jitscope.checks.trials.plan import TrialPlan
 from jitscope.checks.verdict.judge import Comparison, judge
 from jitscope.diffing.changes import Change
+from jitscope.ir.graph import Value
 from jitscope.numerics.tolerance import has_numbers
 
 
@@ -42,7 +43,11 @@ def run_suite(plan: TrialPlan, sides: Sides, progress: Progress = silent) -> Sui
     """Try the second side until it is at fault."""
     tested, aims = SuiteResult(), Aims(sides)
     coverage: Coverage | None = None
-    for done, planned in enumerate(plan.all_trials(aims, lambda: coverage.conditions() if coverage else [])):
+
+    def conditions() -> list[Value]:
+        return coverage.conditions() if coverage else []
+
+    for done, planned in enumerate(plan.all_trials(aims, conditions)):
         progress(f"Trying {planned}", done, len(plan.trials))
         trial, before = plan.run(planned)
         if before.failed and trial.origin != "given":
@@ -54,7 +59,7 @@ def run_suite(plan: TrialPlan, sides: Sides, progress: Progress = silent) -> Sui
         if before.failed:
             continue
         coverage = coverage or Coverage(sides, aims.rows)
-        names = _nan_results(comparison)
+        names = nan_results(comparison)
         if not tested.passed and names:
             tested.only_nan = names[0]
         if not names and (comparison.excuse is None or trial.is_ordinary):
@@ -93,7 +98,7 @@ def _fixed_sizes(sides: Sides) -> list[Change]:
     return [change for change in sides.diff.changes if change.title == "graph inputs"]
 
 
-def _nan_results(comparison: Comparison) -> list[str]:
+def nan_results(comparison: Comparison) -> list[str]:
     """The outputs that are NaN throughout, which are equal whatever led to them. A function's count only if all are."""
     ports, found, count = comparison.sides.ports, [], 0
     for at in ports.outputs:

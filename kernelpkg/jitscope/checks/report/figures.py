@@ -1,0 +1,83 @@
+"""Says how far the outputs are apart, in the figures that suit each, and what the user's gates make of that."""
+
+from __future__ import annotations
+
+from jitscope.base.words import plural
+from jitscope.checks.finding import Finding
+from jitscope.checks.report.findings import join
+from jitscope.checks.report.sentences import HEADLINE
+from jitscope.checks.report.wording import format_error
+from jitscope.checks.trials.gated import named_outputs, output_names
+from jitscope.checks.verdict.judge import Comparison
+from jitscope.numerics.gates import Tally, are_named_scores, score_names
+from jitscope.numerics.metrics import Metrics
+
+_LISTED = 3  # outputs in one sentence
+
+
+def figures(found: Metrics, *, as_scores: bool) -> str:
+    """Such as "error 0.02, top-1 agrees on 31 of 32 rows, KL 0.034"."""
+    text = f"error {format_error(found.error)}"
+    if not found.rows or not found.error:
+        return text
+    if as_scores:
+        return f"{text}, top-1 agrees on {found.agreeing_rows}, KL {format_error(found.kl)}"
+    return f"{text}, at most {format_error(found.max_abs)} in an element, cosine {found.cosine:.6g}"
+
+
+def figure_lines(found: dict[str, Metrics], scores: list[str]) -> list[str]:
+    """One line for each output of scores and for the worst of the others."""
+    names = sorted(found, key=lambda name: (name not in scores, -found[name].error))
+    shown = names if len(names) <= _LISTED else names[: min(len(scores) + 1, _LISTED)]
+    lines = [f"Output {name}: {figures(found[name], as_scores=name in scores)}." for name in shown]
+    if rest := names[len(shown) :]:
+        most = format_error(max(found[name].error for name in rest))
+        lines.append(f"The error is at most {most} in {plural(len(rest), 'more output')}.")
+    return lines
+
+
+def add_figures(finding: Finding, comparison: Comparison) -> None:
+    """For a finding with no gates. Outputs that only float32's rounding sets apart need no figures."""
+    if not finding.metrics or not comparison.before.outputs:
+        return
+    ports, outputs = comparison.sides.ports, named_outputs(comparison)[0]
+    names = {ports.a.outputs[at].name: name for at, name in output_names(ports).items()}
+    is_one_matrix = len(outputs) == 1 and all(getattr(each, "ndim", 0) == 2 for each in outputs.values())
+    scores = [name for name in score_names(outputs) if are_named_scores(name) or is_one_matrix]
+    finding.scores = [own for own, name in names.items() if name in scores]
+    found = {names[own]: each for own, each in finding.metrics.items()}
+    is_telling = len(found) > 1 or any(map(are_named_scores, scores)) or comparison.narrowing is not None
+    if is_telling and any(each.error > 1e-4 and each.rows for each in found.values()):
+        finding.explanation = join([finding.explanation, *figure_lines(found, scores)])
+
+
+def add_gates(finding: Finding, comparison: Comparison, tally: Tally) -> None:
+    """The gates give the headline. What the comparison says of the place and the cause follows."""
+    if comparison.before.failed or comparison.after.failed or comparison.sides.ports.lost:
+        return
+    ports, found, gates = comparison.sides.ports, tally.metrics, tally.gates
+    names = {ports.a.outputs[at].name: name for at, name in output_names(ports).items()}
+    finding.metrics = {own: found.get(name, finding.metrics.get(own)) for own, name in names.items()}  # type: ignore[misc]
+    counts_rows = gates.min_top1 is not None or gates.max_kl is not None
+    scores = [name for name in tally.scores if counts_rows or are_named_scores(name)]
+    finding.scores = [own for own, name in names.items() if name in scores]
+    lines = figure_lines(found, scores)
+    if tally.count > 1:
+        lines.append(f"That is over {tally.count} input sets; an error is that of the worst.")
+    if breaches := tally.breaches():
+        place = finding.headline.removeprefix("Results differ: ")
+        rest = [f"Also, {each.text}." for each in breaches[1:_LISTED]]
+        lines = [*rest, f"On {comparison.trial}, {place}", finding.explanation, *lines]
+        finding.headline = _cut(f"Results differ: {breaches[0].text}.")
+        if finding.headline.endswith("…"):
+            lines.insert(0, f"In full: {breaches[0].text}.")
+    elif finding.ok:
+        finding.headline = _cut(f"Results agree: the outputs pass {gates}.")
+        lines.append(finding.explanation)
+    else:
+        lines.insert(0, finding.explanation)
+    finding.explanation = join(lines)
+
+
+def _cut(text: str) -> str:
+    return text if len(text) <= HEADLINE else f"{text[: HEADLINE - 1]}…"

@@ -74,6 +74,7 @@ class Difference:
     count: int = 0  # of the elements beyond the tolerance
     size: int = 0
     rows: list[Row] = field(default_factory=list)  # the first of them
+    arrays: tuple[Any, Any] | None = field(default=None, compare=False, repr=False)  # both values, if they differ
 
     @property
     def in_form(self) -> bool:
@@ -175,6 +176,8 @@ def difference(name: str, old: Any, new: Any, tolerance: Tolerance) -> Differenc
 def _leaf_difference(name: str, old: Any, new: Any, tolerance: Tolerance) -> Difference:
     found = _elements(name, old, new, tolerance)
     found.error = 0.0 if old is new else error_of(old, new)
+    if found.count and has_numbers(old) and has_numbers(new):
+        found.arrays = old, new
     return found
 
 

@@ -90,6 +90,9 @@ def _of_faults(comparison: Comparison, faults: list[Step]) -> Blame:
         alteration = {node: how for each in (first, *first.repeats) for node, how in (each.alteration or {}).items()}
         with contextlib.suppress(ReplayFailed):
             first.undone = error_with(inside, alteration)
+    format = coarsest(comparison.sides.formats(comparison.before, comparison.after))
+    if first.undone is not None and format is not None and not format.is_narrow and first.undone <= format.floors[0]:
+        first.later, first.unlisted = [], 0  # they stood out only through partners that the fault had made unlike
     return first
 
 

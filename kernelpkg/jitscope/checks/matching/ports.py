@@ -71,9 +71,10 @@ class Ports:
 
     def output_label(self, at: int) -> str:
         """What sentences call an output of the first graph. An eager module's export has the better names."""
-        if not self.by_name:
-            return f"output {at}" if len(self.a.outputs) > 1 else "result"
         is_exported = self.is_export and self.b.meta.get("format") == "onnx"
+        is_nameless = self._sessions[0].is_eager and not is_exported and _is_named_by_op(self.a.outputs[at])
+        if not self.by_name or is_nameless:
+            return f"output {at}" if len(self.a.outputs) > 1 else "result"
         return f"output {(self.b.outputs[self.outputs[at]] if is_exported else self.a.outputs[at]).name}"
 
     def _open_sizes(self) -> None:
@@ -111,6 +112,8 @@ class Ports:
     def remarks(self) -> list[str]:
         lacking = "dump" if self._sessions[1].names_outputs else "second graph"
         found = [f"The {lacking} lacks the output {x.name!r}, which was not compared." for x in self.missing[:3]]
+        if any(each.names_outputs for each in self._sessions):
+            return found
         for noun, pairs, left, right in (
             ("inputs", self.inputs, self.a.inputs, self.b.inputs),
             ("outputs", self.outputs, self.a.outputs, self.b.outputs),

@@ -63,6 +63,8 @@ class RunValues:
         self.side, self.inputs = side, inputs
         self.is_stand_in = self.is_full = False
         self._store, self._count = Store(), 0
+        # Another runtime may write where our kernels would have made a copy.
+        self._may_change = side.session.is_foreign and side.has_graph and bool(side.aliases.written)
         self._nodes: set[Node | None] = set()
         self._blocks: set[Block | None] = set()
         self._entries = {value: [Entry(item)] for value, item in zip(side.graph.inputs, inputs, strict=True)}
@@ -84,7 +86,7 @@ class RunValues:
         if isinstance(item, concurrent.futures.Future) or len(self._entries.get(value, ())) >= _TURNS:
             return
         self._count += 1
-        is_written = self.side.is_written(value)
+        is_written = self._may_change or self.side.is_written(value)
         if not isinstance(item, np.ndarray):
             entry = Entry(snapshot(item) if is_written else item, order=self._count)
         else:
@@ -99,14 +101,10 @@ class RunValues:
 
     def has_run(self, node: Node) -> bool:
         """One that gives no value is taken to have run if its block has."""
-        return node in self._nodes or (
-            not node.outputs
-            and (
-                node.block in self._blocks
-                or node.parent in self._nodes
-                and not any(x.outputs for x in node.block or () if x.op not in SOURCE_OPS)
-            )
-        )
+        if node in self._nodes or node.outputs:
+            return node in self._nodes
+        is_silent = not any(x.outputs for x in node.block or () if x.op not in SOURCE_OPS)
+        return node.block in self._blocks or (is_silent and node.parent in self._nodes)
 
     def entries(self, value: Value) -> list[Entry]:
         """A constant has one, and a value that the run did not reach has none."""

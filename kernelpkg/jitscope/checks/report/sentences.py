@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import textwrap
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import PurePath
@@ -20,7 +21,7 @@ from jitscope.checks.trials.suite import SuiteResult
 from jitscope.checks.verdict.judge import Comparison, Excuse
 from jitscope.checks.verdict.replay import computing
 from jitscope.diffing.changes import Change, op_list
-from jitscope.ir.graph import SOURCE_OPS, Node
+from jitscope.ir.graph import SOURCE_OPS, Node, Source
 from jitscope.ops.record import record
 
 HEADLINE = 160
@@ -33,6 +34,8 @@ _EXCUSES = {
     Excuse.FIRST_OVERFLOWS: "the first graph leaves the range of its floats",
     Excuse.LEFT_OPEN: "the two runtimes give other results, as their frameworks allow",
 }
+_CODE = 90  # characters of a source line
+_OF_PRECISION = ("overflow", "underflow", "rounding", "quantization", "clipping", "kernel")
 _LANGUAGES = {"onnx": "ONNX", "python": "NumPy", "": "NumPy"}
 
 
@@ -112,20 +115,20 @@ def worded(cause: Cause, sides: Sides) -> Cause:
 
 def headline(comparison: Comparison, blame: Blame, lead: str = "Results differ") -> str:
     """One sentence with the verdict, the place and the cause."""
-    cause, where = worded(blame.cause, comparison.sides), _place(blame)
+    cause, where, error = worded(blame.cause, comparison.sides), _place(blame), format_error(comparison.error)
     if comparison.before.failed or comparison.after.failed:
         at = int(comparison.after.failed)
         text = f"the {ORDINALS[at]} graph {wording.failing((comparison.before, comparison.after)[at], why=False)}"
         if blame.step is not None:
             text = f"{where} {cause.predicate()}, and then the {ORDINALS[at]} graph fails"
     elif isinstance(cause, causes.Rounding) and not blame.is_narrowed:
-        text = f"rounding to {cause.format} adds up to an error of {format_error(comparison.error)}, and no step stands out"
+        text = f"rounding to {cause.format} adds up to an error of {error}, and no step stands out"
     elif isinstance(cause, causes.Quantization) and not blame.is_narrowed:
-        text = f"quantization adds up to an error of {format_error(comparison.error)}, which cannot be narrowed to a few nodes"
+        text = f"quantization adds up to an error of {error}, which cannot be narrowed to a few nodes"
     elif isinstance(cause, causes.Kernel) and not where:
         text = f"{cause.runtime} gives another result{f' through {cause.culprit}' if cause.culprit else ''}"
     elif not blame.is_narrowed or not (where or blame.place.change):
-        text = f"the error is {format_error(comparison.error)}, and the cause cannot be narrowed to a few nodes"
+        text = f"the error is {error}, and the cause cannot be narrowed to a few nodes"
         text += f"; it first shows at {where}" if where and blame.step and blame.step.result is None else ""
     elif cause.kind == "unknown" and blame.place.is_change:
         doing = wording.doing(blame.place.change, with_place=False)
@@ -177,7 +180,8 @@ def _undone(comparison: Comparison, blame: Blame) -> Iterator[str]:
     formats = [each for each in comparison.sides.formats(comparison.before, comparison.after) if each]
     most = max((each.cap if each.is_narrow else each.floors[1] for each in formats), default=0.0)
     if blame.later or blame.unlisted:
-        yield f"With that undone, the error is {format_error(blame.undone)}, and the next fault is at {_place((blame.later or [blame])[0])}."
+        where = _place((blame.later or [blame])[0])
+        yield f"With that undone, the error is {format_error(blame.undone)}, and the next fault is at {where}."
     elif blame.undone <= most:
         yield "With that undone, the results agree."
     else:
@@ -186,7 +190,7 @@ def _undone(comparison: Comparison, blame: Blame) -> Iterator[str]:
 
 def _where(comparison: Comparison, blame: Blame) -> Iterator[str]:
     found, names = blame.place, side_names(comparison.sides)
-    if blame.is_narrowed and found.is_change:
+    if _is_told_by_change(comparison, blame) or (_is_like(blame) and blame.cause.kind in _OF_PRECISION):
         return
     parts = [
         f"{_spelled(computing(nodes) or [node], node)} in {name}"
@@ -196,6 +200,9 @@ def _where(comparison: Comparison, blame: Blame) -> Iterator[str]:
     if parts:
         share = "" if blame.share is None else f", with {max(0.0, min(blame.share, 1.0)):.0%} of the error,"
         yield f"{'That is' if blame.is_narrowed else f'The likeliest place{share} is'} {', and '.join(parts)}."
+    for node, name, side in zip(found.shown, names, (comparison.sides.a, comparison.sides.b), strict=True):
+        if node is not None and node.source is not None and not side.has_graph:
+            yield f"In {name} it first shows at {_line(node.source)}."
     if blame.is_narrowed and found.feeder is not None and blame.cause.kind == "unknown":
         yield f"It may also lie in what is prepared for it up to {named(found.feeder)}{place(found.feeder)}."
 
@@ -205,24 +212,33 @@ def _spelled(nodes: Sequence[Node], shown: Node) -> str:
     ops = op_list(nodes) if len(nodes) <= 24 else plural(len(nodes), "node")
     if (source := shown.source) is None:
         return named(shown) if len(nodes) == 1 else f"{ops} up to {shown.name!r}"
-    code = f": {source.text.strip()[:80]}" if source.text.strip() else ""
-    return f"{ops} ({PurePath(source.file).name}, line {source.line}{code})"
+    return f"{ops} ({_line(source)})"
+
+
+def _line(source: Source) -> str:
+    code = textwrap.shorten(source.text, _CODE, placeholder=" …")
+    return f"{PurePath(source.file).name}, line {source.line}{f': {code}' if code else ''}"
+
+
+def _is_like(blame: Blame) -> bool:
+    """Whether the fault is one change in the diff of two like graphs."""
+    return blame.is_narrowed and blame.place.is_change
+
+
+def _is_told_by_change(comparison: Comparison, blame: Blame) -> bool:
+    """Whether the diff says more of the fault than its cause does."""
+    has_failed = comparison.before.failed or comparison.after.failed
+    is_told = blame.cause.kind in _OF_PRECISION or (blame.cause.is_confirmed and not has_failed)
+    return _is_like(blame) and not is_told
 
 
 def _effect(comparison: Comparison, blame: Blame) -> Iterator[str]:
     """What the fault does to the results."""
     given = f", with {comparison.trial}" if comparison.trial.values else ""
-    is_like = blame.is_narrowed and blame.place.is_change
-    is_change = is_like and blame.cause.kind not in (
-        "overflow",
-        "underflow",
-        "rounding",
-        "quantization",
-        "clipping",
-        "kernel",
-    )
+    is_change = _is_told_by_change(comparison, blame)
     subject = wording.doing(blame.place.change) if is_change else "That" if blame.is_narrowed else "The second graph"
-    if is_like and not is_change and (node := blame.place.shown[1] or blame.place.shown[0]):
+    node = blame.place.shown[1] or blame.place.shown[0]
+    if _is_like(blame) and blame.cause.kind in _OF_PRECISION and node:
         subject = f"At {named(node)}{place(node)}, that"
     if comparison.after.failed:
         yield (
@@ -293,22 +309,22 @@ def _sight(comparison: Comparison) -> Iterator[str]:
     for at in (0, 1):
         values = inside.values[at ^ inside.flipped]
         if not inside.is_faithful[at]:
-            yield f"Looking inside the {ORDINALS[at]} graph gives other outputs than its plain run, which were compared."
+            yield f"Looking inside the {ORDINALS[at]} graph changes its outputs. Those of its plain run were compared."
         elif values.is_stand_in and not comparison.ok:
             yield f"The values inside the {ORDINALS[at]} graph are those of the simple executor."
         if values.is_full:
-            yield f"The temp folder had no room for all values of the {ORDINALS[at]} graph, so the later ones were not compared."
+            yield f"The temp folder had no room for the later values of the {ORDINALS[at]} graph, so they went unseen."
     inner = [x for x in inside.steps if x.result is None and x.pair.old.node is not None]
     blind = [x for x in inner if x.local is None]
     if not sides.a.has_graph or not sides.b.has_graph:
         if not inner:
             yield "Only the outputs were compared, since no value inside could be matched."
-        elif len(blind) == len(inner):
-            yield f"{plural(len(inner), 'value')} inside {'was' if len(inner) == 1 else 'were'} compared. With no graph to replay, only a jump in the error shows."
         else:
-            yield f"{plural(len(inner), 'value')} inside {'was' if len(inner) == 1 else 'were'} compared."
+            limit = " With no graph to replay, only a jump in the error shows." if len(blind) == len(inner) else ""
+            yield f"{plural(len(inner), 'value')} inside {'was' if len(inner) == 1 else 'were'} compared.{limit}"
     elif blind and comparison.ok:
         ops = [x for step in blind[:1] for x in computing(step.pieces[0].nodes) if record(x).family != "shape"]
-        yield f"{plural(len(blind), 'step')} could not be replayed{f', such as {op_list(ops)}' if ops else ''}, so only a jump in the error would show there."
+        some = f", such as {op_list(ops)}" if ops else ""
+        yield f"{plural(len(blind), 'step')} could not be replayed{some}, so only a jump in the error would show there."
     if any(sides[at].session.names_outputs for at in (0, 1)) and not comparison.ok:
         yield "A dump does not tell whether its kernel, its model or its inputs were others."

@@ -153,7 +153,7 @@ def _scalar(item: Any) -> float | None:
 def _attributes(site: Site, node: Node, side: int) -> dict[str, Any]:
     """With the defaults of those that it leaves out."""
     op, found = record(node), {}
-    if op.decomposition is not None and inspect.isfunction(op.decomposition):
+    if op.decomposition is not None and inspect.isfunction(inspect.unwrap(op.decomposition)):
         parameters = inspect.signature(op.decomposition).parameters.values()
         found = {x.name: x.default for x in parameters if x.name in op.options and x.default is not x.empty}
     if op.defaults is not None:

@@ -40,7 +40,7 @@ class Browser:
     def follow(self, move):
         """Make a move, and hold the page that was foreseen against the one that it gives."""
         key = self.links[self.view._here["key"]][move]
-        self.view.perform({**self.view._here["moves"][move], "quiet": True})
+        act(self.view, "catch_up", moves=[self.view._here["moves"][move]])
         act(self.view, "settle")
         assert key == self.view._here["key"]
         for name, foreseen in self.pages[key].items():

@@ -3,8 +3,8 @@
 To foresee a move, the view makes it on a *double*: a copy of itself that no browser hears of. So a foreseen page comes
 from the same code as the real one. Each page is known by a key, which follows from all that a move can change.
 
-static/ahead.js is the other half. For a move whose page it has, it shows that page and sends the move as `quiet`, which
-is carried out and not published. It asks for further pages with `look_ahead`. When the keys have rested it sends
+static/ahead.js is the other half. For a move whose page it has, it shows that page and sends the move in a
+`catch_up`, which publishes nothing. It asks for further pages with `look_ahead`. When the keys have rested it sends
 `settle`, and the real page replaces the foreseen one.
 """
 
@@ -109,9 +109,6 @@ class ForeseeingView(CanvasView):
                 self._is_acting = self._is_same_era = False
 
     def _perform(self, action: Data) -> None:
-        move = {"name": action["name"], "arguments": action["arguments"]}
-        if move in self.moves():
-            self._latest_move, self._is_same_era = move, True
         if action["name"] == "look_ahead":
             self._ahead = self._look_ahead(**action["arguments"])
         elif action["name"] == "settle":
@@ -119,10 +116,13 @@ class ForeseeingView(CanvasView):
             with self.hold_sync():
                 self.publish()
             self.renew_still()
-        elif action.get("quiet"):
+        elif action["name"] == "catch_up":
             with self._unpublished():
-                super().perform(action)
+                for move in action["arguments"]["moves"]:
+                    self._perform(move)
         else:
+            if action in self.moves():
+                self._latest_move, self._is_same_era = action, True
             super().perform(action)
 
     @contextlib.contextmanager

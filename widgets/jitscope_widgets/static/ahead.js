@@ -3,6 +3,7 @@
 import { named } from "./dom.js";
 
 const REST_MS = 250;
+const LATE_MS = 150; // a kernel that is this late with its pages gets the moves in one message, once it has answered
 const RESERVE = 16; // while this many repeats of a move are here, the kernel is not asked for more
 
 export class Foresight {
@@ -11,6 +12,7 @@ export class Foresight {
   shown = null; // the foreseen page that shows in place of the kernel's, with its key
   ticket = null; // of the request for pages that is under way
   isWanting = true;
+  untold = []; // moves that the kernel has yet to hear of
 
   /** `changed` hears the names of the state that a move changed. `rested` is called when nothing has for a while. */
   constructor(model, changed, rested) {
@@ -41,7 +43,8 @@ export class Foresight {
     if (!this.pages.has(key) || this.model.get("_error").message) return false;
     const page = this.pages.get(key);
     this.show({ key, page: { ...page, _marks: { ...page._marks, sighting: this.get("_marks").sighting + 1 } } });
-    this.tell(action);
+    this.untold.push(action);
+    if (this.ticket === null || performance.now() - this.askedAt < LATE_MS) this.tell();
     this.stir(this.reserve(action) < RESERVE);
     return true;
   }
@@ -54,9 +57,9 @@ export class Foresight {
     return count;
   }
 
-  /** Have the kernel make a move, and send no page for it. */
-  tell(action) {
-    this.model.send({ action: { ...action, quiet: true }, ticket: null });
+  /** Have the kernel make the moves that it has not heard of, and send no page for them. */
+  tell() {
+    if (this.untold.length) this.model.send({ action: named("catch_up", { moves: this.untold.splice(0) }), ticket: null });
   }
 
   /** Show a foreseen page, or with null the kernel's own. */
@@ -78,7 +81,7 @@ export class Foresight {
 
   ask() {
     if (!this.isWanting || this.ticket !== null || !this.here.moves.length) return;
-    Object.assign(this, { ticket: Math.random(), isWanting: false });
+    Object.assign(this, { ticket: Math.random(), isWanting: false, askedAt: performance.now() });
     this.model.send({ action: named("look_ahead", { ticket: this.ticket, have: [...this.pages.keys()] }), ticket: null });
   }
 
@@ -86,6 +89,7 @@ export class Foresight {
   receive({ ticket, era, pages, links, more }) {
     if (ticket !== this.ticket) return;
     this.ticket = null;
+    this.tell();
     if (era === this.era) {
       for (const { key, before, changes } of pages) this.pages.set(key, { ...this.pages.get(before), ...changes });
       for (const key of this.pages.keys()) if (!(key in links)) this.pages.delete(key);
@@ -99,6 +103,6 @@ export class Foresight {
   /** Forget all pages, and ask for no more until the view changes. */
   close() {
     clearTimeout(this.resting);
-    Object.assign(this, { pages: new Map(), ticket: null, isWanting: false });
+    Object.assign(this, { pages: new Map(), untold: [], ticket: null, isWanting: false });
   }
 }

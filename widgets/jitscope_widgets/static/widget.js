@@ -49,7 +49,8 @@ class Courier {
       this.isOvertaken = true;
     }
     if (!queue.length || this.ticket !== null) return;
-    while (foresight.placeOf(queue[0]) >= 0 && foresight.placeOf(queue[1]) >= 0) foresight.tell(queue.shift());
+    while (foresight.placeOf(queue[0]) >= 0 && foresight.placeOf(queue[1]) >= 0) foresight.untold.push(queue.shift());
+    foresight.tell();
     this.dispatch(queue.shift());
   }
 
@@ -127,6 +128,7 @@ export function render({ model, el, words = IN_NOTEBOOK }) {
   return () => {
     for (const [event, listener] of listeners) model.off(event, listener);
     clearTimeout(courier.timer);
+    foresight.tell();
     foresight.close();
     closeGuest?.();
     shell.close();

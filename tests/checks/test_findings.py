@@ -29,7 +29,7 @@ def test_the_sentence_has_the_node_its_source_and_its_ranges():
     assert str(finding).endswith(
         f"The NaN began at sqrt (line {line}: return np.tanh(np.sqrt(shifted))), where shifted lies in [-1, 1001]."
     )
-    assert repr(finding) == "<Finding of first_nonfinite: not ok at sqrt 'sqrt'>"
+    assert repr(finding) == f"<Finding of first_nonfinite: {finding}>"
     assert finding.debug().node is finding.node
     assert_same(finding.inputs, (X,))
 

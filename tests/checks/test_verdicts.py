@@ -59,7 +59,7 @@ def test_equal_is_said_only_of_equal_values():
     assert same.ok and same.error == 0 and "they are equal" in str(same)
     near = jit.compare(jit.script(lambda x: (x + 100) - 100), jit.script(lambda x: x + 0), (X,))
     assert near.ok and near.error == pytest.approx(norm_error((X + 100) - 100, X)) and "equal" not in str(near)
-    assert f"The error is {near.error:.2g} on the given inputs" in str(near) and "takes it up to inf" in str(near)
+    assert f"the error is {near.error:.2g} on the given inputs" in near.headline
 
 
 def test_the_error_is_the_largest_over_the_outputs():
@@ -91,7 +91,7 @@ def test_a_scale_that_is_too_small_is_named(reference, tmp_path):
     )
     finding = jit.compare(made if reference == "float" else sound, alter(sound, scale, lambda x: x / 16), inputs)
     assert not finding.ok and scale in [node.name for node in finding.after] and scale in str(finding)
-    assert reference == "quantized" or "It clips values" in str(finding)
+    assert reference == "quantized" or (finding.cause.kind == "clipping" and "clips values" in finding.headline)
 
 
 def test_swapped_operands_of_a_mask_are_blamed_on_the_where():
@@ -213,18 +213,18 @@ def test_one_changed_row_of_an_embedding_is_aimed_at():
 def test_a_row_that_no_trial_reads_is_listed_everywhere(tmp_path, capsys):
     a, b = (embedding("even = Mul(ids, two) y = Gather(table, even)", row) for row in (None, 12_345))
     finding = jit.compare(a, b)
-    assert (
-        finding.ok and finding.unchecked == finding.diff.changes and "1 change was never exercised" in finding.headline
-    )
+    assert finding.verdict == "unknown" and not finding and finding.unchecked == finding.diff.changes
+    assert "1 change was never exercised" in finding.headline
+    assert jit.compare(a, b, allow_unchecked=True).verdict == "agree"
     view = jit.show(finding)
     assert "not exercised" in json.dumps(view._left) and "never exercised" in json.dumps(view._header)
     files = [str(tmp_path / name) for name in "ab"]
     a.save(files[0]), b.save(files[1])
     assert (
-        cli.main(["compare", *files]) == 0
+        cli.main(["compare", *files]) == 2
         and "not exercised: the modified constant of Gather" in capsys.readouterr().out
     )
-    cli.main(["compare", *files, "--json"])
+    assert cli.main(["compare", *files, "--json", "--allow-unchecked"]) == 0
     assert json.loads(capsys.readouterr().out)["unchecked"][0]["after"][0]["name"] == "table"
 
 
@@ -247,7 +247,7 @@ def test_a_branch_behind_a_rare_value_is_aimed_at_or_listed(form):
         jit.compare(*pair("c = Equal(rate, k)"), edge_values=False),
         jit.compare(*pair("square = Mul(rate, rate) c = Equal(square, k)")),
     ):
-        assert finding.ok and [ops(change.after) for change in finding.unchecked] == [["Cos"]]
+        assert finding.verdict == "unknown" and [ops(change.after) for change in finding.unchecked] == [["Cos"]]
 
 
 @pytest.mark.parametrize("inputs", [None, (X[:1],)])
@@ -276,7 +276,7 @@ def test_a_cut_of_the_length_is_found_or_listed(limit):
     )
     finding = jit.compare(a, b)
     assert ops(finding.unchecked[0].after if limit > 10_000 else finding.after) == ["Slice"]
-    assert finding.ok == (limit > 10_000)
+    assert finding.verdict == ("unknown" if limit > 10_000 else "differ")
 
 
 @pytest.mark.parametrize("name", ["masked_image", "mask", "loss_mask"])
@@ -331,7 +331,7 @@ def test_an_overflow_of_float16_is_blamed_on_its_node():
     made, inputs = net.model({"x": net.normal(4, 16).astype("f")}, x)
     finding = jit.compare(made, onnx_nets.float16(made), inputs)
     assert finding.error == 1 and finding.node.op == "onnx::Pow" and finding.node.name.startswith("layer2/")
-    assert finding.after == [finding.node] and "An overflow of float16" in str(finding) and "65504" in str(finding)
+    assert finding.after == [finding.node] and finding.cause.kind == "overflow" and "65504" in str(finding)
     assert finding.debug().node is finding.node and jit.show(finding).selection == [finding.node.name]
     assert not jit.compare(made, onnx_nets.float16(made)).ok
 
@@ -344,7 +344,7 @@ def test_an_underflow_of_float16_is_named_as_one():
         ),
         (X * 2e-4,),
     )
-    assert not finding.ok and "An underflow of float16" in str(finding) and finding.node.op == "multiply"
+    assert not finding.ok and finding.cause.kind == "underflow" and finding.node.op == "multiply"
 
 
 @pytest.mark.parametrize("style", faults.INT8_STYLES)
@@ -388,21 +388,22 @@ def test_a_factor_that_moved_across_a_product_is_not_blamed():
     ] == ["y", "y"]
 
 
-def test_many_equal_faults_are_not_put_on_one_node():
+def test_of_many_faults_the_first_is_blamed_and_the_others_are_listed():
     made, inputs = mlp()
     faulty = made
     for weight in [each.name for each in made.graph.initializer]:
         faulty = alter(faulty, weight, lambda w: w + 0.01 * RNG.standard_normal(w.shape))
     finding = jit.compare(made, faulty, inputs)
-    assert not finding.ok and not finding.is_narrowed and "cannot be narrowed" in str(finding)
+    assert [node.name for node in finding.after] == [made.graph.initializer[0].name] and len(finding.later) >= 8
+    assert "Further on" in finding.explanation
 
 
-def test_a_run_too_large_to_keep_is_still_blamed(monkeypatch):
+def test_a_run_too_large_for_memory_is_still_compared_whole(monkeypatch):
     made, inputs = mlp()
     monkeypatch.setattr(store, "MEMORY", 30_000)
     finding = jit.compare(made, alter(made, made.graph.initializer[7].name, lambda w: w * 1.5), inputs)
     assert [node.name for node in finding.after] == [made.graph.initializer[7].name]
-    assert finding.matched[0] < finding.matched[1]
+    assert finding.matched[0] == finding.matched[1]
 
 
 def four_bit_product(op_inputs, **attrs):

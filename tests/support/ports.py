@@ -71,7 +71,11 @@ class _LlamaBlock(nn.Module):
     def __init__(self, layer):
         super().__init__()
         attn, mlp = layer.self_attn, layer.mlp
-        self.pre, self.post, self.scale = _rms(layer.input_layernorm), _rms(layer.post_attention_layernorm), attn.scaling
+        self.pre, self.post, self.scale = (
+            _rms(layer.input_layernorm),
+            _rms(layer.post_attention_layernorm),
+            attn.scaling,
+        )
         self.qkv, self.out = _linear(attn.q_proj, attn.k_proj, attn.v_proj), _linear(attn.o_proj)
         self.w13, self.w2 = _linear(mlp.gate_proj, mlp.up_proj), _linear(mlp.down_proj)
         self.act = _activation(mlp.act_fn, lambda x: x * torch.sigmoid(x))
@@ -212,7 +216,9 @@ def opt(wrapped):
         for layer in body.layers:
             own = layer.self_attn
             normed = lib.norm(x, layer.self_attn_layer_norm)
-            x = x + lib.dense(lib.attend(normed, (own.q_proj, own.k_proj, own.v_proj), own.scaling, visible), own.out_proj)
+            x = x + lib.dense(
+                lib.attend(normed, (own.q_proj, own.k_proj, own.v_proj), own.scaling, visible), own.out_proj
+            )
             act = _NUMPY.get(getattr(layer.activation_fn, "planted", ""), lambda x: np.maximum(x, 0))
             x = x + lib.dense(act(lib.dense(lib.norm(x, layer.final_layer_norm), layer.fc1)), layer.fc2)
         return lib.dense(lib.norm(x, body.final_layer_norm), wrapped.model.lm_head)

@@ -28,7 +28,8 @@ def record(
     """The values of one run by name, with their order, their modules and the inputs.
 
     `trace.save(path)` writes one file. `jit.compare` takes a trace or its file as either side, so two machines, or two
-    versions of a library, can be compared. Given such a file, `record` reads it. The other arguments are as for `jit.compare`.
+    versions of a library, can be compared. Given such a file, `record` reads it. The other arguments are those of
+    `jit.compare`.
 
     >>> trace = jit.record(jit.script(lambda x: np.exp(x) + 1), (np.zeros(2),))
     >>> list(trace), trace["exp"]

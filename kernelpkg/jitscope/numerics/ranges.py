@@ -39,7 +39,7 @@ def is_clipped(array: Any, low: float, high: float, error: float) -> bool:
 
 
 def outlier(array: np.ndarray) -> tuple[float, int]:
-    """How many times the median channel the largest is, and its index. Channels lie along the last axis or the first two."""
+    """How many times the median channel the largest is, and its index, along the last axis or the first two."""
     found = [(0.0, 0)]
     if array.ndim > 1:
         for axis in {0, 1, array.ndim - 1}:

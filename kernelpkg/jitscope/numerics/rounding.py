@@ -69,7 +69,7 @@ FORMATS = {each.name: each for each in (FLOAT64, FLOAT32, FLOAT16, BFLOAT16, TF3
 
 @functools.cache
 def format_of(dtype: np.dtype | None) -> Format | None:
-    """None for integers, and for the floats of one byte: those are a form of quantization, which nothing computes in."""
+    """None for integers, and for floats of one byte, which are a form of quantization that nothing computes in."""
     if dtype is None or not is_float(dtype) or dtype.itemsize < 2:
         return None
     return FORMATS.get(float_info(dtype).dtype.name, FLOAT64)

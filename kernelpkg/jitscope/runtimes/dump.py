@@ -31,7 +31,7 @@ def is_dump(source: Any) -> bool:
 
 
 class Dump(Session):
-    """Its names are those of the values or the modules of the graph `beside` it. Without one, its last is the output."""
+    """Its names are those of the values or modules of the graph `beside` it. Without one, its last is the output."""
 
     name = "the dump's runtime"
     has_graph = takes_other_inputs = False
@@ -61,7 +61,7 @@ class Dump(Session):
         self._outputs = [_as_declared(self._values[key], declared.get(name)) for name, key in outputs.items()]
 
     def _pair_outputs(self, model: Graph) -> dict[str, str]:
-        """For each output of the model that the dump holds, its name there: the same, its module's, or a strange one."""
+        """The dump's name for each output that it holds: the same, that of its module, or one that nothing has."""
         known, modules = {value.name for value in model.values()}, module_results(model)
         strange = [name for name in self._values if name not in known and name.partition("[")[0] not in modules]
         found = {}

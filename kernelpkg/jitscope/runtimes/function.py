@@ -100,7 +100,9 @@ class FunctionSession(Session):
             text = linecache.getline(code.co_filename, line).strip()
             source = Source(file_label(code.co_filename), line, text, code.co_name)
             is_value = is_new and item.size > 1 and has_numbers(item)
-            events.append((Outlined(name, type_of(item), source=source, op=name), weakref.ref(owner) if is_value else None))
+            events.append(
+                (Outlined(name, type_of(item), source=source, op=name), weakref.ref(owner) if is_value else None)
+            )
 
         outputs, self._inputs = self._outputs(inputs, hear), inputs
         if not outputs:
@@ -191,11 +193,11 @@ def _open(function: Any, options: Options) -> Session:
         raise ArgumentError(
             f"{_title(function)} has to be run to be read. Give it inputs, as a tuple or a dict by name."
         )
-    openers = [lambda: FunctionSession(function, options.inputs, lambda array: array)]
+    openers: list[Callable[[], Session]] = [lambda: FunctionSession(function, options.inputs, lambda array: array)]
     if "torch" in sys.modules:
         used = set(_libraries(function)) & {"torch", "numpy"}
         has_tensors = any(map(is_from_torch, leaves(_as_tree(options.inputs))))
-        on_tensors = [
+        on_tensors: list[Callable[[], Session]] = [
             lambda: open_session(function, "torch", options),
             lambda: FunctionSession(function, options.inputs, _as_tensor),  # it takes tensors and gives arrays
         ]

@@ -34,7 +34,7 @@ def step_limit(steps: int) -> int:
 
 
 class SimpleSession(Session):
-    """A graph on the simple executor, where each op can be watched. `graph` has its calls inlined, as in the debugger."""
+    """A graph on the simple executor, where each op can be watched. `graph` has its calls inlined."""
 
     name = "the simple executor"
     is_foreign = False

@@ -78,7 +78,7 @@ class Trace(Mapping[str, np.ndarray]):
         return f"<Trace of {self._about.title} in {self.executor}: {plural(len(self), 'value')}>"
 
     def save(self, path: str | os.PathLike[str]) -> Path:
-        """Write one file, which `jit.compare` takes and `jit.record` reads back. It holds no weights, no code and no pickle."""
+        """Write one file, which `jit.compare` takes and `jit.record` reads. It holds no weights and no code."""
         path, about = check_target(path), self._about
         try:
             with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:

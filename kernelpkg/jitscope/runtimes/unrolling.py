@@ -56,7 +56,9 @@ class _Unroller:
         return self._constants[id(item)][1]
 
     def _item(self, value: Value) -> Any:
-        return self._fixed[value] if value in self._fixed else value.constant  # noqa: SIM401
+        if value in self._fixed:
+            return self._fixed[value]
+        return value.constant
 
     def _is_fixed(self, value: Value) -> bool:
         is_source = value.node is not None and value.node.op in SOURCE_OPS

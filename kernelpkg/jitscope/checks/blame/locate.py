@@ -52,7 +52,11 @@ def blame(comparison: Comparison) -> Blame:
     if comparison.after.refusal:
         changes = comparison.sides.diff.changes if comparison.sides.diff else []
         change = next((each for each in changes if each.title == "graph inputs"), None)
-        return Blame(causes.Unknown(), _NOBODY._replace(change=change, is_change=change is not None), is_narrowed=change is not None)
+        return Blame(
+            causes.Unknown(),
+            _NOBODY._replace(change=change, is_change=change is not None),
+            is_narrowed=change is not None,
+        )
     inside = comparison.inside
     if any(comparison.sides[at].session.is_stale for at in (0, 1)):
         return Blame(causes.Unknown())
@@ -219,7 +223,9 @@ def _of_only_change(comparison: Comparison, nodes: list[Node] | None = None) -> 
         return Blame(causes.Unknown())
     sides = found[0].before, found[0].after
     shown = [next(reversed(computing(each)), None) for each in sides]
-    return Blame(causes.Unknown(), Suspects(sides, (shown[0], shown[1]), ("", ""), found[0], is_change=True), is_narrowed=True)
+    return Blame(
+        causes.Unknown(), Suspects(sides, (shown[0], shown[1]), ("", ""), found[0], is_change=True), is_narrowed=True
+    )
 
 
 def _of_failure(comparison: Comparison) -> Blame:
@@ -246,7 +252,13 @@ def _of_failure(comparison: Comparison) -> Blame:
     if node in nodes[at] or not any(nodes) or shown[at] is None:
         nodes[at], shown[at] = nodes[at] or [node], node
     modules[at] = ".".join(filter(None, shown[at].scope.split("/")))  # type: ignore[union-attr]
-    place = Suspects((nodes[0], nodes[1]), (shown[0], shown[1]), (modules[0], modules[1]), found.place.change, is_change=found.place.is_change)
+    place = Suspects(
+        (nodes[0], nodes[1]),
+        (shown[0], shown[1]),
+        (modules[0], modules[1]),
+        found.place.change,
+        is_change=found.place.is_change,
+    )
     is_runtime = found.place.change is None and not side.is_simple and not side.session.is_eager
     is_kernel = is_runtime and not inside.values[own].run.failed
     return Blame(controls.kernel_cause(comparison, at) if is_kernel else causes.Unknown(), place, is_narrowed=True)

@@ -18,7 +18,7 @@ from jitscope.checks.verdict.inside import Inside
 from jitscope.checks.verdict.replay import ReplayFailed, cut
 from jitscope.checks.verdict.splice import replacement
 from jitscope.checks.verdict.steps import Step, deviations, worst
-from jitscope.ir.graph import SOURCE_OPS, Value, free_values
+from jitscope.ir.graph import SOURCE_OPS, Node, Value, free_values
 from jitscope.numerics.rounding import deviation, format_of
 from jitscope.numerics.sketches import Layout, distances, layouts, sketch
 
@@ -57,7 +57,7 @@ def _values(inside: Inside, step: Step, side: int) -> list[Value]:
     """The real arrays that a piece computes from data, in order. The first side's may also be its operands."""
     piece, values = step.pieces[side], inside.values[side]
     made = [value for node in piece.nodes if node.op not in SOURCE_OPS for value in node.outputs]
-    found = [*made[:_FIRST - 4], *([] if side else piece.operands), *made[_FIRST - 4:]] if not side else made
+    found = [*made[: _FIRST - 4], *([] if side else piece.operands), *made[_FIRST - 4 :]] if not side else made
     is_static = piece.end.node in values.side.shape_nodes
     return [
         value
@@ -89,7 +89,7 @@ def _pairs(inside: Inside, step: Step, values: list[list[Value]]) -> Iterator[Pa
 def _mends(inside: Inside, step: Step, inner: Step, theirs: list[Value]) -> bool:
     """Whether the step's result fits with the inner pair in place. In a long step, whether a value on the way does."""
     splice, old = inside.splice, inner.pair.old
-    reached, ahead = {old}, []
+    reached, ahead = {old}, list[Node]()
     for node in step.pieces[0].nodes:
         if not reached.isdisjoint(free_values(node)) and len(ahead) < _AHEAD:
             reached.update(node.outputs)

@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeGuard
 
 import numpy as np
 
@@ -26,7 +26,7 @@ from jitscope.numerics.tolerance import error_of
 from jitscope.ops.record import Kernel
 
 Alteration = Mapping[Node, Callable[..., Any]]
-"""For some nodes of the first side, what computes each in place of its kernel. It gets that kernel, and the operands."""
+"""For some nodes of the first side, what computes each in place of its kernel. It gets that and the operands."""
 
 
 class Candidate(NamedTuple):
@@ -62,7 +62,9 @@ class Site:
         self.given = functools.cache(self.splice.given_for(step))
         self.expected, self.actual = self.splice.expected(step)[0], step.pair.read()
         self.nodes = working_nodes(inside, self.piece, 0)[0]
-        self.arithmetic = [x for x in self.nodes if x.inputs and x.outputs and not inside.matching.roots[0].moves_only(x)]
+        self.arithmetic = [
+            x for x in self.nodes if x.inputs and x.outputs and not inside.matching.roots[0].moves_only(x)
+        ]
 
     def result(self, alteration: Alteration) -> Any:
         """Raises `ReplayFailed` if the piece does not run so."""
@@ -171,7 +173,7 @@ class Site:
         return compute
 
 
-def is_real(item: Any) -> bool:
+def is_real(item: Any) -> TypeGuard[np.ndarray]:
     return (
         isinstance(item, np.ndarray) and format_of(item.dtype) is not None and item.size > 1 and item.dtype.kind != "c"
     )

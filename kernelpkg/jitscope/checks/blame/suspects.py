@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import os.path
+import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -94,7 +94,7 @@ def _is_data(inside: Inside, value: Value, side: int) -> bool:
     values = inside.values[side]
     dtype = getattr(values.entry(value), "dtype", None)
     return value.node not in values.side.shape_nodes and (
-        dtype is None or is_float(dtype) or dtype.itemsize == 1 and dtype.kind != "b"
+        dtype is None or is_float(dtype) or (dtype.itemsize == 1 and dtype.kind != "b")
     )
 
 
@@ -112,7 +112,8 @@ def _neighbour(step: Step, side: int) -> Node | None:
 
 def _module(nodes: Sequence[Node]) -> str:
     """The innermost one that holds them all."""
-    return ".".join(os.path.commonprefix([module_path(node.scope) for node in nodes]))  # type: ignore[arg-type]
+    levels = zip(*(module_path(node.scope) for node in nodes), strict=False)
+    return ".".join(names[0] for names in itertools.takewhile(lambda names: len(set(names)) == 1, levels))
 
 
 def _module_of(value: Value) -> str:
@@ -170,7 +171,13 @@ def _by_change(inside: Inside, step: Step, found: Suspects) -> Suspects:
                 last,
             )
         )
-    return found._replace(nodes=(change.before, change.after), shown=(shown[0], shown[1]), change=change, is_few=min(len(computing(x)) for x in (change.before, change.after)) <= FEW, is_change=True)
+    return found._replace(
+        nodes=(change.before, change.after),
+        shown=(shown[0], shown[1]),
+        change=change,
+        is_few=min(len(computing(x)) for x in (change.before, change.after)) <= FEW,
+        is_change=True,
+    )
 
 
 def _in_blocks(inside: Inside, step: Step) -> Suspects | None:

@@ -2,7 +2,7 @@
 
 Names, the diff and modules give hints, and the numbers decide. Two values are partners if each looks more like the
 other than like any third. So a product is not taken for the same product with its bias. A hint holds where the numbers
-do not speak against it, and bridges a fault that has left no likeness. A wrong pair is dropped later, by its local error.
+do not speak against it, and bridges a fault that has left no likeness. A wrong pair is dropped later.
 """
 
 from __future__ import annotations
@@ -65,9 +65,10 @@ class Matching:
             for value in node.outputs:
                 root, entry = self.roots[side][value], values.entry(value)
                 is_weight = is_source(root) and not values.side.is_gap(root.node)  # type: ignore[arg-type]
-                if entry is not None and (not is_weight or (side and value is root and value.is_constant)):
-                    if not (record(node).family == "creation" and values.side.is_written(value)):
-                        found[value] = entry
+                if entry is None or (record(node).family == "creation" and values.side.is_written(value)):
+                    continue
+                if not is_weight or (side and value is root and value.is_constant):
+                    found[value] = entry
         return found
 
     def _add(self, old: Value, new: Value, basis: Basis, layout: Layout | None = None) -> None:
@@ -176,14 +177,14 @@ class Matching:
             options = [(new, x) for given in news for x in layouts(shape, given) for new in news[given]]
             self._pair_nearest(olds[:_BAND], [each for each in options if each[0] in self._free[1]][: 4 * _BAND], ALIKE)
 
-    def _pair_nearest(self, olds: list[Value], news: list[tuple[Value, Layout | None]], most: float) -> None:
+    def _pair_nearest(self, olds: list[Value], news: Sequence[tuple[Value, Layout | None]], most: float) -> None:
         """Pair those that are each other's closest. A hint is taken first, even if its first value has a closer one."""
         if not olds or not news:
             return
         apart = distances([self._all[0][old].sketch for old in olds], [self._sketch(*each) for each in news])
         static = self._values[0].side.shape_nodes
         is_constant = np.array([is_source(new) for new, _ in news])
-        apart[np.ix_([old.node not in static for old in olds], is_constant)] = np.inf
+        apart[np.ix_(np.array([old.node not in static for old in olds]), is_constant)] = np.inf
         for_old, for_new = apart.min(axis=1), apart.min(axis=0)
         columns = collections.defaultdict(list)
         for j, (new, _) in enumerate(news):
@@ -195,10 +196,10 @@ class Matching:
                 if new in self._free[1] and distance <= min(most, _ABOUT * least + _SAME):
                     self._add(old, new, Basis.HINT, layout)
         claimed = [{self.roots[side][pair.values[side]] for pair in self._pairs.values()} for side in (0, 1)]
-        for i in np.flatnonzero(for_old <= most):
+        for i in np.flatnonzero(for_old <= most).tolist():
             if (old := olds[i]) not in self._free[0] or self.roots[0][old] in claimed[0]:
                 continue
-            for j in np.flatnonzero(apart[i] <= np.minimum(for_old[i], for_new) * 1.001 + 1e-7):
+            for j in np.flatnonzero(apart[i] <= np.minimum(for_old[i], for_new) * 1.001 + 1e-7).tolist():
                 new, layout = news[j]
                 if new in self._free[1] and self.roots[1][new] not in claimed[1]:
                     self._add(old, new, Basis.NUMBERS, layout)

@@ -175,7 +175,7 @@ class Ports:
                 given[value] = np.asarray(numbers[value.name], value.dtype)
             elif value.uses and self._sessions[1].takes_other_inputs:
                 raise ArgumentError(
-                    f"The input {value.name!r} of {b.name} is none of {self.a.name}'s, so it has no value. Give `inputs_b`."
+                    f"{b.name} has an input {value.name!r} that {self.a.name} lacks. Give its value in `inputs_b`."
                 )
         if not self._sessions[1].takes_other_inputs:
             return [given.get(value) for value in b.inputs]

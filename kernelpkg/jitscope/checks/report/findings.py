@@ -47,7 +47,7 @@ def report(tested: SuiteResult, *, by_name: bool, allow_unchecked: bool = False)
     finding.stops = {_SIDES[at]: Stop(sides[at].graph, inputs[at]) for at in (1, 0) if sides[at].has_graph}
     blamed = None if comparison.ok else blame(comparison)
     if inside is not None:
-        _add_errors(finding, comparison, drawn, blamed and blamed.step)
+        _add_errors(finding, comparison, drawn, None if blamed is None else blamed.step)
     if blamed is None:
         lines = _agree(finding, tested, allow_unchecked)
     else:
@@ -164,12 +164,12 @@ def _add_errors(finding: Finding, comparison: Comparison, drawn: int, blamed: St
         for node in filter(None, nodes):
             _keep_largest(finding.errors, node, step.error)
             _keep_largest(finding.local_errors, node, step.local)
-        if (node := nodes[drawn]) is not None and node.op not in SOURCE_OPS:
-            if node not in comparison.sides[drawn].shape_nodes or step.stands_out:
-                module = (nodes[0] and module_name(nodes[0])) or module_name(node)
-                finding.depth.append(
-                    DepthPoint(node, step.error, step.local, module, step in inside.faults or step is blamed)
-                )
+        if (shown := nodes[drawn]) is None or shown.op in SOURCE_OPS:
+            continue
+        if shown not in comparison.sides[drawn].shape_nodes or step.stands_out:
+            module = (nodes[0] and module_name(nodes[0])) or module_name(shown)
+            is_fault = step in inside.faults or step is blamed
+            finding.depth.append(DepthPoint(shown, step.error, step.local, module, is_fault))
     if not comparison.sides.ports.outputs and not comparison.error and inside.steps:
         finding.error = comparison.error = inside.steps[-1].error
 

@@ -109,8 +109,9 @@ def unchecked_change(change: Change) -> str:
 
 def worded(cause: Cause, sides: Sides) -> Cause:
     names = side_names(sides)
-    guess = {"guess": replace(cause.guess, sides=names)} if isinstance(cause, causes.Unknown) and cause.guess else {}
-    return replace(cause, sides=names, **guess)
+    if isinstance(cause, causes.Unknown) and cause.guess is not None:
+        cause = replace(cause, guess=replace(cause.guess, sides=names))
+    return replace(cause, sides=names)
 
 
 def headline(comparison: Comparison, blame: Blame, lead: str = "Results differ") -> str:

@@ -147,7 +147,7 @@ def _is_narrow(dtype: Any) -> bool:
 
 
 def _wide(item: Any) -> Any:
-    return widened(item) if isinstance(item, np.ndarray | np.generic) and _is_narrow(item.dtype) else item
+    return widened(item) if _is_narrow(getattr(item, "dtype", None)) else item
 
 
 def _rounded(node: Node, kernel: Kernel, format: Format | None, seed: int, *operands: Any) -> Any:

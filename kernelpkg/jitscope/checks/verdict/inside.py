@@ -46,7 +46,11 @@ class Inside:
         values = [RunValues(sides[side], inputs[side], runs[side].steps + 1) for side in (0, 1)]
         self.is_faithful = [_are_same_run(plain, each.run) for plain, each in zip(runs, values, strict=True)]
         results = [] if any(each.run.failed for each in values) else list(sides.results(*(x.run for x in values)))
-        self._are_outputs_alike = bool(results) and all(np.shape(x.before) == np.shape(x.after) for x in results if has_numbers(x.before)) and not each_element
+        self._are_outputs_alike = (
+            bool(results)
+            and all(np.shape(x.before) == np.shape(x.after) for x in results if has_numbers(x.before))
+            and not each_element
+        )
         self.values = values[::-1] if self.flipped else values
         self.matching = Matching(self.values, self._turned(self._inputs()), self._turned(self._hints(results)))
         self.splice = Splice(self.values, each_element=each_element)
@@ -88,12 +92,11 @@ class Inside:
             old, new = (module_results(self.sides[side].graph) for side in (0, 1))
             for path in (each for each in old if len(new.get(each, ())) == len(old[each])):
                 hints.update(zip(old[path], new[path], strict=True))
-            a, b = self.sides.a, self.sides.b
-            are_named_alike = diff is None and a.graph.name == b.graph.name
-            named = {value.name: value for value in self.sides.b.graph.values()}
-            for value in (each for each in self.sides.a.graph.values() if each.name in named and each.node):
-                if (other := named[value.name].node) is not None and other.scope == value.node.scope and are_named_alike:  # type: ignore[union-attr]
-                    hints.setdefault(value, named[value.name])
+            if diff is None and self.sides.a.graph.name == self.sides.b.graph.name:
+                mine, theirs = (
+                    {(x.name, x.node.scope): x for x in self.sides[side].graph.values() if x.node} for side in (0, 1)
+                )
+                hints = {value: theirs[key] for key, value in mine.items() if key in theirs} | hints
         return hints | {result.old: result.new for result in results if result.old and result.new}
 
     def _is_inner(self, value: Value) -> bool:

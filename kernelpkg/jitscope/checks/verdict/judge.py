@@ -16,7 +16,7 @@ import functools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -129,10 +129,11 @@ def _refuse_own_failure(comparison: Comparison) -> None:
 
 class _Judge:
     def __init__(self, comparison: Comparison, usual: float) -> None:
-        self.comparison, self.trial, self.usual = comparison, comparison.trial, usual
+        self.comparison, self.trial = comparison, comparison.trial
         sides, runs = comparison.sides, (comparison.before, comparison.after)
         self.tolerance, self.narrowing = sides.tolerance(*runs), comparison.narrowing
         self.format = coarsest(sides.formats(*runs)) or FLOAT64
+        self._most_as_before = max(self.format.cap, _AS_BEFORE * usual)
 
     def decide(self) -> None:
         comparison = self.comparison
@@ -178,7 +179,7 @@ class _Judge:
         self.comparison.gives_narrower = True
         return (old, new.astype(old.dtype)) if side else (old.astype(new.dtype), new)
 
-    def _excuse(self, mismatch: Mismatch) -> Excuse | bool | None:
+    def _excuse(self, mismatch: Mismatch) -> Excuse | Literal[False] | None:
         """False if there is none, and None if the mismatch is too slight to speak of."""
         spread, trial, comparison = mismatch.spread, self.trial, self.comparison
         if spread is None:
@@ -190,9 +191,8 @@ class _Judge:
             is_loose = self.narrowing is not None and (self.tolerance.rtol or 0) >= self.narrowing.format.eps
             if trial.is_ordinary or not is_loose:
                 return False
-        elif trial.origin == "edge" and self.format.is_narrow:
-            if comparison.error <= max(self.format.cap, _AS_BEFORE * self.usual):
-                return None
+        elif trial.origin == "edge" and self.format.is_narrow and comparison.error <= self._most_as_before:
+            return None
         inside = comparison.inside
         if is_narrow and not trial.is_ordinary and inside.faults and range_fault(inside, inside.faults[0]):
             return Excuse.NARROW
@@ -226,7 +226,7 @@ def kernel_check(comparison: Comparison, at: int) -> Comparison | None:
     if not side.session.is_foreign or side.session.is_eager or not side.has_graph:
         return None
     sides = Sides(side.on_simple, side, replace(comparison.sides.given_tolerance), stages=True)
-    trial = comparison.trial._replace(values=comparison.sides.inputs(comparison.trial)[at], second=None)
+    trial = comparison.trial._replace(values=list(comparison.sides.inputs(comparison.trial)[at]), second=None)
     try:
         return judge(sides, trial, sides.a.run(trial.values))
     except CannotRun:
@@ -236,7 +236,7 @@ def kernel_check(comparison: Comparison, at: int) -> Comparison | None:
 def _is_saturated(inside: Inside, mismatch: Mismatch) -> bool:
     """Whether a result lies where its last op tends to 0, and is off by no more than such an op may be."""
     value = (mismatch.result.old, mismatch.result.new)[inside.flipped]
-    node = value and inside.matching.roots[0][value].node
+    node = None if value is None else inside.matching.roots[0][value].node
     if node is None or (spread := mismatch.spread) is None or not is_float(spread.before.dtype):
         return False
     operands = [inside.values[0].only(each) for each in node.inputs]

@@ -17,7 +17,7 @@ from jitscope.numerics.tolerance import has_numbers
 
 
 class RangeFault(NamedTuple):
-    """`side` counts as in the `Inside`. `reach` is the size of the numbers that do not fit, if the other side has them."""
+    """`side` counts as in the `Inside`. `reach` is the size of the numbers that do not fit, where it is known."""
 
     kind: Literal["overflow", "underflow"]
     format: Format

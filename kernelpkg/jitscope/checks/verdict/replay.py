@@ -15,6 +15,7 @@ from jitscope.ir.extract import subgraph
 from jitscope.ir.graph import SOURCE_OPS, Node, Value, free_values
 from jitscope.ops.record import Alias, Effect, Kernel, Trait, has_trait, record
 from jitscope.passes.registry import plain_kernel
+from jitscope.runtime.program.instructions import Instruction
 from jitscope.runtimes.simple import SimpleSession
 
 Wrap = Callable[[Node, Kernel], Kernel]
@@ -137,7 +138,9 @@ class Replay:
         return self._kernels[node]
 
     def _interpret(self, alone: SimpleSession, operands: Mapping[Value, Any], wrap: Wrap | None) -> list[Any]:
-        inner = wrap and (lambda instruction, kernel: wrap(instruction.lowered, kernel))
+        def inner(instruction: Instruction, kernel: Kernel) -> Kernel:
+            return kernel if wrap is None else wrap(instruction.lowered, kernel)
+
         run = alone.run(list(operands.values()), limit=self._limit, in_place=True, wrap=inner)
         if run.failed:
             raise ReplayFailed(str(run.error or "It does not end."))

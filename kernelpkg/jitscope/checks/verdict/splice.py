@@ -164,7 +164,7 @@ class Splice:
     def _untouched(self, piece: Piece) -> set[Value]:
         """The values of a piece that the run has, and that no replaced value reaches."""
         touched = {value for value in piece.operands if value in self.stand_ins and self.stand_ins[value].error}
-        found = set()
+        found: set[Value] = set()
         for node in piece.nodes:
             if not touched.isdisjoint(free_values(node)):
                 touched.update(node.outputs)
@@ -198,4 +198,4 @@ def _is_shared(value: Value) -> bool:
 
 
 def _eps(dtype: np.dtype | None) -> float:
-    return format.eps if (format := format_of(dtype)) else 0.0
+    return found.eps if (found := format_of(dtype)) else 0.0

@@ -112,10 +112,7 @@ def _applying(site: Site, source: Value, last: Node, name: str) -> Alteration:
 def other_variance(site: Site) -> Iterator[Candidate]:
     """A variance is divided by n on one side and by n - 1 on the other, or a norm leaves the mean in."""
     for node in site.arithmetic:
-        op, source = (
-            node.op.rpartition("::")[2].lower().replace("_", ""),
-            site.inner.get(node.inputs[0]) if node.inputs else None,
-        )
+        op, source = node.op.rpartition("::")[2].lower().replace("_", ""), site.inner.get(node.inputs[0])
         if not is_real(source) or source.shape[-1] < 2:
             continue
         if "layernorm" in op and "skip" not in op and "simplified" not in op and len(node.outputs) == 1:
@@ -125,15 +122,12 @@ def other_variance(site: Site) -> Iterator[Candidate]:
                 Function(both=both), {node: functools.partial(_rescaled, ((count - 1) / count) ** 0.5)}, True
             )
             yield Candidate(Function(both=("a layer norm", "an RMS norm")), {node: _without_mean}, is_seen=True)
-        elif (
-            op in ("var", "std", "mean", "reducemean")
-            and (count := source.size // max(1, np.size(site.inner[node.outputs[0]]))) > 1
-        ):
-            if op in ("var", "std") or source.min() >= 0:
-                ratio = (count / (count - 1)) ** (0.5 if op == "std" else 1)
-                for factor, both in ((ratio, ("a biased", "an unbiased")), (1 / ratio, ("an unbiased", "a biased"))):
-                    cause = Function(both=(f"{both[0]} variance", f"{both[1]} variance"))
-                    yield Candidate(cause, {node: functools.partial(_times, factor)}, is_seen=True)
+        is_variance = op in ("var", "std") or (op in ("mean", "reducemean") and source.min() >= 0)
+        if is_variance and (count := source.size // max(1, np.size(site.inner[node.outputs[0]]))) > 1:
+            ratio = (count / (count - 1)) ** (0.5 if op == "std" else 1)
+            for factor, both in ((ratio, ("a biased", "an unbiased")), (1 / ratio, ("an unbiased", "a biased"))):
+                cause = Function(both=(f"{both[0]} variance", f"{both[1]} variance"))
+                yield Candidate(cause, {node: functools.partial(_times, factor)}, is_seen=True)
 
 
 def _times(factor: float, kernel: Any, *operands: Any) -> Any:
@@ -153,7 +147,7 @@ def _rescaled(factor: float, kernel: Any, *operands: Any) -> Any:
 def _without_mean(kernel: Any, *operands: Any) -> Any:
     """The norm's own weight is read off its result for a row whose mean is 0 and whose variance is 1."""
     x, bias = widened(operands[0]), _bias(kernel, operands)
-    probe = np.resize(np.float32([100, -100]), x.shape[-1])
+    probe = np.resize(np.array([100, -100], np.float32), x.shape[-1])
     probe -= probe.mean()
     result = kernel(like(np.broadcast_to(probe, x.shape), operands[0]).copy(), *operands[1:])
     weight = (widened(result) - bias) / (probe / probe.std())

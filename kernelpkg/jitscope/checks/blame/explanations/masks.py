@@ -95,9 +95,10 @@ def _of_attention(site: Site, node: Node) -> tuple[np.ndarray, Setter]:
 def _others(site: Site, own: np.ndarray) -> Iterator[np.ndarray]:
     rows, columns = own.shape[-2:]
     for _, item in site.theirs():
-        if (flags := _flags(item)) is not None and flags.shape[-1] == columns and flags.shape[-2] in (1, rows):
-            if all(x == y or 1 in (x, y) for x, y in zip(flags.shape[::-1], own.shape[::-1], strict=False)):
-                yield from (flags, ~flags)
+        if (flags := _flags(item)) is None or flags.shape[-1] != columns or flags.shape[-2] not in (1, rows):
+            continue
+        if all(x == y or 1 in (x, y) for x, y in zip(flags.shape[::-1], own.shape[::-1], strict=False)):
+            yield from (flags, ~flags)
     if is_real(site.actual) and site.actual.shape[-2:] == (rows, columns) and site.actual.min() == 0:
         yield site.actual != 0  # probabilities
     behind = np.arange(columns - rows, columns)[:, None] - np.arange(columns)  # how far a key lies before its query

@@ -65,13 +65,13 @@ def added_factor(site: Site) -> Iterator[Candidate]:
 
 
 def other_attribute(site: Site) -> Iterator[Candidate]:
-    """Each attribute is set as the second side's node of the same op has it. Without such a node, each flag is flipped."""
+    """Each attribute is set as in the second side's node of the same op. Without one, each flag is flipped."""
     theirs = computing(site.step.pieces[1].nodes)
     for node in site.nodes:
         mine, twins = _attributes(site, node, 0), [each for each in theirs if each.op == node.op]
         for twin in twins:
             for name, item in _attributes(site, twin, 1).items():
-                if not np.array_equal(mine.get(name), item):
+                if not np.array_equal(mine.get(name, ()), item):
                     cause = Number(name=f"the attribute {name}", both=(mine.get(name), item))
                     yield Candidate(cause, site.with_attributes(node, {name: item}), is_seen=True)
         for name, item in mine.items():
@@ -142,12 +142,11 @@ def _is_about(one: float, other: float, site: Site, times: float = 1) -> bool:
 
 def _scalar(item: Any) -> float | None:
     """A number that a graph holds, with no more digits than its dtype has."""
-    if type(item) in (float, int) or (
-        isinstance(item, np.ndarray | np.generic) and item.size == 1 and is_float(item.dtype)
-    ):
-        if np.isrealobj(item) and math.isfinite(number := float(np.ravel(item)[0])):
-            return float(f"{number:.{3 if getattr(item, 'itemsize', 8) < 4 else 7}g}")
-    return None
+    is_one_float = isinstance(item, np.ndarray | np.generic) and item.size == 1 and is_float(item.dtype)
+    if not (type(item) in (float, int) or is_one_float) or not np.isrealobj(item):
+        return None
+    number = float(np.ravel(item)[0])
+    return float(f"{number:.{3 if getattr(item, 'itemsize', 8) < 4 else 7}g}") if math.isfinite(number) else None
 
 
 def _attributes(site: Site, node: Node, side: int) -> dict[str, Any]:

@@ -41,9 +41,10 @@ def other_order(site: Site) -> Iterator[Candidate]:
 
 def _seen_orders(site: Site, mine: np.ndarray) -> Iterator[tuple[str, Reorder]]:
     for _, theirs in site.theirs():
-        if is_real(theirs) and _hold_same_numbers(mine, theirs, site):
-            if relative_error(mine, theirs.reshape(mine.shape)) > 4 * site.step.format.floors[0]:
-                yield _named_order(mine, theirs.reshape(mine.shape))
+        if not is_real(theirs) or not _hold_same_numbers(mine, theirs, site):
+            continue
+        if relative_error(mine, theirs.reshape(mine.shape)) > 4 * site.step.format.floors[0]:
+            yield _named_order(mine, theirs.reshape(mine.shape))
 
 
 def _hold_same_numbers(one: np.ndarray, other: np.ndarray, site: Site) -> bool:

@@ -48,9 +48,9 @@ def _shifted(x: np.ndarray, y: np.ndarray, most: float) -> str:
 def _confined(squares: np.ndarray) -> str:
     """Where nearly all of the difference lies in a small part of the array."""
     rest = squares.sum() * _LEFT**2 / 10
-    if squares.ndim >= 3 and min(squares.shape[-2:]) > 3 and squares[..., 1:-1, 1:-1].sum() < rest:
-        if squares[..., [0, -1], 1:-1].any() and squares[..., 1:-1, [0, -1]].any():
-            return "differ only at the border"
+    spares_middle = squares.ndim >= 3 and min(squares.shape[-2:]) > 3 and squares[..., 1:-1, 1:-1].sum() < rest
+    if spares_middle and squares[..., [0, -1], 1:-1].any() and squares[..., 1:-1, [0, -1]].any():
+        return "differ only at the border"
     found = []
     for axis in (each for each in range(squares.ndim) if squares.shape[each] > 1):
         sums = np.moveaxis(squares, axis, 0).reshape(squares.shape[axis], -1).sum(axis=1)

@@ -6,7 +6,7 @@ from pathlib import Path
 from playwright.sync_api import expect
 
 import jitscope as jit
-from support.lab import button, node
+from support.lab import button, is_in_sight, node
 from support.models import onnxruntime
 
 SETUP = f"import sys\nsys.path.append({str(Path(__file__).parents[1])!r})\nfrom support import shared_views as made"
@@ -111,3 +111,36 @@ def test_a_ranking_leads_from_site_to_site_and_a_box_is_saved_as_onnx(notebook):
     assert [node.op for node in saved.nodes() if node.inputs] == [
         f"onnx::{x}" for x in ("MatMul", "Relu", "MatMul", "Add")
     ]
+
+
+def test_the_table_by_module_folds_with_the_graph_and_both_values_show(notebook):
+    view = notebook.show(SETUP, "made.layers_compared()")
+    table = view.get_by_role("table", name="Errors by module")
+    expect(table.locator("[aria-current]")).to_contain_text("mlp✕ 0.5")
+    expect(button(table, "layers.4.mlp")).to_have_count(0)
+    button(table, "Fold layers.4").click()
+    expect(button(table, "layers.4.mlp")).to_be_visible()
+    expect(node(view, "layers/4/mlp")).to_be_attached()
+    view.locator(".header .label", has_text="▾ 4").dispatch_event("click")
+    expect(button(table, "layers.4.mlp")).to_have_count(0)
+
+    values = view.get_by_role("group", name="The two values")
+    expect(values.get_by_role("img")).to_have_count(4)
+    picker = values.get_by_role("spinbutton")
+    picker.fill(other := str(1 - int(picker.input_value())))
+    picker.press("Enter")
+    expect(values).to_contain_text(f"at [{other}, ")
+    values.get_by_role("img").first.click(position={"x": 3, "y": 3})
+    expect(values).to_contain_text(f"at [{other}, 0, 0]")
+
+
+SPELT_OUT = """a = jit.script(lambda x: np.square(np.tanh(x)))
+b = jit.script(lambda x: np.exp(np.sqrt(np.abs(np.sin(np.cos(np.arctan(np.sinh(np.log1p(np.cosh(np.tanh(x)))))))))))
+view = jit.show(finding := jit.compare(a, b, (np.linspace(1, 2, 12),)))
+view"""
+
+
+def test_both_sides_of_the_guilty_place_are_in_sight(notebook):
+    view = notebook.show(SPELT_OUT)
+    names = notebook.value("[node.name for node in (*finding.before, *finding.after)]")
+    assert len(names) == 10 and all(is_in_sight(view, name) for name in names)

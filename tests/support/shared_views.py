@@ -108,3 +108,25 @@ def compilation():
     good = jit.optimize(jit.trace(lambda x: np.sin(x) + np.sin(x), (np.ones(3),)))
     bad = jit.optimize(jit.trace(lambda x: np.sin(x) * 2, (np.ones(5),)), [wrong])
     return Compilation("model", [good, Break("Unsupported: it prints", None), bad])
+
+
+def layers_compared():
+    """Six layers of two modules. In the second graph, the result of layers.2.mlp is half as large again."""
+
+    def build(factors):
+        lines, x = ['graph "net"(%x: f64[2,6,8]) {'], "x"
+        for at, factor in enumerate(factors):
+            for module, ops in {"norm": ["tanh", "sin"], "mlp": ["exp", "cos", "arctan", "square", "sinh"]}.items():
+                for op in ops:
+                    lines.append(f"%layers/{at}/{module}/{op} = {op}(%{x})")
+                    x = f"layers/{at}/{module}/{op}"
+            lines.append(f"%layers/{at}/mlp/k = constant[value={factor}]()")
+            lines.append(f"%layers/{at}/mlp/y = multiply(%{x}, %layers/{at}/mlp/k)")
+            x = f"layers/{at}/mlp/y"
+        graph = jit.parse("\n".join([*lines, f"return %{x} }}"]))
+        for node in graph.body:
+            node.scope = node.name.rpartition("/")[0]
+        return graph
+
+    x = np.random.default_rng(0).normal(size=(2, 6, 8))
+    return jit.compare(build([2.0] * 6), build([2.0, 2.0, 3.0, 2.0, 2.0, 2.0]), (x,), edge_values=False)

@@ -130,7 +130,7 @@ def _numeric(array: Array, peek: Peek) -> list[Data | None]:
         "type": "tensor",
         "histogram": found.histogram,
         "range": [_number(low), _number(high)],
-        "heat": _heat(sheet, max(abs(float(low)), abs(float(high))) or 1.0),
+        "heat": heat(sheet, max(abs(float(low)), abs(float(high))) or 1.0),
         "sheet": sheet.shape,
         "leading": leading,
         "index": index,
@@ -153,19 +153,19 @@ def _number(number: Any) -> str:
     return (str(number) if isinstance(number, int | np.integer) else f"{float(number):.4g}").replace("-", "−", 1)
 
 
-def _shrunk(sheet: Array, reduce: Callable[..., Array]) -> np.ndarray:
+def _shrunk(sheet: Array, reduce: Callable[..., Array], cells: tuple[int, int]) -> np.ndarray:
     """A sheet with no more elements than the heat map has cells. CuPy has no `reduceat` for this."""
-    for axis, most in enumerate((_HEAT_ROWS, _HEAT_COLUMNS)):
+    for axis, most in enumerate(cells):
         if (size := sheet.shape[axis]) > most:
             bands = (slice(at * size // most, (at + 1) * size // most) for at in range(most))
             sheet = np.stack([reduce(sheet[:, band] if axis else sheet[band], axis=axis) for band in bands], axis)
     return move(sheet, CPU).astype(np.float64)
 
 
-def _heat(sheet: Array, scale: float) -> list[list[float | str]]:
+def heat(sheet: Array, scale: float, most: tuple[int, int] = (_HEAT_ROWS, _HEAT_COLUMNS)) -> list[list[float | str]]:
     """Cells in [-1, 1], or "nan" or "inf". A cell that covers many elements shows the most extreme of them."""
     real = as_real(sheet)
-    highs, lows = _shrunk(real, np.max), _shrunk(real, np.min)
+    highs, lows = _shrunk(real, np.max, most), _shrunk(real, np.min, most)
     cells = (np.where(np.abs(lows) > np.abs(highs), lows, highs) / scale).round(2).tolist()
     return [[cell if math.isfinite(cell) else str(abs(cell)) for cell in row] for row in cells]
 

@@ -4,6 +4,8 @@ import { Camera } from "./camera.js";
 import { element, named, setAttribute, setText } from "./dom.js";
 
 const HURRY_MS = 180; // moves that follow each other faster than a glide ends are shown at once
+const FRAME_MARGIN = 50;
+const LEAST_SCALE = 0.45;
 
 export class Canvas {
   groups = []; // the <g> of every box, and of every frame's header
@@ -35,7 +37,21 @@ export class Canvas {
     this.camera.start();
     this.onStart?.();
     const top = this.groups.reduce((a, b) => (boundsOf(b).y < boundsOf(a).y ? b : a));
-    this.camera.show(unionOf(this.inSight) ?? boundsOf(top), false);
+    this.camera.show(this.frameSelection() ?? unionOf(this.inSight) ?? boundsOf(top), false);
+  }
+
+  /** What to show of a selected place: all of it, zoomed out if both its sides need that, or else the selected box. */
+  frameSelection() {
+    const selected = this.inSight.find((group) => group.matches(".js-selected"));
+    if (!selected) return null;
+    const { clientWidth, clientHeight, dataset } = this.element;
+    const all = unionOf(this.inSight);
+    const needed = Math.min(dataset.side ? 1 : (clientWidth - FRAME_MARGIN) / all.width, (clientHeight - FRAME_MARGIN) / all.height);
+    if (needed >= this.camera.scale) return all;
+    const hasBothSides = ["added", "removed"].every((state) => this.inSight.some((group) => group.dataset.state === state));
+    if (!hasBothSides || needed < LEAST_SCALE) return boundsOf(selected);
+    this.camera.fit(needed, false);
+    return all;
   }
 
   /** Replace the picture. The selected node, or else the box that was opened or closed, stays where it is. */

@@ -30,6 +30,7 @@ export class Panes {
       Object.assign(canvas, { picture, marks });
       if (isRearranged) canvas.start();
     }
+    main.element.parentElement?.querySelector(".js-modules")?.follow(main.groups);
     if (!this.isSplit) return;
     second.camera.place(second.camera.x, main.camera.y, main.camera.scale, true);
     if (sighting !== main.sighting) this.centre(true);

@@ -2,10 +2,12 @@
 
 import { arenaSection } from "./arena.js";
 import { Controls } from "./controls.js";
+import { contrastSection } from "./contrast.js";
 import { depthSection } from "./depth.js";
 import { element, spanElements } from "./dom.js";
 import { fieldSection, itemsSection } from "./forms.js";
 import { lanesSection } from "./lanes.js";
+import { modulesSection } from "./modules.js";
 import { curveSection, rangeSection } from "./plots.js";
 import { chartSection, definitionSection, excerptSection } from "./structure.js";
 import { numbersSection, tensorSection } from "./tensor.js";
@@ -51,6 +53,8 @@ const SECTIONS = {
   field: fieldSection,
   arena: arenaSection,
   depth: depthSection,
+  contrast: contrastSection,
+  modules: modulesSection,
   range: rangeSection,
   curve: curveSection,
   chart: chartSection,

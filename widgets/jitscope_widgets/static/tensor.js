@@ -29,7 +29,7 @@ export function tensorSection(section, send) {
 }
 
 /** Inside a notebook, Enter raises no change event. */
-function indexField(name, value, size, choose) {
+export function indexField(name, value, size, choose) {
   const take = ({ target }) => choose(Math.trunc(target.valueAsNumber) || 0);
   return element("input", {
     type: "number",
@@ -54,16 +54,20 @@ export function histogramOf(counts) {
 }
 
 function heatMapOf({ heat, sheet }, peek) {
+  return heatCanvas(heat, "Heat map", (shares) =>
+    peek({ corner: shares.map((share, axis) => (sheet[axis] > FEW_LINES ? Math.floor(share * sheet[axis]) : 0)) }),
+  );
+}
+
+/** `choose` is given where a click was, as shares of the height and of the width. */
+export function heatCanvas(heat, name, choose) {
   const canvas = element("canvas", {
     width: heat[0].length,
     height: heat.length,
     role: "img",
-    "aria-label": "Heat map",
+    "aria-label": name,
     title: "Red is positive, blue negative, magenta NaN and yellow infinite. Click for the numbers there.",
-    onclick: ({ offsetX, offsetY }) => {
-      const shares = [offsetY / canvas.clientHeight, offsetX / canvas.clientWidth];
-      peek({ corner: shares.map((share, axis) => (sheet[axis] > FEW_LINES ? Math.floor(share * sheet[axis]) : 0)) });
-    },
+    onclick: ({ offsetX, offsetY }) => choose([offsetY / canvas.clientHeight, offsetX / canvas.clientWidth]),
   });
   const pixel = (cell) => ODD_COLOURS[cell] ?? [...(cell < 0 ? [40, 110, 220] : [220, 70, 50]), 255 * Math.abs(cell)];
   const image = new ImageData(canvas.width, canvas.height);

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from jitscope.checks.finding import Finding
 from jitscope.checks.report.wording import format_error
@@ -19,12 +21,15 @@ from jitscope_widgets.frame import panels
 from jitscope_widgets.frame.canvas import CanvasView
 from jitscope_widgets.frame.panels import Data, muted, strong
 from jitscope_widgets.frame.view import Page
+from jitscope_widgets.inspector.contrast import Contrast
 from jitscope_widgets.inspector.depth import DepthPlot
+from jitscope_widgets.inspector.modules import module_section
 from jitscope_widgets.views.diff import DiffView
 from jitscope_widgets.views.evidence import Evidence
 
 _PARTED = Mark("parted", "≠")
 _GUILTY = Mark("failed", "✕")
+_FEW_GUILTY = 16  # boxes, which can be in sight together
 _ROUNDING = 1e-3  # a smaller error is painted only if the first difference is about as small
 
 
@@ -41,6 +46,9 @@ class Errors(Evidence, CanvasView):
         if finding.verdict == "differ":
             self._threshold = min(max(_ROUNDING, finding.tolerance), 10.0 ** math.floor(math.log10(min(least, 1))))
         self._plot = DepthPlot(finding.depth)
+        first, second = finding.executors
+        self._contrast = Contrast(finding.differences, (first, second) if first != second else ("first", "second"))
+        self._tables: dict[Outline, Data | None] = {}
 
     def part_of(self, node: Node) -> Part | None:
         return self.viewpoint.outline.of_node.get(((), node))
@@ -49,15 +57,37 @@ class Errors(Evidence, CanvasView):
         part = self.part_of(node)
         return None if part is None else panels.action("go", id=part.id)
 
-    def with_plot(self, page: Page) -> Page:
-        if self._plot.is_empty:
-            return page
+    def do_contrast(self, **changes: Any) -> None:
+        """Look at another of the values that differ, or at another slice or element of it."""
+        self._contrast.look(**changes)
+
+    def with_errors(self, page: Page) -> Page:
+        """The page with the table by module, the two values, and the plot."""
+        if (outline := self.viewpoint.outline) not in self._tables:
+            self._tables[outline] = module_section(self.finding.depth, outline, self.part_of)
+        page.left = [self._tables[outline], *page.left]
+        page.bottom = [self._contrast.section(), None if self._plot.is_empty else self._plot_section()]
+        return page
+
+    def _plot_section(self) -> Data:
         finding = self.finding
         guilty = [*finding.before, *finding.after, *filter(None, [finding.node])] if finding.is_narrowed else []
         if guilty and not any(point.node in guilty for point in finding.depth):  # a weight has no column
             guilty = [user for node in guilty for value in node.outputs for user in value.users()]
-        page.bottom = [self._plot.section(self._go_to, guilty, [part.node for part in self.selected])]
-        return page
+        return self._plot.section(self._go_to, guilty, [part.node for part in self.selected])
+
+    def show_fault(self) -> None:
+        """Bring both sides of the guilty place into sight, or of a large one, the node that the headline names."""
+        finding = self.finding
+        named = None if finding.node is None else self.part_of(finding.node)
+        sides = [self._drawn_parts(nodes) for nodes in (finding.before, finding.after)]
+        if sum(map(len, sides)) > _FEW_GUILTY:
+            sides = [parts[-1:] for parts in sides if named not in parts]
+        self.bring_into_sight(list(dict.fromkeys(filter(None, [named, *itertools.chain(*sides)]))))
+
+    def _drawn_parts(self, nodes: Sequence[Node]) -> list[Part]:
+        parts = list(filter(None, map(self.part_of, nodes)))
+        return [part for part in parts if part.kind != "attached"] or parts
 
     def embeds(self) -> list[str]:
         return [*super().embeds(), "the error of each matched value"]
@@ -111,17 +141,19 @@ class ComparisonView(Errors, DiffView):
             words = " ✕ changes results" if finding.is_narrowed else " ✕ likeliest"
             tags = {finding.change: panels.span(words, "failed"), **tags}
         super().__init__(finding.diff, tags)
-        if finding.node is not None and (finding.change is None or finding.after != finding.change.after):
+        if finding.node is not None:
             with self.changing():
-                self.select(list(filter(None, [self.part_of(finding.node)])))
-                self.bring_into_sight(self.selected)
+                is_whole = finding.change is not None and finding.after == finding.change.after
+                if not is_whole or len(self._drawn_parts([*finding.before, *finding.after])) > _FEW_GUILTY:
+                    self.select(list(filter(None, [self.part_of(finding.node)])))
+                self.show_fault()
 
     def part_of(self, node: Node) -> Part | None:
         return super().part_of(node) or super().part_of(self.diff.nodes.get(node, node))
 
     def page(self) -> Page:
         page = self.with_verdict(super().page())
-        return page if self.mode == "Text" else self.with_plot(page)
+        return page if self.mode == "Text" else self.with_errors(page)
 
     def merge(self, tidy: bool) -> Merged:
         merged = super().merge(tidy)
@@ -161,7 +193,7 @@ class OneSidedView(Errors):
             if self.tidy and computing and all(part.kind == "attached" for part in computing):
                 self.do_untidy()
             self.select(self._guilty_parts()[:1])
-            self.bring_into_sight(self._guilty_parts())
+            self.show_fault()
 
     def _guilty_parts(self) -> list[Part]:
         return list(filter(None, map(self.part_of, self._guilty)))
@@ -193,4 +225,4 @@ class OneSidedView(Errors):
             legend=[*marked, *self.error_legend(), *self.family_legend(), *self.fold_legend()],
             right=right,
         )
-        return self.with_plot(self.with_verdict(page))
+        return self.with_errors(self.with_verdict(page))

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 
 from jitscope.base.words import format_number, plural, tell_apart
 from jitscope.numerics.rounding import Format
+from jitscope.passes.history import Kernel as Generated
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -222,14 +223,17 @@ class Kernel(Cause):
     culprit: str = ""
     error: float = 0.0
     flushes: bool = False  # the run underflows, and the runtime takes subnormal numbers as zero
+    generated: Generated | None = None  # the guilty nodes' kernel, with its code, if a compiler made one
 
     def predicate(self) -> str:
         return f"gives another result in {self.runtime}, on the same operands"
 
     def details(self) -> list[str]:
+        found = [f"The kernel is {self.generated.name}."] if self.generated else []
         if self.setting:
-            return [f"With {self.setting}, the error is {self.error:.2g}, so {self.culprit} makes the difference."]
-        found = ["The models agree there and the kernels differ. Either may be right."]
+            tried = f"With {self.setting}, the error is {self.error:.2g}, so {self.culprit} makes the difference."
+            return [*found, tried]
+        found.append("The models agree there and the kernels differ. Either may be right.")
         if self.flushes:
             found.append("The run underflows, and a GPU takes float32 numbers below 1.2e-38 as zero.")
         return found

@@ -65,4 +65,11 @@ def open_session(source: Any, executor: str | None, options: Options) -> Session
         raise ArgumentError(f"There is no executor {executor!r}.{hint}")
     if isinstance(runtime := _load(_points()[executor]), Exception):
         raise CannotRun(f"The executor {executor!r} does not load: {runtime}") from runtime
-    return runtime.open(source, options)
+    session = runtime.open(source, options)
+    if options.backward and not session.gives_gradients:
+        session.close()
+        raise ArgumentError(
+            f"{session.graph.name} gives no gradients in {session.name}. "
+            "`backward` needs a live torch module, or a function that computes with tensors."
+        )
+    return session

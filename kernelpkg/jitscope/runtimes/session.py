@@ -12,6 +12,7 @@ from jitscope.errors import Error
 from jitscope.ir.graph import Graph, Node, Value, split_inputs
 from jitscope.numerics.rounding import Format
 from jitscope.ops.record import Kernel
+from jitscope.passes.history import Kernel as Generated
 from jitscope.runtime.arguments import bind_inputs
 from jitscope.runtime.failure import ExecutionError
 
@@ -68,6 +69,7 @@ class Control(NamedTuple):
     setting: str  # as in "With its optimizations off, …"
     culprit: str  # as in "…, so its optimizer makes the difference"
     run: Callable[[Sequence[Any]], list[Any]]
+    finer: Callable[[], list[Control]] = list  # to be tried if it helps, for a narrower culprit
 
 
 class Timing(NamedTuple):
@@ -94,6 +96,12 @@ class Session:
     flushes_subnormals = False
     is_stale = False  # it was found to run another model than `graph`
     gaps: frozenset[str] = frozenset()  # constants of the graph that stand for work which it does not show
+
+    is_compiled = False  # it is eager, and yet a compiler stands between the code and the kernels that run
+    generated: Mapping[str, Generated] = {}  # by the name of a node: the generated kernel that computes it
+    gives_gradients = False  # with `Options.backward`, as further outputs. Its graph then has the backward ops too
+    backward_of: Mapping[str, str] = {}  # for the name of each backward op, that of its forward op, or ""
+    vanishing: frozenset[str] = frozenset()  # the outputs that are gradients of zero but for rounding
 
     def run(self, inputs: Sequence[Any], tap: Tap | None = None) -> Run:
         """Run the model as its user would, and leave the inputs as they are. Raises `RunFailed` if the model fails.
@@ -124,6 +132,10 @@ class Session:
 
     def controls(self) -> list[Control]:
         return []
+
+    def controls_at(self, nodes: Sequence[Node]) -> list[Control]:
+        """Those that are worth trying for a fault among some nodes."""
+        return self.controls()
 
     def numbers(self) -> dict[str, Any]:
         """The arguments that are plain numbers, by name. The graph has them baked in, and an export may not."""

@@ -49,6 +49,8 @@ class Ports:
             self.inputs = _pair_inputs(diff, self.by_name)
             self.outputs = _in_order(a.outputs, b.outputs, _pair_outputs(diff) if self.by_name else {})
         self.wanted = list(range(len(a.outputs))) if outputs is None else self._chosen(outputs)
+        self._vanishing = sorted(first.session.vanishing & second.session.vanishing) if outputs is None else []
+        self.wanted = [at for at in self.wanted if a.outputs[at].name not in self._vanishing]
         self.outputs = {i: j for i, j in self.outputs.items() if i in self.wanted}
         self.is_chosen = outputs is not None
         self.types = [value.type for value in a.inputs]  # of the inputs that both graphs should take
@@ -122,9 +124,11 @@ class Ports:
                 pairing = ", ".join(f"{left[i].name} as {right[j].name}" for i, j in sorted(pairs.items())[:6])
                 found.append(f"The {noun} come in another order, and were taken so: {pairing}.")
             extra = [value.name for at, value in enumerate(right) if at not in pairs.values()]
+            extra = [name for name in extra if name not in self._vanishing]
             if extra and not (self.is_chosen and noun == "outputs"):
                 more = f" and {len(extra) - 1} more" if len(extra) > 1 else ""
                 found.append(f"The second graph has further {noun}: {extra[0]}{more}.")
+        found += [f"On both sides {name} is zero but for rounding, and was left out." for name in self._vanishing[:3]]
         return found
 
     def slots(self, values: Sequence[Any] | None = None) -> tuple[list[Slot], dict[str, int]]:

@@ -46,6 +46,8 @@ def side_names(sides: Sides) -> tuple[str, str]:
         format = str(side.graph.meta.get("format", ""))
         if not side.has_graph:
             return "the dump" if side.session.names_outputs else side.name
+        if side.session.is_compiled:
+            return side.name
         return "torch" if format.lower().startswith("torch") else _LANGUAGES.get(format, format)
 
     names = name(sides.a), name(sides.b)
@@ -166,6 +168,7 @@ def evidence(comparison: Comparison, blame: Blame, title: str) -> Iterator[str]:
     if blame.is_narrowed or isinstance(cause, causes.Kernel):
         yield from cause.details()
     yield from _where(comparison, blame)
+    yield from _backward(comparison, blame)
     yield from _effect(comparison, blame)
     for each in blame.later[: 3 if blame.undone is not None or blame.is_narrowed else 0]:
         yield f"Further on, {_place(each)} {worded(each.cause, comparison.sides).predicate()}."
@@ -206,6 +209,18 @@ def _where(comparison: Comparison, blame: Blame) -> Iterator[str]:
             yield f"In {name} it first shows at {_line(node.source)}."
     if blame.is_narrowed and found.feeder is not None and blame.cause.kind == "unknown":
         yield f"It may also lie in what is prepared for it up to {named(found.feeder)}{place(found.feeder)}."
+
+
+def _backward(comparison: Comparison, blame: Blame) -> Iterator[str]:
+    """The forward op whose backward is at fault, and the line of a backward that is written in Python."""
+    shown = [(comparison.sides[at], node) for at, node in enumerate(blame.place.shown) if node is not None]
+    pairs = [(side, node) for side, node in shown if side.session.backward_of.get(node.name)]
+    for side, node in pairs[:1]:
+        forward = side.graph.node(side.session.backward_of[node.name])
+        yield f"That is in the backward of {_spelled([forward], forward)}."
+    for side, node in pairs:
+        if node.source != side.graph.node(side.session.backward_of[node.name]).source:
+            yield f"The backward's own code is at {_spelled([node], node)}."
 
 
 def _spelled(nodes: Sequence[Node], shown: Node) -> str:

@@ -223,7 +223,8 @@ class _Judge:
 def kernel_check(comparison: Comparison, at: int) -> Comparison | None:
     """One side's graph on the simple executor against its real run. None if a replay uses its real kernels anyway."""
     side = comparison.sides[at]
-    if not side.session.is_foreign or side.session.is_eager or not side.has_graph:
+    is_replayed = side.session.is_eager and not side.session.is_compiled
+    if not side.session.is_foreign or is_replayed or not side.has_graph:
         return None
     sides = Sides(side.on_simple, side, replace(comparison.sides.given_tolerance), stages=True)
     trial = comparison.trial._replace(values=list(comparison.sides.inputs(comparison.trial)[at]), second=None)

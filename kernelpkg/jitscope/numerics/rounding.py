@@ -116,6 +116,10 @@ class Deviation(NamedTuple):
         return math.sqrt(distance / size) if size else math.inf if distance else 0.0
 
     @property
+    def distance(self) -> float:
+        return math.sqrt(self.distances[0]) * self.scale
+
+    @property
     def typical_error(self) -> float:
         """That of the median slice, if it is the larger. One huge channel can hide it."""
         has_size = self.sizes > 0

@@ -31,6 +31,7 @@ _GROWTH = 5  # by this factor the accumulated error may grow in a step that cann
 _QUANTIZED, _TIMES_USUAL = 0.05, 4  # a quantized step stands out if its error is above both
 _HEALED = 100  # a difference that shrinks by this factor, and to the error before it, has no effect
 _SLICES = 30  # times that error, which no slice may have then
+_SHRUNK = 10  # at least by this factor in one step
 _LATER = 6  # of the steps that stand out, so many are asked whether they undo the first
 _OTHER_INPUT = 0.05
 
@@ -127,7 +128,7 @@ class Inside:
         self.splice.use(steps)
         for step in steps:
             own = deviations(step.pair.entries[0].load(), step.pair.read())
-            step.error = worst(own)
+            step.error, step.distance = worst(own), max((each.distance for each in own), default=0.0)
             if self._is_other_spelling(step):
                 self.splice.forget(step)
                 continue
@@ -281,7 +282,8 @@ class Inside:
     def is_absorbed(self, step: Step) -> bool:
         """Whether a step's difference is gone before any result, as that of a bias is after a softmax.
 
-        A changed weight is a fault all the same, if anything that the caller sees is computed from it.
+        One that is only added to something far larger is not gone. A changed weight is a fault all the same, if
+        anything that the caller sees is computed from it.
         """
         if not any(each.result is not None for each in self.steps):
             return False
@@ -332,6 +334,11 @@ class Inside:
         computed = {value for node in graph.body if node.op not in SOURCE_OPS for value in node.outputs}
         pairs = [*(step.pair for step in self.steps), *self.matching.branches]
         return len(computed.intersection(pair.values[side] for pair in pairs)), len(computed)
+
+
+def _heals(operand: Step, step: Step, level: float) -> bool:
+    """Whether a step undoes the difference of its operand, down to an error of some `level`."""
+    return step.error <= min(level, operand.error / _SHRUNK) and step.distance <= operand.distance / _SHRUNK
 
 
 def _is_real(step: Step) -> bool:

@@ -24,6 +24,7 @@ class Step:
     at_end: bool = False  # it is of the values as the runs leave them
     source: Step | None = None  # the step that it is a copy of
     error: float = 0.0  # accumulated: all that has gone wrong up to here
+    distance: float = 0.0  # the same, not divided by the size of the value
     local: float | None = None  # what its nodes add, on the second side's operands. None if they cannot be replayed
     typical: float = 0.0  # the same, or that of its median slice if that is larger
     stands_out: bool = False

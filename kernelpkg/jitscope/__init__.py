@@ -12,8 +12,10 @@ from jitscope.compiler.forks import fork, to, wait
 from jitscope.display import export, show
 from jitscope.errors import Error
 from jitscope.importers.load import load
+from jitscope.importers.load import set_runtimes as _set_runtimes
 from jitscope.ir.graph import Graph
 from jitscope.ir.graph import set_loader as _set_loader
+from jitscope.ops.record import add_dialect as _add_dialect
 from jitscope.passes.pipeline import decompose, preoptimize
 from jitscope.runtime.executors import SimpleExecutor, StaticExecutor
 from jitscope.runtime.failure import ExecutionError
@@ -123,6 +125,8 @@ __all__ = [
 ]
 
 _set_loader(load)
+_set_runtimes("jitscope.runtimes.registry")
+_add_dialect("jitscope.runtimes.registry")
 _display.register_formatters()
 
 

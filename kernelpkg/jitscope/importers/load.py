@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import importlib
 import io
 import os
 import sys
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
+from types import FunctionType
 from typing import Any, BinaryIO
 
 from jitscope.analysis.check import parse, verify
@@ -22,11 +24,17 @@ from jitscope.ir.graph import Graph, as_graph
 from jitscope.ir.saving import archive
 
 _MODEL_SUFFIXES = (".onnx", ".onnxtxt", ".pt", ".pt2", ".jitscope")
+_runtimes: list[str] = []
+
+
+def set_runtimes(module: str) -> None:
+    """Name the module, rows above this one, whose `read` knows the formats of runtimes. It is imported on first use."""
+    _runtimes[:] = [module]
 
 
 @paused_gc()
 def load(source: Any, inputs: Any = None, *, strict: bool = True, trust: bool = False) -> Graph:
-    """The graph of a model: a path, an `onnx.ModelProto`, a torch model, or a file's content as bytes or text.
+    """The graph of a model: a path, an `onnx.ModelProto`, a live model, or a file's content as bytes or text.
 
     The format is told by content, so the extension does not matter. `inputs` are examples for a source that has to be
     run to be read, and they give a scripted function or a graph its shapes and dtypes; other sources ignore them.
@@ -43,7 +51,9 @@ def load(source: Any, inputs: Any = None, *, strict: bool = True, trust: bool = 
     """
     if isinstance(source, Graph) or hasattr(type(source), "__jit_graph__"):
         return with_input_types(as_graph(source), inputs)
-    if isinstance(source, bytes | bytearray):
+    if (found := importlib.import_module(_runtimes[0]).read(source, inputs)) is not None:
+        graph = found
+    elif isinstance(source, bytes | bytearray):
         graph = _read_file(strict, io.BytesIO(source), "The content", None, inputs, trust)
     elif isinstance(source, str) and ("{" in source or "graph(" in source) and not os.path.exists(source):
         graph = _read_text(strict, source.encode(errors="replace").decode("utf-8-sig"), "The text", None)
@@ -69,6 +79,8 @@ def _read_object(strict: bool, source: Any, inputs: Any) -> Graph:
         from jitscope.importers.torch.read import read_object
 
         return read_object(source, inputs)
+    if isinstance(source, FunctionType):
+        raise ArgumentError("Expected a graph or a scripted function, got function. Wrap it in jit.script first.")
     hint = " Use jit.script for a Python function." if callable(source) else ""
     raise ArgumentError(
         f"jit.load takes a path, an onnx.ModelProto or a torch model, and got {type(source).__name__}.{hint}"

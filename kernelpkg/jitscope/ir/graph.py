@@ -16,7 +16,6 @@ import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from types import FunctionType
 from typing import Any, NamedTuple, NoReturn, TypedDict
 
 import numpy as np
@@ -393,8 +392,6 @@ def as_graph(source: Any, inputs: Any = None, *, strict: bool = True) -> Graph:
         return source
     if hasattr(type(source), "__jit_graph__"):
         return source.__jit_graph__()
-    if isinstance(source, FunctionType):
-        raise ArgumentError("Expected a graph or a scripted function, got function. Wrap it in jit.script first.")
     return _loaders[0](source, inputs, strict=strict)
 
 

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+
+from jitscope.ir.graph import Node
+from jitscope.ops.record import record
 
 Sizes = tuple[int, ...]
 Rule = Callable[[Sequence[Any], Sizes], int]
@@ -69,3 +73,9 @@ MACS: dict[str, Rule] = {
     "gru_cell": _cell(2),
     "lstm_cell": _cell(3),
 }
+
+
+def rule_for(node: Node) -> Rule | None:
+    """The rule of a core op, or that which the record of a delegated op has for this node."""
+    own = record(node).macs
+    return MACS.get(node.op) if own is None else functools.partial(own, node)

@@ -120,6 +120,7 @@ class Op:
     delegate: Callable[[Node, Mapping[str, Any]], Kernel | None] | None = None  # of a node and its graph's meta
     defaults: Callable[[Node, Mapping[str, Any]], Mapping[str, Any]] | None = None  # of the attributes left out
     readable: Callable[[Mapping[str, Any]], dict[str, Any]] | None = None  # attributes with their codes spelled out
+    macs: Callable[[Node, Sequence[Any], Any], int] | None = None  # of a delegated node; see `macs.rule_for`
     traits: Trait = Trait.NONE
     samples: Sequence[Sample] = ()
 

@@ -27,7 +27,7 @@ from jitscope.errors import ArgumentError, CannotRun, suggest
 from jitscope.importers.support import support_of
 from jitscope.ir.graph import SOURCE_OPS, Graph, Node, Value, as_graph, split_inputs
 from jitscope.ir.types import AbsentArray, Tensor, is_immutable
-from jitscope.ops.macs import MACS
+from jitscope.ops.macs import rule_for
 from jitscope.ops.record import Kernel, record
 from jitscope.profiling.spans import passes_results_on
 from jitscope.runtime.executors import SimpleExecutor
@@ -151,9 +151,11 @@ def _is_absent(node: Node) -> bool:
 
 
 def _hides_products(node: Node, graph: Graph) -> bool:
+    if rule_for(node) is not None:
+        return False
     if (support := support_of(node, graph)) == "delegated":
         return any(word in node.op.rpartition("::")[2].lower() for word in _PRODUCT_WORDS)
-    return support == "opaque" or (support == "own" and record(node).family == "linear" and node.op not in MACS)
+    return support == "opaque" or (support == "own" and record(node).family == "linear")
 
 
 def _weights(graph: Graph) -> dict[Node, list[int]]:
@@ -197,11 +199,11 @@ class _Tally:
             node = each.lowered
             if each.kind is Kind.MARK and not passes_results_on(each.node):
                 self.bytes[each.node] += [_bytes_of(value) if certain else None for value in node.inputs]
-            elif node.op in MACS:
+            elif (rule := rule_for(node)) is not None:
                 operands = [x.constant if x.is_constant and x.shape is None else x.shape for x in node.operands]
                 shapes = [x.shape for x in (*node.operands, node.outputs[0]) if not x.is_constant]
                 is_known = certain and all(map(_is_fixed, shapes))
-                self.macs[each.node].append(MACS[node.op](operands, shapes[-1]) if is_known else None)  # type: ignore[arg-type]
+                self.macs[each.node].append(rule(operands, shapes[-1]) if is_known else None)  # type: ignore[arg-type]
             if each.program is not None:
                 self.read(each.program, certain=certain)
             for body in each.bodies:
@@ -224,7 +226,7 @@ def _measured(executor: SimpleExecutor, inputs: Any) -> _Tally:
     def counting(instruction: Instruction, kernel: Kernel) -> Kernel:
         if instruction.lowered.op == "print":
             return lambda *args: None
-        if (rule := MACS.get(instruction.lowered.op)) is None:
+        if (rule := rule_for(instruction.lowered)) is None:
             return kernel
 
         def count(*args: Any) -> Any:

@@ -12,6 +12,8 @@ from importlib.metadata import EntryPoint, entry_points
 from typing import Any, NamedTuple
 
 from jitscope.errors import ArgumentError, CannotRun, suggest
+from jitscope.ir.graph import Graph
+from jitscope.ops.record import Op
 from jitscope.runtimes.session import Options, Session
 
 GROUP = "jitscope.runtimes"
@@ -23,16 +25,23 @@ _BUILT_IN = {
     "onnxruntime": "onnxruntime:RUNTIME",
     "trace": "trace:RUNTIME",
     "dump": "dump:RUNTIME",
+    "jax": "jax:RUNTIME",
     "function": "function:RUNTIME",
 }
 """The first that claims a model is its default. Those of other packages are asked ahead of these."""
 
 
 class Runtime(NamedTuple):
-    """`open` gives a session, which its caller closes. The runtime is the default for the models that it `claims`."""
+    """`open` gives a session, which its caller closes. The runtime is the default for the models that it `claims`.
+
+    If those are in a format of its own, it has `read`, which gives `jit.load` the graph of a model and its inputs.
+    `find_op` gives the records of that graph's ops, whose names begin with the runtime's and `::`.
+    """
 
     open: Callable[[Any, Options], Session]
     claims: Callable[[Any], bool] = lambda source: False
+    read: Callable[[Any, Any], Graph] | None = None
+    find_op: Callable[[str], Op | None] = lambda name: None
 
 
 @functools.cache
@@ -56,6 +65,18 @@ def default_executor(source: Any) -> str:
         if isinstance(runtime := _load(point), Runtime) and runtime.claims(source):
             return name
     return "simple"
+
+
+def read(source: Any, inputs: Any) -> Graph | None:
+    """The graph of a model that is in the format of some runtime, or None."""
+    runtime = _load(_points()[default_executor(source)])
+    return runtime.read(source, inputs) if isinstance(runtime, Runtime) and runtime.read else None
+
+
+def find_op(name: str) -> Op | None:
+    """The record of an op such as `jax::add`, from the runtime that it is named after."""
+    point = _points().get(name.partition("::")[0])
+    return runtime.find_op(name) if point and isinstance(runtime := _load(point), Runtime) else None
 
 
 def open_session(source: Any, executor: str | None, options: Options) -> Session:

@@ -517,7 +517,7 @@ def debug(
     order = _order(schedule)
     if not isinstance(budget, int | float) or budget < 0:
         raise ArgumentError(f"The budget is a number of bytes, not {budget!r}.")
-    runner = executor_class(executor)(fitting(as_graph(graph), inputs), device=device, seed=seed)
+    runner = executor_class(executor)(fitting(as_graph(graph, inputs), inputs), device=device, seed=seed)
     recording = Recording(runner, runner.bind(*split_inputs(inputs)), order, budget)
     recording.make_room()
     return Debugger(recording)

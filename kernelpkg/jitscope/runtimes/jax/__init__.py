@@ -1,0 +1,44 @@
+"""JAX as a runtime. Start with `session`. `tracing` gets a jaxpr, `equations` makes its graph, `ops` runs a node."""
+
+from __future__ import annotations
+
+import importlib.util
+from typing import Any
+
+from jitscope.base.words import a_kind
+from jitscope.errors import ArgumentError, CannotRun, how_to_install
+from jitscope.ir.graph import Graph
+from jitscope.runtimes.jax.ops import find_op
+from jitscope.runtimes.jax.references import is_jaxs, refers_to_jax
+from jitscope.runtimes.registry import Runtime, open_session
+from jitscope.runtimes.session import Options, Session
+
+
+def require_jax() -> None:
+    if importlib.util.find_spec("jax") is None:
+        raise CannotRun(f"That needs JAX. {how_to_install('jax')}")
+
+
+def _open(source: Any, options: Options) -> Session:
+    """A function that calls JAX among other things, and cannot be traced whole, runs as any Python function does."""
+    require_jax()
+    from jitscope.runtimes.jax.session import JaxSession
+    from jitscope.runtimes.jax.tracing import Untraceable
+
+    if not is_jaxs(source) and (isinstance(source, Graph) or not callable(source)):
+        raise ArgumentError(f'executor="jax" runs a JAX function or a jaxpr, not {a_kind(source)}.')
+    try:
+        return JaxSession(source, options)
+    except Untraceable:
+        if is_jaxs(source):
+            raise
+        return open_session(source, "function", options)
+
+
+def _read(source: Any, inputs: Any) -> Graph:
+    from jitscope.runtimes.jax.tracing import Call
+
+    return Call(source, inputs).trace()
+
+
+RUNTIME = Runtime(_open, lambda source: is_jaxs(source) or refers_to_jax(source), _read, find_op)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import enum
 import os
 import re
@@ -29,14 +30,18 @@ class Format(enum.Enum):
 TRACE_MANIFEST = "jitscope-trace.json"
 EXPORT_HINT = "Build the model, load the weights into it, and call jit.load(model, inputs)."
 _WEIGHTS_ONLY = f"which holds weights and no graph. {EXPORT_HINT}"
-_CONVERT = "Convert it to ONNX, and load that file."
+_KERAS = 'Open it with keras.saving.load_model, call model.export("model.onnx", format="onnx"), and load that file.'
+_FROM_FOLDER = "Open its folder with the library that saved it, such as transformers, and call jit.load(model, inputs)."
+_FROM_GGUF = (
+    "Build the model with transformers' AutoModelForCausalLM.from_pretrained(folder, gguf_file=name), "
+    "and call jit.load(model, inputs)."
+)
 _NOT_GRAPHS = [
     (rb"\x80[\x02-\x05]", f"a pickle, such as an older PyTorch checkpoint, {_WEIGHTS_ONLY}"),
-    (rb".{4}\x00{4}\{\s*[\"}]", f"a safetensors checkpoint, {_WEIGHTS_ONLY}"),
-    (rb"GGUF", f"a GGUF checkpoint, {_WEIGHTS_ONLY}"),
+    (rb".{4}\x00{4}\{\s*[\"}]", f"a safetensors checkpoint, which holds weights and no graph. {_FROM_FOLDER}"),
+    (rb"GGUF", f"a GGUF checkpoint, which holds weights and no graph. {_FROM_GGUF}"),
     (rb"\x93NUMPY", "a NumPy array, which holds no graph. Load it with np.load."),
-    (rb"\x89HDF", f"an HDF5 file, such as a Keras model. {_CONVERT}"),
-    (rb".{4}TFL3", f"a TensorFlow Lite model. {_CONVERT}"),
+    (rb"\x89HDF", f"an HDF5 file, such as a Keras model. {_KERAS}"),
     (rb".{4}ORTM", "in onnxruntime's own .ort format. Load the .onnx file that it was made from."),
     (rb"\x1f\x8b|BZh[1-9]1AY|\xfd7zXZ|\x28\xb5\x2f\xfd|.{257}ustar", "a compressed file or archive. Unpack it first."),
 ]
@@ -79,6 +84,18 @@ def binary_format(file: BinaryIO, name: str) -> Format | None:
     return Format.ONNX if _MODEL_PROTO.match(head) else None
 
 
+def head_of(source: Any) -> bytes:
+    """The first bytes of a file, given its path or its content. Anything else has none."""
+    if isinstance(source, bytes | bytearray):
+        return bytes(source[:512])
+    if isinstance(source, str | os.PathLike):
+        with contextlib.suppress(OSError, ValueError):
+            if os.path.isfile(path := os.path.expanduser(source)):
+                with open(path, "rb") as file:
+                    return file.read(512)
+    return b""
+
+
 def is_torch_file(path: str | os.PathLike[str]) -> bool:
     """Whether a path leads to a TorchScript module or a `.pt2` archive."""
     if not os.path.isfile(path := os.path.expanduser(path)):
@@ -106,6 +123,8 @@ def _archive_format(file: BinaryIO, name: str) -> Format:
         return Format.TORCHSCRIPT
     if "data.pkl" in members:
         raise LoadError(f"{name} is a PyTorch checkpoint from torch.save, {_WEIGHTS_ONLY}")
+    if "config.json" in members and any(member.startswith("model.weights.") for member in members):
+        raise LoadError(f"{name} is a Keras model, whose graph only Keras can build. {_KERAS}")
     if members and all(member.endswith(".npy") for member in members):
         raise LoadError(f"{name} is a NumPy .npz archive, which holds arrays and no graph. Load it with np.load.")
     raise LoadError(f"{name} is a zip archive. Unpack it, and load the model inside.")

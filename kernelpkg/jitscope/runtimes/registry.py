@@ -25,6 +25,7 @@ _BUILT_IN = {
     "onnxruntime": "onnxruntime:RUNTIME",
     "trace": "trace:RUNTIME",
     "dump": "dump:RUNTIME",
+    "openvino": "openvino:RUNTIME",
     "jax": "jax:RUNTIME",
     "function": "function:RUNTIME",
 }
@@ -42,6 +43,7 @@ class Runtime(NamedTuple):
     claims: Callable[[Any], bool] = lambda source: False
     read: Callable[[Any, Any], Graph] | None = None
     find_op: Callable[[str], Op | None] = lambda name: None
+    adapts: bool = False  # it fits its ports to the graph `beside` it, so it is opened after the other side
 
 
 @functools.cache
@@ -65,6 +67,11 @@ def default_executor(source: Any) -> str:
         if isinstance(runtime := _load(point), Runtime) and runtime.claims(source):
             return name
     return "simple"
+
+
+def adapts(executor: Any) -> bool:
+    point = _points().get(executor) if isinstance(executor, str) else None
+    return point is not None and isinstance(runtime := _load(point), Runtime) and runtime.adapts
 
 
 def read(source: Any, inputs: Any) -> Graph | None:

@@ -1,0 +1,26 @@
+"""OpenVINO as a runtime. Start with `session`. `network` reads its XML, and `engine` has all calls of the library."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from jitscope.ir.graph import Graph
+from jitscope.runtimes.openvino.engine import is_live, is_network
+from jitscope.runtimes.openvino.ops import find_op
+from jitscope.runtimes.registry import Runtime
+from jitscope.runtimes.session import Options, Session
+
+
+def _open(source: Any, options: Options) -> Session:
+    from jitscope.runtimes.openvino.session import open_model
+
+    return open_model(source, options)
+
+
+def _read(source: Any, inputs: Any) -> Graph:
+    from jitscope.runtimes.openvino.session import graph_of
+
+    return graph_of(source)
+
+
+RUNTIME = Runtime(_open, lambda source: is_live(source) or is_network(source), _read, find_op)

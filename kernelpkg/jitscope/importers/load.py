@@ -23,7 +23,7 @@ from jitscope.importers.limits import MAX_PROTOBUF_BYTES, MAX_TEXT_BYTES
 from jitscope.ir.graph import Graph, as_graph
 from jitscope.ir.saving import archive
 
-_MODEL_SUFFIXES = (".onnx", ".onnxtxt", ".pt", ".pt2", ".jitscope")
+_MODEL_SUFFIXES = (".onnx", ".onnxtxt", ".pt", ".pt2", ".tflite", ".xml", ".jitscope")
 _runtimes: list[str] = []
 
 

@@ -13,7 +13,7 @@ from typing import Any
 
 from jitscope.ir import attributes
 from jitscope.ir.attributes import OVERLOAD, VARIANT
-from jitscope.ir.graph import Node, declare_constant_op
+from jitscope.ir.graph import Node, Value, declare_constant_op
 from jitscope.ir.types import Type
 from jitscope.ops.samples import Sample
 
@@ -121,6 +121,7 @@ class Op:
     defaults: Callable[[Node, Mapping[str, Any]], Mapping[str, Any]] | None = None  # of the attributes left out
     readable: Callable[[Mapping[str, Any]], dict[str, Any]] | None = None  # attributes with their codes spelled out
     macs: Callable[[Node, Sequence[Any], Any], int] | None = None  # of a delegated node; see `macs.rule_for`
+    stored_as: Callable[[Node, Value], tuple[Any, str] | None] | None = None  # a quantized value's dtype and scales
     traits: Trait = Trait.NONE
     samples: Sequence[Sample] = ()
 

@@ -26,6 +26,7 @@ _BUILT_IN = {
     "trace": "trace:RUNTIME",
     "dump": "dump:RUNTIME",
     "openvino": "openvino:RUNTIME",
+    "litert": "litert:RUNTIME",
     "jax": "jax:RUNTIME",
     "function": "function:RUNTIME",
 }

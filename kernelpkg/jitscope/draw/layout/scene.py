@@ -202,7 +202,7 @@ def _bundled(source: Box, target: Box, links: list[Link]) -> Edge:
     names = list(dict.fromkeys(link.name for link in kept))
     styles = {link.style for link in links}
     label = kept[0].label if len(names) == 1 else plural(len(names), "value")
-    return Edge(source, target, names, text.printable(text.clip(label, 30)), styles.pop() if len(styles) == 1 else "")
+    return Edge(source, target, names, text.printable(text.clip(label, 36)), styles.pop() if len(styles) == 1 else "")
 
 
 def _with_stubs(boxes: list[Box], edges: list[Edge]) -> list[Edge]:

@@ -14,7 +14,7 @@ from jitscope.devices import is_simulated
 from jitscope.ir.graph import Graph, Node, Value
 from jitscope.ir.literals import format_literal
 from jitscope.ir.types import ANY, ARRAY, AbsentArray, Shape, Tensor, type_of
-from jitscope.ops.record import display_name
+from jitscope.ops.record import display_name, record
 
 _NARROW = frozenset("fijlrtI .,:;'|!/\\[]()-·")
 _WIDE = frozenset("mwMW%@…×→↻▸▾–")
@@ -102,9 +102,12 @@ def device_label(name: str) -> str:
 def type_label(value: Value) -> str:
     """A value's type for an edge, with long names of sizes cut, or nothing if nothing is known."""
     kind = value.type
-    if isinstance(kind, Tensor):
-        return _tensor_label(kind.dtype, kind.shape)
-    return "" if kind == ANY else str(kind)
+    if not isinstance(kind, Tensor):
+        return "" if kind == ANY else str(kind)
+    node = value.node if value.node and not value.is_constant else next((user for user, _ in value.uses), None)
+    if node is not None and (stored_as := record(node).stored_as) and (stored := stored_as(node, value)):
+        return f"{_tensor_label(stored[0], kind.shape)} {stored[1]}"
+    return _tensor_label(kind.dtype, kind.shape)
 
 
 @functools.lru_cache(maxsize=4096, typed=True)  # typed, since NumPy holds None equal to float64

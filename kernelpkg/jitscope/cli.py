@@ -132,7 +132,7 @@ def _parser() -> argparse.ArgumentParser:
     optimize = command("optimize", "optimize a model, and write it or a view of its passes", run=_optimize)
     optimize.add_argument("file", metavar="FILE", help=_MODEL_HELP)
     optimize.add_argument(
-        "--by", metavar="NAME", help="onnxruntime, onnxscript, onnxslim or torchscript; by default jitscope"
+        "--by", metavar="NAME", help="onnxruntime, onnxscript, onnxslim, torchscript or openvino; by default jitscope"
     )
     optimize.add_argument("-o", "--output", metavar="OUT", help="an .onnx or .jitscope file, or a view")
     history = command(

@@ -226,3 +226,24 @@ def test_bad_calls_get_clear_errors():
         jit.load(jax.jit(lambda x: x @ x), (X,))
     with pytest.raises(jit.Error, match="JAX has no device 'cpu:9'"):
         jit.first_nonfinite(jax.jit(jnp.tanh), (X,), device="cpu:9")
+
+
+def test_xlas_passes_are_a_history_that_draws(tmp_path):
+    weight = jnp.array(X[0].T)
+
+    def function(x):
+        with jax.named_scope("fc"):
+            h = jax.lax.fori_loop(0, 3, lambda _, each: each * 2, x @ weight)
+        return jnp.tanh(jnp.log(jnp.exp(h)) + 1), jax.lax.cond(x.sum() > 0, jnp.sin, jnp.cos, x)
+
+    graph = jit.optimize(function, by="xla", inputs=(X,))
+    first = graph.history.at(0)
+    (product,) = [node for node in first.nodes() if node.op == "xla::dot"]
+    assert (product.scope, str(product.output.type)) == ("fc", "f32[2,5,5]") and "x @ weight" in product.source.text
+    removed = {node.op: each.pass_name for each in graph.history.rewrites for node in each.removed}
+    assert removed["xla::log"] == "algsimp"
+    assert any("tanh" in node.attrs["calls"] for node in graph.nodes() if node.op == "xla::fusion")
+    assert {"xla::while", "xla::conditional"} <= {node.op for node in graph.nodes() if node.blocks}
+    assert "fusion" in jit.export(jit.diff(first, graph), tmp_path / "diff.svg").read_text("utf-8")
+    with pytest.raises(jit.Error, match="XLA"):
+        jit.check_rewrites(graph, (X,))

@@ -171,3 +171,21 @@ def test_without_the_library_the_error_names_the_extra(files, monkeypatch):
     monkeypatch.setitem(sys.modules, "openvino", None)
     with pytest.raises(jit.Error, match="--extra openvino"):
         jit.load(files[1])
+
+
+def test_the_compilers_history_goes_from_the_model_to_its_runtime_graph(files):
+    graph = jit.optimize(files[0], by="openvino", inputs=(X,), INFERENCE_PRECISION_HINT="f32")
+    assert list(dict.fromkeys(x.pass_name for x in graph.history.rewrites)) == ["converting", "compiling for CPU"]
+    (convolution,) = [node for node in graph.nodes() if node.op == "openvino::Convolution"]
+    assert "/Relu" in convolution.attrs["originalLayersNames"] and convolution.attrs["runtimePrecision"] == "f32"
+    finding = jit.check_rewrites(graph, (X,), edge_values=False)
+    assert finding.verdict == "unknown" and "compiling for CPU could not be checked" in str(finding)
+
+
+def test_a_profile_has_openvinos_kernels(files):
+    compiled = ov.Core().compile_model(files[1], "CPU", {"PERF_COUNT": "YES"})
+    for model in (files[1], compiled):
+        found = jit.profile(model, (X,))
+        assert found.executor == "openvino" and "/conv/Conv" in {span.node.name for span in found.spans}
+    with pytest.raises(jit.Error, match="PERF_COUNT"):
+        jit.profile(ov.Core().compile_model(files[1], "CPU"), (X,))

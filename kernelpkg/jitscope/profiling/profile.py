@@ -252,8 +252,8 @@ def profile(
     """The timeline of a real run, on `workers` threads (by default one for each core) or through a `launcher`.
 
     It is the most typical of several runs, after some that warm up and time one thread. A graph that holds a user's
-    own callables is run only once. The caller's arrays are not changed. With the executor "onnxruntime" or
-    "torch", the times are that runtime's own.
+    own callables is run only once. The caller's arrays are not changed. With the executor "onnxruntime",
+    "openvino" or "torch", the times are that runtime's own.
 
     >>> found = jit.profile(jit.script(lambda x: np.tanh(x @ x)), (np.eye(8),))
     >>> [(span.node.op, span.lane) for span in found.spans]

@@ -7,7 +7,7 @@ points at a `Runtime`. The built-in ones are entry points too, which are listed 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from importlib.metadata import EntryPoint, entry_points
 from typing import Any, NamedTuple
 
@@ -33,11 +33,18 @@ _BUILT_IN = {
 """The first that claims a model is its default. Those of other packages are asked ahead of these."""
 
 
+Stages = list[tuple[str, Graph]]
+"""A model as it was given, and then as each pass of a compiler left it, with the name of that pass."""
+Compiler = Callable[[Any, Any, Mapping[str, Any]], Stages]
+"""Of a model, its inputs and the user's options."""
+
+
 class Runtime(NamedTuple):
     """`open` gives a session, which its caller closes. The runtime is the default for the models that it `claims`.
 
     If those are in a format of its own, it has `read`, which gives `jit.load` the graph of a model and its inputs.
-    `find_op` gives the records of that graph's ops, whose names begin with the runtime's and `::`.
+    `find_op` gives the records of that graph's ops, whose names begin with the runtime's, or a compiler's, and `::`.
+    `compilers` are for `jit.optimize`, by the names that its `by` takes.
     """
 
     open: Callable[[Any, Options], Session]
@@ -45,6 +52,7 @@ class Runtime(NamedTuple):
     read: Callable[[Any, Any], Graph] | None = None
     find_op: Callable[[str], Op | None] = lambda name: None
     adapts: bool = False  # it fits its ports to the graph `beside` it, so it is opened after the other side
+    compilers: Mapping[str, Compiler] = {}
 
 
 @functools.cache
@@ -62,17 +70,22 @@ def _load(point: EntryPoint) -> Runtime | Exception:
     return found if isinstance(found, Runtime) else TypeError(f"{point.value} is no Runtime")
 
 
+def _runtimes() -> Iterator[tuple[str, Runtime]]:
+    """Those that load, with their names."""
+    return ((name, runtime) for name, point in _points().items() if isinstance(runtime := _load(point), Runtime))
+
+
 def default_executor(source: Any) -> str:
     """The name of the runtime that claims a model, or else "simple"."""
-    for name, point in _points().items():
-        if isinstance(runtime := _load(point), Runtime) and runtime.claims(source):
-            return name
-    return "simple"
+    return next((name for name, runtime in _runtimes() if runtime.claims(source)), "simple")
+
+
+def compilers() -> dict[str, Compiler]:
+    return {name: compiler for _, runtime in _runtimes() for name, compiler in runtime.compilers.items()}
 
 
 def adapts(executor: Any) -> bool:
-    point = _points().get(executor) if isinstance(executor, str) else None
-    return point is not None and isinstance(runtime := _load(point), Runtime) and runtime.adapts
+    return any(name == executor and runtime.adapts for name, runtime in _runtimes())
 
 
 def read(source: Any, inputs: Any) -> Graph | None:
@@ -83,8 +96,13 @@ def read(source: Any, inputs: Any) -> Graph | None:
 
 def find_op(name: str) -> Op | None:
     """The record of an op such as `jax::add`, from the runtime that it is named after."""
-    point = _points().get(name.partition("::")[0])
-    return runtime.find_op(name) if point and isinstance(runtime := _load(point), Runtime) else None
+    runtime = _owner(name.partition("::")[0])
+    return runtime and runtime.find_op(name)
+
+
+@functools.cache
+def _owner(domain: str) -> Runtime | None:
+    return next((runtime for name, runtime in _runtimes() if domain == name or domain in runtime.compilers), None)
 
 
 def open_session(source: Any, executor: str | None, options: Options) -> Session:

@@ -21,6 +21,7 @@ from jitscope.outside.compilers.hooks import Broken, Notes, library
 from jitscope.passes import pipeline
 from jitscope.passes.history import History
 from jitscope.passes.rules import Rule
+from jitscope.runtimes import registry
 from jitscope.runtimes.onnxruntime.protos import unmarked_copy, with_weights
 from jitscope.runtimes.onnxruntime.session import is_onnx_file, session_graph
 
@@ -35,8 +36,8 @@ def optimize(
     `passes` lists rules and the names of passes, which repeat in that order until none changes anything. The default
     is inline, peephole, constant_propagation, constant_pooling, cse and dce; decompose and inline_forks are opt-in.
 
-    `by` names another compiler to do it: "onnxruntime", "onnxscript", "onnxslim" or "torchscript". It gets the
-    `options`. `inputs` are examples for a model that has to be run to be read.
+    `by` names another compiler to do it: "onnxruntime", "onnxscript", "onnxslim", "torchscript", "openvino" or "xla".
+    It gets the `options`. `inputs` are examples for a model that has to be run to be read.
 
     >>> graph = jit.optimize(jit.script(lambda x: np.exp(x) + np.exp(x)))
     >>> [node.op for node in graph.nodes()]
@@ -48,11 +49,15 @@ def optimize(
                 f"jit.optimize has no option {next(iter(options))!r}. Options are for a compiler in `by`."
             )
         return pipeline.optimize(graph if inputs is None else as_graph(graph, inputs), passes)
-    if by not in TOOLS:
-        raise ArgumentError(f"There is no compiler {by!r}.{suggest(str(by), TOOLS)} Choose one of: {', '.join(TOOLS)}.")
+    others = registry.compilers()
+    if by not in (known := [*TOOLS, *others]):
+        raise ArgumentError(f"There is no compiler {by!r}.{suggest(str(by), known)} Choose one of: {', '.join(known)}.")
     if passes is not None:
         raise ArgumentError(f"`passes` are jitscope's own, and {by} has its own.")
-    if by == "torchscript":
+    if by in others:
+        (_, first), *stages = others[by](graph, inputs, options)
+        found = history_of(first, stages)
+    elif by == "torchscript":
         first = load(saved := torchscript.scripted(graph, inputs), trust=True)  # saved just now, from a live object
         found = _recorded(first, lambda notes: torchscript.torchscript(saved, notes, options))
     else:

@@ -47,6 +47,15 @@ _KINDS = kinds(
         delegated.CREATION: "iota",
     }
 )
+_HLO_KINDS = kinds(
+    {
+        delegated.ELEMENTWISE: """
+            compare convert cosine divide exponential maximum minimum multiply negate power select sine subtract""",
+        delegated.PRODUCT: "dot convolution",
+        delegated.MOVE: "bitcast broadcast dynamic-slice dynamic-update-slice get-tuple-element reverse tuple",
+        delegated.Kind("control"): "while conditional",
+    }
+)
 _PRIMITIVES: dict[str, Any] = {}  # those that were traced in this process
 _OBJECTS: dict[str, Any] = {}  # the parameters that are no literals, by their text
 _LONGEST = 200  # characters of such a text
@@ -144,6 +153,8 @@ def _convolution_macs(node: Node, operands: Sequence[Any], result: Any) -> int:
 
 
 def find_op(name: str) -> Op:
-    short = name.partition("::")[2]
+    domain, _, short = name.partition("::")
+    if domain == "xla":
+        return record_of(name, _HLO_KINDS.get(short) or _KINDS.get(short), "XLA, which only draws and diffs here")
     macs = {"dot_general": _dot_macs, "conv_general_dilated": _convolution_macs}.get(short)
     return record_of(name, _KINDS.get(short), "JAX", delegate=_delegate, readable=_readable, macs=macs)

@@ -20,6 +20,8 @@ from jitscope.runtimes.session import RunFailed
 
 CHILD = Child("OpenVINO")
 PRECISION = "INFERENCE_PRECISION_HINT"
+_RUNS = 6  # of a profile
+_NEEDS_COUNTERS = 'Compile the model with {"PERF_COUNT": "YES"} to have its times. '
 Settings = tuple[tuple[str, str], ...]
 
 
@@ -184,26 +186,31 @@ def save_runtime_graph(setup: Setup, feeds: Any, path: str) -> None:
     save(compiled(setup).get_runtime_model(), path)
 
 
-def timings_of(model: Any, feeds: Any) -> list[tuple[str, list[str], float]]:
-    """Each kernel of a second run: its name, the names of the ops that it came from, and its seconds."""
-    request = model.create_infer_request()
-    runs = []
-    for _ in range(2):
+def timings_of(model: Any, feeds: Any, *, is_new: bool = False) -> list[tuple[str, list[str], float]]:
+    """Each kernel in order: its name, the names of the ops that it came from, and its seconds.
+
+    OpenVINO gives the mean of all runs of a model. If that `is_new`, the slow first run is taken out of the mean.
+    """
+    request, means = model.create_infer_request(), []
+    for _ in range(_RUNS):
         infer(model, feeds, request)
-        with _failing_as(ArgumentError, 'Compile the model with {"PERF_COUNT": "YES"} to have its times. '):
-            runs.append({each.node_name: each.real_time.total_seconds() for each in request.profiling_info})
+        with _failing_as(ArgumentError, _NEEDS_COUNTERS):
+            means.append({each.node_name: each.real_time.total_seconds() for each in request.profiling_info})
     found = []
     for op in model.get_runtime_model().get_ordered_ops():
         name, info = op.get_friendly_name(), op.get_rt_info()
-        if runs[1].get(name):
+        if seconds := means[-1].get(name):
+            seconds = (_RUNS * seconds - means[0].get(name, 0)) / (_RUNS - 1) if is_new else seconds
             sources = info["originalLayersNames"].astype(str).split(",")
-            seconds = 2 * runs[1][name] - runs[0].get(name, 0)  # it gives the mean of the runs so far
-            found.append((int(info["execOrder"].astype(str)), name, sources, max(seconds, 1e-6)))
+            found.append((int(info["execOrder"].astype(str)), name, sources, max(seconds, 0.0)))
+    if not found and not is_new:
+        raise ArgumentError(_NEEDS_COUNTERS.strip())
     return [each[1:] for each in sorted(found)]
 
 
 def timings(setup: Setup, feeds: Any) -> list[tuple[str, list[str], float]]:
-    return timings_of(compiled(setup.with_setting("PERF_COUNT", "YES")), feeds)
+    counting = setup.with_setting("PERF_COUNT", "YES")
+    return timings_of(_compile(_model(setup.path), setup.device, counting.settings), feeds, is_new=True)
 
 
 @functools.lru_cache(maxsize=256)

@@ -13,7 +13,7 @@ from typing import Any
 from jitscope.base.files import temp_folder
 from jitscope.base.words import a_kind
 from jitscope.errors import ArgumentError, LoadError, Trouble
-from jitscope.ir.graph import SOURCE_OPS, Graph, as_graph
+from jitscope.ir.graph import SOURCE_OPS, Graph, Value, as_graph
 from jitscope.ir.types import Tensor
 from jitscope.numerics.rounding import BFLOAT16, FLOAT16, Format
 from jitscope.runtimes.child import Crashed, batches
@@ -28,7 +28,7 @@ from jitscope.runtimes.session import Control, Options, Run, Session, Tap, Timin
 _FORMATS = {"bf16": BFLOAT16, "f16": FLOAT16}
 
 
-def _is_compiled(source: Any) -> bool:
+def is_compiled(source: Any) -> bool:
     return engine.is_live(source) and type(source).__name__ == "CompiledModel"
 
 
@@ -39,7 +39,7 @@ def _network(source: Any, folder: str) -> tuple[Network, str]:
         raise ArgumentError("An OpenVINO model has its weights in a second file. Give the path of the .xml file.")
     if not engine.is_live(source):
         return read_network(Path(absolute(source)), os.fspath(source)), absolute(source)
-    model = source.get_runtime_model() if _is_compiled(source) else source
+    model = source.get_runtime_model() if is_compiled(source) else source
     engine.save(model, path := os.path.join(folder, "model.xml"))
     network = read_network(Path(path), "The model")
     network.graph.name = model.get_friendly_name()
@@ -53,7 +53,7 @@ def graph_of(source: Any) -> Graph:
 
 
 def open_model(source: Any, options: Options) -> Session:
-    return CompiledSession(source, options) if _is_compiled(source) else OpenVinoSession(source, options)
+    return CompiledSession(source, options) if is_compiled(source) else OpenVinoSession(source, options)
 
 
 class _InOpenVino(Session):
@@ -147,17 +147,7 @@ class OpenVinoSession(_InOpenVino):
         return self._precision_remarks(f'give it the device "{self.setup.device} {PRECISION}=f32"')
 
     def timings(self, inputs: Sequence[Any]) -> list[Timing]:
-        """A kernel that OpenVINO has added, such as a reorder, counts with the next one."""
-        nodes = {x.name: x for x in self.graph.nodes() if x.op not in SOURCE_OPS}
-        nodes |= {value.name: node for node in nodes.values() for value in node.outputs}  # it renames an output's op
-        found, added = list[Timing](), 0.0
-        for name, sources, seconds in self.call(engine.timings, self.setup, self.feeds(inputs)):
-            own = list(dict.fromkeys(nodes[each].name for each in (*sources, name) if each in nodes))
-            added += seconds
-            if own:
-                found.append(Timing(own, added, 0))
-                added = 0.0
-        return [*found[:-1], *(last._replace(seconds=last.seconds + added) for last in found[-1:])]
+        return _timings(self.graph, self.call(engine.timings, self.setup, self.feeds(inputs)))
 
     def close(self) -> None:
         if CHILD.is_running:
@@ -176,15 +166,44 @@ class CompiledSession(_InOpenVino):
             raise ArgumentError("A compiled model runs on its own device, so it takes no `device`.")
         self._model, self._precision = model, engine.precision_of(model)
         inputs, outputs = ({_port_name(x): _port_type(x) for x in ports} for ports in (model.inputs, model.outputs))
-        results = [Outlined(name, kind, operands=list(inputs), op="output") for name, kind in outputs.items()]
-        self.graph = outline(model.get_runtime_model().get_friendly_name(), inputs, results, outputs)
+        runtime = graph_of(model)
+        kernels = [
+            Outlined(x.name, x.outputs[0].type, x.scope, list(map(_maker, x.inputs)), op=x.op.partition("::")[2])
+            for x in runtime.body
+            if x.outputs and x.op not in SOURCE_OPS
+        ]
+        ends = dict(zip(outputs, map(_maker, runtime.outputs), strict=False))
+        kernels = [each._replace(type=outputs.get(each.name, each.type)) for each in kernels]
+        known = {*inputs, *(each.name for each in kernels)}
+        results = [Outlined(x, outputs[x], operands=[ends.get(x, "")], op="output") for x in outputs if x not in known]
+        self.graph = outline(runtime.name, inputs, [*kernels, *results], outputs)
 
     def run(self, inputs: Sequence[Any], tap: Tap | None = None) -> Run:
         return Run(engine.infer(self._model, inputs))
 
+    def timings(self, inputs: Sequence[Any]) -> list[Timing]:
+        return _timings(self.graph, engine.timings_of(self._model, inputs))
+
     def remarks(self) -> list[str]:
         inside = "A compiled model gives no inner values. To look inside, give the Model or its .xml file."
         return [*self._precision_remarks(f'compile it with {{"{PRECISION}": "f32"}}'), inside]
+
+
+def _maker(value: Value) -> str:
+    return value.node.name if value.node else value.name
+
+
+def _timings(graph: Graph, kernels: Sequence[tuple[str, list[str], float]]) -> list[Timing]:
+    """A kernel that OpenVINO has added, such as a reorder, counts with the next one that the graph has."""
+    nodes = {node.name: node for node in graph.nodes() if node.op not in SOURCE_OPS}
+    nodes = {value.name: node for node in nodes.values() for value in node.outputs} | nodes  # it renames an output's op
+    found, added = list[Timing](), 0.0
+    for name, sources, seconds in kernels:
+        added += seconds
+        if own := list(dict.fromkeys(nodes[each].name for each in (*sources, name) if each in nodes)):
+            found.append(Timing(own, added, 0))
+            added = 0.0
+    return [*found[:-1], *(last._replace(seconds=last.seconds + added) for last in found[-1:])]
 
 
 def _port_name(port: Any) -> str:

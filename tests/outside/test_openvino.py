@@ -98,12 +98,12 @@ def test_an_onnx_file_runs_in_openvino(files, wrong):
 
 
 def test_bfloat16_is_told_with_its_setting(files):
-    if not computes_in_bfloat16(files[1]):
-        pytest.xfail("this CPU has no bfloat16")
+    """A CPU without bfloat16 computes in float32 whatever it is asked for."""
+    is_half = computes_in_bfloat16(files[1])
     finding = jit.compare(*files, (X,), device=(None, HALF), edge_values=False)
-    assert finding.ok and "bfloat16" in repr(finding) and "INFERENCE_PRECISION_HINT=f32" in repr(finding)
-    finding = jit.compare(*files, (X,), device=(None, HALF), rtol=1e-5, atol=1e-6)
-    assert not finding.ok and "INFERENCE_PRECISION_HINT=f32" in repr(finding)
+    assert finding.ok and ("computed in bfloat16" in repr(finding)) == is_half
+    finding = jit.compare(*files, (X,), device=(None, HALF), rtol=1e-4, atol=1e-4, edge_values=False)
+    assert finding.ok != is_half and ("INFERENCE_PRECISION_HINT=f32" in repr(finding)) == is_half
 
 
 def test_a_compiled_model_draws_and_is_compared_by_its_outputs(files, wrong):

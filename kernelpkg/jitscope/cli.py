@@ -107,6 +107,9 @@ def _parser() -> argparse.ArgumentParser:
     compare.add_argument(
         "--max-kl", type=float, metavar="KL", help="a gate: the most KL divergence, as a mean over rows"
     )
+    compare.add_argument("--generate", type=int, metavar="N", help="decode N steps from the prompt in --inputs")
+    compare.add_argument("--state", metavar="IN=OUT[,IN=OUT]", help="with --generate, the outputs that are fed back")
+    compare.add_argument("--backward", action="store_true", help="compare the gradients too")
     compare.add_argument("--no-edge-values", action="store_true", help="try only --inputs, or one random set")
     compare.add_argument("--rtol", type=float, help="the relative tolerance; by default it follows the dtype")
     compare.add_argument("--atol", type=float, help="the absolute tolerance")
@@ -261,7 +264,7 @@ def _diff(options: argparse.Namespace, progress: _Progress) -> int:
 def _compare(options: argparse.Namespace, progress: _Progress) -> int:
     inputs = None if options.inputs is None else _read_inputs(options.inputs)
     executors = tuple(name.strip() or None for name in (options.executor or "").split(","))
-    outputs = options.outputs and [int(x) if x.lstrip("-").isdigit() else x for x in options.outputs.split(",")]
+    outputs = options.outputs and list(map(_name_or_position, options.outputs.split(",")))
     finding = jitscope.compare(
         _source(options.before, options, progress),
         _source(options.after, options, progress),
@@ -273,6 +276,9 @@ def _compare(options: argparse.Namespace, progress: _Progress) -> int:
         max_error=options.max_error,
         min_top1=options.min_top1,
         max_kl=options.max_kl,
+        generate=options.generate,
+        state=None if options.state is None else _read_state(options.state),
+        backward=options.backward,
         allow_unchecked=options.allow_unchecked,
         rtol=options.rtol,
         atol=options.atol,
@@ -360,6 +366,17 @@ def _costs(options: argparse.Namespace, progress: _Progress) -> int:
     if options.open:
         _open(found, progress, options.json)
     return 0
+
+
+def _name_or_position(text: str) -> str | int:
+    return int(text) if text.removeprefix("-").isdecimal() else text
+
+
+def _read_state(text: str) -> dict[str, str | int]:
+    pairs = [each.partition("=")[::2] for each in text.split(",")]
+    if not all(taken and given for taken, given in pairs):
+        raise ArgumentError(f"--state is INPUT=OUTPUT, or several with commas between, and not {text!r}.")
+    return {taken.strip(): _name_or_position(given.strip()) for taken, given in pairs}
 
 
 def _read_inputs(path: str) -> tuple[np.ndarray, ...] | dict[str, np.ndarray]:

@@ -7,13 +7,16 @@ from typing import Any
 
 from jitscope.base.process import quiet_blas
 from jitscope.base.progress import Progress, silent
+from jitscope.checks.decoding.check import compare_decoding
+from jitscope.checks.decoding.pairing import Models
+from jitscope.checks.decoding.steps import Question
 from jitscope.checks.finding import Finding
 from jitscope.checks.matching.side import Side
 from jitscope.checks.matching.sides import Sides, open_sides
 from jitscope.checks.report.figures import add_figures, add_gates
 from jitscope.checks.report.findings import join, report
 from jitscope.checks.trials.gated import run_gated
-from jitscope.checks.trials.plan import TrialPlan
+from jitscope.checks.trials.plan import TrialPlan, checked_batches
 from jitscope.checks.trials.suite import run_suite
 from jitscope.errors import ArgumentError
 from jitscope.ir.attributes import RANDOM_KEY
@@ -36,6 +39,8 @@ def compare(
     max_error: float | None = None,
     min_top1: float | None = None,
     max_kl: float | None = None,
+    generate: int | None = None,
+    state: Mapping[str, str | int] | None = None,
     backward: bool = False,
     edge_values: bool = True,
     allow_unchecked: bool = False,
@@ -52,6 +57,10 @@ def compare(
 
     `max_error`, `min_top1` and `max_kl` are gates. With any, they decide, on `inputs` and `batches` alone. No gate
     passes an output of which a channel or a part is destroyed.
+
+    With `generate`, `inputs` are a prompt, from which both decode so many steps. Both are fed the tokens that `a`
+    chooses, and each keeps its own cache. `state` maps inputs to the outputs that are fed back to them, where their
+    names do not show it.
 
     `inputs`, which are those of `a`, are tried first, and then each of `batches`; with neither, random ones are made
     from the types. `inputs_b` are those of `b`, where they are others. Edge values, other sizes and inputs that aim at
@@ -71,8 +80,18 @@ def compare(
     gates = Gates(max_error, min_top1, max_kl)
     if gates and not tolerance.is_default:
         raise ArgumentError(f"With {gates} the gates decide, and not `rtol` or `atol`. Give one or the other.")
-    progress("Matching the graphs", 0, 1)
     given = inputs, inputs if inputs_b is None else inputs_b
+    if generate is not None:
+        prompts = [given, *((each, each) for each in checked_batches(batches))]
+        if backward or (inputs_b is not None and prompts[1:]):
+            raise ArgumentError(
+                f"`generate` does not go with {'`backward`' if backward else '`inputs_b` and `batches`'}."
+            )
+        models = Models((a, b), executor, device, seed, state)
+        return compare_decoding(models, prompts, Question(generate, tolerance, gates, outputs), progress)
+    if state is not None:
+        raise ArgumentError("`state` says what is fed back from step to step, so it needs `generate`.")
+    progress("Matching the graphs", 0, 1)
     with (
         open_sides((a, b), given, executor, device, seed, backward=backward) as (first, second, inputs),
         quiet_blas(_has_threads(first, second)),

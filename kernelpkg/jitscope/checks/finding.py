@@ -45,6 +45,16 @@ class DepthPoint(NamedTuple):
     stands_out: bool = False
 
 
+class DecodedStep(NamedTuple):
+    """One step of decoding. `tokens` has what each side would choose next, for each row of the batch."""
+
+    error: float  # of the outputs that are not fed back
+    kl: float  # of the scores for the next token
+    tokens: tuple[tuple[int, ...], tuple[int, ...]]
+    cache_error: float  # of the cache that the step hands on
+    is_wrong: bool  # its error is more than rounding gives
+
+
 @dataclass(eq=False, repr=False)
 class Finding:
     """What `compare`, `check_rewrites`, `first_nonfinite` or `check_schedules` found. Its `str` says it in words.
@@ -85,12 +95,17 @@ class Finding:
     modules: tuple[str, str] = ("", "")  # that hold those
     is_narrowed: bool = True  # if not, those are only the likeliest place
     later: list[tuple[str, str]] = field(default_factory=list)  # the modules of further faults
-    step: int | None = None
     matched: tuple[int, int] = (0, 0)  # how many of the second side's values were compared, and how many it has
     errors: dict[Node, float] = field(default_factory=dict)
     local_errors: dict[Node, float] = field(default_factory=dict)
     tolerance: float = 0.0  # the relative one for values inside the graphs
     depth: list[DepthPoint] = field(default_factory=list)
+
+    step: int | None = None  # with `generate=`, the first that is wrong
+    steps: list[DecodedStep] = field(default_factory=list)
+    shown_step: int | None = None  # the one that `graph`, `inputs` and `errors` are of
+    cache_was_wrong: bool = False  # when `step` began
+    open_step: Callable[[int], Finding] | None = None
 
     history: History | None = None  # of the call that made `rewrite`, or else of the last
     last_history: History | None = None  # of the last call, which is the one that was asked about
@@ -112,6 +127,22 @@ class Finding:
 
     def __bool__(self) -> bool:
         return self.ok
+
+    @property
+    def first_other_token(self) -> tuple[int, int, int] | None:
+        """With `generate=`: the first step at which the sides would choose differently, and the token of each."""
+        choices = ((at, *pair) for at, each in enumerate(self.steps) for pair in zip(*each.tokens, strict=True))
+        return next((each for each in choices if each[1] != each[2]), None)
+
+    def at_step(self, step: int) -> Finding:
+        """With `generate=`: the finding of one step by itself. Both models are opened again, and decode up to it."""
+        if self.open_step is None:
+            raise ArgumentError("Only a comparison with generate= has steps.")
+        if step == self.shown_step:
+            return self
+        if not isinstance(step, int | np.integer) or not 0 <= step < len(self.steps):
+            raise ArgumentError(f"The steps go from 0 to {len(self.steps) - 1}, and not to {step!r}.")
+        return self.open_step(int(step))
 
     def debug(self, side: Literal["before", "after"] | None = None) -> Debugger:
         """A debugger on `inputs` that has just run `node`. Of two graphs, `side` chooses the one that runs."""

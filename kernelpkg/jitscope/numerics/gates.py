@@ -143,6 +143,15 @@ class Tally:
                 found.append(self._breach("max_kl", name, max(sets, key=lambda at: sets[at].kl), text))
         return found
 
+    def first_breach(self) -> int:
+        """The first set that would not pass by itself, for the gravest of the `breaches`."""
+        breach = self.breaches()[0]
+        if breach.gate == "damage":
+            return breach.at
+        bound, figure = self.gates.bounds[breach.gate], breach.gate.partition("_")[2]
+        sets = {at: each[figure] for at, each in self._figures[breach.output].items()}
+        return next((at for at, x in sets.items() if not (x >= bound if figure == "top1" else x <= bound)), breach.at)
+
     def _breach(self, gate: Any, name: str, at: int, text: str) -> Breach:
         return Breach(gate, name, at, f"{text}, and {gate} is {self.gates.bounds[gate]:g}")
 

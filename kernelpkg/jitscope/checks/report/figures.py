@@ -25,11 +25,11 @@ def figures(found: Metrics, *, as_scores: bool) -> str:
     return f"{text}, at most {format_error(found.max_abs)} in an element, cosine {found.cosine:.6g}"
 
 
-def figure_lines(found: dict[str, Metrics], scores: list[str]) -> list[str]:
+def figure_lines(found: dict[str, Metrics], scores: list[str], extent: str = "") -> list[str]:
     """One line for each output of scores and for the worst of the others."""
     names = sorted(found, key=lambda name: (name not in scores, -found[name].error))
     shown = names if len(names) <= _LISTED else names[: min(len(scores) + 1, _LISTED)]
-    lines = [f"Output {name}: {figures(found[name], as_scores=name in scores)}." for name in shown]
+    lines = [f"Output {name}{extent}: {figures(found[name], as_scores=name in scores)}." for name in shown]
     if rest := names[len(shown) :]:
         most = format_error(max(found[name].error for name in rest))
         lines.append(f"The error is at most {most} in {plural(len(rest), 'more output')}.")
@@ -68,16 +68,17 @@ def add_gates(finding: Finding, comparison: Comparison, tally: Tally) -> None:
         place = finding.headline.removeprefix("Results differ: ")
         rest = [f"Also, {each.text}." for each in breaches[1:_LISTED]]
         lines = [*rest, f"On {comparison.trial}, {place}", finding.explanation, *lines]
-        finding.headline = _cut(f"Results differ: {breaches[0].text}.")
+        finding.headline = cut(f"Results differ: {breaches[0].text}.")
         if finding.headline.endswith("…"):
             lines.insert(0, f"In full: {breaches[0].text}.")
     elif finding.ok:
-        finding.headline = _cut(f"Results agree: the outputs pass {gates}.")
+        finding.headline = cut(f"Results agree: the outputs pass {gates}.")
         lines.append(finding.explanation)
     else:
         lines.insert(0, finding.explanation)
     finding.explanation = join(lines)
 
 
-def _cut(text: str) -> str:
+def cut(text: str) -> str:
+    """A headline, within its length."""
     return text if len(text) <= HEADLINE else f"{text[: HEADLINE - 1]}…"

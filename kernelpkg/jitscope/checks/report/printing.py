@@ -15,6 +15,7 @@ import numpy as np
 from jitscope.base.words import format_number, plural
 from jitscope.checks.finding import Finding
 from jitscope.checks.precision.report import Precision
+from jitscope.checks.report.module_table import lines_around_fault
 from jitscope.checks.report.sentences import unchecked_change
 from jitscope.diffing.changes import Change
 from jitscope.diffing.diff import Diff
@@ -48,6 +49,7 @@ def _diff_lines(diff: Diff) -> Iterator[str]:
 
 def _finding_lines(finding: Finding) -> Iterator[str]:
     yield str(finding)
+    yield from lines_around_fault(finding.depth)
     signed = [*(("-", node) for node in finding.before), *(("+", node) for node in finding.after)]
     yield from _some([f"  {sign} {format_node(node)}" for sign, node in signed], "node")
     for each in finding.differences:
@@ -144,6 +146,9 @@ def _finding_data(finding: Finding) -> dict[str, Any]:
         "later": finding.later,
         "cause": cause and {"kind": cause.kind, "confirmed": cause.is_confirmed, "summary": str(cause)},
         "metrics": {name: {key: _plain(x) for key, x in each.items()} for name, each in finding.metrics.items()},
+        "step": finding.step,
+        "cache_was_wrong": finding.cache_was_wrong,
+        "steps": [{"error": _plain(x.error), "kl": _plain(x.kl), "tokens": x.tokens} for x in finding.steps],
         "remarks": finding.remarks,
         "tried": finding.tried,
         "matched": finding.matched,

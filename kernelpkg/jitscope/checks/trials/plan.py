@@ -7,7 +7,7 @@ that aim at the changes.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -49,8 +49,7 @@ class TrialPlan:
         edge_values: bool = True,
         resizes: bool = True,
     ) -> None:
-        if isinstance(batches, dict | np.ndarray | str) or not isinstance(batches, Iterable):
-            raise ArgumentError(f"`batches` is a list of inputs, each like `inputs`, not {a_kind(batches)}.")
+        batches = checked_batches(batches)
         self.side, self.edge_values, self._types = side, edge_values, ports.types
         self.too_long: list[Change] = []  # those that only inputs beyond `_MOST_LENGTH` would reach
         self._is_complete, self._resizes = not edge_values, resizes
@@ -180,6 +179,12 @@ class TrialPlan:
         )
         refusal.__cause__ = error
         return refusal
+
+
+def checked_batches(batches: Any) -> Iterable[Any]:
+    if isinstance(batches, Mapping | np.ndarray | str) or not isinstance(batches, Iterable):
+        raise ArgumentError(f"`batches` is a list of inputs, each like `inputs`, not {a_kind(batches)}.")
+    return batches
 
 
 def _shape(value: Any) -> tuple[int, ...] | None:

@@ -25,6 +25,7 @@ from jitscope.runtime.parallel.executor import ParallelExecutor
 if _typing.TYPE_CHECKING:
     from jitscope.analysis.cutting import extract
     from jitscope.checks.compare import compare
+    from jitscope.checks.invariance.check import check_invariance
     from jitscope.checks.nonfinite.check import first_nonfinite
     from jitscope.checks.precision.report import precision
     from jitscope.checks.races import check_schedules
@@ -48,6 +49,7 @@ if _typing.TYPE_CHECKING:
     from jitscope.stepping.debugger import debug
 
 _CHECKS = {
+    "check_invariance": "jitscope.checks.invariance.check",
     "check_rewrites": "jitscope.checks.rewrites",
     "check_schedules": "jitscope.checks.races",
     "compare": "jitscope.checks.compare",
@@ -87,6 +89,7 @@ __all__ = [
     "SimpleExecutor",
     "StaticExecutor",
     "chains",
+    "check_invariance",
     "check_rewrites",
     "check_schedules",
     "compare",

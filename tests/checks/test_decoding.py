@@ -75,7 +75,7 @@ def test_other_names_need_state():
         jit.compare(a, b, (IDS,), generate=4)
     assert jit.compare(a, summing(), (IDS,), generate=4, state={"memory": "kept"})
     assert jit.compare(a, b, (IDS,), generate=4, state={"memory": "kept"}).step == 1
-    with pytest.raises(jit.Error, match="output 'kep'.*'kept'"):
+    with pytest.raises(jit.Error, match=r"output 'kep'.*'kept'"):
         jit.compare(a, b, (IDS,), generate=4, state={"memory": "kep"})
 
 

@@ -140,3 +140,14 @@ def test_gates_from_a_shell(tmp_path, capsys):
     assert main([*command, "--batches", str(tmp_path / "x.npz"), "--max-kl", "1e-4", "--json"]) == 1
     kl = json.loads(capsys.readouterr().out)["metrics"]["logits"]["kl"]
     assert kl == pytest.approx(expected(X, 1)[2].mean() / 2, rel=1e-4)
+
+
+def test_the_worst_rows_are_listed_and_opened():
+    whole, kl = np.round(X[:5]), expected(X, 1)[2]
+    finding = jit.compare(classifier(), classifier(1), {"x": whole}, batches=[{"x": X}], min_top1=1)
+    swapped = np.flatnonzero((X + X).argmax(-1) != np.round(X + X).argmax(-1))
+    worst, row = finding.worst_rows()[0], swapped[kl[swapped].argmax()]
+    assert (worst.batch, worst.at, worst.choices[0]) == (1, (row,), X[row].argmax())
+    assert worst.kl == pytest.approx(kl[row], rel=1e-4) and finding.worst_rows("present") == []
+    opened = finding.open_row(worst)
+    assert np.array_equal(opened.inputs["x"], X[row : row + 1]) and opened.error == pytest.approx(worst.error)

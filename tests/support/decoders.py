@@ -136,7 +136,7 @@ def exported(model, fault=None, *, with_past=True, encoded=None, **options):
 
 
 def merged(first, later):
-    """Optimum's merged decoder: `use_cache_branch` chooses. With a cache, the encoder's part of `present` is a dummy."""
+    """Optimum's merged decoder. With `use_cache_branch`, the encoder's part of `present` is a dummy."""
     inputs = {value.name: value for proto in (first, later) for value in proto.graph.input}
     names, branches = [value.name for value in first.graph.output], []
     for prefix, proto in (("later", later), ("first", first)):

@@ -2,26 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+import contextlib
+import functools
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from jitscope.base.process import quiet_blas
 from jitscope.base.progress import Progress, silent
+from jitscope.base.trees import map_leaves
 from jitscope.checks.decoding.check import compare_decoding
 from jitscope.checks.decoding.pairing import Models
 from jitscope.checks.decoding.steps import Question
 from jitscope.checks.finding import Finding
 from jitscope.checks.matching.side import Side
 from jitscope.checks.matching.sides import Sides, open_sides
+from jitscope.checks.matching.windows import WindowedSide, Windows
 from jitscope.checks.report.figures import add_figures, add_gates
 from jitscope.checks.report.findings import join, report
 from jitscope.checks.trials.gated import run_gated
 from jitscope.checks.trials.plan import TrialPlan, checked_batches
 from jitscope.checks.trials.suite import run_suite
-from jitscope.errors import ArgumentError
+from jitscope.errors import ArgumentError, Error
 from jitscope.ir.attributes import RANDOM_KEY
 from jitscope.ir.builder import clone
 from jitscope.numerics.gates import Gates, Tally
+from jitscope.numerics.metrics import RowFigures
 from jitscope.numerics.tolerance import Tolerance
 from jitscope.ops.record import Effect, record
 
@@ -91,6 +96,7 @@ def compare(
         return compare_decoding(models, prompts, Question(generate, tolerance, gates, outputs), progress)
     if state is not None:
         raise ArgumentError("`state` says what is fed back from step to step, so it needs `generate`.")
+    batches = list(checked_batches(batches))
     progress("Matching the graphs", 0, 1)
     with (
         open_sides((a, b), given, executor, device, seed, backward=backward) as (first, second, inputs),
@@ -99,7 +105,7 @@ def compare(
         sides = _with_same_random_keys(Sides(first, second, tolerance, outputs=outputs))
         is_fixed = not all(each.session.takes_other_inputs for each in (first, second))
         if is_fixed or inputs_b is not None:
-            if list(batches):
+            if batches:
                 what = "A dump or a trace holds the values for" if is_fixed else "`inputs_b` stands for"
                 raise ArgumentError(f"{what} one set of inputs, so there can be no `batches`.")
             edge_values = False
@@ -108,6 +114,7 @@ def compare(
         plan = TrialPlan(sides.a, sides.ports, inputs, batches, edge_values=edge_values and not gates)
         if inputs_b is not None:
             plan.trials[0] = plan.trials[0]._replace(second=second.session.bind(inputs_b))
+            sides = _over_shared_parts(sides, plan)
         tally = Tally(gates, all_are_scores=outputs is not None)
         tested = run_gated(plan, sides, tally, progress) if gates else run_suite(plan, sides, progress)
         progress("Comparing the values inside", 0, 1)
@@ -116,9 +123,40 @@ def compare(
             add_gates(finding, tested.fault or tested.passed[0], tally)
         else:
             add_figures(finding, tested.fault or tested.passed[0])
+        shown = tested.fault or tested.passed[0]
+        sets = [*([] if given[0] is None else [given[0]]), *batches]
+        if not gates or not sets:  # the figures are those of one trial
+            sets = [x for x, trial in zip(sets, plan.trials, strict=False) if trial is shown.trial] or [finding.inputs]
+        if not is_fixed and inputs_b is None:
+            again = functools.partial(compare, a, b, executor=executor, device=device, outputs=outputs, seed=seed)
+            finding.open_part = functools.partial(_open_row, again, sets)
         _note_flaws(finding, sides)
         progress("Comparing the values inside", 1, 1)
         return finding
+
+
+def _open_row(again: Callable[..., Finding], sets: Sequence[Any], row: RowFigures) -> Finding:
+    """`sets` are the inputs that the figures were taken on."""
+    inputs = dict(sets[row.batch]) if isinstance(sets[row.batch], Mapping) else sets[row.batch]
+
+    def cut(item: Any) -> Any:
+        return item[row.at[0] : row.at[0] + 1] if tuple(getattr(item, "shape", ()))[:1] == (row.count,) else item
+
+    with contextlib.suppress(Error):
+        if row.at and (found := again(map_leaves(inputs, cut), edge_values=False)).metrics:
+            return found
+    return again(inputs, edge_values=False)
+
+
+def _over_shared_parts(sides: Sides, plan: TrialPlan) -> Sides:
+    """If one side's inputs are some rows or positions of the other's, the outputs are compared over those."""
+    mine, theirs = sides.inputs(plan.trials[0])
+    windows = Windows().hear_inputs((mine[i], theirs[j]) for i, j in sides.ports.inputs.items())
+    if not windows.starts or plan.first.failed or (run := sides.b.run(theirs)).failed:
+        return sides
+    return sides.with_sides(
+        sides.a, WindowedSide.beside(sides.b, windows, sides.ports.outputs, (plan.first.outputs, run.outputs))
+    )
 
 
 def _has_threads(*sides: Side) -> bool:

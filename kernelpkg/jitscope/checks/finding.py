@@ -17,7 +17,7 @@ from jitscope.diffing.diff import Diff
 from jitscope.errors import ArgumentError
 from jitscope.ir.graph import Graph, Node
 from jitscope.ir.rewriter import Rewrite
-from jitscope.numerics.metrics import Metrics
+from jitscope.numerics.metrics import Metrics, RowFigures
 from jitscope.numerics.summary import Summary
 from jitscope.numerics.tolerance import Difference
 from jitscope.passes.history import History
@@ -57,7 +57,7 @@ class DecodedStep(NamedTuple):
 
 @dataclass(eq=False, repr=False)
 class Finding:
-    """What `compare`, `check_rewrites`, `first_nonfinite` or `check_schedules` found. Its `str` says it in words.
+    """What `compare` or another check found. Its `str` says it in words.
 
     It is true only if its `verdict` is "agree", so `assert jit.compare(a, b, x)` guards a test. `inputs` are those that
     show the fault, or else the first that were tried. Members that do not apply to a check, or to a finding that is
@@ -70,7 +70,7 @@ class Finding:
     (array([ 1., -1.]),)
     """
 
-    kind: Literal["compare", "check_rewrites", "first_nonfinite", "check_schedules"]
+    kind: Literal["compare", "check_invariance", "check_rewrites", "first_nonfinite", "check_schedules"]
     verdict: Verdict
     headline: str
     explanation: str
@@ -87,6 +87,7 @@ class Finding:
     error: float | None = None  # measured on `inputs`, whatever it was put down to
     metrics: dict[str, Metrics] = field(default_factory=dict)  # by output
     scores: list[str] = field(default_factory=list)  # the outputs that `top1` and `kl` suit
+    open_part: Callable[[RowFigures], Finding] | None = None
     unchecked: list[Change] = field(default_factory=list)  # the changes that no trial exercised
     cause: Cause | None = None
     change: Change | None = None
@@ -133,6 +134,22 @@ class Finding:
         """With `generate=`: the first step at which the sides would choose differently, and the token of each."""
         choices = ((at, *pair) for at, each in enumerate(self.steps) for pair in zip(*each.tokens, strict=True))
         return next((each for each in choices if each[1] != each[2]), None)
+
+    def worst_rows(self, output: str | None = None) -> list[RowFigures]:
+        """The rows of an output that are furthest off, the worst first. By default it is the first output of scores."""
+        name = next(iter([*self.scores, *self.metrics]), None) if output is None else output
+        if name not in self.metrics:
+            known = ", ".join(map(repr, list(self.metrics)[:8])) or "none"
+            raise ArgumentError(
+                f"There are no figures of {f'the output {name!r}' if name else 'outputs'}. It has {known}."
+            )
+        return self.metrics[name].worst_rows(as_scores=name in self.scores)
+
+    def open_row(self, row: RowFigures) -> Finding:
+        """The comparison on the inputs of one of the `worst_rows`: its row alone, if the models take that."""
+        if self.open_part is None:
+            raise ArgumentError("Only a comparison of single runs opens a row. With generate=, `at_step` opens a step.")
+        return self.open_part(row)
 
     def at_step(self, step: int) -> Finding:
         """With `generate=`: the finding of one step by itself. Both models are opened again, and decode up to it."""

@@ -64,7 +64,9 @@ def joint_copy(values: Sequence[Any]) -> list[Any]:
                 memo[id(value)] = rebuild(value, map(copy_of, children(value)))
             return memo.get(id(value), value)
 
-    return finish(list(map(copy_of, values)))
+    copies = list(map(copy_of, values))
+    memo.clear()  # `copy_of` refers to itself, so the arrays would stay until a collection of garbage
+    return finish(copies)
 
 
 def write_back(target: Any, saved: Any) -> None:

@@ -23,6 +23,7 @@ class RowFigures(NamedTuple):
     error: float
     kl: float
     choices: tuple[int, int]
+    count: int  # the size of the first axis that `at` is on
     batch: int = 0  # counts the sets of inputs
 
 
@@ -87,6 +88,7 @@ def metrics(old: Any, new: Any) -> Metrics:
             float(errors[at]),
             float(divergences[at]),
             (int(mine[at]), int(theirs[at])),
+            len(np.atleast_2d(old)),
         )
         for at in sorted(worst)
     )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -51,13 +51,25 @@ def distances(left: Sequence[np.ndarray], right: Sequence[np.ndarray]) -> np.nda
 
 
 class Layout(NamedTuple):
-    """A way to bring an array into `shape`: its axes are put in `order`, or its channels taken out of blocks."""
+    """A way to bring an array into `shape`: its axes are put in `order`, or its channels taken out of blocks.
+
+    With a `window`, one of two arrays is that part of the other. If the wanted one is the larger, `rest` gives it.
+    """
 
     shape: tuple[int, ...]
     order: tuple[int, ...] = ()
     block: int = 0
+    window: tuple[tuple[int, int], ...] = ()  # a start and a stop on each axis
+    rest: Callable[[], np.ndarray] | None = None
 
     def apply(self, array: np.ndarray) -> np.ndarray:
+        if self.window:
+            part = tuple(slice(*ends) for ends in self.window)
+            if self.rest is None:
+                return array[part]
+            whole = self.rest().astype(array.dtype)
+            whole[part] = array
+            return whole
         if self.block:
             count, channels, *rest = array.shape
             blocks = array.reshape(count, channels // self.block, *rest, self.block)

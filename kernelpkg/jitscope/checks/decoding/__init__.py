@@ -1,1 +1,1 @@
-"""Greedy decoding on two sides. `names` reads what a port is for, `decoders` feeds one side, and `steps` judges both."""
+"""Greedy decoding on two sides. Start with `check`. `decoders` feeds one side, and `steps` judges both."""

@@ -146,5 +146,6 @@ def _token_line(steps: Sequence[DecodedStep]) -> str:
         for row, (mine, theirs) in enumerate(zip(*each.tokens, strict=True)):
             if mine != theirs:
                 where = f"step {at}{f', row {row}' if len(each.tokens[0]) > 1 else ''}"
-                return f"The sides first choose differently at {where}: the first takes token {mine}, and the second {theirs}."
+                choices = f"the first takes token {mine}, and the second {theirs}"
+                return f"The sides first choose differently at {where}: {choices}."
     return f"Both sides choose the same tokens in {plural(len(steps), 'step')}."

@@ -183,9 +183,10 @@ class TransformerDecoder:
         self._sides: dict[tuple[str, ...], Side] = {}
         prefix = "decoder_" if self.has_encoder else ""
         self._uses = {f"{prefix}input_ids": Use.TOKENS}
+        known = {f"{prefix}position_ids": Use.POSITIONS, "cache_position": Use.SLOTS}
         if not self.has_encoder:
-            known = {"attention_mask": Use.MASK, "position_ids": Use.POSITIONS, "cache_position": Use.SLOTS}
-            self._uses |= {name: use for name, use in known.items() if name in self.step.arguments}
+            known["attention_mask"] = Use.MASK
+        self._uses |= {name: use for name, use in known.items() if name in self.step.arguments}
 
     def take(self, name: str, use: Use) -> None:
         """Feed it an input that it gets only if the user's prompt has it."""

@@ -50,7 +50,11 @@ class Decoders:
     If one has no cache, both are fed the whole text at each step, and `are_cached` is false.
     """
 
-    def __init__(self, models: Models, inputs: Sequence[Any], stack: contextlib.ExitStack) -> None:
+    def __init__(
+        self, models: Models, inputs: Sequence[Any], stack: contextlib.ExitStack, opened: Side | None = None
+    ) -> None:
+        """If both are one model, it may be `opened` already."""
+        self._opened = opened
         self.models, self._stack = models, stack
         self.remarks: list[str] = []
         if inputs[0] is None:
@@ -82,7 +86,7 @@ class Decoders:
                     'With generate=, a model of transformers runs in torch. Give executor=("torch", …).'
                 )
             return TransformerDecoder(source, lambda function, given: self.open(at, function, given))
-        side = self.open(at, source, inputs)
+        side = self._opened or self.open(at, source, inputs)
         if not side.session.takes_other_inputs:
             raise ArgumentError("A dump or a trace holds the values of one run, so it cannot generate.")
         return GraphDecoder(side)

@@ -168,12 +168,11 @@ class Decoding:
     def _judged(self, turn: Turn, also: Collection[Role] = ()) -> Comparison:
         """A padded prompt is judged by its worst row alone, since the values for padding are left open."""
         label = f"{self._label}step {turn.step}"
-        if turn.is_padded and not turn.failed and not also:
-            if alone := row_alone(self._decoders, self._prompt, turn):
-                found = self._judge(alone[1], self._roles(turn), f"row {alone[0]} of {label} with no padding")
-                error = largest(turn.errors, self._roles(turn))
-                if not found.ok or error <= max(self._limit(turn), _NARROW_JUMP * found.error):
-                    return found
+        if turn.is_padded and not turn.failed and not also and (alone := row_alone(self._decoders, self._prompt, turn)):
+            found = self._judge(alone[1], self._roles(turn), f"row {alone[0]} of {label} with no padding")
+            error = largest(turn.errors, self._roles(turn))
+            if not found.ok or error <= max(self._limit(turn), _NARROW_JUMP * found.error):
+                return found
         return self._judge(turn, [*self._roles(turn), *also], label)
 
     def _judge(self, turn: Turn, roles: Collection[Role], label: str) -> Comparison:

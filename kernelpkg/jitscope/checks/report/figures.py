@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from jitscope.base.words import plural
+from jitscope.base.words import plural, tell_apart
 from jitscope.checks.finding import Finding
 from jitscope.checks.report.findings import join
 from jitscope.checks.report.sentences import HEADLINE
@@ -22,7 +22,7 @@ def figures(found: Metrics, *, as_scores: bool) -> str:
         return text
     if as_scores:
         return f"{text}, top-1 agrees on {found.agreeing_rows}, KL {format_error(found.kl)}"
-    return f"{text}, at most {format_error(found.max_abs)} in an element, cosine {found.cosine:.6g}"
+    return f"{text}, at most {format_error(found.max_abs)} in an element, cosine {tell_apart(found.cosine, 1.0)[0]}"
 
 
 def figure_lines(found: dict[str, Metrics], scores: list[str], extent: str = "") -> list[str]:

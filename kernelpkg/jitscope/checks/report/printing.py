@@ -57,6 +57,10 @@ def _finding_lines(finding: Finding) -> Iterator[str]:
         yield from (
             f"  {list(at or ())}  {format_number(old, 7)} → {format_number(new, 7)}" for at, old, new in each.rows[:3]
         )
+    if not finding.ok and finding.scores:
+        for row in finding.worst_rows()[:3]:
+            where = f"{list(row.at)}{f' of set {row.batch}' if row.batch else ''}"
+            yield f"  row {where} of {finding.scores[0]}: top-1 {row.choices[0]} → {row.choices[1]}, KL {row.kl:.2g}"
     yield from _some([f"  not exercised: {unchecked_change(change)}" for change in finding.unchecked], "change")
     yield from (remark for remark in finding.remarks if remark not in finding.explanation)
 

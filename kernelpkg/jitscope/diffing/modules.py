@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import functools
 import re
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 
@@ -25,6 +26,7 @@ def is_export_pair(a: Graph, b: Graph) -> bool:
     return formats[0] == "onnx" and formats[1].startswith("torch")
 
 
+@functools.lru_cache(maxsize=1 << 14)
 def module_path(scope: str) -> Path:
     """The older exporter repeats a container's name for its items, as in `layers/layers.0`."""
     parts = list(filter(None, scope.split("/")))

@@ -12,6 +12,7 @@ import numpy as np
 
 from jitscope.analysis.aliases import Aliases
 from jitscope.analysis.constancy import constant_nodes, shape_nodes
+from jitscope.base.process import paused_gc
 from jitscope.ir.graph import SOURCE_OPS, Graph, Node, Value
 from jitscope.numerics.rounding import Format
 from jitscope.runtime.arguments import check_seed
@@ -122,5 +123,7 @@ class Side:
 @contextlib.contextmanager
 def open_side(source: Any, executor: str | None, options: Options) -> Iterator[Side]:
     check_seed(options.seed)
-    with contextlib.closing(open_session(source, executor, options)) as session:
+    with paused_gc():
+        session = open_session(source, executor, options)
+    with contextlib.closing(session):
         yield Side(session, options.seed)

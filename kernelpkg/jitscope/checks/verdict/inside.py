@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from jitscope.base.dtypes import is_float
+from jitscope.base.process import paused_gc
 from jitscope.checks.matching.matchers import Matching
 from jitscope.checks.matching.pairs import Basis, Pair
 from jitscope.checks.matching.sides import Result, Sides
@@ -42,6 +43,7 @@ class Inside:
     The first side here is the one that is replayed. If only the second of `sides` has a graph, they are `flipped`.
     """
 
+    @paused_gc()
     def __init__(self, sides: Sides, inputs: Sequence[Any], runs: Sequence[Run], *, each_element: bool) -> None:
         self.sides, self.flipped = sides, not sides.a.has_graph and sides.b.has_graph
         values = [RunValues(sides[side], inputs[side], runs[side].steps + 1) for side in (0, 1)]
@@ -293,16 +295,12 @@ class Inside:
         level = -1.0 if self._reads_changed_weight(step) else level
         pending, seen = [step], {step}
         for each in pending:
-            if each is step or each.error > level or self._worst_slice(each) > _SLICES * level:
-                if each.result is not None:
-                    return False
-                pending += [follower for follower in self.followers[each] if follower not in seen]
-                seen.update(self.followers[each])
+            if each.result is not None:
+                return False
+            reached = [x for x in self.followers[each] if x not in seen and not _heals(each, x, level)]
+            pending += reached
+            seen.update(reached)
         return True
-
-    @staticmethod
-    def _worst_slice(step: Step) -> float:
-        return max((each.worst_error for each in deviations(step.pair.entries[0].load(), step.pair.read())), default=0)
 
     def _reads_changed_weight(self, step: Step) -> bool:
         """Whether each side reads one matrix at a step, of one size, by a name or a place that the diff has paired."""
@@ -338,7 +336,9 @@ class Inside:
 
 def _heals(operand: Step, step: Step, level: float) -> bool:
     """Whether a step undoes the difference of its operand, down to an error of some `level`."""
-    return step.error <= min(level, operand.error / _SHRUNK) and step.distance <= operand.distance / _SHRUNK
+    if step.error > min(level, operand.error / _SHRUNK) or step.distance > operand.distance / _SHRUNK:
+        return False
+    return all(x.worst_error <= _SLICES * level for x in deviations(step.pair.entries[0].load(), step.pair.read()))
 
 
 def _is_real(step: Step) -> bool:

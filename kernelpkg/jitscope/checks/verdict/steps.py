@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from jitscope.base.dtypes import is_float
+from jitscope.base.dtypes import bits, is_float
 from jitscope.checks.matching.pairs import Pair
 from jitscope.checks.verdict.replay import Piece
 from jitscope.numerics.rounding import FLOAT64, SAME, UNLIKE, Deviation, Format, deviation
@@ -53,12 +53,19 @@ def deviations(old: Any, new: Any) -> list[Deviation]:
         if arrays is None:
             found.append(UNLIKE)
         elif is_float(arrays[0].dtype) or is_float(arrays[1].dtype):
-            found.append(deviation(*arrays))
+            found.append(SAME if _have_same_bits(*arrays) else deviation(*arrays))
         elif np.array_equal(*arrays):
             found.append(SAME)
         else:  # they may differ only in digits that a double lacks
             found.append(rough if (rough := deviation(*arrays)).error else UNLIKE)
     return found
+
+
+def _have_same_bits(old: np.ndarray, new: np.ndarray) -> bool:
+    """A look at the last element spares most arrays that differ the whole pass."""
+    if old.dtype != new.dtype or old.dtype.kind == "c" or not old.size or old.flat[-1] != new.flat[-1]:
+        return False
+    return np.array_equal(bits(old), bits(new))
 
 
 def worst(found: list[Deviation]) -> float:

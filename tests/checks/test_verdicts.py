@@ -15,23 +15,10 @@ from jitscope.runtimes import store
 from support import faults, onnx_nets
 from support.models import onnxruntime, run_onnxruntime
 from support.onnx_nets import Net, alter, mlp
+from support.onnx_text import model, ops, proto
 
 RNG = np.random.default_rng(0)
 X = RNG.standard_normal((4, 6)).astype(np.float32)
-
-
-def proto(signature, body, **weights):
-    made = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["" : 21]> m {signature} {{ {body} }}')
-    made.graph.initializer.extend(numpy_helper.from_array(np.asarray(x), name) for name, x in weights.items())
-    return made
-
-
-def model(signature, body, **weights):
-    return jit.load(proto(signature, body, **weights))
-
-
-def ops(nodes):
-    return [node.op.rpartition("::")[2] for node in nodes if "onstant" not in node.op]
 
 
 def norm_error(a, b):

@@ -160,6 +160,7 @@ def test_torch_is_not_given_the_file_for_a_graph_that_was_rewritten(script):
         "compare FILE FILE --inputs inputs.npz --executor torch,simple",
         "precision FILE FILE --inputs inputs.npz",
         "optimize FILE -o out.jitscope",
+        "optimize FILE --by torchscript -o out.jitscope",
         "history FILE FILE",
     ],
 )

@@ -47,10 +47,28 @@ def _inner_fault(inside: Inside, step: Step) -> Step | None:
         inner.error = worst(deviations(pair.entries[0].load(), pair.read()))
         with contextlib.suppress(ReplayFailed):
             if np.isfinite(inner.error) and _mends(inside, step, inner, values[1]):
+                inner = _with_bias(inside, step, inner, values)
                 inside.splice.measure(inner)
                 if inner.stands_out or (inner.is_quantized and (inner.local or 0) > step.local / 2):
                     return inner
     return None
+
+
+def _with_bias(inside: Inside, step: Step, inner: Step, values: list[list[Value]]) -> Step:
+    """A softmax does not see the bias of the keys, so their bare product mends it too. The sum is the partner then."""
+    for side in (0, 1):
+        ends, entries = list(inner.pair.values), list(inner.pair.entries)
+        user, *others = ends[side].users()
+        if others or len(user.outputs) != 1 or user.output not in values[side] or user.output is step.pair.values[side]:
+            continue
+        ends[side], entry = user.output, inside.values[side].entries(user.output)[0]
+        if entry.shape == entries[side].shape and not inside.matching.roots[side].moves_only(user):
+            entries[side] = entry
+            later = Step(inner.pair._replace(old=ends[0], new=ends[1], entries=(entries[0], entries[1])))
+            later.error = worst(deviations(entries[0].load(), later.pair.read()))
+            if _mends(inside, step, later, values[1]):
+                return later
+    return inner
 
 
 def _values(inside: Inside, step: Step, side: int) -> list[Value]:

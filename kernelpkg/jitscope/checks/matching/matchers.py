@@ -202,10 +202,24 @@ class Matching:
             for j in np.flatnonzero(apart[i] <= np.minimum(for_old[i], for_new) * 1.001 + 1e-7).tolist():
                 new, layout = news[j]
                 if new in self._free[1] and self.roots[1][new] not in claimed[1]:
-                    self._add(old, new, Basis.NUMBERS, layout)
-                    claimed[0].add(self.roots[0][old])
-                    claimed[1].add(self.roots[1][new])
+                    ends = self._past_idle_ops(0, old), self._past_idle_ops(1, new)
+                    self._add(*ends, Basis.NUMBERS, layout)
+                    for side, passed in enumerate(((old, ends[0]), (new, ends[1]))):
+                        claimed[side].update(self.roots[side][each] for each in passed)
                     break
+
+    def _past_idle_ops(self, side: int, value: Value) -> Value:
+        """The last value of a module that has these numbers still, as after a bias of zeros."""
+        while value.node and value.node.scope and len(users := value.users()) == 1:
+            user, entry = users[0], self._all[side][value]
+            after = self._free[side].get(user.outputs[0]) if user.outputs else None
+            if after is None or user.scope != value.node.scope or record(user).family != "elementwise":
+                break
+            if (after.dtype, after.shape) != (entry.dtype, entry.shape) or (after.sketch != entry.sketch).any():
+                break
+            self._free[side].pop(value, None)
+            value = user.outputs[0]
+        return value
 
     def _by_other_hints(self) -> None:
         """Those of values that have no other partner, or that are views of partners."""

@@ -24,7 +24,7 @@ from jitscope.checks.verdict.splice import Splice
 from jitscope.checks.verdict.steps import Step, deviations, worst
 from jitscope.diffing.modules import module_results
 from jitscope.ir.graph import SOURCE_OPS, Value
-from jitscope.numerics.rounding import FLOAT32, Deviation
+from jitscope.numerics.rounding import FLOAT32, Deviation, Format
 from jitscope.numerics.tolerance import Tolerance, error_of, has_numbers
 from jitscope.runtimes.session import Run
 
@@ -47,7 +47,9 @@ class Inside:
     def __init__(self, sides: Sides, inputs: Sequence[Any], runs: Sequence[Run], *, each_element: bool) -> None:
         self.sides, self.flipped = sides, not sides.a.has_graph and sides.b.has_graph
         values = [RunValues(sides[side], inputs[side], runs[side].steps + 1) for side in (0, 1)]
-        self.is_faithful = [_are_same_run(plain, each.run) for plain, each in zip(runs, values, strict=True)]
+        self.is_faithful = [
+            _are_same_run(plain, each.run, each.side.precision) for plain, each in zip(runs, values, strict=True)
+        ]
         results = [] if any(each.run.failed for each in values) else list(sides.results(*(x.run for x in values)))
         self._are_outputs_alike = (
             bool(results)
@@ -350,12 +352,14 @@ def _is_reordered(pair: Pair) -> bool:
     return pair.form.layout is not None or pair.form.quantization is not None
 
 
-def _are_same_run(plain: Run, tapped: Run) -> bool:
+def _are_same_run(plain: Run, tapped: Run, precision: Format | None) -> bool:
     """Whether looking inside has left the outputs as they were, but for the rounding of another kernel."""
     if plain.failed or tapped.failed:
         return plain.failed == tapped.failed
     dtypes = [dtype for dtype in (*plain.dtypes, *tapped.dtypes) if is_float(dtype)]
-    most = max((Tolerance().relative(dtype) for dtype in dtypes), default=0.0)
+    most = max(
+        (Tolerance(epsilon=precision.eps if precision else 0.0).relative(dtype) for dtype in dtypes), default=0.0
+    )
     return all(map(_is_same, plain.outputs, tapped.outputs)) or error_of(plain.outputs, tapped.outputs) <= most
 
 

@@ -14,6 +14,7 @@ from support.onnx_text import model, ops, proto
 RNG = np.random.default_rng(0)
 X = RNG.standard_normal((8, 16)).astype(np.float32)
 W = [(RNG.standard_normal((16, 16)) / 4).astype(np.float32) for _ in range(3)]
+NAMED = {f"w{at}": each for at, each in enumerate(W)}
 SIGNATURE = "(float[8, 16] x) => (float[8, 16] y)"
 BODY = "p0 = MatMul(x, w0) h0 = Tanh(p0) p1 = MatMul(h0, w1) h1 = Tanh(p1) p2 = MatMul(h1, w2) y = Tanh(p2)"
 
@@ -58,7 +59,8 @@ def test_the_side_without_a_graph_may_be_the_first():
 
 
 def test_a_function_that_shows_no_values_is_not_narrowed_and_says_so():
-    finding = jit.compare(layers(), lambda x: np.tanh(np.tanh(np.tanh(x @ W[0]) @ W[1] * 1.5) @ W[2] + 0.1), (X,))
+    deep = model(SIGNATURE, BODY.replace("y = Tanh(p2)", "a = Tanh(p2) b = Sin(a) c = Cos(b) y = Exp(c)"), **NAMED)
+    finding = jit.compare(deep, lambda x: np.exp(np.tanh(np.tanh(x @ W[0]) @ W[1]) @ W[2]), (X,))
     assert finding.verdict == "differ" and not finding.is_narrowed
     assert "Only the outputs were compared" in finding.explanation
 

@@ -190,14 +190,22 @@ def _elements(name: str, old: Any, new: Any, tolerance: Tolerance) -> Difference
         if not plain and (type(old).__eq__ is object.__eq__ or old == new):  # each run makes its own such objects
             return Difference(name)
         return Difference(name, math.inf, 1, 1, [Row(None, _form(old), _form(new))])
-    places = np.flatnonzero(found.beyond)
-    first = places[:ROWS]
-    if places.size and is_float(found.before.dtype):  # a NaN or an inf on one side says more than any other element
-        odd = places[odd_elements(*(widened(each.flat[places]) for each in found[:2]))]
-        first = np.array([*dict.fromkeys([*odd[:1], *first])][:ROWS])
-    indices = [tuple(map(int, np.unravel_index(place, found.beyond.shape))) for place in first]
+    indices = [tuple(map(int, np.unravel_index(place, found.beyond.shape))) for place in _first_places(found)]
     rows = [Row(index, found.before[index], found.after[index]) for index in indices]
-    return Difference(name, 0.0, places.size, found.beyond.size, rows)
+    return Difference(name, 0.0, int(np.count_nonzero(found.beyond)), found.beyond.size, rows)
+
+
+def _first_places(found: Gap) -> list[int]:
+    """A NaN or an inf on one side leads, since it says more than any other element."""
+    first, odd, start = list[int](), list[int](), 0
+    for old, new, beyond in row_blocks(*found):
+        if beyond.any():
+            if len(first) < ROWS:
+                first += (start + np.flatnonzero(beyond)[:ROWS]).tolist()
+            if not odd and is_float(old.dtype):
+                odd = (start + np.flatnonzero(beyond & odd_elements(widened(old), widened(new)))[:1]).tolist()
+        start += beyond.size
+    return list(dict.fromkeys([*odd, *first]))[:ROWS]
 
 
 def _form(value: Any) -> str:

@@ -9,6 +9,9 @@ from jitscope.ir.builder import Builder
 from jitscope.ir.graph import Graph, Source
 from jitscope.ir.types import Type
 
+OUTLINED = "recorded::"
+"""The prefix of its ops."""
+
 
 class Outlined(NamedTuple):
     """One value. With no `operands` given, it is taken to come from the value before it."""
@@ -30,7 +33,7 @@ def outline(title: str, inputs: Mapping[str, Type], values: Iterable[Outlined], 
     for each in values:
         build.scope, build.source = each.scope, each.source
         operands = [known[name] for name in (last if each.operands is None else each.operands) if name in known]
-        known[each.name] = build.node(f"recorded::{each.op}", operands, outputs=[each.name]).output
+        known[each.name] = build.node(OUTLINED + each.op, operands, outputs=[each.name]).output
         known[each.name].type, last = each.type, [each.name]
     graph.body.end.set_inputs(known[name] for name in outputs)
     return graph

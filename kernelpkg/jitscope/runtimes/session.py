@@ -70,6 +70,7 @@ class Control(NamedTuple):
     culprit: str  # as in "…, so its optimizer makes the difference"
     run: Callable[[Sequence[Any]], list[Any]]
     finer: Callable[[], list[Control]] = list  # to be tried if it helps, for a narrower culprit
+    nodes: Sequence[Node] = ()  # the only ones that it has computed another way, if it is for a few
 
 
 class Timing(NamedTuple):
@@ -134,7 +135,7 @@ class Session:
         return []
 
     def controls_at(self, nodes: Sequence[Node]) -> list[Control]:
-        """Those that are worth trying for a fault among some nodes."""
+        """Those that are worth trying for a fault among some nodes, of which the likeliest come first."""
         return self.controls()
 
     def numbers(self) -> dict[str, Any]:

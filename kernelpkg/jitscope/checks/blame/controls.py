@@ -8,9 +8,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from jitscope.checks.blame.suspects import Suspects, suspects
 from jitscope.checks.causes import Kernel
 from jitscope.checks.verdict.judge import Comparison
-from jitscope.checks.verdict.replay import ReplayFailed
+from jitscope.checks.verdict.replay import ReplayFailed, computing
 from jitscope.checks.verdict.steps import Step, deviations, worst
 from jitscope.errors import CannotRun
 from jitscope.ir.graph import Node
@@ -45,25 +46,49 @@ def runtime_at_fault(comparison: Comparison, step: Step) -> int | None:
     return None
 
 
-def kernel_cause(comparison: Comparison, at: int, nodes: Sequence[Node] = ()) -> Kernel:
-    """That one side's runtime makes the difference at some nodes, with a setting that avoids it if one does."""
+def of_runtime(comparison: Comparison, step: Step, at: int) -> tuple[Kernel, Suspects]:
+    """The cause and the place of a runtime's fault at a step. A setting for a few nodes that helps singles them out."""
+    inside = comparison.inside
+    place, own = suspects(inside, step), at ^ inside.flipped
+    nodes = list(dict.fromkeys([*place.nodes[own][::-1], *computing(step.pieces[own].nodes)[::-1]]))
+    found = _finest(comparison, at, nodes)
+    if found is not None and found[0].nodes and own:
+        guilty = list(found[0].nodes)[::-1]
+        origins = {(node.scope, node.source) for node in guilty}
+        if partners := [x for x in computing(step.pieces[0].nodes) if (x.scope, x.source) in origins]:
+            place = suspects(inside, step, [x for x in partners if x.op == guilty[0].op] or partners)
+            place = place._replace(
+                nodes=(place.nodes[0], guilty), shown=(place.shown[0], guilty[-1]), modules=(place.modules[0],) * 2
+            )
+    kernels = (comparison.sides[at].session.generated.get(node.name) for node in place.nodes[own][::-1])
+    return replace(_cause(comparison, at, found), generated=next(filter(None, kernels), None)), place
+
+
+def kernel_cause(comparison: Comparison, at: int) -> Kernel:
+    """That one side's runtime makes the difference, with a setting that avoids it if the runtime has one."""
+    return _cause(comparison, at, _finest(comparison, at, ()))
+
+
+def mending_control(comparison: Comparison, at: int) -> Kernel | None:
+    found = _finest(comparison, at, ())
+    return found and _cause(comparison, at, found)
+
+
+def _cause(comparison: Comparison, at: int, found: tuple[Control, float] | None) -> Kernel:
     side, other = comparison.sides[at], (comparison.before, comparison.after)[1 - at]
-    cause = mending_control(comparison, at, nodes) or Kernel(
-        runtime=side.name, flushes="underflow" in other.flags and side.session.flushes_subnormals
-    )
-    kernels = (side.session.generated.get(node.name) for node in reversed(nodes))
-    return replace(cause, generated=next(filter(None, kernels), None))
+    if found is None:
+        return Kernel(runtime=side.name, flushes="underflow" in other.flags and side.session.flushes_subnormals)
+    control, error = found
+    return Kernel(runtime=side.name, setting=control.setting, culprit=control.culprit, error=error, is_confirmed=True)
 
 
-def mending_control(comparison: Comparison, at: int, nodes: Sequence[Node] = ()) -> Kernel | None:
-    """The first control that makes the difference go, or the first of its finer ones that does so too, and so on."""
-    side, found = comparison.sides[at], None
-    pending = list(side.session.controls_at(nodes))
+def _finest(comparison: Comparison, at: int, nodes: Sequence[Node]) -> tuple[Control, float] | None:
+    """The first control that makes the difference go, or the first of its finer ones that does, and so on down."""
+    found, pending = None, list(comparison.sides[at].session.controls_at(nodes))
     while pending:
         control = pending.pop(0)
         if (error := _error_if_mended(comparison, at, control)) is not None:
-            setting, culprit, pending = control.setting, control.culprit, list(control.finer())
-            found = Kernel(runtime=side.name, setting=setting, culprit=culprit, error=error, is_confirmed=True)
+            found, pending = (control, error), list(control.finer())
     return found
 
 

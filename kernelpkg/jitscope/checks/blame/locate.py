@@ -112,8 +112,7 @@ def _at_step(comparison: Comparison, step: Step, like: Cause | None = None) -> B
         shown[found.side] = next(iter(computing([found.node])), shown[found.side])
         place = place._replace(nodes=(nodes[0], nodes[1]), shown=(shown[0], shown[1]), is_few=True)
     elif like is None and (at := controls.runtime_at_fault(comparison, step)) is not None:
-        place = suspects(inside, step)
-        cause = controls.kernel_cause(comparison, at, place.nodes[at ^ inside.flipped])
+        cause, place = controls.of_runtime(comparison, step, at)
     else:
         cause, alteration = explain(inside, step, like)
         if step.is_quantized and not cause.is_confirmed:

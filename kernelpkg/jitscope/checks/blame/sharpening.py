@@ -39,12 +39,12 @@ def sharpen(inside: Inside) -> None:
 
 
 def _inner_fault(inside: Inside, step: Step) -> Step | None:
-    if step.local is None or step.source is not None or not inside.values[1].side.has_graph:
+    if step.local is None or step.source is not None or inside.values[1].side.session.names_outputs:
         return None
     values = [_values(inside, step, side) for side in (0, 1)]
     for pair in itertools.islice(_pairs(inside, step, values), _TRIES):
         inner = Step(pair, source=inside.splice.stand_ins.get(pair.old))
-        inner.error = worst(deviations(pair.entries[0].load(), pair.read()))
+        inner.compare()
         with contextlib.suppress(ReplayFailed):
             if np.isfinite(inner.error) and _mends(inside, step, inner, values[1]):
                 inner = _with_bias(inside, step, inner, values)
@@ -58,14 +58,14 @@ def _with_bias(inside: Inside, step: Step, inner: Step, values: list[list[Value]
     """A softmax does not see the bias of the keys, so their bare product mends it too. The sum is the partner then."""
     for side in (0, 1):
         ends, entries = list(inner.pair.values), list(inner.pair.entries)
-        user, *others = ends[side].users()
+        user, *others = ends[side].users() or [inside.values[side].side.graph.body.end]
         if others or len(user.outputs) != 1 or user.output not in values[side] or user.output is step.pair.values[side]:
             continue
         ends[side], entry = user.output, inside.values[side].entries(user.output)[0]
         if entry.shape == entries[side].shape and not inside.matching.roots[side].moves_only(user):
             entries[side] = entry
             later = Step(inner.pair._replace(old=ends[0], new=ends[1], entries=(entries[0], entries[1])))
-            later.error = worst(deviations(entries[0].load(), later.pair.read()))
+            later.compare()
             if _mends(inside, step, later, values[1]):
                 return later
     return inner

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import concurrent.futures
 import contextlib
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -20,7 +21,7 @@ from jitscope.ir.types import type_of
 from jitscope.numerics.sketches import sketch
 from jitscope.numerics.tolerance import has_numbers
 from jitscope.runtime.failure import ExecutionError
-from jitscope.runtimes.session import Tap
+from jitscope.runtimes.session import Run, Tap
 from jitscope.runtimes.simple import step_limit
 from jitscope.runtimes.store import Store
 
@@ -78,6 +79,15 @@ class RunValues:
         for value, item in zip(side.graph.outputs, self.run.outputs, strict=False):
             if value not in self._entries and not is_source(value) and not side.writers(value):
                 self._entries[value] = [Entry(item, order=self._count + 1)]
+
+    def share_outputs(self, plain: Run) -> None:
+        """Keep the outputs of a plain run in place of equal ones, since logits can be as large as the weights."""
+        for at, (value, item) in enumerate(zip(self.side.graph.outputs, plain.outputs, strict=False)):
+            own = self.run.outputs[at] if at < len(self.run.outputs) else None
+            if isinstance(item, np.ndarray) and item.nbytes > _GIANT and np.array_equal(own, item):  # type: ignore[arg-type]
+                self.run.outputs[at] = item
+                if (entry := self.entry(value)) is not None and not self.side.writers(value):
+                    entry.load = functools.partial(np.asarray, item)
 
     def _hear(self, name: str, item: Any) -> None:
         value = self._named[name]

@@ -23,6 +23,7 @@ from jitscope.checks.verdict.replay import computing
 from jitscope.diffing.changes import Change, op_list
 from jitscope.ir.graph import SOURCE_OPS, Node, Source
 from jitscope.ops.record import record
+from jitscope.runtimes.outline import OUTLINED
 
 HEADLINE = 160
 """The most characters in a headline."""
@@ -147,7 +148,8 @@ def headline(comparison: Comparison, blame: Blame, lead: str = "Results differ")
 def _place(blame: Blame) -> str:
     """The module, if the guilty nodes are in one, and else the node."""
     found = blame.place
-    node = found.shown[1] or found.shown[0]
+    shown = [node for node in found.shown[::-1] if node is not None]
+    node = min(shown, key=lambda node: node.op.startswith(OUTLINED), default=None)
     if found.modules[0] and found.modules[1] and not _is_one_path(*found.modules):
         return f"{found.modules[0]} ({found.modules[1]})"
     return found.modules[0] or found.modules[1] or ("" if node is None else named(node))
@@ -207,7 +209,7 @@ def _where(comparison: Comparison, blame: Blame) -> Iterator[str]:
     for node, name, side in zip(found.shown, names, (comparison.sides.a, comparison.sides.b), strict=True):
         if node is not None and node.source is not None and not side.has_graph:
             yield f"In {name} it first shows at {_line(node.source)}."
-    if blame.is_narrowed and found.feeder is not None and blame.cause.kind == "unknown":
+    if blame.is_narrowed and found.feeder is not None and blame.cause.kind in ("unknown", "kernel"):
         yield f"It may also lie in what is prepared for it up to {named(found.feeder)}{place(found.feeder)}."
 
 

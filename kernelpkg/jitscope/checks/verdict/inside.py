@@ -1,15 +1,11 @@
-"""Looks inside two runs: lines up their values as steps, and finds those that add more error than rounding does.
-
-A wrong pair stands out just as a fault does. It gives itself away in what follows: after a fault, the second side's
-value makes the next steps fit, and a wrong partner makes them worse. Such pairs are dropped.
-"""
+"""Looks inside two runs: lines up their values as steps, and finds those that add more error than rounding does."""
 
 from __future__ import annotations
 
 import collections
 import functools
 import math
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,7 +17,8 @@ from jitscope.checks.matching.pairs import Basis, Pair
 from jitscope.checks.matching.sides import Result, Sides
 from jitscope.checks.matching.values import Entry, RunValues, is_source
 from jitscope.checks.verdict.splice import Splice
-from jitscope.checks.verdict.steps import Step, deviations, worst
+from jitscope.checks.verdict.steps import Step, deviations
+from jitscope.checks.verdict.wrong_pairs import mend_pairs
 from jitscope.diffing.modules import module_results
 from jitscope.ir.graph import SOURCE_OPS, Value
 from jitscope.numerics.rounding import FLOAT32, Deviation, Format
@@ -33,7 +30,6 @@ _QUANTIZED, _TIMES_USUAL = 0.05, 4  # a quantized step stands out if its error i
 _HEALED = 100  # a difference that shrinks by this factor, and to the error before it, has no effect
 _SLICES = 30  # times that error, which no slice may have then
 _SHRUNK = 10  # at least by this factor in one step
-_LATER = 6  # of the steps that stand out, so many are asked whether they undo the first
 _OTHER_INPUT = 0.05
 
 
@@ -47,9 +43,9 @@ class Inside:
     def __init__(self, sides: Sides, inputs: Sequence[Any], runs: Sequence[Run], *, each_element: bool) -> None:
         self.sides, self.flipped = sides, not sides.a.has_graph and sides.b.has_graph
         values = [RunValues(sides[side], inputs[side], runs[side].steps + 1) for side in (0, 1)]
-        self.is_faithful = [
-            _are_same_run(plain, each.run, each.side.precision) for plain, each in zip(runs, values, strict=True)
-        ]
+        for each, plain in zip(values, runs, strict=True):
+            each.share_outputs(plain)
+        self.is_faithful = [_are_same_run(plain, each) for plain, each in zip(runs, values, strict=True)]
         results = [] if any(each.run.failed for each in values) else list(sides.results(*(x.run for x in values)))
         self._are_outputs_alike = (
             bool(results)
@@ -62,7 +58,7 @@ class Inside:
         self.steps: list[Step] = []
         self._own: dict[Step, list[Deviation]] = {}
         self._measure(results)
-        self._drop_wrong_pairs()
+        mend_pairs(self)
         self._find_faults()
 
     def _find_faults(self) -> None:
@@ -72,14 +68,21 @@ class Inside:
     def insert(self, step: Step) -> None:
         """Add a step that was found inside others, and measure those again."""
         old, new = step.pair.values
-        affected = [x for x in self.steps if new.node in x.pieces[1].nodes or old.node in x.pieces[0].nodes]
-        affected += [x for x in self.steps if old in x.pieces[0].operands and x not in affected and x.source is None]
-        self.steps.insert(min(map(self.steps.index, affected)), step)
-        self.splice.use(self.steps)
-        for each in sorted({step, *affected}, key=self.steps.index):
-            self.splice.measure(each)
-        vars(self).pop("followers", None)
+        affected = [x for x in self.steps if new.node in x.pieces[1].nodes]
+        if step.source is None:
+            affected += [x for x in self.steps if old.node in x.pieces[0].nodes]
+        affected += [x for x in self.steps if old in x.pieces[0].operands and x.source is None]
+        first = min(map(self.steps.index, affected))
+        self.steps.insert(max(first, self.steps.index(step.source) + 1) if step.source else first, step)
+        self.measure_again(sorted({step, *affected}, key=self.steps.index))
         self._find_faults()
+
+    def measure_again(self, steps: Iterable[Step]) -> None:
+        """Those that a change of the pairs bears on."""
+        self.splice.use(self.steps)
+        for step in steps:
+            self.splice.measure(step)
+        vars(self).pop("followers", None)
 
     def _turned(self, pairs: dict[Value, Value]) -> dict[Value, Value]:
         return {new: old for old, new in pairs.items()} if self.flipped else pairs
@@ -131,8 +134,7 @@ class Inside:
                     steps.append(Step(pair, result.name, at_end=True))
         self.splice.use(steps)
         for step in steps:
-            own = deviations(step.pair.entries[0].load(), step.pair.read())
-            step.error, step.distance = worst(own), max((each.distance for each in own), default=0.0)
+            own = step.compare()
             if self._is_other_spelling(step):
                 self.splice.forget(step)
                 continue
@@ -178,19 +180,7 @@ class Inside:
                 step.stands_out = step.local > max(_TIMES_USUAL * middle, _QUANTIZED if middle else _QUANTIZED / 5)
             most = max(most, step.error) if math.isfinite(step.error) and _is_real(step) else most
 
-    # Wrong pairs
-
-    def _drop_wrong_pairs(self) -> None:
-        settled: set[Step] = set()
-        while step := next((x for x in self.steps if self._is_off(x) and x not in settled), None):
-            if not (self._is_contradicted(step) and self._drop([step])) and not self._drop(self._undone(step)):
-                settled.add(step)
-                if len(settled) > _LATER:
-                    return
-
-    @staticmethod
-    def _is_off(step: Step) -> bool:
-        return step.stands_out or (step.is_quantized and (step.local or 0) > 4 * _QUANTIZED)
+    # What follows from the steps
 
     @functools.cached_property
     def followers(self) -> dict[Step, list[Step]]:
@@ -204,62 +194,6 @@ class Inside:
         """Whether the first side does any arithmetic at a step."""
         roots = self.matching.roots[0]
         return any(node.op not in SOURCE_OPS and not roots.moves_only(node) for node in step.pieces[0].nodes)
-
-    def _is_contradicted(self, step: Step) -> bool:
-        """Whether all that is next computed from a step is off too, so that nothing speaks for its pair."""
-        if step.pair.basis in (Basis.PORT, Basis.NAME) or step.result is not None:
-            return False
-        pending, is_doubted = list(self.followers[step]), False
-        for each in pending:
-            if self._is_off(each):
-                is_doubted = True
-            elif each.result is not None or (self.computes(each) and each.local is not None):
-                return False
-            else:
-                pending += self.followers[each]
-        return is_doubted
-
-    def _undone(self, first: Step) -> list[Step]:
-        """The steps from one that is off to a later one that makes up for it, as when a factor crosses a product."""
-        if first.result is not None or first.pair.basis is Basis.PORT:
-            return []
-        level = 3 * self.prior(first) + first.format.floors[0]
-        after = self.descendants([first])
-        later = [step for step in self.steps if step in after and step is not first and self._is_off(step)]
-        for step in (each for each in later[:_LATER] if each.error < max(each.local or 0, level)):
-            tainted = self.descendants(x for x in self.steps[: self.steps.index(step)] if self._is_off(x))
-            between = [x for x in self.ancestors(step) if x in tainted and x.pair.basis is not Basis.PORT]
-            trial = Step(step.pair, step.result, step.at_end, step.source, step.error)
-            self.splice.use([each for each in self.steps if each not in between])
-            self.splice.measure(trial)
-            self.splice.use(self.steps)
-            if trial.local is not None and not self._is_off(trial) and trial.local < (step.local or 0) / 2:
-                return [each for each in between if each.result is None]
-        return []
-
-    def _drop(self, steps: Collection[Step]) -> bool:
-        """Take some steps out, with their copies, and measure again what was computed from them."""
-        gone = set(steps)
-        for step in self.steps:
-            if step.source in gone and step.result is None:
-                gone.add(step)
-            elif step.source in gone:
-                step.source = None
-        affected = [
-            x for x in self.steps if x not in gone and (not gone.isdisjoint(x.operands) or self._lost_source(x))
-        ]
-        self.steps = [step for step in self.steps if step not in gone]
-        self.splice.use(self.steps)
-        for step in affected:
-            self.splice.measure(step)
-        vars(self).pop("followers", None)
-        return bool(gone)
-
-    @staticmethod
-    def _lost_source(step: Step) -> bool:
-        return step.pair.basis is Basis.COPY and step.source is None and not step.pieces[0].nodes
-
-    # What follows from the steps
 
     def descendants(self, steps: Iterable[Step]) -> set[Step]:
         """Some steps, and all that are computed from them."""
@@ -352,15 +286,17 @@ def _is_reordered(pair: Pair) -> bool:
     return pair.form.layout is not None or pair.form.quantization is not None
 
 
-def _are_same_run(plain: Run, tapped: Run, precision: Format | None) -> bool:
+def _are_same_run(plain: Run, values: RunValues) -> bool:
     """Whether looking inside has left the outputs as they were, but for the rounding of another kernel."""
+    tapped, side = values.run, values.side
     if plain.failed or tapped.failed:
         return plain.failed == tapped.failed
     dtypes = [dtype for dtype in (*plain.dtypes, *tapped.dtypes) if is_float(dtype)]
-    most = max(
-        (Tolerance(epsilon=precision.eps if precision else 0.0).relative(dtype) for dtype in dtypes), default=0.0
-    )
-    return all(map(_is_same, plain.outputs, tapped.outputs)) or error_of(plain.outputs, tapped.outputs) <= most
+    tolerance = Tolerance(epsilon=side.precision.eps if side.precision else 0.0)
+    most = max(map(tolerance.relative, dtypes), default=0.0)
+    noise = {at for at, value in enumerate(side.graph.outputs) if value.name in side.session.vanishing}
+    old, new = ([x for at, x in enumerate(run.outputs) if at not in noise] for run in (plain, tapped))
+    return all(map(_is_same, old, new)) or error_of(old, new) <= most
 
 
 def _is_same(one: Any, other: Any) -> bool:

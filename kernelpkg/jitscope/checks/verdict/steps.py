@@ -33,6 +33,12 @@ class Step:
     pieces: tuple[Piece, ...] = ()
     operands: list[Step] = field(default_factory=list)
 
+    def compare(self) -> list[Deviation]:
+        """Set the accumulated error, and give its deviations."""
+        found = deviations(self.pair.entries[0].load(), self.pair.read())
+        self.error, self.distance = worst(found), max((each.distance for each in found), default=0.0)
+        return found
+
     def __repr__(self) -> str:
         return f"<Step {self.pair.old.name} ~ {self.pair.new.name}: {self.error:.2g}, locally {self.local}>"
 

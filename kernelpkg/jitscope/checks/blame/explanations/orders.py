@@ -16,13 +16,14 @@ from jitscope.numerics.sketches import sketch
 
 Reorder = Callable[[np.ndarray], np.ndarray]
 _MOST_ELEMENTS = 1 << 24
+_SHUFFLED = 0.1  # the least error of another order. Sorting would smooth away a small fault of any kind
 
 
 def other_order(site: Site) -> Iterator[Candidate]:
     """The result is reordered, or an operand is, or the piece pairs up the elements of its operand otherwise."""
     if is_real(site.expected) and is_real(site.actual) and _hold_same_numbers(site.expected, site.actual, site):
-        how, reorder = _named_order(site.expected, site.actual.reshape(site.expected.shape))
-        yield Candidate(Order(how=how), site.finishing(reorder), is_seen=True)
+        for how, reorder in _named_orders(site.expected, site.actual.reshape(site.expected.shape), site):
+            yield Candidate(Order(how=how), site.finishing(reorder), is_seen=True)
     for value in site.data[:3]:
         if (item := site.given(value)).shape[-1] % 2 == 0 and item.size == np.size(site.expected):
             for how, there, back in (
@@ -41,10 +42,8 @@ def other_order(site: Site) -> Iterator[Candidate]:
 
 def _seen_orders(site: Site, mine: np.ndarray) -> Iterator[tuple[str, Reorder]]:
     for _, theirs in site.theirs():
-        if not is_real(theirs) or not _hold_same_numbers(mine, theirs, site):
-            continue
-        if relative_error(mine, theirs.reshape(mine.shape)) > 4 * site.step.format.floors[0]:
-            yield _named_order(mine, theirs.reshape(mine.shape))
+        if is_real(theirs) and _hold_same_numbers(mine, theirs, site):
+            yield from _named_orders(mine, theirs.reshape(mine.shape), site)
 
 
 def _hold_same_numbers(one: np.ndarray, other: np.ndarray, site: Site) -> bool:
@@ -53,18 +52,25 @@ def _hold_same_numbers(one: np.ndarray, other: np.ndarray, site: Site) -> bool:
     x, y, most = widened(one), widened(other), site.step.format.floors[0]
     if not np.isclose(x.max(), y.max(), 4 * most, 0) or not np.isclose(x.min(), y.min(), 4 * most, 0):
         return False
-    return relative_error(np.sort(x, axis=None), np.sort(y, axis=None)) <= most
+    apart, sorted_apart = relative_error(x.ravel(), y.ravel()), relative_error(np.sort(x, None), np.sort(y, None))
+    return apart > _SHUFFLED and sorted_apart <= most
 
 
-def _named_order(mine: np.ndarray, theirs: np.ndarray) -> tuple[str, Reorder]:
-    """The first known order that fits, or else the one that sorting shows."""
+def _named_orders(mine: np.ndarray, theirs: np.ndarray, site: Site) -> Iterator[tuple[str, Reorder]]:
+    """The first known order that fits, or else the one that sorting shows.
+
+    In a narrow format that shows nothing, since any two large arrays of one distribution are as close once sorted.
+    """
     wanted = sketch(theirs)
     for how, reorder in _orders(mine.shape):
         if relative_error(wanted, sketch(reorder(mine))) < 0.05:
-            return how, reorder
+            yield how, reorder
+            return
+    if site.step.format.is_narrow or site.step.is_quantized:
+        return
     places = np.empty(mine.size, np.intp)
     places[np.argsort(widened(theirs), axis=None, kind="stable")] = np.argsort(widened(mine), axis=None, kind="stable")
-    return "shuffles them", lambda item: like(item.reshape(-1)[places].reshape(item.shape), item)
+    yield "shuffles them", lambda item: like(item.reshape(-1)[places].reshape(item.shape), item)
 
 
 def _orders(shape: tuple[int, ...]) -> Iterator[tuple[str, Reorder]]:
@@ -95,6 +101,8 @@ def _orders(shape: tuple[int, ...]) -> Iterator[tuple[str, Reorder]]:
         yield "swaps the two halves of the last axis", lambda x: np.roll(x, x.shape[-1] // 2, -1)
     for axis in (each for each, size in enumerate(shape) if size > 1):
         yield f"reverses axis {axis}", functools.partial(_reversed, axis)
+        for shift, way in ((1, "on"), (-1, "back")):
+            yield f"has them one position {way} along axis {axis}", functools.partial(np.roll, shift=shift, axis=axis)
 
 
 def _moved(split: tuple[int, ...], axes: tuple[int, ...], item: np.ndarray) -> np.ndarray:

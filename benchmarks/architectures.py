@@ -7,6 +7,7 @@ Each kind of fault is planted in one module of each model, and the faulty model 
 
 import argparse
 import collections
+import contextlib
 import copy
 import os
 import sys
@@ -30,10 +31,8 @@ def in_form(model, inputs, name, form):
     if form != "export":
         return copy.deepcopy(model).to(torch.bfloat16 if form == "bfloat16" else torch.float32), None
     for dynamo in (False, True):
-        try:
+        with contextlib.suppress(Exception):  # an exporter that cannot do it
             return exports.export(model, inputs, dynamo), "onnxruntime"
-        except Exception:  # an exporter that cannot do it
-            continue
     return None
 
 
@@ -49,6 +48,8 @@ def measure(name, form, kinds, seed, verbose):
         print(f"\n{name}, {form}, sound: {finding}", file=sys.stderr)
     for kind in kinds:
         if (planted := architectures.plant(model, inputs, kind, seed)) is None:
+            continue
+        if form == "port" and kind.name == "result clamped":  # a port takes over no hook
             continue
         second, executor = in_form(planted[0], inputs, name, form)
         finding = jit.compare(model, second, inputs, executor=(None, executor), edge_values=False)
@@ -87,7 +88,9 @@ def main():
     for form in options.forms:
         total = collections.Counter()
         for name in options.models or plan:
-            total += measure(name, form, plan[name], options.seed, options.verbose)
+            total += (counts := measure(name, form, plan[name], options.seed, options.verbose))
+            if options.verbose:
+                print(f"= {name}, {form}: {dict(counts)}", file=sys.stderr)
         figures = [total[key] for key in ("faults", "passed", "placed", "misplaced", "explained", "wrong")]
         print(f"| {form} | {' | '.join(map(str, figures))} | {total['alarms']} of {total['sound']} |", flush=True)
 

@@ -51,7 +51,9 @@ def times():
             quick = min(timed(lambda: jit.compare(model, other, inputs, edge_values=False))[1] for _ in range(2))  # noqa: B023
             finding, whole = timed(lambda: jit.compare(model, other, inputs))  # noqa: B023
             assert finding.ok == (form == "a copy")
-            print(f"| {name} | {form} | {plain:.2f} s | {quick / plain:.1f}× | {whole / plain:.1f}× | {len(finding.tried)} |")
+            print(
+                f"| {name} | {form} | {plain:.2f} s | {quick / plain:.1f}× | {whole / plain:.1f}× | {len(finding.tried)} |"
+            )
 
 
 def peak(title, count, **sizes):
@@ -69,7 +71,9 @@ def peak(title, count, **sizes):
 def scale():
     """A fault that is smaller in the outputs than bfloat16's rounding."""
     model = pretrained(SMOL)
-    inputs = dict(transformers.AutoTokenizer.from_pretrained(SMOL)("The capital of France is a city", return_tensors="pt"))
+    inputs = dict(
+        transformers.AutoTokenizer.from_pretrained(SMOL)("The capital of France is a city", return_tensors="pt")
+    )
     narrow = copy.deepcopy(model).to(torch.bfloat16)
     faulty = copy.deepcopy(narrow)
     faulty.model.layers[12].self_attn.scaling *= 1.1

@@ -52,7 +52,28 @@ DEVELOPED = {
     "ConvNext": ("Model", "image", {"hidden_sizes": [16, 32], "depths": [1, 2], "num_stages": 2}),
 }
 """The head, the kind of inputs and the configuration of those that the comparison was developed on."""
-HELD_OUT = {}
+HELD_OUT = {
+    "DebertaV2": ("Model", "text", _TOKENS | _WIDTHS | {"relative_attention": True, "pos_att_type": ["c2p", "p2c"]}),
+    "MPNet": ("Model", "text", _TOKENS | _WIDTHS),
+    "GPTJ": ("ForCausalLM", "text", _TOKENS | {"n_embd": 48, "n_layer": 3, "n_head": 4, "rotary_dim": 8}),
+    "Falcon": ("ForCausalLM", "text", _TOKENS | {"hidden_size": 48, "num_hidden_layers": 3, "num_attention_heads": 4}),
+    "Gemma2": ("ForCausalLM", "text", _DECODER | {"head_dim": 16, "query_pre_attn_scalar": 16, "sliding_window": 6}),
+    "Olmo2": ("ForCausalLM", "text", _DECODER),
+    "Mamba": ("ForCausalLM", "text", _TOKENS | {"hidden_size": 32, "num_hidden_layers": 2, "state_size": 4}),
+    "Marian": ("Model", "both", _TOKENS | _BOTH),
+    "Swin": (
+        "Model",
+        "image",
+        {"image_size": 32, "embed_dim": 16, "depths": [2, 1], "num_heads": [2, 4], "window_size": 4},
+    ),
+    "Dinov2": ("Model", "image", _IMAGE),
+    "RegNet": ("Model", "image", {"embedding_size": 8, "hidden_sizes": [16, 32], "depths": [1, 2], "groups_width": 8}),
+    "Wav2Vec2": (
+        "Model",
+        "sound",
+        _WIDTHS | {"conv_dim": [16, 16], "conv_kernel": [10, 3], "conv_stride": [5, 4], "num_conv_pos_embeddings": 8},
+    ),
+}
 """These were chosen once its design stood."""
 
 
@@ -152,7 +173,25 @@ KINDS = (
     ),
     Kind("attention's scale", ("number",), lambda x: isinstance(getattr(x, "scaling", None), float), _scale),
 )
-HELD_OUT_KINDS = ()
+
+
+def _swap_rows(module, rng, size):
+    rows = np.arange(len(module.weight))
+    chosen = rng.choice(rows, 2, replace=False)
+    rows[chosen] = chosen[::-1]
+    _set(module, "weight", module.weight[rows])
+
+
+def _saturate(module, rng, size):
+    """As a port does that takes the norm's result for bounded."""
+    module.limit = 1.5
+    module.register_forward_hook(lambda layer, args, result: result.clamp(-layer.limit, layer.limit))
+
+
+HELD_OUT_KINDS = (
+    Kind("two rows swapped", ("weight", "order"), lambda x: _is_product(x) and len(x.weight) > 1, _swap_rows),
+    Kind("result clamped", ("clipping", "function"), lambda x: "Norm" in type(x).__name__, _saturate),
+)
 
 
 def _seen(model, inputs, name):

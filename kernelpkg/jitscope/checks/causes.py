@@ -133,6 +133,19 @@ class Operand(Cause):
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
+class Surroundings(Cause):
+    """One run has more rows or positions, and a step minds them. With `only_sizes`, it reads no data."""
+
+    kind = "operand"
+    only_sizes: bool = False
+
+    def predicate(self) -> str:
+        if self.only_sizes:
+            return "sees other positions for the same elements"
+        return "depends on rows or positions that only one run has"
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
 class Mask(Cause):
     """`both` are how many elements only the first side masks, and how many only the second. `where` says which."""
 

@@ -72,7 +72,10 @@ class SimpleSession(Session):
                 if value.name in tap.wanted:
                     tap.hear(value.name, item)
 
-        return Execution(self, inputs, watch=tap and watch, **options).finish(limit)
+        execution = Execution(self, inputs, watch=tap and watch, **options)
+        run = execution.finish(limit)
+        vars(execution).clear()  # it refers to itself, so its arrays would stay until a collection of garbage
+        return run
 
     def position_after(self, inputs: Sequence[Any], node: Node, turn: int = 0) -> int:
         """The position of a debugger that has just run a node, or failed at it. `turn` counts its earlier runs."""

@@ -118,7 +118,9 @@ def _at_step(comparison: Comparison, step: Step, like: Cause | None = None) -> B
         if step.is_quantized and not cause.is_confirmed:
             cause = _quantizer(inside, step)
         place = suspects(inside, step, [node for node in step.pieces[0].nodes if node in (alteration or ())])
-        if cause.kind == "unknown" and _has_same_nodes(inside, step):
+        if cause.kind == "unknown" and inside.matching.windows.starts and not inside.sides.ports.are_unlike:
+            cause = causes.Surroundings(only_sizes=step.pair.old.node in inside.values[0].side.shape_nodes)
+        elif cause.kind == "unknown" and _has_same_nodes(inside, step):
             at = int(not comparison.sides.b.is_simple)
             cause = cause if comparison.sides[at].is_simple or like else controls.kernel_cause(comparison, at)
     is_seen = all(x.local is not None or not x.stands_out for x in inside.ancestors(step))

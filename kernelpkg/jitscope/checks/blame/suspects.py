@@ -52,7 +52,7 @@ def suspects(inside: Inside, step: Step, chosen: Sequence[Node] = ()) -> Suspect
     shown = [next(reversed(each), None) or _neighbour(step, side) for side, each in enumerate(nodes)]
     counts = [len(each) for side, each in enumerate(nodes) if inside.values[side].side.has_graph]
     found = Suspects(nodes, (shown[0], shown[1]), ("", ""), is_few=min(counts, default=0) <= FEW)
-    if inside.sides.diff is not None and not inside.sides.ports.are_unlike:
+    if inside.sides.diff is not None and not inside.sides.ports.are_unlike and not inside.matching.windows.starts:
         found = _in_blocks(inside, step) or _by_change(inside, step, found)
         if chosen and len(computing(found.nodes[0])) > len(chosen):
             found = found._replace(nodes=(first, found.nodes[1]), shown=(first[-1], found.shown[1]))
@@ -85,7 +85,8 @@ def working_nodes(inside: Inside, piece: Piece, side: int) -> tuple[list[Node], 
         if not reached.isdisjoint(free_values(node)):
             reached.update(node.outputs)
     fed = [node for node in nodes if node not in static and not reached.isdisjoint(free_values(node))]
-    fed = fed or [node for node in nodes if node not in static] or nodes
+    real = (x for x in nodes if any(value.dtype is None or is_float(value.dtype) for value in x.outputs))
+    fed = fed or [node for node in nodes if node not in static] or list(real) or nodes
     return fed, [node for node in nodes if node not in fed]
 
 

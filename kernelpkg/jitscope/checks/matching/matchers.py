@@ -17,6 +17,7 @@ from jitscope.base.dtypes import is_float
 from jitscope.checks.matching.forms import Form, quantization_of
 from jitscope.checks.matching.pairs import Basis, Pair, Roots
 from jitscope.checks.matching.values import Entry, RunValues, is_source
+from jitscope.checks.matching.windows import Windows
 from jitscope.diffing.modules import module_name, module_results
 from jitscope.ir.graph import Value
 from jitscope.numerics.sketches import Layout, distances, layouts, sketch
@@ -51,7 +52,9 @@ class Matching:
         for old, new in inputs.items():
             self._add_input(old, new)
         self._hints = {old: new for old, new in hints.items() if old in self._free[0] and new in self._free[1]}
-        for matcher in (self._by_names, self._by_equal_hints, self._by_numbers, self._by_layouts, self._by_other_hints):
+        self.windows = Windows().hear_inputs((values[0].only(old), values[1].only(new)) for old, new in inputs.items())
+        by_shapes = self._find_windows, self._by_layouts
+        for matcher in (self._by_names, self._by_equal_hints, self._by_numbers, *by_shapes, self._by_other_hints):
             matcher()
         position = values[0].side.position
         ordered = sorted(self._pairs.values(), key=lambda pair: position.get(pair.old.node, -1))  # type: ignore[arg-type]
@@ -124,6 +127,8 @@ class Matching:
     def _best_layout(self, old: Value, new: Value) -> Layout | None:
         """The layout in which two values that are known to be partners look alike, if it is not the plain one."""
         mine, theirs = self._free[0][old], self._free[1][new]
+        if window := self.windows.layout(mine.shape or (), theirs.shape or (), mine.load):
+            return window
         if not _is_real(mine) or self._kind(1, new) is None or self._distance(old, new) <= ALIKE:
             return None
         options = list(layouts(mine.shape or (), theirs.shape or ()))
@@ -164,6 +169,16 @@ class Matching:
         paired = {self.roots[side][pair.values[side]] for pair in self._pairs.values()}
         return [value for value in self._free[side] if self.roots[side][value] not in paired]
 
+    def _find_windows(self) -> None:
+        """If most values have no partner of their size, one run may have more rows or positions than the other."""
+        found = []
+        for side in (0, 1):
+            static = self._values[side].side.shape_nodes
+            free = (self._free[side][x] for x in self._unclaimed(side) if x.node not in static)
+            found.append([each for each in free if _is_real(each) and each.size >= _LEAST_SIZE])
+        if min(map(len, found)) > len(self._pairs):
+            self.windows.hear_values(*found)
+
     def _by_layouts(self) -> None:
         shapes: dict[tuple[int, ...], list[Value]] = collections.defaultdict(list)
         for old in self._unclaimed(0):
@@ -175,6 +190,7 @@ class Matching:
                 news[self._free[1][new].shape or ()].append(new)
         for shape, olds in shapes.items():
             options = [(new, x) for given in news for x in layouts(shape, given) for new in news[given]]
+            options += [(new, x) for given in news if (x := self.windows.layout(shape, given)) for new in news[given]]
             self._pair_nearest(olds[:_BAND], [each for each in options if each[0] in self._free[1]][: 4 * _BAND], ALIKE)
 
     def _pair_nearest(self, olds: list[Value], news: Sequence[tuple[Value, Layout | None]], most: float) -> None:

@@ -96,6 +96,10 @@ class Ports:
             self.types[i] = Tensor(self.a.inputs[i].dtype, tuple(sizes))
 
     @property
+    def are_eager(self) -> list[bool]:
+        return [each.is_eager for each in self._sessions]
+
+    @property
     def missing(self) -> list[Value]:
         """The wanted outputs that the second side lacks."""
         return [self.a.outputs[at] for at in self.wanted if at not in self.outputs]

@@ -17,7 +17,7 @@ from jitscope.errors import ArgumentError
 from jitscope.ir.graph import Node, Value
 from jitscope.numerics.rounding import Format, coarsest, format_of
 from jitscope.numerics.tolerance import Tolerance
-from jitscope.runtimes.registry import default_executor
+from jitscope.runtimes.registry import adapts, default_executor
 from jitscope.runtimes.session import Options, Run
 from jitscope.runtimes.simple import step_limit
 from jitscope.runtimes.trace import TraceSession
@@ -168,7 +168,7 @@ def open_sides(
     rank = {"trace": 0, "onnxruntime": 1, "dump": 3}  # onnxruntime's process starts while the other side is opened
     opened: dict[int, Side] = {}
     with contextlib.ExitStack() as stack:
-        for side in sorted((0, 1), key=lambda side: rank.get(executors[side], 2)):
+        for side in sorted((0, 1), key=lambda side: (rank.get(executors[side], 2), adapts(executors[side]))):
             beside = opened[1 - side].graph if opened and executors[1 - side] != "dump" else None
             options = Options(inputs[side], devices[side], seed, beside=beside, backward=backward)
             opened[side] = stack.enter_context(open_side(sources[side], executors[side], options))

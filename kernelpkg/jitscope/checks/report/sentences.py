@@ -275,7 +275,10 @@ def _effect(comparison: Comparison, blame: Blame) -> Iterator[str]:
         )
         if comparison.mismatch is not None:
             yield f"{subject} turns {wording.turning(comparison.mismatch.difference)}{given}."
-            yield f"The error is {there}{format_error(comparison.error)}{' in the results' if there else ''}."
+            error, where = comparison.error, " in the results" if there else ""
+            if len(comparison.sides.ports.outputs) > 1:  # another output may have a larger one
+                error, where = comparison.mismatch.difference.error, f" in the {comparison.mismatch.difference.name}"
+            yield f"The error is {there}{format_error(error)}{where}."
         else:
             if is_change:
                 yield f"{subject} makes the difference{given}."

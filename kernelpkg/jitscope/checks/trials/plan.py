@@ -18,6 +18,7 @@ from jitscope.checks.matching.ports import Ports
 from jitscope.checks.matching.side import Side
 from jitscope.checks.trials import generate
 from jitscope.checks.trials.aims import Aims
+from jitscope.checks.trials.caches import with_longer_cache
 from jitscope.checks.trials.edges import edge_trials
 from jitscope.checks.trials.generate import Slot, Trial
 from jitscope.checks.trials.sizes import PLANS, Attempt, Sizes, solve
@@ -51,6 +52,7 @@ class TrialPlan:
     ) -> None:
         batches = checked_batches(batches)
         self.side, self.edge_values, self._types = side, edge_values, ports.types
+        self._ports = ports
         self.too_long: list[Change] = []  # those that only inputs beyond `_MOST_LENGTH` would reach
         self._is_complete, self._resizes = not edge_values, resizes
         self.trials = [] if inputs is None else [Trial(generate.GIVEN, side.session.bind(inputs), origin="given")]
@@ -141,6 +143,8 @@ class TrialPlan:
 
     def _aimed(self, aims: Aims, conditions: Callable[[], list[Value]]) -> Iterator[Trial | None]:
         has_open_sizes = self._resizes and any(map(_is_open, self._types))
+        if self._resizes:
+            yield with_longer_cache(self.trials[0], self._ports, self.side.seed)
         yield from map(self._resized, _OTHER_SIZES if has_open_sizes else ())
         blocking = conditions()
         yield from aims.trials(self.trials[0], self.slots, blocking)

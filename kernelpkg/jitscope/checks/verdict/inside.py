@@ -155,13 +155,14 @@ class Inside:
         dtype, shape = pair.entries[0].dtype, pair.entries[0].shape
         if dtype is not None and is_float(dtype):
             return False
-        is_size = len(shape or ()) < 2 and pair.old.node in self.values[0].side.shape_nodes
+        is_counted = len(shape or ()) < 2 or bool(self.matching.windows.starts)  # positions show in what reads them
+        is_size = is_counted and pair.old.node in self.values[0].side.shape_nodes
         return is_size or pair.basis is Basis.NUMBERS
 
     def _judge_the_rest(self) -> None:
         """A quantized step is held against the others. One that cannot be replayed is held against those before it."""
         usual = [x.local for x in self.steps if x.is_quantized and x.local is not None and x.pieces[0].nodes]
-        middle = float(np.median(usual)) if usual else 0.0
+        middle = float(np.quantile(usual, 0.5, method="lower")) if usual else 0.0
         most, has_inner = 0.0, any(x.result is None and x.pair.basis is not Basis.PORT for x in self.steps)
         for step in self.steps:
             if step.local is None:

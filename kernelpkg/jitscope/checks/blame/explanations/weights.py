@@ -15,7 +15,7 @@ from jitscope.checks.blame.site import Alteration, Candidate, Site, is_real, lik
 from jitscope.checks.causes import Weight
 from jitscope.ir.graph import SOURCE_OPS, Value
 from jitscope.numerics.error import relative_error
-from jitscope.numerics.sketches import distances, sketch
+from jitscope.numerics.sketches import distances, layouts, sketch
 
 _FUSED = 4  # the most weights that one holds
 _OTHERS = 24  # of the first side's weights that are tried in place of one
@@ -93,6 +93,8 @@ def _are_same(old: np.ndarray, new: np.ndarray, site: Site) -> bool:
 
 def _arrangements(old: np.ndarray, new: np.ndarray) -> Iterator[tuple[tuple[slice, ...], np.ndarray]]:
     """Each part of `old` that `new`, or a part of it, may stand for, with that in its shape."""
+    if old.ndim > 2:  # frameworks order the axes of a convolution's weight differently
+        yield from (((), layout.apply(new)) for layout in layouts(old.shape, new.shape) if not layout.block)
     for item in (new, new.T) if new.ndim == 2 else (new,):
         if item.size == old.size:
             if [x for x in item.shape if x > 1] == [x for x in old.shape if x > 1] or old.ndim != 2:

@@ -18,7 +18,6 @@ from jitscope.checks.matching.sides import Result, Sides
 from jitscope.checks.matching.values import Entry, RunValues, is_source
 from jitscope.checks.verdict.splice import Splice
 from jitscope.checks.verdict.steps import Step, deviations
-from jitscope.checks.verdict.wrong_pairs import mend_pairs
 from jitscope.diffing.modules import module_results
 from jitscope.ir.graph import SOURCE_OPS, Value
 from jitscope.numerics.rounding import FLOAT32, Deviation, Format
@@ -58,10 +57,10 @@ class Inside:
         self.steps: list[Step] = []
         self._own: dict[Step, list[Deviation]] = {}
         self._measure(results)
-        mend_pairs(self)
-        self._find_faults()
+        self.faults: list[Step] = []
 
-    def _find_faults(self) -> None:
+    def find_faults(self) -> None:
+        """Call it once the pairs are settled."""
         self._judge_the_rest()
         self.faults = [step for step in self.steps if step.stands_out and not self.is_absorbed(step)]
 
@@ -75,7 +74,7 @@ class Inside:
         first = min(map(self.steps.index, affected))
         self.steps.insert(max(first, self.steps.index(step.source) + 1) if step.source else first, step)
         self.measure_again(sorted({step, *affected}, key=self.steps.index))
-        self._find_faults()
+        self.find_faults()
 
     def measure_again(self, steps: Iterable[Step]) -> None:
         """Those that a change of the pairs bears on."""

@@ -26,6 +26,7 @@ from jitscope.checks.trials.generate import Extreme, Trial
 from jitscope.checks.verdict.allowance import saturation
 from jitscope.checks.verdict.inside import Inside
 from jitscope.checks.verdict.ranges import range_fault
+from jitscope.checks.verdict.wrong_pairs import mend_pairs
 from jitscope.errors import CannotRun
 from jitscope.numerics.error import error_beside_fills
 from jitscope.numerics.rounding import FLOAT64, coarsest, format_of
@@ -80,7 +81,10 @@ class Comparison:
     def inside(self) -> Inside:
         self.sides = self.sides.on(self.trial)
         runs = self.before, self.after
-        return Inside(self.sides, self.sides.inputs(self.trial), runs, each_element=self.is_beyond)
+        inside = Inside(self.sides, self.sides.inputs(self.trial), runs, each_element=self.is_beyond)
+        mend_pairs(inside)
+        inside.find_faults()
+        return inside
 
     @property
     def is_looked_into(self) -> bool:

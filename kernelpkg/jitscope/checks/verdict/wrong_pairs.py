@@ -7,16 +7,13 @@ wrong partner makes them worse. Such a pair gets a better partner, or is dropped
 from __future__ import annotations
 
 from collections.abc import Collection
-from typing import TYPE_CHECKING
 
 from jitscope.checks.matching.matchers import ALIKE
 from jitscope.checks.matching.pairs import Basis, Pair
+from jitscope.checks.verdict.inside import Inside
 from jitscope.checks.verdict.replay import computing
 from jitscope.checks.verdict.steps import Step
 from jitscope.numerics.sketches import distances
-
-if TYPE_CHECKING:
-    from jitscope.checks.verdict.inside import Inside
 
 _LATER = 6  # of the steps that stand out, so many are asked whether they undo the first
 _RIVALS = 3
@@ -37,7 +34,7 @@ def _is_off(step: Step) -> bool:
 
 
 def _takes_rival(inside: Inside, step: Step) -> bool:
-    """Give a step an earlier partner with which fewer steps are off. After a fault, `x - mean` can be closer than `x`."""
+    """Give a step an earlier partner with which fewer are off. After a fault, `x - mean` can be closer than `x`."""
     own, near = step.pair, [step, *inside.followers[step]]
     if own.basis is not Basis.NUMBERS or step.result is not None or step.is_quantized:
         return False

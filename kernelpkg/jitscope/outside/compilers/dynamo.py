@@ -12,15 +12,15 @@ import itertools
 import linecache
 import re
 import warnings
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch import fx, nn
-from torch._dynamo import convert_frame, pgo, symbolic_convert
+from torch._dynamo import convert_frame, symbolic_convert
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from jitscope.base.hooking import hooked, private
 from jitscope.compiler.source import file_label
 from jitscope.dialects.aten import tensors
 from jitscope.errors import ArgumentError, CannotRun, Error
@@ -28,9 +28,9 @@ from jitscope.importers.torch.lifted import Argument, Signature, dotted
 from jitscope.importers.torch.origins import is_torchs_own
 from jitscope.ir.graph import Graph, Source
 from jitscope.outside.compilers.compilation import Break, Compilation
-from jitscope.outside.compilers.hooks import hooked, private
 from jitscope.outside.compilers.inductor import Lowering
 from jitscope.outside.compilers.untouched import copied_inputs, untouched
+from jitscope.runtimes.torch.dynamo import Region
 
 
 def record(fn: Any, inputs: Any, backward: bool, code: bool, options: dict[str, Any]) -> Compilation:
@@ -47,7 +47,7 @@ def record(fn: Any, inputs: Any, backward: bool, code: bool, options: dict[str, 
             inductor = private(torch, "_TorchCompileInductorWrapper")
             settings = inductor(options.pop("mode", None), options.pop("options", None), options.get("dynamic")).config
             recorder = _Recorder(models, settings, code)
-            compiled = torch.compile(fn, backend=recorder.backend, isolate_recompiles=True, **options)
+            compiled = torch.compile(fn, backend=recorder.backend, **options)
         except (TypeError, RuntimeError) as error:
             raise ArgumentError(f"torch.compile does not take these options. {str(error)[:300]}") from error
         with recorder.hooks(), torch.set_grad_enabled(backward):
@@ -76,7 +76,6 @@ class _Recorder:
         self.sequence: list[Lowering | Break] = []
         self.breaks: list[tuple[Break, int]] = []  # of the frame under way. They are met before its graph is complete
         self._depths: dict[object, int] = {}  # for the reason and source of each break, the fewest calls to it
-        self.fresh: list[Any] = []  # the code objects that Dynamo had not seen
         self.copies: dict[Any, Any] = {}
         self.names: dict[int, str] = {}
         for prefix, model in models.items():
@@ -87,24 +86,15 @@ class _Recorder:
 
     @contextlib.contextmanager
     def hooks(self) -> Iterator[None]:
-        """Dynamo remembers the sizes that it has seen, and makes those that change dynamic. It gets a new memory."""
-        remembered, frames = private(pgo, "_CODE_STATE"), torch._C._dynamo.eval_frame
         with (
-            torch._dynamo.config.patch(automatic_dynamic_local_pgo=False, automatic_dynamic_remote_pgo=False),
+            contextlib.closing(Region(remembers_sizes=False)) as region,
+            region.entered(),
             hooked(convert_frame, "_compile", self._frame),
             hooked(private(symbolic_convert, "InstructionTranslatorBase"), "log_graph_break", self._break),
         ):
-            pgo._CODE_STATE = defaultdict(pgo.CodeState)
-            try:
-                yield
-            finally:
-                pgo._CODE_STATE = remembered
-                for code in self.fresh:
-                    frames.reset_code(code)
+            yield
 
     def _frame(self, original: Callable[..., Any], code: Any, *args: Any, **kwargs: Any) -> Any:
-        if not private(torch._C._dynamo.eval_frame, "_get_total_cache_entry_count")(code):
-            self.fresh.append(code)
         try:
             return original(code, *args, **kwargs)
         finally:

@@ -1,11 +1,9 @@
-"""What the recorders share: hooking a library for a while, and noting the graph after each pass."""
+"""What the recorders share: finding a library, and noting the graph after each pass."""
 
 from __future__ import annotations
 
-import contextlib
 import importlib
-import threading
-from collections.abc import Callable, Collection, Hashable, Iterator
+from collections.abc import Collection, Hashable
 from typing import Any
 
 import numpy as np
@@ -61,24 +59,3 @@ def check_names(names: Any, known: Collection[str], where: str) -> None:
         if name not in known:
             hint = suggest(str(name), known) or f" It knows: {', '.join(sorted(known))}."
             raise ArgumentError(f"{where} has {name!r}, which the compiler does not know.{hint}")
-
-
-def private(owner: Any, name: str) -> Any:
-    if not hasattr(owner, name):
-        raise CannotRun(f"jitscope records passes through {owner.__name__}.{name}, and this version has none.")
-    return getattr(owner, name)
-
-
-@contextlib.contextmanager
-def hooked(owner: Any, name: str, around: Callable[..., Any]) -> Iterator[None]:
-    """Calls from this thread go to `around(original, ...)` for the length of a `with`."""
-    original, thread = private(owner, name), threading.get_ident()
-
-    def hook(*args: Any, **kwargs: Any) -> Any:
-        return around(original, *args, **kwargs) if threading.get_ident() == thread else original(*args, **kwargs)
-
-    setattr(owner, name, hook)
-    try:
-        yield
-    finally:
-        setattr(owner, name, original)

@@ -15,7 +15,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -24,9 +23,10 @@ import torch
 from torch import fx
 from torch._dynamo import exc
 from torch._functorch._aot_autograd import descriptors
-from torch._inductor import compile_fx, debug
+from torch._inductor import compile_fx
 from torch.fx.passes.graph_transform_observer import GraphTransformObserver
 
+from jitscope.base.hooking import hooked, private
 from jitscope.dialects.aten.schemas import WRITING
 from jitscope.diffing.snapshots import history_of
 from jitscope.errors import CannotRun
@@ -36,17 +36,12 @@ from jitscope.ir.extract import between
 from jitscope.ir.graph import Graph
 from jitscope.ir.types import Tensor
 from jitscope.ops.record import record
-from jitscope.outside.compilers.hooks import hooked, private
 from jitscope.passes.history import Kernel
 from jitscope.runtime.executors import SimpleExecutor
+from jitscope.runtimes.torch.inductor import AUTOGRAD, NO_CACHES, kernel_handles, kernels_since
 
 _PHASES = ("pre_grad_passes", "joint_graph_passes", "post_grad_passes")
-_HARMLESS = {"fx_graph_cache": False, "fx_graph_remote_cache": False, "freezing_discard_parameters": False}
-_AUTOGRAD = {
-    "enable_autograd_cache": False,
-    "enable_remote_autograd_cache": False,
-    "force_non_lazy_backward_lowering": True,
-}
+_HARMLESS = NO_CACHES | {"freezing_discard_parameters": False}
 
 
 class _Done(BaseException):
@@ -108,7 +103,7 @@ class Lowering:
         self.running = []
         patches = settings | _HARMLESS | ({"trace.provenance_tracking_level": 1} if self.code else {})
         try:
-            with self._hooks(), torch._functorch.config.patch(_AUTOGRAD):
+            with self._hooks(), torch._functorch.config.patch(AUTOGRAD):
                 compile_fx.compile_fx(module, values, inner_compile=self._inner, config_patches=patches)
         except (exc.RestartAnalysis, *exc.exceptions_allowed_to_be_fallback, CannotRun):  # Dynamo tries another way
             raise
@@ -259,23 +254,13 @@ class Lowering:
         if self.running:  # a pass may lower a piece, to measure it
             return original(lowering, *args)
         if self.code:
-            known = set(origins := private(debug, "_inductor_triton_kernel_to_post_grad_node_info"))
+            before = kernel_handles()
             try:
                 wrapper = lowering.codegen()[0].value
             except Exception as error:
                 raise CannotRun(f"Inductor cannot generate code here. {type(error).__name__}: {error}") from error
-            for handle in origins.keys() - known:
-                kernel = Kernel(handle.rpartition(":")[0], _source_of(handle, wrapper))
-                self.track.kernels |= dict.fromkeys(origins[handle], kernel)
+            self.track.kernels |= kernels_since(before, wrapper)
         raise _Done
-
-
-def _source_of(handle: str, wrapper: str) -> str:
-    """A generated kernel's text, or the line that calls a library's."""
-    name = re.escape(handle.rpartition(":")[0])
-    found = re.search(rf"^{name} = async_compile\..*?'''(.*?)'''", wrapper, re.MULTILINE | re.DOTALL)
-    found = found or re.search(rf"\] {re.escape(handle)}\n(?:\s*#.*\n)*\s*(.*)", wrapper)
-    return found[1].strip() if found else ""
 
 
 def _key(node: fx.Node) -> str:

@@ -6,7 +6,8 @@ import contextlib
 import functools
 from typing import Any
 
-from jitscope.outside.compilers.hooks import Notes, check_names, hooked, library, private
+from jitscope.base.hooking import hooked, private
+from jitscope.outside.compilers.hooks import Notes, check_names, library
 
 _SLIM_PASSES = {
     "graph_fusion": "graph_fusion",

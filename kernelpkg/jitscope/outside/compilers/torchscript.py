@@ -9,9 +9,10 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
+from jitscope.base.hooking import private
 from jitscope.base.process import caught_warnings
 from jitscope.errors import ArgumentError
-from jitscope.outside.compilers.hooks import Notes, check_names, library, private
+from jitscope.outside.compilers.hooks import Notes, check_names, library
 
 _PREOPTIMIZE = ("inline", "peephole", "constant_propagation_immutable_types", "constant_pooling")
 _FOLDS = (

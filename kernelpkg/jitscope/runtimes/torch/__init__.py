@@ -1,4 +1,7 @@
-"""torch as a runtime. Start with `session`. `recorder` has torch's private hooks, and `state` undoes what a run did."""
+"""torch as a runtime. Start with `session`, and for `torch.compile` with `compiled`.
+
+`recorder`, `dynamo` and `inductor` have torch's private hooks, and `state` undoes what a run did.
+"""
 
 from __future__ import annotations
 
@@ -23,13 +26,27 @@ def _claims(source: Any) -> bool:
 def _open(source: Any, options: Options) -> Session:
     if importlib.util.find_spec("torch") is None:
         raise CannotRun(f'executor="torch" needs torch. {how_to_install("torch")}')
-    from jitscope.runtimes.torch.session import open_torch
-
     model = source if default_executor(source) == "function" else torch_object(source)
     lies_on = next((str(each.device) for each in getattr(model, "parameters", tuple)()), "cpu")
     if (device := options.device) is not None and device not in (lies_on, lies_on.removesuffix(":0")):
         raise ArgumentError(f"torch runs a module where it lies, on {lies_on}. Move it with .to({device!r}) first.")
-    return open_torch(model, options.inputs, options.seed)
+    return _session(model, options)
+
+
+def _session(model: Any, options: Options) -> Session:
+    import torch
+
+    from jitscope.runtimes.torch.session import EagerSession, ProgramSession
+
+    scripted = torch.jit.ScriptModule | torch.jit.ScriptFunction | torch.ScriptMethod
+    if isinstance(model, torch.export.ExportedProgram | scripted):
+        return ProgramSession(model, options.seed)
+    session = EagerSession(model, options.inputs, options.seed, options.backward)
+    if not session.uncompiled.compiles:
+        return session
+    from jitscope.runtimes.torch.compiled import CompiledSession
+
+    return CompiledSession(session)
 
 
 def torch_object(source: Any) -> Any:

@@ -3,23 +3,22 @@
 from __future__ import annotations
 
 import functools
-import linecache
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch.utils.weak import WeakIdKeyDictionary
 
-from jitscope.compiler.source import file_label
 from jitscope.dialects.aten import tensors
 from jitscope.dialects.aten.dtypes import BY_NAME
 from jitscope.importers.torch.emit import Emitter, Entry, Store, settle
 from jitscope.importers.torch.fx import example_type
 from jitscope.importers.torch.origins import scope_of
-from jitscope.ir.graph import Source, Value
+from jitscope.ir.graph import Node, Value
 from jitscope.ir.types import Type
-from jitscope.runtimes.torch.recorder import users_frame
-from jitscope.runtimes.torch.state import storage_key
+from jitscope.runtimes.torch.places import Place
+from jitscope.runtimes.torch.recorder import place_in
+from jitscope.runtimes.torch.state import State, storage_key
 
 _LEAST_GAP = 16  # elements
 
@@ -32,13 +31,12 @@ class Ref:
 
 
 class Call(NamedTuple):
-    """One call of an operator, with the full names of the modules that it was made in."""
+    """One call of an operator."""
 
     schema: Any
     given: dict[str, Any]
     results: list[Ref]
-    modules: tuple[str, ...]
-    frame: tuple[str, int, str] | None
+    place: Place
     seconds: float
 
 
@@ -55,8 +53,11 @@ def results_of(schema: Any, result: Any) -> list[torch.Tensor] | None:
 class Calls:
     """Listens to one run, and keeps its calls with a `Ref` in place of each tensor."""
 
-    def __init__(self, inputs: Sequence[torch.Tensor]) -> None:
-        self.modules: list[str] | None = []
+    is_rehearsal = False
+
+    def __init__(self, inputs: Sequence[torch.Tensor], state: State) -> None:
+        self._state = state
+        self.unseen: dict[int, torch.Tensor] = {}  # by id: the results of work that called no operators
         self.calls: list[Call] = []
         self.unwritten: dict[int, torch.Tensor] = {}  # by id: what a tensor that no operator made held at first
         self.lifted: set[int] = set()  # the ids of those that were made from arrays or lists during the run
@@ -90,7 +91,16 @@ class Calls:
                 self.lifted.add(id(given["self"]))
             entries = {name: self.entry(item) for name, item in given.items()}
             refs = list(map(self._new, results))
-            self.calls.append(Call(schema, entries, refs, tuple(self.modules or ()), users_frame(), seconds))
+            self.calls.append(Call(schema, entries, refs, place_in(self._state), seconds))
+
+    def label(self, tensor: torch.Tensor) -> Ref | None:
+        return self._refs.get(tensor)
+
+    def attach(self, label: Ref | None, tensor: torch.Tensor) -> None:
+        if label is not None:
+            self._refs[tensor] = label
+        elif tensor not in self._refs and storage_key(tensor) not in self._state.storages:
+            self.unseen[id(tensor)] = tensor
 
 
 class Converter(Emitter):
@@ -102,6 +112,7 @@ class Converter(Emitter):
         self._values: dict[Ref, Value] = {}
         self._gaps: list[Entry] = []
         self.nodes: list[str] = []
+        self.backward_of: dict[str, str] = {}
 
     def _entry(self, item: Any) -> Entry:
         if isinstance(item, tuple):
@@ -109,15 +120,20 @@ class Converter(Emitter):
         if not isinstance(item, torch.Tensor):
             return self._values[item] if isinstance(item, Ref) else item
         held = self.store.hold(self._names.get(id(item), "tensor"), self._run.unwritten.get(id(item), item), id(item))
-        if id(item) in self._run.lifted and item.is_floating_point() and item.numel() >= _LEAST_GAP:
+        is_lifted = id(item) in self._run.lifted and item.is_floating_point() and item.numel() >= _LEAST_GAP
+        if is_lifted or id(item) in self._run.unseen:
             self._gaps.append(held)
         return held
 
     def convert(self, inputs: Sequence[str], outputs: Sequence[tuple[str, Any]]) -> Converter:
         build = self.builder
         self._values = {x: build.add_input(name, x.type) for x, name in zip(self._run.inputs, inputs, strict=True)}
+        firsts: dict[Hashable, Node] = {}  # the forward op of each number in autograd's sequence
         for call in self._run.calls:
-            build.scope, build.source = _scope(call.modules), call.frame and _source(*call.frame)
+            place = call.place
+            build.scope, build.source = _scope(place.modules), place.source
+            if (forward := firsts.get(place.sequence) if place.is_backward else None) is not None:
+                build.scope, build.source = forward.scope, place.source or forward.source
             name = call.schema.name.rpartition("::")[2]
             given = {key: self._entry(item) for key, item in call.given.items()}
             node = self.call(call.schema, given, [name] * len(call.results))
@@ -127,6 +143,10 @@ class Converter(Emitter):
             for ref, value in zip(call.results, results, strict=True):
                 self._values[ref], value.type = value, ref.type
             self.nodes.append(node.name)
+            if place.is_backward:
+                self.backward_of[node.name] = forward.name if forward else ""
+            else:
+                firsts.setdefault(place.sequence, node)
         results = [self.value(self._entry(item)) for _, item in outputs]
         for (name, _), value in zip(outputs, results, strict=True):
             if name and value.node is not None:
@@ -162,8 +182,3 @@ _scope = functools.lru_cache(maxsize=4096)(scope_of)
 
 def _gives_list(schema: Any) -> bool:
     return len(schema.returns) == 1 and schema.returns[0].type.kind() == "ListType"
-
-
-def _source(file: str, line: int, function: str) -> Source:
-    code = linecache.getline(file, line).strip()
-    return Source(file_label(file), line, code + "…)" * code.endswith("("), function)

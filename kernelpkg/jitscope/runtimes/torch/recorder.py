@@ -1,29 +1,30 @@
-"""Runs torch code eagerly, and tells a listener of each operator that it calls.
+"""Runs torch code, and tells a listener of each operator that it calls.
 
-This file holds the private hooks of torch: a dispatch mode, and the guard that keeps autograd from taking composite
+This file holds two private hooks of torch: a dispatch mode, and the guard that keeps autograd from taking composite
 operators such as `linear` apart before that mode sees them.
 """
 
 from __future__ import annotations
 
 import contextlib
-import sys
 import threading
 import time
 from collections.abc import Callable
-from pathlib import Path
-from types import FrameType
 from typing import Any, Protocol
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils import _python_dispatch
 
 from jitscope.base.trees import leaves
-from jitscope.runtimes.torch.state import State, storage_key
+from jitscope.runtimes.torch.places import Place, current_place
+from jitscope.runtimes.torch.state import State, is_wrapper, storage_key
+
+unheard = _python_dispatch._disable_current_modes
+"""A block whose operators no listener hears."""
 
 
 class Listener(Protocol):
-    modules: list[str] | None  # if a list, the recorder keeps the paths of the modules that are running in it
+    is_rehearsal: bool  # the operators only show what compiled code stands for, and their results are not its own
 
     def hear(self, schema: Any, given: dict[str, Any], result: Any, seconds: float) -> None:
         """An operator has run. `given` are its arguments by name."""
@@ -31,47 +32,90 @@ class Listener(Protocol):
     def will_write(self, tensor: torch.Tensor) -> bool:
         """An operator is about to write to a tensor. Gives whether that came from outside the run."""
 
+    def label(self, tensor: torch.Tensor) -> Any:
+        """What it knows a result of a rehearsal by, or None."""
 
-class _Mode(TorchDispatchMode):
+    def attach(self, label: Any, tensor: torch.Tensor) -> None:
+        """Compiled code has really made `tensor`, for the result with this label. With None, nothing shows how."""
+
+
+class _Mode(_python_dispatch.TorchDispatchMode):
+    supports_higher_order_operators = True
+
     def __init__(self, state: State, listener: Listener) -> None:
         super().__init__()
-        self._state, self._listener = state, listener
+        self.state, self.listener = state, listener
         self._schemas: dict[Any, tuple[Any, list[str], list[str]]] = {}
 
+    @classmethod
+    def ignore_compile_internals(cls) -> bool:
+        """Under any other mode, Dynamo skips each frame that it meets, and goes on skipping it afterwards."""
+        return True
+
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if isinstance(func, torch._ops.HigherOrderOperator):
+            return self._higher_order(func, args, kwargs)
+        if types and any(map(is_wrapper, leaves((args, kwargs)))):
+            # A subclass such as a quantized weight turns the operator into others, on the plain tensors inside it.
+            # It gets its turn with NotImplemented, which is what `decompose` gives for any but a composite operator.
+            with self:
+                return func.decompose(*args, **kwargs)
         if func not in self._schemas:
             arguments = func._schema.arguments
             self._schemas[func] = func._schema, [x.name for x in arguments], [x.name for x in arguments if x.is_write]
-        (schema, names, written), kwargs = self._schemas[func], kwargs or {}
+        schema, names, written = self._schemas[func]
         given = dict(zip(names, args, strict=False)) | kwargs
         for name in written:
             for tensor in (each for each in leaves(given.get(name)) if isinstance(each, torch.Tensor)):
-                if storage_key(tensor) in self._state.storages or self._listener.will_write(tensor):
-                    self._state.save(tensor)
+                if storage_key(tensor) in self.state.storages or self.listener.will_write(tensor):
+                    self.state.save(tensor)
         start = time.perf_counter()
         result = func(*args, **kwargs)
-        if isinstance(first := result[0] if isinstance(result, tuple | list) and result else result, torch.Tensor):
-            if first.is_cuda:
-                torch.cuda.synchronize(first.device)
-        self._listener.hear(schema, given, result, time.perf_counter() - start)
+        first = result[0] if isinstance(result, tuple | list) and result else result
+        if isinstance(first, torch.Tensor) and first.is_cuda:
+            torch.cuda.synchronize(first.device)
+        self.listener.hear(schema, given, result, time.perf_counter() - start)
+        return result
+
+    def _higher_order(self, func: Any, args: Any, kwargs: Any) -> Any:
+        """The operators inside are heard one by one. Of an op whose inside is unknown, only the results are."""
+        if (inside := _INSIDES.get(func.name())) is not None:
+            with self:
+                return inside(*args, **kwargs)
+        result = func(*args, **kwargs)
+        for tensor in (each for each in leaves(result) if isinstance(each, torch.Tensor)):
+            self.listener.attach(None, tensor)
         return result
 
 
-_NOT_THE_USERS = (torch.__path__[0], str(Path(__file__).parent))
+def _cond(test: Any, if_true: Any, if_false: Any, operands: Any) -> Any:
+    return if_true(*operands) if test else if_false(*operands)
 
 
-def users_frame() -> tuple[str, int, str] | None:
-    """The file, line and function of the innermost frame outside torch, or else of the innermost `forward`."""
-    forward = None
-    frame: FrameType | None = sys._getframe(1)
-    while frame is not None and frame.f_code is not run_recorded.__code__:
-        code = frame.f_code
-        if not code.co_filename.startswith(_NOT_THE_USERS):
-            return code.co_filename, frame.f_lineno, code.co_name
-        if code.co_name == "forward":
-            forward = forward or (code.co_filename, frame.f_lineno, code.co_name)
-        frame = frame.f_back
-    return forward
+def _while_loop(test: Any, body: Any, carried: Any, fixed: Any) -> Any:
+    while test(*carried, *fixed):
+        carried = body(*carried, *fixed)
+    return tuple(carried)
+
+
+def _flex_attention(*args: Any, **kwargs: Any) -> Any:
+    from torch._higher_order_ops.flex_attention import sdpa_dense
+
+    return sdpa_dense(*args, **kwargs)
+
+
+_INSIDES: dict[str, Callable[..., Any]] = {"cond": _cond, "while_loop": _while_loop, "flex_attention": _flex_attention}
+
+
+def current_listener() -> Listener | None:
+    modes = _python_dispatch._get_current_dispatch_mode_stack()
+    return next((mode.listener for mode in reversed(modes) if isinstance(mode, _Mode)), None)
+
+
+def place_in(state: State) -> Place:
+    """Of the operator that a listener is hearing."""
+    return current_place(state.paths, run_recorded.__code__)
 
 
 def run_plain(call: Callable[[], Any], state: State, seed: int) -> Any:
@@ -80,18 +124,17 @@ def run_plain(call: Callable[[], Any], state: State, seed: int) -> Any:
         return call()
 
 
-def run_recorded(call: Callable[[], Any], state: State, seed: int, listener: Listener) -> Any:
+def run_recorded(call: Callable[[], Any], state: State, seed: int, listener: Listener, *, whole: bool) -> Any:
+    """With `whole`, composite operators are heard whole. Autograd and Dynamo do not work then."""
     with contextlib.ExitStack() as stack:
         stack.enter_context(state.restored(seed))
-        if (modules := listener.modules) is not None:
-            for each, path in state.paths.items():
-                if not isinstance(each, torch.jit.ScriptModule):
-                    each.register_forward_pre_hook(lambda *_, path=path: modules.append(path), prepend=True)
-                    each.register_forward_hook(lambda *_: modules.__delitem__(-1), always_call=True)
         # The fast path of attention is one operator on nested tensors, which hides all inside it.
         stack.callback(torch.backends.mha.set_fastpath_enabled, torch.backends.mha.get_fastpath_enabled())
         torch.backends.mha.set_fastpath_enabled(False)
-        with torch.no_grad(), torch._C._AutoDispatchBelowAutograd(), _Mode(state, listener):
+        stack.enter_context(torch.no_grad())
+        if whole:
+            stack.enter_context(torch._C._AutoDispatchBelowAutograd())
+        with _Mode(state, listener):
             return call()
 
 
@@ -101,9 +144,9 @@ def adopt_modules(call: Callable[[], Any], state: State, seed: int, listener: Li
 
     def adopt(module: torch.nn.Module, args: Any) -> None:
         if module not in state.paths and threading.current_thread() is thread:
-            with torch.utils._python_dispatch._disable_current_modes():
-                state.adopt(module, f"{type(module).__name__}{len(state.modules)}")
+            with unheard():
+                state.adopt(module, f"{type(getattr(module, '_orig_mod', module)).__name__}{len(state.modules)}")
 
     with torch.nn.modules.module.register_module_forward_pre_hook(adopt):
-        run_recorded(call, state, seed, listener)
+        run_recorded(call, state, seed, listener, whole=False)
     return list(state.modules.values())

@@ -6,6 +6,7 @@ those inputs took, and other inputs get a graph of their own.
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import functools
 import math
@@ -15,27 +16,32 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.utils.weak import WeakIdKeyDictionary
 
 from jitscope.base.words import a_kind
 from jitscope.dialects.aten import tensors
-from jitscope.errors import ArgumentError, Trouble
+from jitscope.errors import ArgumentError, Error
 from jitscope.ir.graph import Node, as_graph
 from jitscope.numerics.rounding import BFLOAT16, TF32, Format, coarsest
 from jitscope.ops.record import Effect, Kernel, kernel_of, record
 from jitscope.runtimes.session import Control, Run, RunFailed, Session, Tap, Timing
 from jitscope.runtimes.torch.arguments import Arguments
+from jitscope.runtimes.torch.dynamo import Region, Uncompiled
+from jitscope.runtimes.torch.gradients import gradients
 from jitscope.runtimes.torch.graphs import Calls, Ref, graph_of, results_of
-from jitscope.runtimes.torch.recorder import adopt_modules, run_plain, run_recorded
+from jitscope.runtimes.torch.recorder import Listener, adopt_modules, run_plain, run_recorded, unheard
 from jitscope.runtimes.torch.state import State, tensors_in
 
 
 class _Tapper:
     """Gives the results of a run to a tap, under the names that they have in its graph."""
 
-    modules = None
+    is_rehearsal = False
 
     def __init__(self, results: Sequence[tuple[str, list[str]]], tap: Tap | None) -> None:
         self._results, self._tap = iter(results), tap
+        self._rehearsed = WeakIdKeyDictionary()
+        self._given: set[str] = set()
 
     def will_write(self, tensor: torch.Tensor) -> bool:
         return False
@@ -47,15 +53,25 @@ class _Tapper:
                 self._tap = None
                 return
             for name, tensor in zip(names, results, strict=False):
-                if name in self._tap.wanted:
-                    self._tap.hear(name, tensors.to_numpy(tensor))
+                if self.is_rehearsal:
+                    self._rehearsed[tensor] = name
+                else:
+                    self.attach(name, tensor)
+
+    def label(self, tensor: torch.Tensor) -> str | None:
+        return self._rehearsed.get(tensor)
+
+    def attach(self, label: str | None, tensor: torch.Tensor) -> None:
+        if self._tap is not None and label is not None and label in self._tap.wanted and label not in self._given:
+            self._given.add(label)
+            self._tap.hear(label, tensors.to_numpy(tensor))
 
 
 def _called(function: Callable[..., Any], *arguments: Any) -> Any:
     try:
         with warnings.catch_warnings(action="ignore"):
             return function(*arguments)
-    except Trouble:
+    except Error:
         raise
     except Exception as error:
         raise RunFailed(f"{type(error).__name__}: {error}") from error
@@ -67,21 +83,26 @@ def _outputs(result: Any, shared: Callable[[torch.Tensor], bool] = lambda tensor
 
 
 class EagerSession(Session):
-    """A module, or a function over tensors. The modules that a function calls are found by running it."""
+    """A module, or a function over tensors. The modules that a function calls are found by running it.
+
+    A plain run calls it as its user does. A recorded run has `torch.compile` switched off.
+    """
 
     name = "torch"
-    is_eager = True
+    is_eager = gives_gradients = True
 
-    def __init__(self, model: Callable[..., Any], inputs: Any, seed: int) -> None:
+    def __init__(self, model: Callable[..., Any], inputs: Any, seed: int, backward: bool = False) -> None:
         is_module = isinstance(model, torch.nn.Module)
+        self._original = original = getattr(model, "_orig_mod", model)
         self._title = (
-            type(model).__name__ if is_module else getattr(model, "__name__", type(model).__name__).strip("<>")
+            type(original).__name__ if is_module else getattr(model, "__name__", type(model).__name__).strip("<>")
         )
         if inputs is None:
             raise ArgumentError(
                 f"{self._title} has to be run to be read. Give it inputs, as a tuple or a dict by name."
             )
-        self._model, self._seed, self._state = model, seed, State()
+        self._model, self._seed, self._state, self._backward = model, seed, State(), backward
+        self.uncompiled, self._regions = Uncompiled(), list[Region]()
         if is_module:
             self._state.adopt(model, "")
         failures = []
@@ -97,9 +118,10 @@ class EagerSession(Session):
         raise ArgumentError(f"{self._title} does not run on these inputs. {failures[0]}") from failures[0].__cause__
 
     def _parse(self, inputs: Any, dtype: torch.dtype | None) -> Arguments:
-        is_module = isinstance(self._model, torch.nn.Module)
-        function, title = (self._model.forward, f"{self._title}.forward") if is_module else (self._model, self._title)
-        device = next((each.device for each in self._model.parameters()), None) if is_module else None
+        model = self._original
+        is_module = isinstance(model, torch.nn.Module)
+        function, title = (model.forward, f"{self._title}.forward") if is_module else (model, self._title)
+        device = next((each.device for each in model.parameters()), None) if is_module else None
         return Arguments(function, title, inputs, device, dtype)
 
     def _dtypes(self, inputs: Any) -> Any:
@@ -117,32 +139,60 @@ class EagerSession(Session):
         yield from (dtype for dtype in own() if dtype not in first)  # by now, a function's modules are known
 
     def _find_modules(self) -> None:
-        call, fresh = self._call(self._arguments.values())
-        modules = _called(adopt_modules, call, self._state, self._seed, Calls(fresh))
+        args, kwargs, fresh = self._arguments.with_values(self._arguments.values())
+        call = functools.partial(self._model, *args, **kwargs)
+        with self.uncompiled.entered():
+            modules = _called(adopt_modules, call, self._state, self._seed, Calls(fresh, self._state))
         if len(modules) == 1:  # its paths need no prefix
             self._state.rename(modules[0], "")
 
     def _call(self, inputs: Sequence[Any]) -> tuple[Callable[[], Any], list[torch.Tensor]]:
+        """A function that gives the outputs and any gradients, each with its name or "", and the tensors it takes."""
         args, kwargs, fresh = self._arguments.with_values(inputs)
-        return functools.partial(self._model, *args, **kwargs), fresh
+        leaves = self._leaves(fresh) if self._backward else {}
+
+        def call() -> list[tuple[str, torch.Tensor]]:
+            with torch.set_grad_enabled(self._backward):
+                result = self._model(*args, **kwargs)
+                found = [(x[0] if len(x) == 1 and x[0].isidentifier() else "", y) for x, y in tensors_in(result)]
+                if not found:
+                    raise ArgumentError(f"{self._title} gives {a_kind(result)} that holds no tensor.")
+                if self._backward:
+                    made = gradients([tensor for _, tensor in found], leaves, self._seed)
+                    found += zip((f"{name}.grad" for name in leaves), made, strict=True)
+            return found
+
+        return call, fresh
+
+    def _leaves(self, fresh: Sequence[torch.Tensor]) -> dict[str, torch.Tensor]:
+        """The tensors that get a gradient, by name: the parameters, the last one first, and the inputs' floats."""
+        held = {id(x): (name, x) for name, x in reversed(self._state.tensors.items()) if x.requires_grad and x.is_leaf}
+        given = zip(self._arguments.tensors, fresh, strict=True)
+        return dict(held.values()) | {name: x.requires_grad_() for name, x in given if x.is_floating_point()}
+
+    def _run_recorded(self, call: Callable[[], Any], listener: Listener) -> Any:
+        with self.uncompiled.entered():
+            return run_recorded(call, self._state, self._seed, listener, whole=not self._backward)
+
+    def _run_plain(self, call: Callable[[], Any]) -> Any:
+        if self.uncompiled.needs_dynamo and not self._regions:
+            self._regions.append(Region())
+        with self._regions[0].entered() if self._regions else contextlib.nullcontext():
+            return run_plain(call, self._state, self._seed)
 
     def _calls(self, inputs: Sequence[Any]) -> tuple[Calls, Any]:
         call, fresh = self._call(inputs)
-        run = Calls(fresh)
-        return run, _called(run_recorded, call, self._state, self._seed, run)
+        run = Calls(fresh, self._state)
+        return run, _called(self._run_recorded, call, run)
 
-    def _record(self, inputs: Sequence[Any]) -> None:
+    def _record(self, inputs: Sequence[Any]) -> Calls:
         run, result = self._calls(inputs)
-        outputs = [
-            (path[0] if len(path) == 1 and path[0].isidentifier() else "", run.entry(x))
-            for path, x in tensors_in(result)
-        ]
-        if not outputs:
-            raise ArgumentError(f"{self._title} gives {a_kind(result)} that holds no tensor.")
+        outputs = [(name, run.entry(tensor)) for name, tensor in result]
         names = {id(tensor): name for name, tensor in reversed(self._state.tensors.items())}
         made = graph_of(run, self._title, names, list(self._arguments.tensors), outputs)
-        self.graph, self.gaps = made.graph, made.gaps
+        self.graph, self.gaps, self.backward_of = made.graph, made.gaps, made.backward_of
         self._inputs, self._nodes, self._results = inputs, made.nodes, made.results
+        return run
 
     def bind(self, inputs: Any) -> list[Any]:
         given, first = self._parse(inputs, self._arguments.dtype), self._arguments
@@ -153,21 +203,23 @@ class EagerSession(Session):
         return given.values()
 
     def run(self, inputs: Sequence[Any], tap: Tap | None = None) -> Run:
-        return Run(self._outputs(inputs, tap and _Tapper(self._results, tap)))
+        if tap is None:
+            return Run(self._outputs(self._run_plain, inputs))
+        return Run(self._tapped(inputs, tap))
 
-    def _outputs(self, inputs: Sequence[Any], tapper: _Tapper | None) -> list[Any]:
+    def _tapped(self, inputs: Sequence[Any], tap: Tap | None = None) -> list[Any]:
+        return self._outputs(functools.partial(self._run_recorded, listener=_Tapper(self._results, tap)), inputs)
+
+    def _outputs(self, run: Callable[[Callable[[], Any]], Any], inputs: Sequence[Any]) -> list[Any]:
         model_call = self._call(inputs)[0]
 
         def call() -> list[Any]:
             """The outputs are taken before the model's own tensors are put back."""
             result = model_call()
-            with torch.utils._python_dispatch._disable_current_modes():
+            with unheard():
                 return _outputs(result, self._state.is_saved)
 
-        if tapper is None:
-            outputs = _called(run_plain, call, self._state, self._seed)
-        else:
-            outputs = _called(run_recorded, call, self._state, self._seed, tapper)
+        outputs = _called(run, call)
         if len(outputs) != len(self.graph.outputs):
             raise RunFailed(f"It gives {len(outputs)} tensors, and {len(self.graph.outputs)} on the first inputs.")
         return outputs
@@ -202,7 +254,7 @@ class EagerSession(Session):
         if not any(isinstance(each, torch.nn.MultiheadAttention) for each in self._state.paths):
             return []
         setting = "torch.backends.mha.set_fastpath_enabled(False)"
-        return [Control(setting, "its fast path for attention", lambda x: self._outputs(x, _Tapper([], None)))]
+        return [Control(setting, "its fast path for attention", self._tapped)]
 
     def timings(self, inputs: Sequence[Any]) -> list[Timing]:
         calls = self._calls(inputs)[0].calls
@@ -225,6 +277,10 @@ class EagerSession(Session):
         if any(isinstance(x, kinds) and x.training and getattr(x, "p", 1) for x in self._state.paths):
             return ["The module is in training mode, with its dropout or batch norms active. Call .eval() first."]
         return []
+
+    def close(self) -> None:
+        for region in self._regions:
+            region.close()
 
 
 def _with_own_generator(kernel: Kernel, *operands: Any) -> Any:
@@ -279,10 +335,3 @@ class ProgramSession(Session):
                     buffer.data.copy_(old)
         is_flat = self._program is not None or len(self.graph.outputs) > 1
         return Run(_outputs(result) if is_flat else [copy.deepcopy(tensors.to_numpy(result))])
-
-
-def open_torch(source: Any, inputs: Any, seed: int) -> Session:
-    scripted = torch.jit.ScriptModule | torch.jit.ScriptFunction | torch.ScriptMethod
-    if isinstance(source, torch.export.ExportedProgram | scripted):
-        return ProgramSession(source, seed)
-    return EagerSession(source, inputs, seed)

@@ -15,13 +15,21 @@ from jitscope.base.trees import children
 
 _SMALL = 1 << 20  # bytes of a buffer that is saved before every run, whether or not it was ever written to
 _PLAIN = (bool, int, float, str, type(None), torch.nn.Module, type, ModuleType, FunctionType)
+_NOT_OWN = ("_parameters", "_buffers", "_modules", "dynamo_ctx")
+_NO_DISPATCH = torch.Tensor.__torch_dispatch__
 
 
 def tensors_in(
     item: Any, path: tuple[str, ...] = (), _seen: frozenset[int] = frozenset()
 ) -> Iterator[tuple[tuple[str, ...], torch.Tensor]]:
-    """Each tensor in containers and in plain objects, such as a cache of keys and values, with the way to it."""
-    if isinstance(item, torch.Tensor):
+    """Each tensor in containers and in plain objects, such as a cache of keys and values, with the way to it.
+
+    A subclass that only wraps other tensors counts as those.
+    """
+    if is_wrapper(item):
+        for name, part in _parts(item).items():
+            yield from tensors_in(part, (*path, name), _seen)
+    elif isinstance(item, torch.Tensor):
         yield path, item
     elif id(item) not in _seen and not isinstance(item, _PLAIN):
         parts: Any = enumerate(item) if isinstance(item, tuple | list) else None
@@ -31,16 +39,33 @@ def tensors_in(
                 yield from tensors_in(part, (*path, str(key)), _seen | {id(item)})
 
 
+def is_wrapper(item: Any) -> bool:
+    """Whether it is a tensor whose class computes its operators from other tensors, as a quantized weight does."""
+    is_subclass = isinstance(item, torch.Tensor) and type(item).__torch_dispatch__ is not _NO_DISPATCH
+    return is_subclass and bool(_parts(item))
+
+
+def _parts(tensor: Any) -> dict[str, torch.Tensor]:
+    names = tensor.__tensor_flatten__()[0] if hasattr(tensor, "__tensor_flatten__") else vars(tensor)
+    return {name: part for name in names if isinstance(part := getattr(tensor, name), torch.Tensor)}
+
+
+def plain_path(path: str) -> str:
+    """A path of modules without the wrappers that `torch.compile` has put into it."""
+    return ".".join(word for word in path.split(".") if word != "_orig_mod")
+
+
 def own_tensors(module: torch.nn.Module) -> dict[str, torch.Tensor]:
     """Its parameters and buffers, and the tensors in its other attributes, by name."""
-    found = dict(module.named_parameters()) | dict(module.named_buffers())
+    held = dict(module.named_parameters()) | dict(module.named_buffers())
+    found = {".".join(path): tensor for path, tensor in tensors_in(held)}
     seen: set[int] = set()  # all layers of a model may share one configuration
     for name, each in module.named_modules():
         for key, item in vars(each).items():
-            if key not in ("_parameters", "_buffers", "_modules") and id(item) not in seen:
+            if key not in _NOT_OWN and id(item) not in seen:
                 seen.add(id(item))
                 found.update((".".join(filter(None, (name, *path))), x) for path, x in tensors_in(item, (key,)))
-    return found
+    return {plain_path(name): tensor for name, tensor in found.items()}
 
 
 def storage_key(tensor: torch.Tensor) -> int:
@@ -65,7 +90,7 @@ class State:
     def adopt(self, module: torch.nn.Module, name: str) -> None:
         self.modules[name] = module
         for path, each in module.named_modules(prefix=name):
-            self.paths.setdefault(each, path)
+            self.paths.setdefault(each, plain_path(path))
             self._containers += [
                 (x, copy.copy(x) if x else ()) for x in (vars(each), *vars(each).values()) if isinstance(x, dict | list)
             ]

@@ -1,0 +1,30 @@
+"""Adds the gradients of parameters and inputs to what a call gives. No `.grad` is touched."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+import torch
+
+from jitscope.errors import ArgumentError
+from jitscope.runtimes.torch.recorder import unheard
+
+
+def gradients(outputs: Sequence[torch.Tensor], leaves: Mapping[str, torch.Tensor], seed: int) -> list[torch.Tensor]:
+    """The gradient of each leaf, for a seeded gradient of each output. One that no output depends on is zero."""
+    if not leaves:
+        raise ArgumentError("There are no gradients: no input holds floats, and no parameter requires a gradient.")
+    live = {at: output for at, output in enumerate(outputs) if output.requires_grad}
+    if not live:
+        raise ArgumentError("There are no gradients: no output requires one. Is it computed under torch.no_grad()?")
+    with unheard():
+        given = [_seeded(output, seed + at) for at, output in live.items()]
+    return list(torch.autograd.grad(list(live.values()), list(leaves.values()), given, materialize_grads=True))
+
+
+def _seeded(output: torch.Tensor, seed: int) -> torch.Tensor:
+    """1 for a scalar. Others hold only numbers that every float dtype has, so a narrower copy gets the same."""
+    if output.numel() == 1:
+        return torch.ones_like(output)
+    numbers = torch.randn(output.shape, generator=torch.Generator().manual_seed(seed), dtype=torch.float32)
+    return (numbers * 32).round().div(32).to(output.device, output.dtype)

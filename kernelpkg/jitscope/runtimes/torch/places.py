@@ -1,0 +1,92 @@
+"""Where an operator is called: in which modules, on which line, and for which op's gradient.
+
+It is read off Python's stack. Hooks on modules would be compiled with them, and would switch off fast paths.
+"""
+
+from __future__ import annotations
+
+import functools
+import linecache
+import re
+import sys
+from collections.abc import Hashable, Mapping
+from pathlib import Path
+from types import CodeType, FrameType
+from typing import Any, NamedTuple
+
+import torch
+from torch import fx
+
+from jitscope.compiler.source import file_label
+from jitscope.importers.torch.origins import source_in_traceback
+from jitscope.ir.graph import Source
+
+_NOT_THE_USERS = (torch.__path__[0], str(Path(__file__).parent), "<eval_with_key>")
+_CALLING = torch.nn.Module._call_impl.__code__
+_INTERPRETING = fx.Interpreter.run_node.__code__
+
+
+class Place(NamedTuple):
+    """`modules` are full paths, the outermost first. An op and those of its backward have the same `sequence`."""
+
+    modules: tuple[str, ...]
+    source: Source | None
+    sequence: Hashable
+    is_backward: bool
+    node: fx.Node | None  # which the operator is called for, in compiled code
+
+
+def current_place(paths: Mapping[torch.nn.Module, str], outermost: CodeType) -> Place:
+    """The source is the innermost frame outside torch, or else the innermost `forward`."""
+    modules: list[str] = []
+    users = forward = node = None
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and (code := frame.f_code) is not outermost:
+        if code is _CALLING:
+            if (path := paths.get(frame.f_locals["self"])) is not None:
+                modules.insert(0, path)
+        elif code is _INTERPRETING:
+            node = node or frame.f_locals["n"]
+        elif code.co_filename.startswith("<eval_with_key>"):
+            node = node or _node_of(frame)
+        elif not code.co_filename.startswith(_NOT_THE_USERS):
+            users = users or _source(code.co_filename, frame.f_lineno, code.co_name)
+        elif code.co_name == "forward":
+            forward = forward or _source(code.co_filename, frame.f_lineno, code.co_name)
+        frame = frame.f_back
+    running = torch._C._current_autograd_node()
+    sequence = torch.autograd._get_sequence_nr() - 1 if running is None else running._sequence_nr()
+    if node is None:
+        return Place(tuple(modules), users or (forward if running is None else None), sequence, bool(running), None)
+    source = source_in_traceback(node.meta.get("stack_trace") or "") or users
+    modules += _inlined_modules(node, modules[-1] if modules else "", paths)
+    return Place(tuple(modules), source, (sequence, node.meta.get("seq_nr")), bool(running), node)
+
+
+@functools.lru_cache(maxsize=4096)
+def _source(file: str, line: int, function: str) -> Source:
+    code = linecache.getline(file, line).strip()
+    return Source(file_label(file), line, f"{code}…)" if code.endswith("(") else code, function)
+
+
+def _node_of(frame: FrameType) -> fx.Node | None:
+    """The node that the generated code of a graph is at."""
+    module = frame.f_locals.get("self")
+    lines = getattr(module, "_lineno_map", None) or {}
+    index = lines.get(frame.f_lineno - getattr(module, "_prologue_start", 0))
+    return next((node for at, node in enumerate(module.graph.nodes) if at == index), None) if lines else None
+
+
+def _inlined_modules(node: fx.Node, running: str, paths: Mapping[torch.nn.Module, str]) -> list[str]:
+    """Those that Dynamo went through. One graph may serve many layers, so a path from `self` counts before an id."""
+    stack: Mapping[str, Any] = node.meta.get("nn_module_stack") or node.meta.get("fwd_nn_module_stack") or {}
+    known, found = {str(id(module)): path for module, path in paths.items()}, []
+    for key, (text, _) in stack.items():
+        path = known.get(key.partition("@")[0])
+        if text.startswith("L['self']"):
+            words = [word for word in re.findall(r"\w+", text)[2:] if word not in ("_modules", "_orig_mod")]
+            if (relative := ".".join(filter(None, (running, *words)))) in known.values():
+                path = relative
+        if path is not None:
+            found.append(path)
+    return found

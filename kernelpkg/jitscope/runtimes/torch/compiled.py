@@ -55,23 +55,27 @@ class CompiledSession(EagerSession):
 
     def _record(self, inputs: Sequence[Any]) -> Calls:
         """Where a kernel strays, unfused kernels show each node's value. They serve if they give the same outputs."""
-        self._look = self._fused
-        for graph in self._fused.graphs:
-            graph.strays = False
-        run = super()._record(inputs)
+        run = self._record_in(self._fused, inputs)
         self._in_kernel = any(graph.strays for graph in self._fused.graphs)
         with contextlib.suppress(RunFailed):
             if self._in_kernel:
                 outputs = [self._run_in(look.region, inputs) for look in (self._fused, self._unfused)]
                 if all(map(are_close, *outputs)):
-                    self._look = self._unfused
-                    run = super()._record(inputs)
+                    run = self._record_in(self._unfused, inputs)
         kernels = {x.module.graph: y.kernels for x, y in zip(self._look.graphs, self._fused.graphs, strict=False)}
         origins = {name: call.place.node for name, call in zip(self._nodes, run.calls, strict=True) if call.place.node}
         found = {name: kernels.get(node.graph, {}).get(node.name) for name, node in origins.items()}
         self.generated = {name: kernel for name, kernel in found.items() if kernel is not None}
         self._operators = {name: node.target for name, node in origins.items()}
         return run
+
+    def _record_in(self, look: Look, inputs: Sequence[Any]) -> Calls:
+        """A graph's first call has some operators more than later ones, so it is not the one that is recorded."""
+        self._look = look
+        self._run_in(look.region, inputs)
+        for graph in look.graphs:
+            graph.strays = False
+        return super()._record(inputs)
 
     def controls(self) -> list[Control]:
         return self.controls_at(())

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 import torch
 
 from jitscope.errors import ArgumentError
+from jitscope.numerics.rounding import Format
 from jitscope.runtimes.torch.recorder import unheard
 
 
@@ -28,3 +29,14 @@ def _seeded(output: torch.Tensor, seed: int) -> torch.Tensor:
         return torch.ones_like(output)
     numbers = torch.randn(output.shape, generator=torch.Generator().manual_seed(seed), dtype=torch.float32)
     return (numbers * 32).round().div(32).to(output.device, output.dtype)
+
+
+def vanishing(named: Mapping[str, torch.Tensor], format: Format) -> frozenset[str]:
+    """The gradients of biases that are only rounding beside that of their module's weight.
+
+    Their terms cancel, as they do ahead of a softmax or a batch norm, so no two runtimes agree on a digit.
+    """
+    sizes = {name: float(x.double().square().mean().sqrt()) for name, x in named.items() if x.is_floating_point()}
+    modules = {name: name.removesuffix(".grad").rpartition(".")[0] for name in sizes if name.endswith(".bias.grad")}
+    limit = format.eps * (2 if format.is_narrow else 100)
+    return frozenset(name for name, x in modules.items() if sizes[name] < limit * sizes.get(f"{x}.weight.grad", 0.0))

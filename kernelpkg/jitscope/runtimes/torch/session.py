@@ -22,12 +22,12 @@ from jitscope.base.words import a_kind
 from jitscope.dialects.aten import tensors
 from jitscope.errors import ArgumentError, Error
 from jitscope.ir.graph import Node, as_graph
-from jitscope.numerics.rounding import BFLOAT16, TF32, Format, coarsest
+from jitscope.numerics.rounding import BFLOAT16, TF32, Format, coarsest, format_of
 from jitscope.ops.record import Effect, Kernel, kernel_of, record
 from jitscope.runtimes.session import Control, Run, RunFailed, Session, Tap, Timing
 from jitscope.runtimes.torch.arguments import Arguments
 from jitscope.runtimes.torch.dynamo import Region, Uncompiled
-from jitscope.runtimes.torch.gradients import gradients
+from jitscope.runtimes.torch.gradients import gradients, vanishing
 from jitscope.runtimes.torch.graphs import Calls, Ref, graph_of, results_of
 from jitscope.runtimes.torch.recorder import Listener, adopt_modules, run_plain, run_recorded, unheard
 from jitscope.runtimes.torch.state import State, tensors_in
@@ -192,6 +192,8 @@ class EagerSession(Session):
         made = graph_of(run, self._title, names, list(self._arguments.tensors), outputs)
         self.graph, self.gaps, self.backward_of = made.graph, made.gaps, made.backward_of
         self._inputs, self._nodes, self._results = inputs, made.nodes, made.results
+        if self._backward and (format := coarsest(format_of(value.dtype) for value in self.graph.values())):
+            self.vanishing = vanishing({name: tensor for name, tensor in result if name.endswith(".grad")}, format)
         return run
 
     def bind(self, inputs: Any) -> list[Any]:

@@ -21,13 +21,18 @@ _EXTRAS = {
     "compile": ("llvmlite", "the static executor's compiled kernels"),
     "dask": ("distributed", 'engine="dask"'),
 }
+_ORT_BUILDS = ("onnxruntime", "onnxruntime-gpu", "onnxruntime-directml", "onnxruntime-openvino", "onnxruntime-qnn")
 
 
-def _version(package: str) -> str:
+def _distribution(package: str) -> str | None:
     try:
         return importlib.metadata.version(package)
     except importlib.metadata.PackageNotFoundError:
-        return "present" if importlib.util.find_spec(package) else "not installed"
+        return None
+
+
+def _version(package: str) -> str:
+    return _distribution(package) or ("present" if importlib.util.find_spec(package) else "not installed")
 
 
 def _card(index: int) -> str:
@@ -63,6 +68,15 @@ def _graphviz() -> str:
     return f"{found[1].decode() if found else 'present'}, lays out a graph"
 
 
+def _onnxruntimes() -> dict[str, str]:
+    """Its builds all install one module, so the last one overwrites parts of the others."""
+    found = [name for name in _ORT_BUILDS if _distribution(name)]
+    if len(found) < 2:
+        return {"ort": f"{name} {_distribution(name)}" for name in found if importlib.util.find_spec("onnxruntime")}
+    mend = f"pip uninstall {' '.join(found)} && pip install {found[1]}"
+    return {"ort": f"{' and '.join(found)} are installed over each other. Keep one: {mend}"}
+
+
 def doctor() -> int:
     """Print the report. Whatever is missing is told there, so the status is 0."""
     extras = {
@@ -73,7 +87,7 @@ def doctor() -> int:
     sections = {
         "Packages": {"Python": platform.python_version(), **{name: _version(name) for name in _PACKAGES}},
         "Devices": _devices(),
-        "Extras": extras,
+        "Extras": extras | _onnxruntimes(),
         "Drawing": {"Graphviz": _graphviz()},
     }
     for title, lines in sections.items():

@@ -83,7 +83,8 @@ class History:
         self.executor: str | None = None  # where its graphs are meant to run, if not on the simple executor
         self.device: Any = None  # on what that executor is meant to run them, such as onnxruntime's providers
         self.failure: tuple[str, str] | None = None  # the pass that ended it early, and its error
-        self.without: Callable[[str], tuple[str, Graph]] | None = None  # a pass's off switch, and what that gives
+        # Given a pass and a test of the compiler's result: a setting that switches it off and passes the test.
+        self.without: Callable[[str, Callable[[Graph], bool]], str | None] | None = None
         self.portable: Callable[[], Graph] | None = None  # makes its result for any CPU, if that suits only this one
         self.first_stage = "original"
         self.inputs: dict[str, Any] | None = None  # those it was compiled for. It may not hold for other sizes

@@ -8,7 +8,8 @@ from __future__ import annotations
 import concurrent.futures
 import contextlib
 import functools
-from collections.abc import Iterator
+import itertools
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from jitscope.errors import ArgumentError, CannotRun
 from jitscope.ir.graph import Graph, as_graph
 from jitscope.outside.compilers.hooks import Notes, check_names
 from jitscope.passes.history import History
+from jitscope.runtimes.onnxruntime import switches
 from jitscope.runtimes.onnxruntime.child import Child
 from jitscope.runtimes.onnxruntime.session import Providers, absolute, is_onnx_file, require_onnxruntime, written
 
@@ -96,7 +98,14 @@ def _result(graph: Graph, options: dict[str, Any]) -> Graph:
         return as_graph(child.call("transformed", "result", list(options.get("disabled_optimizers") or ()))[0])
 
 
-def _without(graph: Graph, options: dict[str, Any], name: str) -> tuple[str, Graph]:
-    """The setting that switches a transformer off, and the model that onnxruntime then makes."""
-    off = [*(options.get("disabled_optimizers") or ()), name]
-    return f"disabled_optimizers={off!r}", _result(graph, options | {"disabled_optimizers": off})
+def _without(graph: Graph, options: dict[str, Any], name: str, is_right: Callable[[Graph], bool]) -> str | None:
+    """The setting that switches a transformer off, with any others that it takes to make the result right."""
+    off = list(options.get("disabled_optimizers") or ())
+    with _child(graph, graph, options) as child:
+
+        def helps(names: list[str]) -> bool:
+            return is_right(as_graph(child.call("transformed", f"without{next(count)}", [*off, *names])[0]))
+
+        count = itertools.count()
+        found = [name] if helps([name]) else switches.fewest(switches.acting(child, off), helps)
+    return None if found is None else f"disabled_optimizers={[*off, *found]!r}"

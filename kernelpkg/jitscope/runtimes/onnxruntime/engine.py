@@ -4,6 +4,7 @@ It imports nothing of jitscope's, so that a child starts quickly.
 
 Making a model's values outputs would undo its fusions. So the model is optimized and saved first, and the saved one
 gets the outputs and runs with the optimizer off. Its weights go to a file beside it, which onnxruntime maps.
+A provider that compiles its nodes, such as TensorRT, cannot save them. Then the original gets the outputs.
 """
 
 from __future__ import annotations
@@ -26,6 +27,8 @@ _WEIGHTS_FILE = "session.optimized_model_external_initializers_file_name"
 _WEIGHTS_FOLDER = "session.model_external_initializers_file_folder_path"
 _NOT_NUMPYS = re.compile(r"tensor\((bfloat16|float[468][a-z]\w*|u?int[24])\)")
 """The types for which `session.run` has no NumPy dtype. It raises for most, and gives float8e4m3fn as uint8."""
+_ON_CUDA = ("CUDAExecutionProvider", "TensorrtExecutionProvider")
+_CANNOT_SAVE = "contains compiled nodes"
 _PROVIDER_FAILED = re.compile(r": EP_FAIL :|\b(CUDA|CUDNN|CUBLAS|CUFFT|CURAND|HIP) failure")
 
 
@@ -63,7 +66,10 @@ class Engine:
         self._settings, self._theirs = settings, copy.copy(session)  # the copy shares the native session
         if session is not None:
             self._theirs.disable_fallback()
+        elif any(name in _ON_CUDA for name, _ in providers):
+            onnxruntime.preload_dlls()  # it does not look by itself for the CUDA libraries that pip has installed
         self._drop_sessions()
+        self._can_save = True
         self._saved: set[Path] = set()
         self._quiet = onnxruntime.RunOptions()
         self._quiet.log_severity_level = 4
@@ -125,6 +131,10 @@ class Engine:
 
     def run(self, feeds: dict[str, Any], optimized: bool) -> list[Any]:
         return self._run(self._session(optimized), feeds)
+
+    def run_without(self, disabled: Sequence[str], feeds: dict[str, Any]) -> list[Any]:
+        self._drop_sessions()
+        return self._run(self._open(self._model, self._options(), disabled), feeds)
 
     def run_other(self, model: bytes, feeds: dict[str, Any]) -> list[Any]:
         """The outputs of another model, with the same options."""
@@ -211,6 +221,27 @@ class Engine:
 
         return onnx.load(self.saved(optimized), load_external_data=False)
 
+    def _saved_or_original(self, optimized: bool) -> Any:
+        import onnx
+
+        try:
+            if self._can_save:
+                return self._proto(optimized)
+        except Exception as error:
+            if _CANNOT_SAVE not in str(error):
+                raise
+            self._can_save = False
+        if isinstance(self._model, bytes):
+            return onnx.load_from_string(self._model)
+        return onnx.load(self._model, load_external_data=False)
+
+    def _probe_original(self, proto: Any, optimized: bool) -> Any:
+        self._drop_sessions()
+        options = self._options_for(optimized)
+        if isinstance(self._model, str) and not weights_folder(options):
+            options.add_session_config_entry(_WEIGHTS_FOLDER, os.path.dirname(os.path.abspath(self._model)))
+        return self._open(proto.SerializeToString(), options)
+
     def _probe(self, proto: Any, **settings: Any) -> Any:
         self._drop_sessions()
         (path := self._folder / "probe.onnx").write_bytes(proto.SerializeToString())
@@ -223,7 +254,7 @@ class Engine:
         self, feeds: dict[str, Any], names: Sequence[str], optimized: bool, with_outputs: bool
     ) -> tuple[dict[str, Any], list[str]]:
         """Those of some values that are left in the model, and the names of the widened ones."""
-        proto = self._proto(optimized)
+        proto = self._saved_or_original(optimized)
         if not with_outputs:  # the run can end at the last of them
             asked = {*names, *(WIDENED + name for name in names)}
             ends = [at + 1 for at, node in enumerate(proto.graph.node) if not asked.isdisjoint(node.output)]
@@ -237,7 +268,7 @@ class Engine:
         fetched |= widened | {name: name for name in outputs}
         for name in set(fetched.values()).difference(outputs):
             proto.graph.output.add(name=name)
-        session = self._probe(proto)
+        session = self._probe(proto) if self._can_save else self._probe_original(proto, optimized)
         lost = {each.name for each in session.get_outputs() if not _can_fetch(each.type, feeds)}.difference(outputs)
         fetched = {name: held_as for name, held_as in fetched.items() if held_as not in lost}
         results = self._run(session, feeds, list(fetched.values()))

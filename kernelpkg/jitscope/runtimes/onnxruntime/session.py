@@ -24,7 +24,7 @@ from jitscope.numerics.error import relative_error
 from jitscope.numerics.rounding import BFLOAT16, FLOAT16, TF32, coarsest
 from jitscope.numerics.rounding import Format as FloatFormat
 from jitscope.runtime.leeway import fitting
-from jitscope.runtimes.onnxruntime import saturation
+from jitscope.runtimes.onnxruntime import saturation, switches
 from jitscope.runtimes.onnxruntime.child import Child, Crashed, result_of
 from jitscope.runtimes.onnxruntime.engine import Engine, answer, weights_folder
 from jitscope.runtimes.onnxruntime.protos import save_copy
@@ -67,7 +67,7 @@ class OnnxSession(Session):
     def _start(self, source: Any, settings: dict[str, Any]) -> None:
         folder = self._folder.name
         if is_session(source):
-            model = model_of(source)
+            self._model = model = model_of(source)
             if not model:
                 raise ArgumentError("This session no longer knows its model. Make it from a path or from bytes.")
             options = source.get_provider_options()
@@ -75,12 +75,13 @@ class OnnxSession(Session):
             self._engine = Engine(model, folder, self._providers, settings, source)
             self.graph = session_graph(source)
         elif is_onnx_file(source):
-            self._engine = Child(absolute(source), folder, self._providers, settings)
+            self._model = absolute(source)
+            self._engine = Child(self._model, folder, self._providers, settings)
             self.graph = as_graph(source)
         else:
             self.graph = as_graph(source)
-            path = written(source, self.graph, Path(folder) / "model.onnx")
-            self._engine = Child(path, folder, self._providers, settings)
+            self._model = written(source, self.graph, Path(folder) / "model.onnx")
+            self._engine = Child(self._model, folder, self._providers, settings)
 
     def _call(self, method: str, *arguments: Any) -> Any:
         """A crash is a run that failed only if a new process has the same one. Any other is trouble."""
@@ -142,7 +143,24 @@ class OnnxSession(Session):
     def controls(self) -> list[Control]:
         if not self._call("optimizes"):
             return []
-        return [Control("its optimizations off", "its optimizer", lambda x: self._outputs(self._feeds(x), False))]
+        return [
+            Control(
+                "its optimizations off", "its optimizer", lambda x: self._outputs(self._feeds(x), False), self._finer
+            )
+        ]
+
+    def _finer(self) -> list[Control]:
+        """Only a child process can read the names of the transformers from the log."""
+        with temp_folder() as folder, contextlib.closing(Child(self._model, folder, self._providers, {})) as child:
+            try:
+                names = switches.acting(child)
+            except (RunFailed, Trouble):
+                return []
+
+        def run(off: list[str], inputs: Sequence[Any]) -> list[Any]:
+            return self._call("run_without", off, self._feeds(inputs))
+
+        return [switches.control(names, run)] if names else []
 
     def _tapped(self, feeds: dict[str, Any], tap: Tap, outputs: list[Any]) -> list[Any]:
         """The run without the optimizer has all values, so it serves wherever it gives the same outputs."""
@@ -155,7 +173,8 @@ class OnnxSession(Session):
                 if all(map(_are_same, tapped, outputs)):
                     self._hand_over(found, in_float32, tap)
                     for batch in others:
-                        self._hand_over(*self._call("values", feeds, batch, optimized, False), tap)
+                        found, in_float32 = self._call("values", feeds, batch, optimized, False)
+                        self._hand_over(found, in_float32, tap)
                     return tapped
                 del found
             self.is_stale = isinstance(self._engine, Engine)

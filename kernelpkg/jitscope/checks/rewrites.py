@@ -9,6 +9,7 @@ from typing import Any
 
 from jitscope.base.progress import Progress, silent
 from jitscope.base.words import plural
+from jitscope.checks.compare import compare
 from jitscope.checks.finding import Finding, Stop
 from jitscope.checks.incomparable import check_around, incomparable
 from jitscope.checks.matching.side import Side, open_side
@@ -47,7 +48,7 @@ def check_rewrites(
     """Whether an optimized graph gives what its original did. If not, `.rewrite` is the first that changed that.
 
     It goes back through earlier calls of `jit.optimize`, too. For a scripted function it checks
-    `optimized_graph`. It also takes a history, and what `jit.torch_compile` gives.
+    `optimized_graph`. It also takes a history, and what `jit.torch_compile` gives, with its kernels if it has any.
     The other arguments are as for `jit.compare`.
 
     >>> wrong = jit.rule(lambda x: x * 0, lambda x: np.zeros_like(x), name="times_zero")
@@ -66,7 +67,8 @@ def check_rewrites(
             "seed": seed,
             "progress": progress,
         }
-        return _check_all(graph, functools.partial(check_rewrites, executor=executor, device=device, **options))
+        finding = _check_all(graph, functools.partial(check_rewrites, executor=executor, device=device, **options))
+        return finding if finding.verdict == "differ" else _with_kernels(graph, finding, options)
     if isinstance(given := graph, History):
         graph = given.at(-1)
         graph.history = given
@@ -119,10 +121,13 @@ def check_rewrites(
             allow_unchecked=allow_unchecked,
         )
         if finding.rewrite is not None and last.without is not None:
-            setting, other = last.without(finding.rewrite.pass_name)
-            with open_side(other, executor, Options(None, device, seed, optimizes=False)) as side:
-                is_mended = run_suite(plan, Sides(final.a, side, tolerance, stages=True), progress).fault is None
-            finding.explanation += f"\nWith {setting} the results {'agree' if is_mended else 'still differ'}."
+
+            def is_right(other: Graph) -> bool:
+                with open_side(other, executor, Options(None, device, seed, optimizes=False)) as side:
+                    return run_suite(plan, Sides(final.a, side, tolerance, stages=True), progress).fault is None
+
+            setting = last.without(finding.rewrite.pass_name, is_right)
+            finding.explanation += f"\nWith {setting} the results agree." if setting else "\nNo switch avoids it."
         if finding.verdict != "differ" and last.failure is not None:
             finding.verdict, finding.headline = "differ", f"{last.failure[0]} failed."
             finding.explanation = f"{last.failure[1].rstrip('.')}. The passes before it keep the results."
@@ -166,6 +171,26 @@ def _check_all(compilation: Compilation, check: Callable[[Graph], Finding]) -> F
             finding.headline = f"The passes keep the results of all {len(findings)} graphs."
         finding.explanation = f"In {finding.graph.name}: {finding.explanation}"
     return finding
+
+
+def _with_kernels(compilation: Compilation, finding: Finding, options: dict[str, Any]) -> Finding:
+    """The last stage, after the passes were found right: the model against what its generated code gives."""
+    if compilation.compiled is None:
+        finding.headline += " The kernels were not checked."
+        finding.explanation = join([finding.explanation, "jit.torch_compile generates them with code=True."])
+        return finding
+    model, compiled, inputs, backward = compilation.compiled
+    try:
+        last = compare(model, compiled, inputs, backward=backward, **options)
+    except CannotRun as error:
+        finding.verdict, finding.headline = "unknown", f"{finding.headline} The kernels were not checked."
+        finding.explanation = join([finding.explanation, str(error).partition("\n")[0]])
+        return finding
+    if last.ok:
+        finding.headline += " So do the kernels." if finding.ok else " The kernels keep the results."
+        return finding
+    last.kind, last.explanation = "check_rewrites", join([last.explanation, "The passes keep the results."])
+    return last
 
 
 def _search(

@@ -17,6 +17,7 @@ from jitscope.base.words import plural
 from jitscope.checks.finding import Finding, Stop
 from jitscope.checks.matching.side import Side, open_side
 from jitscope.checks.matching.values import RunValues, is_source
+from jitscope.checks.nonfinite import gradients
 from jitscope.checks.nonfinite.origins import WORDS, Origin, Tracker, resolved
 from jitscope.checks.report import wording
 from jitscope.checks.report.reproducer import Case, excerpt
@@ -40,6 +41,7 @@ def first_nonfinite(
     graph: Any,
     inputs: Any,
     *,
+    backward: bool = False,
     executor: str | None = None,
     device: str | None = None,
     seed: int = 0,
@@ -47,35 +49,40 @@ def first_nonfinite(
 ) -> Finding:
     """Whether the outputs are finite for these inputs. If not, `.node` is where their NaN or inf began.
 
-    An overflow or a NaN that leaves the outputs finite and yet decides them, as in `x / inf`, is a finding too. `executor` and
-    `device` are as for `jit.compare`.
+    An overflow or a NaN that leaves the outputs finite and yet decides them, as in `x / inf`, is a finding too. With
+    `backward`, a torch model's gradients count as outputs, and `.node` is the forward op whose backward is at fault.
+    `executor` and `device` are as for `jit.compare`.
 
     >>> finding = jit.first_nonfinite(jit.script(lambda x: 1 / np.sqrt(x)), (np.array([4.0, -1.0]),))
     >>> finding.node.op, str(finding.operands[0])
     ('sqrt', 'x lies in [-1, 4]')
     """
-    with open_side(graph, executor, Options(inputs, device, seed)) as side:
+    with open_side(graph, executor, Options(inputs, device, seed, backward=backward)) as side:
         values, by_name = side.session.bind(inputs), isinstance(inputs, Mapping)
         if side.is_simple:
             finding = _on_simple_executor(side.simple, values, progress or silent, by_name)
         else:
-            finding = _in_runtime(side, values, progress or silent, by_name)
+            outcome = side.run(values)
+            finding = _in_runtime(side, values, outcome, progress or silent, by_name)
+            if backward:
+                gradients.add_gradients(finding, side, outcome.outputs)
+            elif finding.ok and finding.remarks and side.session.gives_gradients:
+                finding.explanation += f"\n{gradients.HINT}"
         finding.executors = (side.name,)
         return finding
 
 
-def _in_runtime(runner: Side, values: list[Any], progress: Progress, by_name: bool) -> Finding:
+def _in_runtime(runner: Side, values: list[Any], outcome: Run, progress: Progress, by_name: bool) -> Finding:
     """Where the simple executor gives the same outputs, its search serves, which follows each element."""
-    outcome, ran = (
-        runner.run(values),
-        f"It ran on {runner.name}." if runner.name.startswith("the") else f"It ran in {runner.name}.",
-    )
+    ran = f"It ran on {runner.name}." if runner.name.startswith("the") else f"It ran in {runner.name}."
     if outcome.error is not None:
         raise outcome.error
     own = None
     with contextlib.suppress(CannotRun, ExecutionError):
         own = _on_simple_executor(runner.simple, values, progress, by_name)
-        if error_of(outcome.outputs, runner.simple.run(values).outputs) < _ALIKE:
+        outputs = zip(runner.graph.outputs, outcome.outputs, runner.simple.run(values).outputs, strict=False)
+        alike = [error_of(old, new) < _ALIKE for x, old, new in outputs if x.name not in runner.session.vanishing]
+        if alike and all(alike):
             own.explanation += f" {ran}"
             return own
     arguments = as_arguments(runner.graph, values, by_name=by_name)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from jitscope.base.words import plural
 from jitscope.ir.graph import Graph, Source
@@ -21,6 +21,15 @@ class Break(NamedTuple):
         return f"Graph break{where}\n  {self.reason}"
 
 
+class Compiled(NamedTuple):
+    """A model, the same under `torch.compile`, and how the two are called."""
+
+    model: Any
+    compiled: Any
+    inputs: Any
+    backward: bool
+
+
 class Compilation:
     """`graphs` are those that Dynamo captured, in order, and then the backward ones. Each has its `.history`.
 
@@ -30,6 +39,7 @@ class Compilation:
 
     def __init__(self, name: str, sequence: Sequence[Graph | Break], joint_graphs: Sequence[Graph] = ()) -> None:
         self.name, self.sequence, self.joint_graphs = name, list(sequence), list(joint_graphs)
+        self.compiled: Compiled | None = None  # if kernels were asked for, what runs them
         self.graphs = [each for each in sequence if isinstance(each, Graph)]
         self.breaks = [each for each in sequence if isinstance(each, Break)]
 

@@ -27,7 +27,7 @@ from jitscope.errors import ArgumentError, CannotRun, Error
 from jitscope.importers.torch.lifted import Argument, Signature, dotted
 from jitscope.importers.torch.origins import is_torchs_own
 from jitscope.ir.graph import Graph, Source
-from jitscope.outside.compilers.compilation import Break, Compilation
+from jitscope.outside.compilers.compilation import Break, Compilation, Compiled
 from jitscope.outside.compilers.inductor import Lowering
 from jitscope.outside.compilers.untouched import copied_inputs, untouched
 from jitscope.runtimes.torch.dynamo import Region
@@ -37,6 +37,7 @@ def record(fn: Any, inputs: Any, backward: bool, code: bool, options: dict[str, 
     fn = getattr(fn, "_orig_mod", None) or getattr(fn, "_torchdynamo_orig_callable", fn)  # if it is compiled already
     name = type(fn).__name__ if isinstance(fn, nn.Module) else getattr(fn, "__name__", type(fn).__name__)
     args, kwargs = copied_inputs(inputs)
+    users_options = dict(options)
     variables = _variables(fn, tree_leaves((args, kwargs)))
     models = {name: each for name, each in variables.items() if isinstance(each, nn.Module)}
     held = [x for model in models.values() for x in model.parameters()]
@@ -57,7 +58,11 @@ def record(fn: Any, inputs: Any, backward: bool, code: bool, options: dict[str, 
                 if isinstance(cause := getattr(error, "inner_exception", error), Error):
                     raise cause from None
                 raise CannotRun(f"{name} fails under torch.compile. {type(error).__name__}: {error}") from error
-    return recorder.result(name)
+    found = recorder.result(name)
+    if code:
+        args, kwargs = copied_inputs(inputs)
+        found.compiled = Compiled(fn, torch.compile(fn, **users_options), kwargs or args, backward)
+    return found
 
 
 def _variables(fn: Any, arguments: Sequence[Any]) -> dict[str, Any]:

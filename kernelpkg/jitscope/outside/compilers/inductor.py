@@ -15,6 +15,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -23,7 +24,7 @@ import torch
 from torch import fx
 from torch._dynamo import exc
 from torch._functorch._aot_autograd import descriptors
-from torch._inductor import compile_fx
+from torch._inductor import compile_fx, pattern_matcher
 from torch.fx.passes.graph_transform_observer import GraphTransformObserver
 
 from jitscope.base.hooking import hooked, private
@@ -91,6 +92,7 @@ class Lowering:
         self.running: list[str] = []  # the phase, and the observers that are open in it
         self.root: fx.GraphModule | None = None  # the graph of the phase, as against those of its branches
         self.text = ""
+        self.patterns: list[str] = []  # those that the running pass has applied
         self.failure: tuple[str, str] | None = None
         self.saved: list[str] = []  # the keys of the forward graph's results, once it is cut from the joint one
         self.saving: Graph | None = None
@@ -123,6 +125,8 @@ class Lowering:
                 stack.enter_context(hooked(compile_fx, f"_recursive_{phase}", functools.partial(self._phase, phase)))
             stack.enter_context(hooked(GraphTransformObserver, "__enter__", self._enter))
             stack.enter_context(hooked(GraphTransformObserver, "__exit__", self._exit))
+            for kind in ("GraphPatternEntry", "LoweringPatternEntry", "ReplacementPatternEntry"):
+                stack.enter_context(hooked(private(pattern_matcher, kind), "apply", self._apply))
             stack.enter_context(hooked(compile_fx, "partition_fn", self._partition))
             lowering = private(compile_fx, "GraphLowering")
             stack.enter_context(hooked(lowering, "compile_to_module" if self.code else "run", self._generate))
@@ -153,6 +157,7 @@ class Lowering:
     def _enter(self, original: Callable[..., Any], observer: Any) -> Any:
         if len(self.running) == 1:
             self.note(self.running[0])
+            self.patterns = []
         if self.running:
             self.running.append(observer.passname)
         return original(observer)
@@ -164,8 +169,15 @@ class Lowering:
             if error is not None:
                 self._fail([*self.running, name][1], error)
             elif len(self.running) == 1:
-                self.note(name)
+                is_numbered = re.fullmatch(r"pass_pattern_\d+|patterns?|pattern_matcher", name)
+                self.note(", ".join(dict.fromkeys(self.patterns)) if is_numbered and self.patterns else name)
         return result
+
+    def _apply(self, original: Callable[..., Any], entry: Any, match: Any, graph: fx.Graph, node: fx.Node) -> Any:
+        """A pattern goes by the function that rewrites it, or else by its own name, or by the op that it ends in."""
+        name = getattr(getattr(entry, "handler", None), "__name__", None) or getattr(entry, "pattern_name", None)
+        self.patterns.append((name or f"a pattern of {getattr(node.target, '__name__', node.target)}").lstrip("_"))
+        return original(entry, match, graph, node)
 
     def note(self, name: str) -> None:
         """Add the graph as it is now to its track, if it has changed."""

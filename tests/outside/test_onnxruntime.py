@@ -1,7 +1,10 @@
 """Checks that run a model in onnxruntime, on jitscope's other executors, or from a dump of its values."""
 
+import ast
+import importlib.metadata
 import json
 import os
+import re
 import signal
 import sys
 
@@ -12,6 +15,7 @@ import pytest
 import jitscope as jit
 from jitscope import cli
 from jitscope.runtimes.onnxruntime import saturation
+from jitscope.runtimes.onnxruntime.engine import Engine
 from jitscope.runtimes.onnxruntime.session import OnnxSession
 from support import onnx_nets
 from support.models import onnxruntime, run_onnxruntime
@@ -60,7 +64,7 @@ def test_a_kernel_that_disagrees_is_named(executor):
     with jit.register_decomposition("onnx::Tanh", lambda x: x / (1 + np.abs(x))):
         finding = jit.compare(model(CHAIN), model(CHAIN), (X,), executor=executor)
     assert [node.name for node in finding.before] == ["b"] == [node.name for node in finding.after]
-    assert "Running Tanh 'b' in onnxruntime" in str(finding) and "kernels differ" in str(finding)
+    assert "Tanh 'b' gives another result in onnxruntime" in str(finding) and "kernels differ" in str(finding)
     assert finding.debug().node.name == "b" and jit.show(finding).selection == ["b"]
 
 
@@ -231,3 +235,64 @@ def test_a_session_whose_file_has_changed_is_not_put_on_the_optimizer(tmp_path):
     onnx.save(model(CHAIN), path)
     finding = jit.compare(model(CHAIN), session, (X,))
     assert not finding.ok and not finding.is_narrowed and "its file may have changed" in str(finding)
+
+
+def normalized_across_rows():
+    """Its means drop their axis, so they broadcast along the other. onnxruntime takes it for a layer norm."""
+    text = """<ir_version: 8, opset_import: ["" : 17]> m (float[6, 6] x) => (float[6, 6] y)
+        <float two = {2}, float eps = {1e-5}, float[6] w = {1, 2, 3, 4, 5, 6}, float[6] b = {1, 1, 1, 2, 2, 2}> {
+        mean = ReduceMean<axes = [-1], keepdims = 0>(x) centred = Sub(x, mean) square = Pow(centred, two)
+        variance = ReduceMean<axes = [-1], keepdims = 0>(square) sum = Add(variance, eps) root = Sqrt(sum)
+        unit = Div(centred, root) scaled = Mul(unit, w) y = Add(scaled, b) }"""
+    return onnx.parser.parse_model(text), (np.random.default_rng(0).standard_normal((6, 6)).astype("f"),)
+
+
+def test_the_search_goes_on_where_one_switch_does_not_help():
+    made, inputs = normalized_across_rows()
+    right = session_of(made, "ORT_DISABLE_ALL").run(None, {"x": inputs[0]})[0]
+
+    def is_right(off):
+        session = ort.InferenceSession(made.SerializeToString(), disabled_optimizers=off)
+        return np.allclose(session.run(None, {"x": inputs[0]})[0], right, atol=1e-4)
+
+    if is_right([]):
+        pytest.skip("this onnxruntime has mended its fusion")
+    findings = [
+        jit.check_rewrites(jit.optimize(made, by="onnxruntime"), inputs),
+        jit.compare(made, made, inputs, executor=("simple", "onnxruntime")),
+        jit.compare(made, session_of(made), inputs),
+    ]
+    for finding in findings:
+        off = ast.literal_eval(re.search(r"disabled_optimizers=(\[.*?\])", str(finding))[1])
+        assert len(off) > 1 and "SimplifiedLayerNormFusion" in off and is_right(off)
+        assert not any(is_right([name for name in off if name != spared]) for spared in off)
+
+
+def test_a_provider_that_cannot_save_its_model_is_looked_into_through_the_original(monkeypatch, tmp_path):
+    def refuse(*_):
+        raise RuntimeError("Unable to serialize model as it contains compiled nodes.")
+
+    monkeypatch.setattr(Engine, "_save", refuse)
+    made, inputs = onnx_nets.encoder()
+    onnx.save(made, tmp_path / "model.onnx", save_as_external_data=True)
+    values = jit.record(ort.InferenceSession(str(tmp_path / "model.onnx")), inputs)
+    own = jit.record(tmp_path / "model.onnx", inputs)
+    assert len(shared := values.keys() & own.keys()) > 50
+    assert all(np.allclose(values[name], own[name], atol=1e-4) for name in shared)
+    finding = jit.compare(tmp_path / "model.onnx", ort.InferenceSession(str(tmp_path / "model.onnx")), inputs)
+    assert finding.ok and finding.error and max(finding.errors.values()) and len(finding.depth) > 50
+
+
+def test_cuda_libraries_from_pip_are_loaded_only_for_cuda(monkeypatch, tmp_path):
+    loaded = []
+    monkeypatch.setattr(ort, "preload_dlls", lambda: loaded.append(provider))
+    for provider in ("CPUExecutionProvider", "CUDAExecutionProvider"):
+        Engine(b"", str(tmp_path), [(provider, {})], {})
+    assert loaded == ["CUDAExecutionProvider"]
+
+
+def test_the_doctor_tells_of_two_builds(monkeypatch, capsys):
+    version = importlib.metadata.version
+    monkeypatch.setattr(importlib.metadata, "version", lambda name: version(name.removesuffix("-gpu")))
+    assert cli.main(["doctor"]) == 0
+    assert "onnxruntime and onnxruntime-gpu are installed over each other" in capsys.readouterr().out

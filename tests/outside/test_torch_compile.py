@@ -205,3 +205,8 @@ def test_a_version_without_a_hook(monkeypatch):
     monkeypatch.delattr("torch._inductor.compile_fx._recursive_post_grad_passes")
     with pytest.raises(jit.Error, match="_recursive_post_grad_passes, and this version has none"):
         jit.torch_compile(torch.sin, (torch.ones(2),))
+
+
+def test_a_pass_of_patterns_is_called_by_what_it_did():
+    (graph,) = jit.torch_compile(lambda x: x + torch.full((3,), 2.0).cumsum(0), (torch.ones(3),)).graphs
+    assert "pointless_cumsum_replacement" in passes(graph) and not any("pass_pattern" in x for x in passes(graph))

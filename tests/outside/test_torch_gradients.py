@@ -66,11 +66,12 @@ def test_the_error_of_a_gradient_is_autograds():
     assert finding.modules == ("net.1", "net.1") and "backward of tanh" in str(finding)
 
 
-def test_a_gradient_that_is_cut_off():
-    class Cut(nn.Module):
-        def forward(self, x):
-            return x.detach()
+class Cut(nn.Module):
+    def forward(self, x):
+        return x.detach()
 
+
+def test_a_gradient_that_is_cut_off():
     finding = jit.compare(net(nn.Identity()), net(Cut()), (X,), backward=True)
     assert finding.verdict == "differ" and finding.metrics["0.weight.grad"].error == 1
 
@@ -110,4 +111,4 @@ def test_a_side_without_gradients_is_refused():
         with pytest.raises(jit.Error, match="no gradients"):
             jit.compare(model, other, (X,), backward=True)
     with pytest.raises(jit.Error, match="no output requires one"):
-        jit.first_nonfinite(torch.no_grad()(lambda x: torch.tanh(x)), (X,), backward=True)
+        jit.first_nonfinite(nn.Sequential(nn.Tanh(), Cut()), (X,), backward=True)

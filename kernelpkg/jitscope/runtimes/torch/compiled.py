@@ -11,13 +11,16 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from jitscope.errors import CannotRun
+from jitscope.base.dtypes import is_float
+from jitscope.errors import CannotRun, Error
 from jitscope.ir.graph import Node
+from jitscope.numerics.tolerance import Tolerance, error_of
 from jitscope.runtimes.session import Control, RunFailed, Timing
+from jitscope.runtimes.simple import SimpleSession
 from jitscope.runtimes.torch import settings
 from jitscope.runtimes.torch.dynamo import Region, Uncompiled
 from jitscope.runtimes.torch.graphs import Calls
-from jitscope.runtimes.torch.inductor import Look, are_close
+from jitscope.runtimes.torch.inductor import Look
 from jitscope.runtimes.torch.recorder import Listener, run_plain, run_recorded
 from jitscope.runtimes.torch.session import EagerSession
 
@@ -54,14 +57,13 @@ class CompiledSession(EagerSession):
         return self._outputs(run, inputs)
 
     def _record(self, inputs: Sequence[Any]) -> Calls:
-        """Where a kernel strays, unfused kernels show each node's value. They serve if they give the same outputs."""
-        run = self._record_in(self._fused, inputs)
-        self._in_kernel = any(graph.strays for graph in self._fused.graphs)
+        """Where compiling changes the outputs, unfused kernels show each node's value, if they give the same ones."""
+        run, fused = self._record_in(self._fused, inputs)
         with contextlib.suppress(RunFailed):
-            if self._in_kernel:
-                outputs = [self._run_in(look.region, inputs) for look in (self._fused, self._unfused)]
-                if all(map(are_close, *outputs)):
-                    run = self._record_in(self._unfused, inputs)
+            most = self._tolerance()
+            is_wrong = self._fused.graphs and self._error(self._run_in(Uncompiled(), inputs), fused) > most
+            if is_wrong and self._error(fused, self._run_in(self._unfused.region, inputs)) <= most:
+                run = self._record_in(self._unfused, inputs)[0]
         kernels = {x.module.graph: y.kernels for x, y in zip(self._look.graphs, self._fused.graphs, strict=False)}
         origins = {name: call.place.node for name, call in zip(self._nodes, run.calls, strict=True) if call.place.node}
         found = {name: kernels.get(node.graph, {}).get(node.name) for name, node in origins.items()}
@@ -69,13 +71,28 @@ class CompiledSession(EagerSession):
         self._operators = {name: node.target for name, node in origins.items()}
         return run
 
-    def _record_in(self, look: Look, inputs: Sequence[Any]) -> Calls:
-        """A graph's first call has some operators more than later ones, so it is not the one that is recorded."""
+    def _record_in(self, look: Look, inputs: Sequence[Any]) -> tuple[Calls, list[Any]]:
+        """A graph's first call has some operators more than later ones, so that one only gives the outputs."""
         self._look = look
-        self._run_in(look.region, inputs)
-        for graph in look.graphs:
-            graph.strays = False
-        return super()._record(inputs)
+        outputs = self._run_in(look.region, inputs)
+        return super()._record(inputs), outputs
+
+    def _error(self, one: Sequence[Any], other: Sequence[Any]) -> float:
+        outputs = zip(self.graph.outputs, one, other, strict=True)
+        return max((error_of(x, y) for value, x, y in outputs if value.name not in self.vanishing), default=0.0)
+
+    def _tolerance(self) -> float:
+        dtypes = {value.dtype for value in self.graph.values() if value.dtype is not None}
+        return max((Tolerance().relative(dtype) for dtype in dtypes if is_float(dtype)), default=0.0)
+
+    def _is_graph_right(self) -> bool:
+        """Whether Inductor's last FX graphs, on other kernels than its own, give what the uncompiled model does."""
+        try:
+            right, wrong = (self._run_in(way, self._inputs) for way in (Uncompiled(), self._fused.region))
+            run = SimpleSession(self.graph, self._seed).run(self._inputs)
+        except Error:
+            return True
+        return run.failed or bool(self.gaps) or self._error(right, run.outputs) < self._error(right, wrong) / 4
 
     def controls(self) -> list[Control]:
         return self.controls_at(())
@@ -91,10 +108,17 @@ class CompiledSession(EagerSession):
             "code that was compiled earlier",
             functools.partial(self._run_in, self._fused.region),
         )
-        operators = [self._operators.get(node.name) for node in reversed(nodes)]
-        is_random = any(op.startswith("prims::inductor_") for op, _ in self._results)
-        of_inductor = settings.of_inductor(self._run_in, operators, in_kernel=self._in_kernel, is_random=is_random)
-        return [anew, *settings.stages(self._run_in, of_inductor if self._fused.graphs else None)]
+        if not self._fused.graphs:
+            return [anew, *settings.stages(self._run_in, None)]
+        operators: dict[Any, list[Node]] = {}
+        for node in nodes:
+            operators.setdefault(self._operators.get(node.name), []).append(node)
+
+        def of_inductor() -> list[Control]:
+            is_random = any(op.startswith("prims::inductor_") for op, _ in self._results)
+            return settings.of_inductor(self._run_in, operators, in_kernel=self._is_graph_right(), is_random=is_random)
+
+        return [anew, *settings.stages(self._run_in, of_inductor)]
 
     def timings(self, inputs: Sequence[Any]) -> list[Timing]:
         raise CannotRun("jitscope does not time compiled kernels. Give it the uncompiled model, or use torch.profiler.")

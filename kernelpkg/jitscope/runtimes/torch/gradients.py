@@ -19,7 +19,11 @@ def gradients(outputs: Sequence[torch.Tensor], leaves: Mapping[str, torch.Tensor
     if not live:
         raise ArgumentError("There are no gradients: no output requires one. Is it computed under torch.no_grad()?")
     with unheard():
-        given = [_seeded(output, seed + at) for at, output in live.items()]
+        seeded = [_seeded(output, seed + at) for at, output in live.items()]
+        always = torch.tensor(True)
+    # In the graph each then follows from its output. Otherwise the first backward ops would count as constants.
+    with torch.no_grad():
+        given = [torch.where(always, gradient, output) for gradient, output in zip(seeded, live.values(), strict=True)]
     return list(torch.autograd.grad(list(live.values()), list(leaves.values()), given, materialize_grads=True))
 
 

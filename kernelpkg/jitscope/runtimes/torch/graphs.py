@@ -133,7 +133,8 @@ class Converter(Emitter):
             place = call.place
             build.scope, build.source = _scope(place.modules), place.source
             if (forward := firsts.get(place.sequence) if place.is_backward else None) is not None:
-                build.scope, build.source = forward.scope, place.source or forward.source
+                is_own_code = place.source is not None and place.node is None
+                build.scope, build.source = forward.scope, place.source if is_own_code else forward.source
             name = call.schema.name.rpartition("::")[2]
             given = {key: self._entry(item) for key, item in call.given.items()}
             node = self.call(call.schema, given, [name] * len(call.results))

@@ -23,8 +23,6 @@ from torch._inductor.graph import GraphLowering
 
 from jitscope.base.hooking import hooked, private
 from jitscope.base.trees import leaves
-from jitscope.dialects.aten import tensors
-from jitscope.numerics.tolerance import Tolerance, error_of
 from jitscope.passes.history import Kernel
 from jitscope.runtimes.torch.dynamo import Backend, Region
 from jitscope.runtimes.torch.recorder import Listener, current_listener, unheard
@@ -110,11 +108,11 @@ def kernel_handles() -> set[str]:
 
 
 def kernels_since(before: set[str], wrapper: str) -> dict[str, Kernel]:
-    """The kernel of each FX node by its name, given the handles from before a `wrapper` was generated."""
+    """The first kernel of each FX node by its name, given the handles from before a `wrapper` was generated."""
     found: dict[str, Kernel] = {}
     for handle, names in debug._inductor_triton_kernel_to_post_grad_node_info.items():
         if handle not in before:
-            found |= dict.fromkeys(names, Kernel(handle.rpartition(":")[0], _code_of(handle, wrapper)))
+            found = dict.fromkeys(names, Kernel(handle.rpartition(":")[0], _code_of(handle, wrapper))) | found
     return found
 
 
@@ -127,13 +125,12 @@ def _code_of(handle: str, wrapper: str) -> str:
 
 
 class Generated:
-    """One graph's generated code. It `strays` if it gave other results than the graph does on torch's kernels."""
+    """One graph's generated code."""
 
     def __init__(
         self, lowering: GraphLowering, call: Callable[[list[Any]], Any], file: str, kernels: dict[str, Kernel]
     ) -> None:
         self.module, self.kernels, self._call, self._file = lowering.module, kernels, call, file
-        self.strays = False
         self._written = list(lowering.mutated_input_idxs)
         origins = ((each.get_name(), each.get_origin_node()) for each in lowering.buffers)
         self._origins = {name: node for name, node in origins if node is not None}
@@ -156,15 +153,7 @@ class Generated:
             for old, new in zip(expected, results, strict=False):
                 if isinstance(old, torch.Tensor) and isinstance(new, torch.Tensor):
                     listener.attach(listener.label(old), new)
-                    self.strays = self.strays or not are_close(tensors.to_numpy(old), tensors.to_numpy(new))
         return results
-
-
-def are_close(one: Any, other: Any) -> bool:
-    """Whether two arrays are within the default tolerance as wholes."""
-    dtype = getattr(one, "dtype", None)
-    is_exact = dtype is None or dtype.kind in "biu"
-    return error_of(one, other) <= (0 if is_exact else Tolerance().relative(dtype))
 
 
 class _Rehearsal(fx.Interpreter):

@@ -140,13 +140,20 @@ def run_recorded(call: Callable[[], Any], state: State, seed: int, listener: Lis
 
 def adopt_modules(call: Callable[[], Any], state: State, seed: int, listener: Listener) -> list[torch.nn.Module]:
     """Run a function, and give the outermost modules that it calls. They are left as they were."""
-    thread = threading.current_thread()
+    thread, running = threading.current_thread(), []
 
-    def adopt(module: torch.nn.Module, args: Any) -> None:
-        if module not in state.paths and threading.current_thread() is thread:
-            with unheard():
-                state.adopt(module, f"{type(getattr(module, '_orig_mod', module)).__name__}{len(state.modules)}")
+    def enter(module: torch.nn.Module, args: Any) -> None:
+        if threading.current_thread() is thread:
+            if not running and module not in state.paths:
+                with unheard():
+                    state.adopt(module, f"{type(getattr(module, '_orig_mod', module)).__name__}{len(state.modules)}")
+            running.append(module)
 
-    with torch.nn.modules.module.register_module_forward_pre_hook(adopt):
+    def leave(*_: Any) -> None:
+        if threading.current_thread() is thread and running:
+            running.pop()
+
+    hooks = torch.nn.modules.module
+    with hooks.register_module_forward_pre_hook(enter), hooks.register_module_forward_hook(leave, always_call=True):
         run_recorded(call, state, seed, listener, whole=False)
     return list(state.modules.values())

@@ -7,13 +7,14 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch._inductor import lowering
 
 from jitscope.base.hooking import private
+from jitscope.ir.graph import Node
 from jitscope.runtimes.session import Control
 from jitscope.runtimes.torch.dynamo import Region
 from jitscope.runtimes.torch.inductor import compile_with, compiling_anew
@@ -40,31 +41,32 @@ _KERNELS = (
     ({"layout_optimization": False}, "Inductor's choice of layouts"),
 )
 _RANDOM = ({"fallback_random": True}, "Inductor's own random numbers")
-_MOST_OPS = 4  # whose lowerings are tried, since each takes a compilation
+_MOST_OPS = 6  # whose lowerings are tried, since each takes a compilation
 
 
-def stages(run: RunIn, of_inductor: Sequence[Control] | None) -> list[Control]:
+def stages(run: RunIn, of_inductor: Callable[[], list[Control]] | None) -> list[Control]:
     """The controls that are finer than not compiling at all. Any other backend than Inductor is taken as a whole."""
-    found = list(of_inductor or ())
-    for name, culprit in reversed(_BACKENDS if of_inductor is not None else [("eager", "its backend")]):
+    finer: Callable[[], list[Control]] = of_inductor or list
+    for name, culprit in reversed(_BACKENDS if of_inductor else [("eager", "its backend")]):
         region = functools.partial(Region, functools.partial(_compile_by, name), compiling_anew)
-        found = [_control(f'backend="{name}"', culprit, run, region)._replace(finer=found.copy)]
-    return found
+        finer = [_control(f'backend="{name}"', culprit, run, region)._replace(finer=finer)].copy
+    return finer()
 
 
 def _compile_by(name: str, backend: Any, graph: torch.fx.GraphModule, inputs: Sequence[Any]) -> Any:
     return torch._dynamo.lookup_backend(name)(graph, inputs)
 
 
-def of_inductor(run: RunIn, operators: Sequence[Any], *, in_kernel: bool, is_random: bool) -> list[Control]:
-    """`operators` are those of the guilty nodes. The fault is `in_kernel` if the last FX graph is still right."""
-    options = [_RANDOM] if is_random else []
-    options += _KERNELS if in_kernel else _PASSES
-    found = [_with_options(run, *each) for each in options]
-    lowered = [op for op in dict.fromkeys(operators) if op in lowering.lowerings and op not in lowering.fallbacks]
+def of_inductor(
+    run: RunIn, operators: Mapping[Any, Sequence[Node]], *, in_kernel: bool, is_random: bool
+) -> list[Control]:
+    """`operators` has the suspected nodes, the likeliest first. With `in_kernel`, the last FX graph is right."""
+    found = [_with_options(run, *_RANDOM)] if is_random else []
     if in_kernel:
-        found[is_random:is_random] = [_with_fallback(run, op) for op in lowered[:_MOST_OPS]]
-    return found
+        lowered = (op for op in operators if isinstance(op, torch._ops.OpOverload) and op in lowering.lowerings)
+        own = [op for op in lowered if op not in lowering.fallbacks and not op.is_view]
+        found += [_with_fallback(run, op)._replace(nodes=operators[op]) for op in own[:_MOST_OPS]]
+    return found + [_with_options(run, *each) for each in (_KERNELS if in_kernel else _PASSES)]
 
 
 def _control(setting: str, culprit: str, run: RunIn, new_region: Callable[[], Region]) -> Control:

@@ -70,7 +70,7 @@ def test_a_kernel_that_disagrees_is_named(executor):
 
 def test_a_fault_of_the_model_is_not_put_on_the_runtime(tmp_path):
     finding = jit.compare(model(CHAIN), model(CHAIN.replace("Tanh", "Softsign")), executor="onnxruntime")
-    assert "Replacing Tanh with Softsign" in str(finding) and "kernels" not in str(finding)
+    assert "tanh in the first and softsign in the second" in str(finding) and "kernels" not in str(finding)
     assert finding.executors == ("onnxruntime", "onnxruntime")
     saved = finding.save(tmp_path / "case")
     assert [node.op_type for node in onnx.load(saved / "after.onnx").graph.node] == ["Softsign"]
@@ -82,7 +82,7 @@ def test_a_difference_that_the_optimizer_makes_is_said_to_be_that():
         pytest.skip("this onnxruntime keeps the product in float32")
     for second in (session_of(made), made):
         finding = jit.compare(made, second, inputs, executor=("simple", "onnxruntime"))
-        assert not finding.ok and "With its optimizations off" in str(finding)
+        assert not finding.ok and "disabled_optimizers=['QDQSelectorActionTransformer']" in str(finding)
         assert finding.node.scope == "middle" and finding.node.op == "onnx::MatMul"
     assert jit.compare(made, session_of(made, "ORT_DISABLE_ALL"), inputs, edge_values=False).ok
 
@@ -186,7 +186,7 @@ def dump(wrong=1.0):
 def test_a_dump_is_compared_by_its_names(kept, tmp_path):
     sound, faulty = ({name: x for name, x in dump(wrong).items() if name in kept} for wrong in (1, 1.1))
     assert jit.compare(model(CHAIN), sound, (X,)).ok
-    np.savez(tmp_path / "values.npz", **faulty, other=X)
+    np.savez(tmp_path / "values.npz", **faulty, other=X[0])
     finding = jit.compare(model(CHAIN), tmp_path / "values.npz", (X,))
     assert [node.name for node in finding.before] == ["b"] and finding.tried == ["the given inputs"]
     assert ("lacks the output 'y'" in str(finding)) == ("y" not in kept) and "'other'" in str(finding.remarks)
@@ -200,7 +200,7 @@ def test_a_dump_may_be_flat_or_in_another_float():
 @pytest.mark.parametrize(
     ("values", "inputs", "words"),
     [
-        ({"Y": X}, (X,), "none of the values"),
+        ({"Y": X[0]}, (X,), "none of the values"),
         (dump(), None, "Give those"),
         (dump() | {"x": X + 1}, (X,), "another 'x'"),
     ],

@@ -93,7 +93,8 @@ def test_a_wrong_custom_pass_in_bert_is_named_with_its_module_and_line():
     finding = jit.check_rewrites(found)
     assert finding.rewrite.pass_name == "post_grad_custom_post_pass" and finding.node.op == "aten::tanh"
     assert "layer.0/intermediate" in finding.node.scope and finding.node.source.file.endswith("activations.py")
-    assert finding.node.scope in str(finding) and f"line {finding.node.source.line}" in str(finding)
+    assert finding.modules[1] in str(finding) and finding.modules[1].endswith("intermediate_act_fn")
+    assert f"line {finding.node.source.line}" in str(finding)
 
 
 def test_a_joint_pass_that_spoils_only_the_gradients():
@@ -138,7 +139,7 @@ def test_the_users_compiled_function_is_not_compiled_again():
 def test_passes_that_draw_other_random_numbers_are_not_blamed():
     model = nn.Sequential(nn.Linear(4, 4), nn.Dropout(), nn.Sigmoid())
     finding = jit.check_rewrites(jit.torch_compile(model, examples()[:1]))
-    assert finding.ok and finding.unchecked and "could not be checked" in str(finding)
+    assert finding.verdict == "unknown" and finding.unchecked and "could not be checked" in str(finding)
     options = {"post_grad_custom_post_pass": swap(aten.sigmoid.default, aten.tanh.default)}
     finding = jit.check_rewrites(jit.torch_compile(model, examples()[:1], options=options))
     assert finding.rewrite.pass_name == "post_grad_custom_post_pass"
@@ -148,7 +149,8 @@ def test_freezing_keeps_the_names_and_raises_no_alarm():
     model = nn.Sequential(nn.Linear(4, 4), nn.ReLU()).eval()
     with torch._inductor.config.patch(freezing=True):
         (graph,) = jit.torch_compile(model, examples()[:1]).graphs
-    assert "freezing" in passes(graph) and graph.history.at(0).node("0.weight") and jit.check_rewrites(graph).ok
+    assert "freezing" in passes(graph) and graph.history.at(0).node("0.weight")
+    assert jit.check_rewrites(graph).verdict != "differ"  # MKL's packed products cannot be run
 
 
 @pytest.mark.parametrize("name", ["gpt2", "unet"])

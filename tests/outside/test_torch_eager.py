@@ -240,7 +240,7 @@ def test_a_padded_transformer_with_a_number_among_its_inputs():
     module, inputs = Padded().eval(), (torch.randn(2, 5, 8), torch.arange(10).reshape(2, 5) > 7, 2.0)
     exported = exports.export(module, inputs, False)
     finding = jit.compare(module, exported, inputs, executor=REAL)  # the fast path gives zeros for the padding
-    assert finding.cause.is_confirmed and "set_fastpath_enabled(False)" in str(finding)
+    assert finding.cause.is_confirmed and "the fast path of encoder" in str(finding)
     module.encoder.use_nested_tensor = False
     assert jit.compare(module, exported, inputs, executor=REAL, edge_values=False).ok
     (twin := copy.deepcopy(module)).encoder.layers[1].norm1.eps = 0.1

@@ -58,7 +58,9 @@ def current_place(paths: Mapping[torch.nn.Module, str], outermost: CodeType) -> 
     sequence = torch.autograd._get_sequence_nr() - 1 if running is None else running._sequence_nr()
     if node is None:
         return Place(tuple(modules), users or (forward if running is None else None), sequence, bool(running), None)
-    source = source_in_traceback(node.meta.get("stack_trace") or "") or users
+    trace = node.meta.get("stack_trace") or ""
+    # Where the model has no line of its own, FX keeps the stack that it was compiled from, which passes through here.
+    source = (None if _NOT_THE_USERS[1] in trace else source_in_traceback(trace)) or users
     modules += _inlined_modules(node, modules[-1] if modules else "", paths)
     return Place(tuple(modules), source, (sequence, node.meta.get("seq_nr")), bool(running), node)
 

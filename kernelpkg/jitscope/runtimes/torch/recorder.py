@@ -9,7 +9,7 @@ from __future__ import annotations
 import contextlib
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, Protocol
 
 import torch
@@ -118,6 +118,17 @@ def place_in(state: State) -> Place:
     return current_place(state.paths, run_recorded.__code__)
 
 
+@contextlib.contextmanager
+def no_fast_path() -> Iterator[None]:
+    """The fast path of attention is one operator on nested tensors, which hides all inside it."""
+    was_on = torch.backends.mha.get_fastpath_enabled()
+    torch.backends.mha.set_fastpath_enabled(False)
+    try:
+        yield
+    finally:
+        torch.backends.mha.set_fastpath_enabled(was_on)
+
+
 def run_plain(call: Callable[[], Any], state: State, seed: int) -> Any:
     """The result of a call with nothing of ours in its way."""
     with state.restored(seed), torch.no_grad():
@@ -128,9 +139,7 @@ def run_recorded(call: Callable[[], Any], state: State, seed: int, listener: Lis
     """With `whole`, composite operators are heard whole. Autograd and Dynamo do not work then."""
     with contextlib.ExitStack() as stack:
         stack.enter_context(state.restored(seed))
-        # The fast path of attention is one operator on nested tensors, which hides all inside it.
-        stack.callback(torch.backends.mha.set_fastpath_enabled, torch.backends.mha.get_fastpath_enabled())
-        torch.backends.mha.set_fastpath_enabled(False)
+        stack.enter_context(no_fast_path())
         stack.enter_context(torch.no_grad())
         if whole:
             stack.enter_context(torch._C._AutoDispatchBelowAutograd())

@@ -29,7 +29,7 @@ from jitscope.runtimes.torch.arguments import Arguments
 from jitscope.runtimes.torch.dynamo import Region, Uncompiled
 from jitscope.runtimes.torch.gradients import gradients, vanishing
 from jitscope.runtimes.torch.graphs import Calls, Ref, graph_of, results_of
-from jitscope.runtimes.torch.recorder import Listener, adopt_modules, run_plain, run_recorded, unheard
+from jitscope.runtimes.torch.recorder import Listener, adopt_modules, no_fast_path, run_plain, run_recorded, unheard
 from jitscope.runtimes.torch.state import State, tensors_in
 
 
@@ -38,8 +38,9 @@ class _Tapper:
 
     is_rehearsal = False
 
-    def __init__(self, results: Sequence[tuple[str, list[str]]], tap: Tap | None) -> None:
-        self._results, self._tap = iter(results), tap
+    def __init__(self, results: Sequence[tuple[str, list[str]]], tap: Tap) -> None:
+        self._results = iter(results)
+        self._tap: Tap | None = tap
         self._rehearsed = WeakIdKeyDictionary()
         self._given: set[str] = set()
 
@@ -207,10 +208,7 @@ class EagerSession(Session):
     def run(self, inputs: Sequence[Any], tap: Tap | None = None) -> Run:
         if tap is None:
             return Run(self._outputs(self._run_plain, inputs))
-        return Run(self._tapped(inputs, tap))
-
-    def _tapped(self, inputs: Sequence[Any], tap: Tap | None = None) -> list[Any]:
-        return self._outputs(functools.partial(self._run_recorded, listener=_Tapper(self._results, tap)), inputs)
+        return Run(self._outputs(functools.partial(self._run_recorded, listener=_Tapper(self._results, tap)), inputs))
 
     def _outputs(self, run: Callable[[Callable[[], Any]], Any], inputs: Sequence[Any]) -> list[Any]:
         model_call = self._call(inputs)[0]
@@ -253,10 +251,17 @@ class EagerSession(Session):
         return coarsest([_probe(device, 0), _probe(device, 2) if has_convolution else None])
 
     def controls(self) -> list[Control]:
-        if not any(isinstance(each, torch.nn.MultiheadAttention) for each in self._state.paths):
+        kinds = torch.nn.TransformerEncoder, torch.nn.TransformerEncoderLayer, torch.nn.MultiheadAttention
+        paths = [path for each, path in self._state.paths.items() if isinstance(each, kinds)]
+        if not paths:
             return []
-        setting = "torch.backends.mha.set_fastpath_enabled(False)"
-        return [Control(setting, "its fast path for attention", self._tapped)]
+        is_one = paths[0] and all(path.startswith(paths[0]) for path in paths)
+        culprit = f"the fast path of {paths[0]}" if is_one else "its fast path for attention"
+        return [Control("torch.backends.mha.set_fastpath_enabled(False)", culprit, self._without_fast_path)]
+
+    def _without_fast_path(self, inputs: Sequence[Any]) -> list[Any]:
+        with no_fast_path():
+            return self._outputs(self._run_plain, inputs)
 
     def timings(self, inputs: Sequence[Any]) -> list[Timing]:
         calls = self._calls(inputs)[0].calls

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -73,6 +74,12 @@ class ExecutorSession(Session):
     @functools.cached_property
     def _storage(self) -> Any:
         return self._executor.storage_class()
+
+
+def executor_named(name: str) -> tuple[str, str] | None:
+    """The executor and the device of the session that has a `name`. None if it is another runtime's."""
+    found = re.fullmatch(r"the (\w+) executor(?: on (\S+))?", name)
+    return found and (found[1], found[2] or "cpu")
 
 
 def _with_own_captures(graph: Graph) -> tuple[Graph, list[tuple[Any, Any]]]:

@@ -15,6 +15,8 @@ from jitscope.ops.record import OPS, find
 
 Breakpoint = str | Callable[[Node, tuple[Any, ...]], Any]
 EVENTS = ("nonfinite", "fork_start", "fork_end")
+DIFFERENCE = "difference"
+"""The breakpoint at which two runs in step part."""
 
 
 def breakpoint_at(node: Node) -> str:
@@ -36,6 +38,12 @@ def meanings(what: Breakpoint, graph: Graph) -> list[Breakpoint]:
     return [what] if any(what in words_for(node) for node in nodes) or not alike else alike
 
 
+def occurs(what: Breakpoint, graph: Graph) -> bool:
+    """Whether a word stands for some op of a graph."""
+    words = meanings(what, graph)
+    return any(word in words for node in graph.nodes() for word in words_for(node))
+
+
 def check(what: Breakpoint, graph: Graph) -> None:
     """Refuse a breakpoint that could never stop. An op of ours that a script happens to lack gets a warning."""
     if callable(what):
@@ -45,6 +53,8 @@ def check(what: Breakpoint, graph: Graph) -> None:
     known = {*EVENTS, *(word for node in graph.nodes() for word in words_for(node))}
     if isinstance(what, str) and what in known:
         return
+    if what == DIFFERENCE:
+        raise ArgumentError("One run has no difference to stop at. Step two, with jit.debug(a, inputs, beside=b).")
     ops = {_plain(node.op): node.op for node in graph.nodes()}
     begun = [op for plain, op in ops.items() if len(str(what)) > 3 and plain.startswith(_plain(str(what)))]
     hint = f" Did you mean {begun[0]!r}?" if begun else suggest(str(what), known)

@@ -127,6 +127,10 @@ class Debugger:
         """A copy of a value as it was at this position. A name assigned twice in the source is `x`, then `x.1`."""
         return self._read(self._value_named(name), self._position)
 
+    def value_at(self, name: str, position: int) -> Any:
+        """A copy of a value as it was at any position that the run has reached."""
+        return self._read(self._value_named(name), position)
+
     def _value_named(self, name: str) -> Value:
         """A node's name stands for its first result."""
         bare = name.removeprefix("%") if isinstance(name, str) else None
@@ -219,7 +223,11 @@ class Debugger:
 
     @property
     def done(self) -> bool:
-        return self._recording.run.finished and self._position == len(self._recording.run.steps)
+        return self.ends_at(self._position)
+
+    def ends_at(self, position: int) -> bool:
+        """Whether the run has ended, and with so many ops."""
+        return self._recording.run.finished and position == len(self._recording.run.steps)
 
     @property
     def result(self) -> Any:
@@ -270,6 +278,8 @@ class Debugger:
 
         def move() -> _Move:
             for _ in self._until(self._should_stop):
+                if self.is_within_step:
+                    continue
                 due = time.monotonic() + 1 / speed
                 self._changed()
                 yield
@@ -319,6 +329,11 @@ class Debugger:
         self._go(self._finish(unfinished[-1], task) if unfinished else self._until(self._should_stop), seconds)
 
     @property
+    def is_within_step(self) -> bool:
+        """Whether it stands between the ops of one step. Only two runs in step have steps of several ops."""
+        return False
+
+    @property
     def paused(self) -> bool:
         """Whether the latest move ran out of its `seconds`."""
         return self._paused is not None
@@ -341,13 +356,16 @@ class Debugger:
 
     def restart(self, executor: str | None = None, schedule: int | Sequence[str] | None = None) -> None:
         """Begin again with the same inputs, random numbers and breakpoints, on any executor and by any schedule."""
+        self._begin(self._new_recording(executor, schedule))
+        self._changed()
+
+    def _new_recording(self, executor: str | None, schedule: int | Sequence[str] | None) -> Recording:
         old = self._recording
         runner = executor_class(executor or self.executor)(self.graph, device=self.device, seed=old.seed)
         new = Recording(runner, old.inputs, _order(schedule), old.budget)
         new.check_order()
         new.make_room()
-        self._begin(new)
-        self._changed()
+        return new
 
     def run_next(self, task: str | FutureState) -> None:
         """Let one of the `ready` tasks go next: give its path or its future. What was recorded beyond is dropped."""
@@ -365,11 +383,15 @@ class Debugger:
 
         An op that has just failed is tried again. An edit that is refused changes nothing.
         """
-        old, target = self.value(name), self._value_named(name)
-        new = fitted(target.name, old, value, at)
-        self._recording.edit(target, self._frame(self._position).path, self._position, old, new)
-        self._position, self._paused = min(self._position, len(self.steps)), None
+        self._edit(name, value, at, self._position)
         self._changed()
+
+    def _edit(self, name: str, value: Any, at: Any, position: int) -> None:
+        """Make an edit at a position, and go there."""
+        old, target = self.value_at(name, position), self._value_named(name)
+        new = fitted(target.name, old, value, at)
+        self._recording.edit(target, self._frame(position).path, position, old, new)
+        self._position, self._paused = min(position, len(self.steps)), None
 
     @property
     def edits(self) -> list[Edit]:
@@ -408,6 +430,13 @@ class Debugger:
                 if stop() or self.done:
                     return
                 yield
+
+    def reach(self, position: int) -> bool:
+        """Record the run up to a position, and stay in place. Gives False if the run ends before it."""
+        while len(self.steps) < position:
+            if self.ends_at(len(self.steps)) or not self._run_one_more():
+                return False
+        return True
 
     def _run_one_more(self) -> bool:
         return self._recording.step()
@@ -504,16 +533,7 @@ def debug(
     seed: int | None = 0,
     budget: int = DEFAULT_BUDGET,
 ) -> Debugger:
-    """A debugger on copies of `inputs`, stopped before the first op.
-
-    `schedule` decides which ready task goes next: a seed, or an earlier debugger's `.schedule`. `seed` is for
-    random ops. Values are kept up to `budget` bytes, and older ones are computed again when they are asked for.
-
-    >>> debugger = jit.debug(jit.script(lambda x: np.sqrt(x + 1)), (np.array([3.0]),))
-    >>> debugger.step()
-    >>> debugger.node.op, debugger.outputs
-    ('add', (array([4.]),))
-    """
+    """A debugger on one run, stopped before the first op. `jit.debug` says what the arguments mean."""
     order = _order(schedule)
     if not isinstance(budget, int | float) or budget < 0:
         raise ArgumentError(f"The budget is a number of bytes, not {budget!r}.")

@@ -23,6 +23,7 @@ from jitscope.devices import is_device_array
 from jitscope.ir.literals import is_literal
 from jitscope.ops.record import Kernel
 from jitscope.stepping.debugger import Debugger
+from jitscope.stepping.paired import PairedDebugger
 from jitscope.stepping.recording import EARLIER_BUDGET, Act, Recording
 from jitscope.stepping.run import Order, Step, TaskLog
 from jitscope.stepping.watcher import UNKEPT, Version
@@ -167,6 +168,13 @@ class Preview(Debugger):
         return super()._fetch(version)
 
 
+class _PairedPreview(PairedDebugger, Preview):
+    """A preview of one of two runs in step. The strides that it finds are those that the real runs will take."""
+
+    def __init__(self, debugger: PairedDebugger) -> None:
+        Preview.__init__(self, debugger)
+
+
 class _ThisThread:
     """Stands for the pattern of a warning filter, and matches all that is warned of on the thread that made it."""
 
@@ -193,11 +201,16 @@ def _without_warnings() -> Iterator[None]:
 @contextlib.contextmanager
 def preview(debugger: Debugger) -> Iterator[Preview]:
     """A preview that starts where a debugger stands. It and its copies are for use inside the `with`."""
-    lock = debugger._recording.lock
-    if not lock.acquire(blocking=False):  # another thread is moving the run
-        raise Unforeseeable
-    try:
+    locks = [debugger._recording.lock]
+    if isinstance(debugger, PairedDebugger):
+        locks = [debugger.strides.lock, *locks, debugger.other._recording.lock]
+    with contextlib.ExitStack() as held:
+        for lock in locks:
+            if not lock.acquire(blocking=False):  # another thread is moving the run
+                raise Unforeseeable
+            held.callback(lock.release)
         with _without_warnings():
-            yield Preview(debugger)
-    finally:
-        lock.release()
+            if isinstance(debugger, PairedDebugger):
+                yield _PairedPreview(debugger).joined(_PairedPreview(debugger.other))
+            else:
+                yield Preview(debugger)

@@ -1,0 +1,1 @@
+"""Opens debuggers. `start` has `jit.debug`, `beside` compares two runs, and `links` says where both are to stop."""

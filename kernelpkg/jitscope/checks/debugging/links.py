@@ -1,0 +1,149 @@
+"""Hands the pairs of a comparison, and the steps that it blames, to the debugger."""
+
+from __future__ import annotations
+
+import bisect
+import functools
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jitscope.checks.blame.locate import Blame, blame
+from jitscope.checks.matching.forms import Form
+from jitscope.checks.matching.values import Entry
+from jitscope.checks.verdict.inside import Inside
+from jitscope.checks.verdict.judge import Comparison
+from jitscope.checks.verdict.replay import computing
+from jitscope.checks.verdict.steps import Step
+from jitscope.ir.graph import Node
+from jitscope.numerics.tolerance import Tolerance
+from jitscope.stepping.strides import Link, Pairing
+
+_HEALED = 100  # a fault is gone if an edit has made its error smaller by this factor
+_WORSE = 10  # any other pair has parted if an edit has made its error larger by this factor
+
+
+class _Placed(NamedTuple):
+    """A link, and the place of each of its values in the order of its run."""
+
+    orders: tuple[int, int]
+    link: Link
+    is_worth_a_stop: bool
+
+
+def pairing_of(comparison: Comparison) -> Pairing:
+    """Both sides must have a graph."""
+    inside = comparison.inside
+    faults: list[Blame] = []
+    if not comparison.ok:
+        first = blame(comparison)  # which may add steps to `inside`
+        faults = [first, *first.repeats, *first.later]
+    placed: list[_Placed] = []
+    for step in inside.steps:
+        blamed = next((each for each in faults if each.step is step), None)
+        inner = list(_in_blocks(inside, step, blamed))
+        is_fault = blamed is not None and not any(each.link.is_fault for each in inner)
+        placed += [*inner, _of_step(inside, step, is_fault)]
+    placed = sorted({(x.link.names, x.link.turn, x.link.at_end): x for x in placed}.values(), key=lambda x: x.orders)
+    links = [each.link for each in placed]
+    if faults and faults[0].step is None and comparison.mismatch is not None:  # no step is to blame, so the result is
+        result = next((x for x in inside.steps if x.result == comparison.mismatch.result.name), None)
+        names = result and (result.pair.old.name, result.pair.new.name)
+        links = [replace(x, is_fault=True, alarm=0.0) if x.is_result and x.names == names else x for x in links]
+    stops = _stops([each._replace(link=link) for each, link in zip(placed, links, strict=True)])
+    links = [replace(link, is_stop=link in stops) for link in links]
+    return Pairing(links, comparison.ok and not comparison.sides.ports.lost)
+
+
+def _rounding(step: Step) -> float:
+    return Tolerance(epsilon=step.format.eps).relative(np.dtype(float))
+
+
+def _of_step(inside: Inside, step: Step, is_fault: bool) -> _Placed:
+    pair, rounding = step.pair, _rounding(step)
+    if is_fault:
+        alarm = min(step.error, step.local or math.inf, 1.0) / _HEALED
+    else:
+        alarm = max(rounding, _WORSE * step.error) if math.isfinite(step.error) else math.nan  # which no error reaches
+    link = Link(
+        (pair.old.name, pair.new.name),
+        0,
+        pair.form.read,
+        functools.partial(_in_form, pair.form),
+        rounding,
+        alarm,
+        is_fault,
+        is_result=step.result is not None,
+        at_end=step.at_end,
+    )
+    is_size = pair.old.node in inside.values[0].side.shape_nodes
+    return _Placed(_orders(pair.entries), link, not is_size and all(_orders(pair.entries)))
+
+
+def _orders(entries: Sequence[Entry]) -> tuple[int, int]:
+    """An input or a constant has 0."""
+    return entries[0].order, entries[1].order
+
+
+def _in_blocks(inside: Inside, step: Step, blamed: Blame | None) -> Iterator[_Placed]:
+    """Inside loops, branches and forks, a comparison pairs what the diff does, turn by turn."""
+    if (diff := inside.sides.diff) is None or inside.sides.ports.are_unlike:
+        return
+    for node in computing(inner for top in step.pieces[0].nodes for inner in top.subtree()[1:]):
+        for old in filter(diff.values.__contains__, node.outputs):
+            new = diff.values[old]
+            mine, theirs = inside.values[0].entries(old), inside.values[1].entries(new)
+            guilty_turn = blamed.place.turn if blamed and blamed.place.shown == (node, new.node) else None
+            is_sure = len(mine) == len(theirs) and not (inside._is_inner(old) or inside._is_inner(new))
+            if guilty_turn is None and (not is_sure or (len(mine) > 1 and _is_forked(node))):
+                continue  # tasks that run the same node may do so in another order on each side
+            for turn, entries in enumerate(zip(mine, theirs, strict=False)):
+                is_fault = turn == guilty_turn
+                plain = Form().read, functools.partial(_in_form, Form())
+                alarm = _rounding(step) / _HEALED if is_fault else math.nan
+                link = Link((old.name, new.name), turn, *plain, _rounding(step), alarm, is_fault)
+                is_size = node in inside.values[0].side.shape_nodes
+                yield _Placed(_orders(entries), link, not is_size and all(_orders(entries)))
+
+
+def _is_forked(node: Node) -> bool:
+    return node.parent is not None and (node.parent.op == "fork" or _is_forked(node.parent))
+
+
+def _stops(placed: Sequence[_Placed]) -> set[Link]:
+    """The faults, and as many other links as both runs make in the same order. So neither run has to go back."""
+    faults = [each for each in placed if each.link.is_fault and not each.link.at_end]
+
+    def passes_a_fault(each: _Placed) -> bool:
+        """Whether a stop would take one run beyond a fault that the other has yet to reach."""
+        return any((each.orders[0] <= x.orders[0]) != (each.orders[1] <= x.orders[1]) for x in faults)
+
+    ends: list[int] = []  # for each length, the lowest order in the second run at which a sequence of it ends
+    sequences: list[tuple[Any, ...]] = []  # those sequences, each as its last link and the sequence before that
+    for each in placed:
+        if each.is_worth_a_stop and not each.link.at_end and not passes_a_fault(each):
+            length = bisect.bisect_left(ends, each.orders[1])
+            ends[length : length + 1] = [each.orders[1]]
+            sequences[length : length + 1] = [(each.link, sequences[length - 1] if length else ())]
+    stops, sequence = {each.link for each in faults}, sequences[-1] if sequences else ()
+    while sequence:
+        link, sequence = sequence
+        stops.add(link)
+    return stops
+
+
+def _in_form(form: Form, item: Any, replaced: Any) -> Any:
+    """The first side's value in the form of the second's that it replaces: the reverse of `form.read`."""
+    if form.quantization is not None:
+        with np.errstate(all="ignore"):
+            item = np.rint(item / form.quantization.scale) + form.quantization.zero_point
+        if replaced.dtype.kind in "iu":
+            item = np.clip(item, np.iinfo(replaced.dtype).min, np.iinfo(replaced.dtype).max)
+    if form.layout is None:
+        return item
+    made = np.array(replaced, item.dtype)
+    made.flat[form.layout.apply(np.arange(made.size).reshape(made.shape))] = item
+    return made

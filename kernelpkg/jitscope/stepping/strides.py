@@ -1,0 +1,254 @@
+"""Divides two runs into strides: the ops that each runs from one pair of values to the next.
+
+    first run    MatMul   Add  | Relu |   Mul   Add  |
+    second run       Gemm      | Relu |   MulAdd     |
+
+Which values belong together is told from outside, as a `Pairing`. Where they are made is read from the runs as they
+go, so the strides stay right when an edit changes how often a loop turns.
+"""
+
+from __future__ import annotations
+
+import bisect
+import threading
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jitscope.devices.cpu import CPU
+from jitscope.devices.transfers import transfer
+from jitscope.ir.graph import SOURCE_OPS
+from jitscope.numerics.tolerance import error_of
+from jitscope.stepping.debugger import Debugger
+
+LONGEST = 20_000
+"""The most ops of one run in a stride, so that a step ends even if the run does not."""
+SIDES = (0, 1)
+Positions = tuple[int, int]
+
+
+@dataclass(frozen=True, eq=False)
+class Link:
+    """A value of the first graph and its partner in the second."""
+
+    names: tuple[str, str]
+    turn: int  # how often each has been made before, in a loop
+    read: Callable[[Any], Any]  # gives the second's value in the layout and the units of the first's
+    write: Callable[[Any, Any], Any]  # the reverse, given the first's value and the second's that it is to replace
+    rounding: float  # the error that its number format accounts for
+    alarm: float  # the error from which it counts as a difference
+    is_fault: bool = False  # the comparison blames it
+    is_stop: bool = False  # a stride ends here
+    is_result: bool = False
+    at_end: bool = False  # it is of the values as the runs leave them, and not as they are made
+
+
+class Pairing(NamedTuple):
+    """What a comparison of the two runs has found. The `links` are in the order of the first run."""
+
+    links: Sequence[Link]
+    agrees: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Pair:
+    """Two values that belong together, as these runs have made them. `positions` are where each did."""
+
+    link: Link = field(repr=False)
+    names: tuple[str, str]
+    positions: Positions
+    error: float
+    is_difference: bool
+
+
+@dataclass(frozen=True)
+class Stride:
+    """`pairs` are those that both runs have made by `positions`, and had not a stride earlier."""
+
+    positions: Positions
+    pairs: tuple[Pair, ...]
+    is_last: bool
+    is_difference: bool
+    fails: bool  # the last op of one run or of both
+
+    @property
+    def pair(self) -> Pair | None:
+        """The pair to show: a difference, or else the one that the stride ends at, or else the worst result."""
+
+        def rank(pair: Pair) -> tuple[Any, ...]:
+            link = pair.link
+            return pair.is_difference, link.is_stop, link.is_result and pair.error, pair.positions
+
+        return max(self.pairs, key=rank, default=None)
+
+
+class _Births:
+    """The position at which one run has made each value, by the value's name and its turn."""
+
+    def __init__(self, run: Debugger) -> None:
+        sources = (node.output for node in run.graph.nodes() if node.op in SOURCE_OPS)
+        self.made = [[(value.name, 0) for value in (*run.graph.inputs, *sources)]]  # at each position
+        self.positions = dict.fromkeys(self.made[0], 0)
+        self.failures: set[int] = set()
+        self._turns: Counter[str] = Counter()
+
+    def reach(self, run: Debugger, position: int) -> bool:
+        """Take in the run up to a position. Gives False if it ends before."""
+        while len(self.made) <= position and run.reach(len(self.made)):
+            step, keys = run.steps[len(self.made) - 1], []
+            if step.error is None:
+                keys = [(value.name, self._turns[value.name]) for value in step.node.outputs]
+            else:
+                self.failures.add(len(self.made))
+            self._turns.update(name for name, _ in keys)
+            self.positions.update(dict.fromkeys(keys, len(self.made)))
+            self.made.append(keys)
+        return position < len(self.made)
+
+    def forget_from(self, position: int) -> None:
+        while len(self.made) > max(position, 1):
+            for key in self.made.pop():
+                del self.positions[key]
+                self._turns[key[0]] -= 1
+            self.failures.discard(len(self.made))
+
+
+class Strides:
+    """The strides that are known so far. A method that may need more takes the two `runs`, and leaves them in place."""
+
+    def __init__(self, pairing: Pairing, runs: Sequence[Debugger]) -> None:
+        self.pairing = pairing
+        self.expected_count = sum(link.is_stop for link in pairing.links)
+        self.known: list[Stride] = []
+        self.lock = threading.RLock()  # a view may look ahead on one thread while a cell moves the runs on another
+        self._births = [_Births(run) for run in runs]
+        self._links: list[dict[tuple[str, int], list[Link]]] = [defaultdict(list), defaultdict(list)]
+        for link in pairing.links:
+            if not link.at_end:
+                for side in SIDES:
+                    self._links[side][link.names[side], link.turn].append(link)
+        self._has_faults = any(link.is_fault for link in pairing.links)
+        self._surprise: int | None = None  # the stride of the first difference that the comparison did not see
+
+    def get(self, runs: Sequence[Debugger], number: int) -> Stride:
+        """The stride of a number, or the last one if there are fewer. Stride 0 is the start."""
+        self._extend(runs, lambda: len(self.known) > number)
+        return self.known[min(number, len(self.known) - 1)]
+
+    def number_at(self, runs: Sequence[Debugger], positions: Positions) -> int:
+        """The number of the latest stride that the runs have completed at some positions."""
+        self._extend(runs, lambda: self.known[-1].positions >= positions)
+        return bisect.bisect_right(self.known, positions, key=lambda stride: stride.positions) - 1
+
+    def beside(self, runs: Sequence[Debugger], side: int, position: int) -> Positions:
+        """The positions of both runs, given that of one. Within a stride, the other has yet to start on it."""
+        self._extend(runs, lambda: self.known[-1].positions[side] >= position)
+        end = bisect.bisect_right(self.known, position, key=lambda stride: stride.positions[side])
+        if position and runs[side].ends_at(position) and not self.known[end - 1].is_difference:
+            return self.get(runs, end).positions  # the other goes on to its own end
+        start = bisect.bisect_left(self.known, position, key=lambda stride: stride.positions[side])
+        if ending_here := self.known[start:end]:
+            return next((each for each in ending_here if each.is_difference), ending_here[0]).positions
+        other = self.known[end - 1].positions[1 - side]
+        return (other, position) if side else (position, other)
+
+    def forget_from(self, side: int, position: int) -> None:
+        """Drop all that rests on one run's op at a position, or on later ones."""
+        with self.lock:
+            del self.known[bisect.bisect_left(self.known, position, key=lambda stride: stride.positions[side]) :]
+            self._births[side].forget_from(position)
+            if self._surprise is not None and self._surprise >= len(self.known):
+                self._surprise = None
+
+    def _extend(self, runs: Sequence[Debugger], is_enough: Callable[[], bool]) -> None:
+        with self.lock:
+            if not self.known:
+                self._add(runs, (-1, -1), (0, 0))
+            while not is_enough() and not self.known[-1].is_last:
+                start = self.known[-1].positions
+                if (end := self._next_end(runs, start)) == start:  # a run has ended after its last op
+                    self._add(runs, self.known[-2].positions if self.known[1:] else (-1, -1), end, replaces=True)
+                else:
+                    self._add(runs, start, end)
+
+    def _next_end(self, runs: Sequence[Debugger], start: Positions) -> Positions:
+        first, second = start
+        births = self._births[0]
+        while first < start[0] + LONGEST and births.reach(runs[0], first + 1):
+            first += 1
+            stops = [link for key in births.made[first] for link in self._links[0].get(key, ()) if link.is_stop]
+            found = [at for link in stops if (at := self._find(runs[1], link, second)) is not None]
+            if found or first in births.failures:
+                second = max([second, *found])
+                break
+        if runs[0].reach(first) and runs[0].ends_at(first) and not (second > start[1] and self._fails(second)):
+            second = self._advance(runs[1], second, lambda: False)
+        return first, second
+
+    def _fails(self, position: int) -> bool:
+        return position in self._births[1].failures
+
+    def _find(self, run: Debugger, link: Link, position: int) -> int | None:
+        """Where the second run makes a partner, or fails on the way. None if it does neither."""
+        positions, key = self._births[1].positions, (link.names[1], link.turn)
+        end = self._advance(run, position, lambda: key in positions)
+        failures = (at for at in self._births[1].failures if position < at <= positions.get(key, end))
+        return min(failures, default=positions.get(key))
+
+    def _advance(self, run: Debugger, position: int, is_there: Callable[[], bool]) -> int:
+        """The position of the second run when it is there, has failed or has ended."""
+        limit = position + LONGEST
+        while not is_there() and position < limit and self._births[1].reach(run, position + 1):
+            position += 1
+            if self._fails(position):
+                break
+        return position
+
+    def _add(self, runs: Sequence[Debugger], start: Positions, end: Positions, *, replaces: bool = False) -> None:
+        is_last = self._have_ended(runs, end)
+        number = len(self.known) - replaces
+        surprise = self._surprise if self._surprise is not None and self._surprise < number else None
+        pairs = []
+        for link, positions in self._completed(start, end, is_last):
+            with np.errstate(all="ignore"):
+                error = error_of(*values_of(runs, link, positions))
+            is_difference = error > 0 and error >= link.alarm and (link.is_fault or surprise is None)
+            if is_difference and not link.is_fault:
+                surprise = number
+            pairs.append(Pair(link, link.names, positions, error, is_difference))
+        fails = any(start[side] < end[side] and end[side] in self._births[side].failures for side in SIDES)
+        stride = Stride(end, tuple(pairs), is_last, any(pair.is_difference for pair in pairs), fails)
+        if is_last and not self.pairing.agrees and not self._has_faults and not any(run.edits for run in runs):
+            stride = replace(stride, is_difference=True)  # in what no pair holds, such as what is printed
+        self.known[number:], self._surprise = [stride], surprise
+
+    @staticmethod
+    def _have_ended(runs: Sequence[Debugger], positions: Positions) -> bool:
+        for side in SIDES:
+            runs[side].reach(positions[side])
+        return all(runs[side].ends_at(positions[side]) for side in SIDES)
+
+    def _completed(self, start: Positions, end: Positions, is_last: bool) -> list[tuple[Link, Positions]]:
+        """The links whose later value is made between two places, each with the positions of both its values."""
+        found: dict[Link, Positions] = {}
+        for side, births in enumerate(self._births):
+            keys = (key for made in births.made[start[side] + 1 : end[side] + 1] for key in made)
+            for link in (link for key in keys for link in self._links[side].get(key, ())):
+                first, second = (self._births[at].positions.get((link.names[at], link.turn)) for at in SIDES)
+                if first is not None and second is not None and first <= end[0] and second <= end[1]:
+                    found[link] = first, second
+        if is_last and not any(births.failures for births in self._births):
+            found.update((link, end) for link in self.pairing.links if link.at_end)
+        return list(found.items())
+
+
+def values_of(runs: Sequence[Debugger], link: Link, positions: Positions) -> tuple[Any, Any]:
+    """Both values of a link on the host, the second in the form of the first."""
+    first, second = (transfer(runs[at].value_at(link.names[at], positions[at]), CPU) for at in SIDES)
+    try:
+        return first, link.read(second)
+    except ValueError:  # an edit has given it another shape
+        return first, second

@@ -28,7 +28,7 @@ from jitscope_widgets.offline import to_html
 from jitscope_widgets.views.chains import ChainsView
 from jitscope_widgets.views.compilation import view_of_compilation
 from jitscope_widgets.views.costs import CostsView
-from jitscope_widgets.views.debugger.view import DebuggerView
+from jitscope_widgets.views.debugger.beside import view_of_debugger
 from jitscope_widgets.views.diff import DiffView
 from jitscope_widgets.views.finding import view_of_finding
 from jitscope_widgets.views.graph import GraphView
@@ -55,6 +55,6 @@ view_of.register(Chains, ChainsView)
 view_of.register(MemoryPlan, MemoryView)
 view_of.register(Finding, view_of_finding)
 view_of.register(Precision, PrecisionView)
-view_of.register(Debugger, DebuggerView)
+view_of.register(Debugger, view_of_debugger)
 view_of.register(Profile, ProfileView)
 view_of.register(Costs, CostsView)

@@ -50,7 +50,7 @@ class CanvasView(View):
         """A `large` graph starts tidy: without its shape arithmetic, and what it computes from constants alone."""
         self.large = self.tidy = large
         with paused_gc():
-            self.viewpoint = Viewpoint(self.outline(self.tidy))
+            self.viewpoint = self.first_viewpoint(self.outline(self.tidy))
             if len(self.viewpoint.outline.parts) > _MANY_PARTS:
                 gc.collect()  # one pass now, or the collector makes three, and the longest stalls an action
         self.selected: list[Part] = []
@@ -70,6 +70,10 @@ class CanvasView(View):
 
     def outline(self, tidy: bool) -> Outline:
         raise NotImplementedError
+
+    def first_viewpoint(self, outline: Outline) -> Viewpoint:
+        """The folding with which an outline opens."""
+        return Viewpoint(outline)
 
     def marks(self, shown: Sequence[Part]) -> Mapping[Part, Mark]:
         """The states of the parts that show."""
@@ -300,7 +304,7 @@ class CanvasView(View):
     def refold(self) -> None:
         """Ask for the outline again, and keep the folding. The caller renews the selection."""
         old = self.viewpoint
-        self.viewpoint = Viewpoint(self.outline(self.tidy))
+        self.viewpoint = self.first_viewpoint(self.outline(self.tidy))
         named = self.viewpoint.outline.named
         boxes = (named.get(box.name) for box in old.opened)
         self.viewpoint.reveal(box.children[0] for box in boxes if box is not None and box.children)

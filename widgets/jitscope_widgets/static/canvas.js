@@ -29,7 +29,7 @@ export class Canvas {
     const { camera, width: before } = this;
     this.width = this.element.clientWidth;
     if (!camera.moved) this.start();
-    else if (before && this.width && !this.element.dataset.side) camera.place(camera.x + (this.width - before) / 2, camera.y);
+    else if (before && this.width && (this.isCropped || !this.element.dataset.side)) camera.place(camera.x + (this.width - before) / 2, camera.y);
   }
 
   start() {
@@ -63,6 +63,7 @@ export class Canvas {
     const isFirst = !this.groups.length;
 
     const picture = new DOMParser().parseFromString(svg, "image/svg+xml").documentElement;
+    this.isCropped = cropToRun(picture, this.element.dataset.side === "after" ? 1 : 0);
     this.sheet.replaceChildren(picture);
     this.groups = [...picture.querySelectorAll("[data-id]")];
     this.edges = [...picture.querySelectorAll(".edge")];
@@ -154,11 +155,28 @@ export class Canvas {
   }
 }
 
+/** Of a picture of two runs, leave only what is in the box of one. Gives false for any other picture. */
+function cropToRun(picture, side) {
+  const frame = picture.querySelectorAll(".frame.run")[side];
+  if (!frame) return false;
+  const { x, y, width, height } = boundsOf(frame);
+  const isInside = (box) => box.x >= x && box.x <= x + width && box.y >= y && box.y <= y + height;
+  for (const group of picture.querySelectorAll("[data-id], [data-stub]")) {
+    if (group.matches(".run") || !isInside(boundsOf(group))) group.remove();
+  }
+  const kept = new Set([...picture.querySelectorAll("[data-id]")].map((group) => group.dataset.id));
+  for (const edge of picture.querySelectorAll(".edge")) if (!kept.has(edge.dataset.to)) edge.remove();
+  const size = { viewBox: `${x} ${y} ${width} ${height}`, width, height };
+  for (const [name, value] of Object.entries(size)) picture.setAttribute(name, value);
+  return true;
+}
+
 /** Read from the markup, so that it works while the view is not on the page. */
 export function boundsOf(group) {
   const { e: x, f: y } = group.transform.baseVal.getItem(0).matrix;
   const rectangle = group.querySelector("rect");
-  return { x, y, width: rectangle?.width.baseVal.value ?? 0, height: rectangle?.height.baseVal.value ?? 0 };
+  const origin = group.ownerSVGElement.viewBox.baseVal;
+  return { x: x - origin.x, y: y - origin.y, width: rectangle?.width.baseVal.value ?? 0, height: rectangle?.height.baseVal.value ?? 0 };
 }
 
 export function unionOf(groups) {

@@ -3,10 +3,11 @@
 import { clamp, element, named, svgElement } from "./dom.js";
 
 const LANE_HEIGHT = 24;
-const LANES_SCROLLED = new WeakMap(); // how far, by the `send` of each view
+const LANES_SCROLLED = new WeakMap(); // how far, by the `send` of each view and then by the heading
 
 /** Times run from 0 to `length`, and become shares of the width. The first lane stays while the others scroll. */
-export function lanesSection({ lanes, inSight, current, bars, ties, cursor, length }, send) {
+export function lanesSection({ lanes, inSight, current, bars, ties, cursor, length, heading, seek = named("seek", {}) }, send) {
+  const scrolled = LANES_SCROLLED.get(send) ?? LANES_SCROLLED.set(send, new Map()).get(send);
   const share = (time) => `${(100 * time) / length}%`;
   const middle = (lane) => (lane + 0.5) * LANE_HEIGHT;
   const line = (style, x1, y1, x2, y2) => svgElement("line", { class: style, x1: share(x1), y1, x2: share(x2), y2 });
@@ -28,7 +29,7 @@ export function lanesSection({ lanes, inSight, current, bars, ties, cursor, leng
       "aria-label": hint,
       tabindex: -1,
       style: `left: ${share(start)}; width: calc(${share(end - start)} - 3px); --js-hue: ${hue}`,
-      onclick: () => send(named("seek", { value: position })),
+      onclick: () => seek && send(named(seek.name, { ...seek.arguments, value: position })),
     };
     tracks[lane].append(element("button", attributes, label));
   }
@@ -38,12 +39,12 @@ export function lanesSection({ lanes, inSight, current, bars, ties, cursor, leng
     {
       class: lanes.length > inSight ? "js-lanes js-scrolls" : "js-lanes",
       style: `height: ${inSight * LANE_HEIGHT}px; --js-lane: ${LANE_HEIGHT}px`,
-      onscroll: () => scroller.isConnected && LANES_SCROLLED.set(send, scroller.scrollTop),
+      onscroll: () => scroller.isConnected && scrolled.set(heading, scroller.scrollTop),
     },
     rows,
     lines,
   );
-  const before = LANES_SCROLLED.get(send) ?? 0;
+  const before = scrolled.get(heading) ?? 0;
   const top = current ? clamp(before, (current + 2 - inSight) * LANE_HEIGHT, (current - 1) * LANE_HEIGHT) : before;
   if (top) requestAnimationFrame(() => (scroller.scrollTop = top));
   return scroller;

@@ -1,4 +1,5 @@
 // One canvas, or two that show the picture of a diff as before and as after, and that move together.
+// The picture of two runs has a box for each instead. Each canvas then shows one, and moves by itself.
 
 import { Canvas, boundsOf, unionOf } from "./canvas.js";
 import { element, setAttribute, setText } from "./dom.js";
@@ -31,7 +32,8 @@ export class Panes {
       if (isRearranged) canvas.start();
     }
     main.element.parentElement?.querySelector(".js-modules")?.follow(main.groups);
-    if (!this.isSplit) return;
+    main.element.parentElement?.classList.toggle("js-runs", main.isCropped);
+    if (!this.isSplit || main.isCropped) return;
     second.camera.place(second.camera.x, main.camera.y, main.camera.scale, true);
     if (sighting !== main.sighting) this.centre(true);
     [main.camera.partner, second.camera.partner] = [second.camera, main.camera];
@@ -52,7 +54,7 @@ export class Panes {
 
   /** The two sides of a change stand abreast in the picture, so each pane pans across to its own. */
   centre(smooth) {
-    if (!this.isSplit) return;
+    if (!this.isSplit || this.main.isCropped) return;
     for (const { camera, element: pane, inSight, groups } of this.canvases) {
       const isThere = (group) => group.dataset.state !== ABSENT[pane.dataset.side];
       const all = unionOf(groups.filter(isThere));

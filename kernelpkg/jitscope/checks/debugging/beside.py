@@ -9,6 +9,7 @@ import numpy as np
 
 from jitscope.checks.debugging.links import pairing_of
 from jitscope.checks.matching.random_keys import with_same_random_keys
+from jitscope.checks.matching.shared_parts import over_shared_parts
 from jitscope.checks.matching.sides import Sides, both, open_sides
 from jitscope.checks.trials.generate import Trial
 from jitscope.checks.trials.plan import TrialPlan
@@ -63,7 +64,8 @@ def debug_beside(
             plan = TrialPlan(sides.a, sides.ports, inputs[0], edge_values=False)
             if plan.first.failed and inputs[0] is None:
                 raise plan.refusal()
-            comparison = judge(sides, _trial(plan, sides, inputs[1]), plan.first)
+            trial = _trial(plan, sides, inputs[1])
+            comparison = judge(over_shared_parts(sides, trial, plan.first), trial, plan.first)
             pairing = pairing_of(comparison)
             return pairing, *_graphs_and_inputs(comparison.sides, comparison.trial)
 

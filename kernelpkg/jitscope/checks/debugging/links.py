@@ -46,7 +46,9 @@ def pairing_of(comparison: Comparison) -> Pairing:
         blamed = next((each for each in faults if each.step is step), None)
         inner = list(_in_blocks(inside, step, blamed))
         is_fault = blamed is not None and not any(each.link.is_fault for each in inner)
-        placed += [*inner, _of_step(inside, step, is_fault)]
+        placed += inner
+        if (form := _form_of(inside, step)) is not None:
+            placed.append(_of_step(inside, step, form, is_fault))
     placed = sorted({(x.link.names, x.link.turn, x.link.at_end): x for x in placed}.values(), key=lambda x: x.orders)
     links = [each.link for each in placed]
     if faults and faults[0].step is None and comparison.mismatch is not None:  # no step is to blame, so the result is
@@ -62,7 +64,15 @@ def _rounding(step: Step) -> float:
     return Tolerance(epsilon=step.format.eps).relative(np.dtype(float))
 
 
-def _of_step(inside: Inside, step: Step, is_fault: bool) -> _Placed:
+def _form_of(inside: Inside, step: Step) -> Form | None:
+    """How to read a step's second value. A result that the comparison has cut to the shared rows needs that cut."""
+    pair, made = step.pair, inside.values[1].entry(step.pair.new)
+    if not step.at_end or made is None or made.shape == pair.entries[1].shape:
+        return pair.form
+    return next((x.pair.form for x in inside.steps if x.pair.values == pair.values and not x.at_end), None)
+
+
+def _of_step(inside: Inside, step: Step, form: Form, is_fault: bool) -> _Placed:
     pair, rounding = step.pair, _rounding(step)
     if is_fault:
         alarm = min(step.error, step.local or math.inf, 1.0) / _HEALED
@@ -71,8 +81,8 @@ def _of_step(inside: Inside, step: Step, is_fault: bool) -> _Placed:
     link = Link(
         (pair.old.name, pair.new.name),
         0,
-        pair.form.read,
-        functools.partial(_in_form, pair.form),
+        form.read,
+        functools.partial(_in_form, form),
         rounding,
         alarm,
         is_fault,
@@ -144,6 +154,8 @@ def _in_form(form: Form, item: Any, replaced: Any) -> Any:
             item = np.clip(item, np.iinfo(replaced.dtype).min, np.iinfo(replaced.dtype).max)
     if form.layout is None:
         return item
+    if form.layout.rest is not None:  # the second side has only a part of it
+        return item[tuple(slice(*ends) for ends in form.layout.window)]
     made = np.array(replaced, item.dtype)
     made.flat[form.layout.apply(np.arange(made.size).reshape(made.shape))] = item
     return made

@@ -47,14 +47,16 @@ class Details:
         self.outline, self.peek, self.plan = outline, peek, plan
 
     def of_start(self) -> list[Data | None]:
-        graph = self.debugger.graph
         hint = muted("Press Step, or →, to run one op. Click a node to see its value, or twice for a breakpoint.")
-        parts = ((value, self.outline.named.get(f"%{value.name}")) for value in graph.inputs)
+        return [panels.title(strong(self.debugger.graph.name)), panels.line(hint), self.inputs(), *self.of_tasks()]
+
+    def inputs(self) -> Data | None:
+        parts = ((value, self.outline.named.get(f"%{value.name}")) for value in self.debugger.graph.inputs)
         rows = (
             [inspector.link_to(part, value.name) if part else value.name, muted(self._brief(value))]
             for value, part in parts
         )
-        return [panels.title(strong(graph.name)), panels.line(hint), panels.table("Inputs", rows), *self.of_tasks()]
+        return panels.table("Inputs", rows)
 
     def of_value(self, part: Part, value: Value) -> list[Data | None]:
         commands = self._edit_link([value])

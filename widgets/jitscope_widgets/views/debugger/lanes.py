@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 
 from jitscope.draw.render import style, text
 from jitscope.ops.record import record
-from jitscope_widgets.frame.panels import Data, action
+from jitscope_widgets.frame.panels import Data
 from jitscope_widgets.views.debugger.moment import Moment
 from jitscope_widgets.views.debugger.progress import GLYPHS
 
@@ -64,8 +64,7 @@ def lanes(moment: Moment, expected: int, length: int) -> Data:
 def _heading(moment: Moment, path: str) -> Data:
     state = moment.state(moment.tasks[path])
     name = moment.names[path] + (f" · {moment.device(path)}" if path in moment.futures else "")
-    offer = action("run_next", task=path) if moment.can_choose(path) else None
-    return {"name": text.printable(name), "state": state, "glyph": GLYPHS.get(state, ""), "offer": offer}
+    return {"name": text.printable(name), "state": state, "glyph": GLYPHS.get(state, ""), "offer": moment.offer(path)}
 
 
 def _ties(moment: Moment, lane_of: Mapping[str, int], start: int) -> Iterator[tuple[int, float, int, float]]:

@@ -8,11 +8,13 @@ from collections import Counter
 from jitscope.draw.render.text import device_label
 from jitscope.stepping.debugger import Debugger, FutureState
 from jitscope.stepping.run import TaskLog
+from jitscope_widgets.frame.panels import Data, action
 
 
 class Moment:
-    def __init__(self, debugger: Debugger) -> None:
-        self.debugger = debugger
+    def __init__(self, debugger: Debugger, side: int = 0) -> None:
+        """`side` is 1 for the second of two runs in step."""
+        self.debugger, self.side = debugger, side
         self.position = debugger.position
         self.step = debugger.steps[self.position - 1] if self.position else None
         self.tasks = {task.path: task for task in debugger.tasks}
@@ -30,9 +32,9 @@ class Moment:
     def device(self, path: str) -> str:
         return device_label(self.futures[path].device if path in self.futures else self.debugger.device)
 
-    def can_choose(self, path: str) -> bool:
-        """Whether "run next" is on offer for a task: it is ready, and so is another."""
-        return path in self.ready and len(self.ready) > 1
+    def offer(self, path: str) -> Data | None:
+        """The action "run next" for a task, if it is ready and so is another."""
+        return action("run_next", task=path, side=self.side) if path in self.ready and len(self.ready) > 1 else None
 
 
 def shown_futures(debugger: Debugger) -> list[FutureState]:

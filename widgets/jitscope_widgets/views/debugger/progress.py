@@ -11,7 +11,7 @@ import numpy as np
 
 from jitscope.draw.layout.scene import Mark
 from jitscope.draw.outline.parts import Outline, Part
-from jitscope.ir.graph import SOURCE_OPS, Node, Value
+from jitscope.ir.graph import SOURCE_OPS, Node
 from jitscope.stepping.breakpoints import breakpoint_at
 from jitscope.stepping.debugger import Debugger, FutureState
 from jitscope.stepping.run import Step
@@ -56,23 +56,22 @@ class _Index:
 class Progress:
     """The marks of a picture, which cost the same at any position of any run."""
 
-    def __init__(self, debugger: Debugger, outline: Outline) -> None:
-        self.debugger, self.outline = debugger, outline
+    def __init__(self, debugger: Debugger, outline: Outline, box: Part) -> None:
+        """`box` is the part of the outline that holds the debugger's graph."""
+        self.debugger, self.outline, self.box = debugger, outline, box
         self._index = _Index(outline)
         self._is_op = np.array([bool(part.node and part.node.op not in SOURCE_OPS) for part in outline.parts])
+        inside = outline.inside(box)[::-1]
+        self.named_parts = {part.value.name: part for part in inside if part.value is not None}
+        """The part that makes each value, or at which it enters, by the value's name."""
+        self.named_parts |= {x.name: part for part in inside if part.node and not part.calls for x in part.node.outputs}
 
     @property
     def op_count(self) -> int:
-        return int(self._is_op.sum())
+        return int(self._is_op[self.box.id : self.box.stop].sum())
 
     def part(self, node: Node) -> Part:
         return self.outline.of_node[(), node]
-
-    def part_of(self, value: Value) -> Part | None:
-        """The part that makes a value, or at which it enters."""
-        if value.node is not None:
-            return self.part(value.node)
-        return next((part for part in self.outline.parts if part.value is value), None)
 
     def of_preview(self, preview: Debugger) -> Progress:
         """The progress of a preview of the debugger, or of a copy of that preview."""
@@ -116,7 +115,7 @@ class Progress:
                 marks[part] = mark._replace(glyph=BREAKPOINT) if breaks else mark
             elif part.value is not None and part.kind != "input" and debugger.has_value(part.value.name):
                 marks[part] = Mark("reached")
-        edited = {self.part_of(edit.value) for edit in debugger.edits if edit.position <= debugger.position}
+        edited = {self.named_parts.get(edit.name) for edit in debugger.edits if edit.position <= debugger.position}
         for part in shown if edited else ():
             is_frame = bool(part.children) and part.children[0] in shown
             if not is_frame and any(part.holds(each) for each in edited if each is not None):

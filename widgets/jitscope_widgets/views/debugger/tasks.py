@@ -10,7 +10,7 @@ from jitscope.draw.render import text
 from jitscope.ir.graph import Node, Value
 from jitscope.stepping.debugger import FutureState
 from jitscope_widgets.frame import panels
-from jitscope_widgets.frame.panels import Data, Span, action, muted
+from jitscope_widgets.frame.panels import Data, Span, muted
 from jitscope_widgets.inspector import nodes as inspector
 from jitscope_widgets.views.debugger.moment import Moment
 from jitscope_widgets.views.debugger.progress import GLYPHS
@@ -27,8 +27,8 @@ def _state(state: str, words: str = "") -> Span:
     return panels.span(f"{GLYPHS[state]} {words or state}", state)
 
 
-def _run_next(path: str) -> Span:
-    return panels.span("run next", "offer", action("run_next", task=path))
+def _run_next(moment: Moment, path: str) -> Span:
+    return panels.span("run next", "offer", offer) if (offer := moment.offer(path)) else ""
 
 
 def _tally(heading: str, states: list[str]) -> str:
@@ -59,7 +59,7 @@ def futures(moment: Moment, outline: Outline, brief: Callable[[Value], str]) -> 
         remark = f"{', '.join(waiters[:3])} wait{'s' * (len(waiters) == 1)}" if waiters else ""
         if future.state == "done" and name == future.name and not waiters:
             remark = ", ".join(map(brief, future.node.blocks[0].outputs))
-        offer = _run_next(future.task) if moment.can_choose(future.task) else ""
+        offer = _run_next(moment, future.task)
         return [
             _link(outline, future.node, name),
             moment.device(future.task),
@@ -87,7 +87,7 @@ def chains(moment: Moment, outline: Outline) -> Data | None:
         states.append({"": "blocked", "pending": "ready"}.get(state, state))
         if state not in ("", "done"):
             ops = text.op_label(chain[0]) + (f" +{len(chain) - 1:,}" if len(chain) > 1 else "")
-            offer = _run_next(path) if moment.can_choose(path) else ""
+            offer = _run_next(moment, path)
             rows.append([_link(outline, chain[0], moment.names[path]), _state(state, states[-1]), muted(ops), offer])
     counts = ", ".join(f"{count:,} {state}" for state, count in Counter(states).items())
     table = panels.table(f"Chains · {counts}", rows, limit=_LISTED)

@@ -3,20 +3,25 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Sequence
 
 from jitscope.base.words import plural
 from jitscope.draw.render import text
 from jitscope.runtime.executors import EXECUTORS
+from jitscope.stepping.breakpoints import DIFFERENCE
 from jitscope.stepping.debugger import Debugger
+from jitscope.stepping.paired import PairedDebugger
 from jitscope_widgets.frame import menus, panels
 from jitscope_widgets.frame.panels import Data, action, muted
 from jitscope_widgets.views.debugger.moment import Moment
 from jitscope_widgets.views.debugger.progress import BREAKPOINT, EDITED
 
 SPEEDS = (1, 3, 10, 30)
-_EVENTS = {"nonfinite": "NaN or inf", "fork_start": "A fork's start", "fork_end": "A fork's end"}
+EVENTS = {"nonfinite": "NaN or inf", "fork_start": "A fork's start", "fork_end": "A fork's end"}
+EVENTS[DIFFERENCE] = "Where the runs part"
 _RECENT_PICKS, _RECENT_RUNS = 500, 8
 BACK, STEP = action("move", by=-1), action("move", by=1)
+_CLOSE = menus.items("", [menus.item("Close the debugger", action("close"), note="frees its recording")])
 
 
 def _run(move: str) -> Data:
@@ -32,15 +37,46 @@ def controls(moment: Moment, *, length: int, moving: bool, has_forks: bool, sele
         panels.button("Step", STEP, face="Step ▶", hint="One op on (→)", primary=True, enabled=ahead),
         panels.button("Over", _run("over"), hint="Through all of the next call, branch or loop (n)", enabled=ahead),
         panels.button("Out", _run("out"), hint="To the end of this call, branch, loop or fork (o)", enabled=ahead),
-        panels.button("Pause", action("pause"), pressed=True)
-        if moving
-        else panels.button("Continue", _run("resume"), hint="To a breakpoint, an error or the end (c)", enabled=ahead),
+        _continue(moving, ahead),
         _more_moves(ahead, behind, selected),
         panels.slider("Position", "seek", debugger.position, length, flags),
         *([panels.button("Undo edit", action("undo_edit"), face=f"Undo {EDITED}", hint=flags[-1][2])] if flags else []),
-        _breakpoints(debugger, has_forks),
+        _breakpoints([debugger], has_forks),
         _setup(moment),
     ]
+
+
+def paired_controls(debugger: PairedDebugger, *, moving: bool, has_forks: bool, selected: str | None) -> list[Data]:
+    """Those of two runs in step. The slider's length is the comparison's count of steps, until both have ended."""
+    runs, strides, number = debugger.runs, debugger.strides, debugger.step_number
+    ahead, behind = not all(run.done for run in runs), any(debugger.positions)
+    length = max(strides.expected_count, number + 1) if ahead else number
+    flags = [
+        (at, "≠", f"The runs part at step {at:,}")
+        for at, x in enumerate(strides.known[: number + 1])
+        if x.is_difference
+    ]
+    edited = debugger.last_edited
+    undo = f"%{edited.edits[-1].name} was edited in the {('first', 'second')[edited.side]} run" if edited else ""
+    may_part = edited is not None or not strides.pairing.agrees
+    hint = "To the first step at which the runs part (x)" if may_part else "The runs do not part"
+    return [
+        panels.button("Back", BACK, face="◀ Back", hint="To the pair of values before (←)", enabled=behind),
+        panels.button("Step", STEP, face="Step ▶", hint="To the next pair of values (→)", primary=True, enabled=ahead),
+        panels.button("To the difference", action("difference"), face="To ≠", hint=hint, enabled=may_part),
+        _continue(moving, ahead),
+        _more_moves(ahead, behind, selected, "step"),
+        panels.slider("Position", "seek", number, length, flags),
+        *([panels.button("Undo edit", action("undo_edit"), face=f"Undo {EDITED}", hint=undo)] if undo else []),
+        _breakpoints(runs, has_forks),
+        _paired_setup(debugger),
+    ]
+
+
+def _continue(moving: bool, ahead: bool) -> Data:
+    if moving:
+        return panels.button("Pause", action("pause"), pressed=True)
+    return panels.button("Continue", _run("resume"), hint="To a breakpoint, an error or the end (c)", enabled=ahead)
 
 
 def keys(*, moving: bool) -> list[Data]:
@@ -59,25 +95,26 @@ def keys(*, moving: bool) -> list[Data]:
     ]
 
 
-def _more_moves(ahead: bool, behind: bool, selected: str | None) -> Data:
+def _more_moves(ahead: bool, behind: bool, selected: str | None, unit: str = "op") -> Data:
     moves = [
         menus.item("Continue back", _run("resume_back") if behind else None, note="C"),
         menus.item("Run to the selected node", action("run_to") if selected else None, note="r"),
         menus.item("Go to the start", action("seek", value=0) if behind else None, note="Home"),
     ]
     speeds = (
-        menus.item(f"{plural(speed, 'op')} a second", action("play", speed=speed) if ahead else None)
+        menus.item(f"{plural(speed, unit)} a second", action("play", speed=speed) if ahead else None)
         for speed in SPEEDS
     )
     return menus.menu("More moves", "", [menus.items("", moves), menus.items("Play", speeds)])
 
 
-def _breakpoints(debugger: Debugger, has_forks: bool) -> Data:
-    held = debugger.breakpoints
+def _breakpoints(runs: Sequence[Debugger], has_forks: bool) -> Data:
+    held = [each for run in runs for each in run.breakpoints]
+    offered = {"nonfinite": True, "fork_start": has_forks, "fork_end": has_forks, DIFFERENCE: len(runs) > 1}
     events = (
         menus.item(words, action("break", on=event), chosen=event in held, stays=True)
-        for event, words in _EVENTS.items()
-        if has_forks or event == "nonfinite" or event in held
+        for event, words in EVENTS.items()
+        if offered[event] or event in held
     )
     others = (
         menus.item(
@@ -89,7 +126,7 @@ def _breakpoints(debugger: Debugger, has_forks: bool) -> Data:
             stays=True,
         )
         for number, each in enumerate(held)
-        if not (isinstance(each, str) and each in _EVENTS)
+        if not (isinstance(each, str) and each in EVENTS)
     )
     sections = [
         menus.items("Stop at", [*events, *others]),
@@ -101,17 +138,30 @@ def _breakpoints(debugger: Debugger, has_forks: bool) -> Data:
 
 def _setup(moment: Moment) -> Data:
     debugger = moment.debugger
-    executors = (
-        menus.item(name, action("restart", executor=name), chosen=name == debugger.executor) for name in EXECUTORS
-    )
     sections = [
-        menus.items("Start again on an executor", executors),
+        _executors("Start again on an executor", debugger, 0),
         {**panels.line(muted(_recent_order(moment))), "heading": "Schedule"},
         menus.field("Start again by a schedule", action("schedule"), "a seed, or a saved order"),
         menus.items("", [menus.item("Save this order", action("save_schedule"))]),
-        menus.items("", [menus.item("Close the debugger", action("close"), note="frees its recording")]),
+        _CLOSE,
     ]
     return menus.menu("Executor and schedule", debugger.executor, sections)
+
+
+def _paired_setup(debugger: PairedDebugger) -> Data:
+    first, second = debugger.runs
+    sections = [
+        _executors("Start again, with the first run on", first, 0),
+        _executors("With the second run on", second, 1),
+        menus.field("Start again by a schedule", action("schedule"), "a seed"),
+        _CLOSE,
+    ]
+    return menus.menu("Executor and schedule", "Run", sections)
+
+
+def _executors(heading: str, run: Debugger, side: int) -> Data | None:
+    items = (menus.item(x, action("restart", executor=x, side=side), chosen=x == run.executor) for x in EXECUTORS)
+    return menus.items(heading, items)
 
 
 def _recent_order(moment: Moment) -> str:

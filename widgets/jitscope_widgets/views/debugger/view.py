@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import functools
 import gc
 import json
 import warnings
@@ -19,7 +20,7 @@ from jitscope.draw.outline.fold import fold
 from jitscope.draw.outline.parts import Outline, Part
 from jitscope.draw.render import style, text
 from jitscope.errors import ArgumentError, Error
-from jitscope.ir.graph import SOURCE_OPS, Value
+from jitscope.ir.graph import SOURCE_OPS, Node
 from jitscope.runtime.static.memory import MemoryPlan
 from jitscope.stepping.breakpoints import breakpoint_at, words_for
 from jitscope.stepping.debugger import Debugger
@@ -28,6 +29,7 @@ from jitscope_widgets.frame import menus, panels
 from jitscope_widgets.frame.ahead import ForeseeingView
 from jitscope_widgets.frame.panels import Data, action, strong
 from jitscope_widgets.frame.view import EXPORTED_VALUES, Dial, Page
+from jitscope_widgets.inspector import nodes as inspector
 from jitscope_widgets.inspector.values import Peek, type_on_any_device
 from jitscope_widgets.views.debugger import toolbar
 from jitscope_widgets.views.debugger.details import Details, device_around, shown_values
@@ -43,6 +45,8 @@ _MOVES = {"resume": Debugger.resume, "resume_back": Debugger.resume_back, "over"
 
 
 class DebuggerView(ForeseeingView):
+    """It has one run. A subclass may have two, each with its `Progress` among the `progresses`."""
+
     double_click = "break_at"
 
     def __init__(self, debugger: Debugger) -> None:
@@ -50,43 +54,61 @@ class DebuggerView(ForeseeingView):
         self._gait = ""  # "run" or "play" while this view keeps a move going
         self._speed = toolbar.SPEEDS[1]
         self._driving = False  # whether the move that is under way is this view's
-        self._forks = sum(node.op == "fork" for node in debugger.graph.nodes())
+        self._forks = [sum(node.op == "fork" for node in run.graph.nodes()) for run in self._runs()]
         self._follows = True  # whether the inspector shows the op that ran last, and not the selection
-        self._shown_position = debugger.position
+        self._shown_positions = self._positions()
         self._opened_on_the_way: set[Part] = set()
         self._closed_by_user: set[Part] = set()
-        self._plans: dict[tuple[str, bool], MemoryPlan | None] = {}
-        super().__init__(is_large(debugger.graph))
+        self._plans: dict[tuple[Part, str, bool], MemoryPlan | None] = {}
+        super().__init__(any(is_large(run.graph) for run in self._runs()))
         self._unsubscribe = debugger.subscribe(self._moved)
         self._keep_in_sight()
         self.publish()
+
+    def _runs(self) -> Sequence[Debugger]:
+        return [self.debugger]
+
+    def _positions(self) -> list[int]:
+        return [run.position for run in self._runs()]
+
+    def _progress_of(self, part: Part) -> Progress:
+        return next((each for each in self.progresses if each.box.holds(part)), self.progresses[0])
+
+    def _subject(self) -> Progress:
+        """The run that the inspector and its commands are about."""
+        return self.progresses[0]
 
     def close(self) -> None:
         """Let go of the debugger too. If nothing else holds it, that frees its recording."""
         if hasattr(self, "_unsubscribe"):
             self._unsubscribe()
             debugger = weakref.ref(self.debugger)
-            del self._unsubscribe, self._remake, self.debugger, self.progress
+            del self._unsubscribe, self._remake, self.debugger, self.progresses
             if debugger() is None:
                 gc.collect()  # a recording is full of cycles
         super().close()
 
     def outline(self, tidy: bool) -> Outline:
-        self._graph = self.debugger.graph
-        root = flatten(self._graph, tidy=tidy)
-        if not self.debugger.closed:
-            self._label_edges(root)
+        self._graphs = [self.debugger.graph]
+        outline = self._outline_of(self.debugger, tidy)
+        self.progresses = [Progress(self.debugger, outline, outline.root)]
+        return outline
+
+    def _outline_of(self, run: Debugger, tidy: bool) -> Outline:
+        root = flatten(run.graph, tidy=tidy)
+        if not run.closed:
+            self._label_edges(run, root)
         outline = fold(root)
         for part in outline.parts:
             if part.node is not None and part.node.op == "fork" and not part.node.attrs.get("device"):
-                part.label += f" · {text.device_label(device_around(part.node, self.debugger.device))}"
-        self.progress = Progress(self.debugger, outline)
+                part.label += f" · {text.device_label(device_around(part.node, run.device))}"
         return outline
 
-    def _label_edges(self, root: Part) -> None:
-        """Label edges with the types that follow from this run's inputs, which say more than the graph's own."""
-        graph = self.debugger.graph
-        inputs = (self.debugger.value(value.name) for value in graph.inputs)
+    @staticmethod
+    def _label_edges(run: Debugger, root: Part) -> None:
+        """Label edges with the types that follow from a run's inputs, which say more than the graph's own."""
+        graph = run.graph
+        inputs = (run.value(value.name) for value in graph.inputs)
         typed = with_input_types(graph, tuple(str(type_on_any_device(held)) for held in inputs))
         labels = {
             (old.name, text.type_label(old)): text.type_label(new)
@@ -96,7 +118,7 @@ class DebuggerView(ForeseeingView):
             part.links = [link._replace(label=labels.get((link.name, link.label), link.label)) for link in part.links]
 
     def marks(self, shown: Sequence[Part]) -> Mapping[Part, Mark]:
-        return {} if self.debugger.closed else self.progress.marks(shown)
+        return {} if self.debugger.closed else self.progresses[0].marks(shown)
 
     # Looking ahead.
 
@@ -104,13 +126,16 @@ class DebuggerView(ForeseeingView):
         return () if self.debugger.closed or self._gait else (toolbar.STEP, toolbar.BACK)
 
     def state(self) -> Any:
-        if (debugger := self.debugger).closed:
+        if self.debugger.closed:
             return None
-        moment = Moment(debugger)
-        in_lanes = len(debugger.steps) if self._forks or debugger.chains else None
-        recorded = in_lanes, self._length(moment), moment.failure is None  # a page also tells of what lies ahead
         on_the_way = sorted(box.id for box in self._opened_on_the_way)
-        return debugger.position, debugger.done, recorded, on_the_way, self._follows, self.peek
+        return [self._state_of(each) for each in self.progresses], on_the_way, self._follows, self.peek
+
+    def _state_of(self, progress: Progress) -> Any:
+        run, moment = progress.debugger, Moment(progress.debugger)
+        in_lanes = len(run.steps) if any(self._task_count(each) > 1 for each in self._runs()) else None
+        recorded = in_lanes, self._length(progress, moment), moment.failure is None  # a page also tells what lies ahead
+        return run.position, run.done, recorded
 
     @contextlib.contextmanager
     def previewing(self) -> Iterator[Self]:
@@ -125,7 +150,8 @@ class DebuggerView(ForeseeingView):
     def _attached_to(self, previewed: Debugger) -> Self:
         """Have a new double follow a preview."""
         self.__dict__.pop("_unsubscribe", None)  # or its end would be that of the real view's subscription
-        self.debugger, self.progress = previewed, self.progress.of_preview(previewed)
+        self.debugger = previewed
+        self.progresses = [each.of_preview(run) for each, run in zip(self.progresses, self._runs(), strict=True)]
         previewed.subscribe(self._moved)
         return self
 
@@ -150,21 +176,17 @@ class DebuggerView(ForeseeingView):
         return [Dial("positions", "seek", "value", positions, position, moves | {"run": stop}, "marks", "", headings)]
 
     def contents(self, parts: Sequence[Part]) -> Mapping[Part, Hashable]:
-        debugger = self.debugger
-        versions: dict[Value, Hashable] = {}
-
-        def version(value: Value) -> Hashable:
-            if value not in versions:
-                versions[value] = debugger.version(value)
-            return versions[value]
+        version = functools.cache(Debugger.version)
 
         def of(part: Part) -> Hashable:
+            progress = self._progress_of(part)
+            run = progress.debugger
             if part.value is not None:
-                return version(part.value)
+                return version(run, part.value)
             if (node := part.node) is None or node.op in SOURCE_OPS:
                 return None
-            last = self.progress.last_run(node)
-            return last, last == debugger.position, *map(version, node.outputs), *map(version, node.inputs)
+            last = progress.last_run(node)
+            return last, last == run.position, *(version(run, value) for value in (*node.outputs, *node.inputs))
 
         return {part: of(part) for part in parts}
 
@@ -184,34 +206,36 @@ class DebuggerView(ForeseeingView):
     def _moved(self) -> None:
         with self.changing():
             self._gait = self._gait if self._driving else ""
-            if self._graph is not self.debugger.graph:  # a restart on a device makes a new one
+            if self._graphs != [run.graph for run in self._runs()]:  # a restart on a device makes a new one
                 self._plans, self._opened_on_the_way, self._closed_by_user = {}, set(), set()
                 self.refold()
                 self.select([])
                 self.bring_into_sight([])
-            if self._shown_position != self.debugger.position:
-                self._shown_position, self._follows, self.peek = self.debugger.position, True, Peek()
+            if self._shown_positions != self._positions():
+                self._shown_positions, self._follows, self.peek = self._positions(), True, Peek()
                 self._keep_in_sight()
 
     def _keep_in_sight(self) -> None:
         """Open the way to the current op, unless the user closed it. What was opened for earlier ops closes then."""
         if self.debugger.closed or self._gait == "run":
             return
-        if self.debugger.node is None:
-            self.bring_into_sight([])
-            return
-        viewpoint, part = self.viewpoint, self.progress.part(self.debugger.node)
+        ran = [(each, each.debugger.node) for each in self.progresses]
+        self.bring_into_sight([self._open_way(progress, node) for progress, node in ran if node is not None])
+
+    def _open_way(self, progress: Progress, node: Node) -> Part:
+        """Gives the part that is to be in sight."""
+        viewpoint, part = self.viewpoint, progress.part(node)
         hidden = [box for box in part.ancestors() if box.children and box.parent and box not in viewpoint.opened]
-        if self.debugger.error is None and (part.kind == "attached" or self._closed_by_user.intersection(hidden)):
-            part = viewpoint.shown_as(part)
-        elif hidden:
-            left = {box for box in self._opened_on_the_way if not box.holds(part)}
+        if progress.debugger.error is None and (part.kind == "attached" or self._closed_by_user.intersection(hidden)):
+            return viewpoint.shown_as(part)
+        if hidden:
+            left = {box for box in self._opened_on_the_way if progress.box.holds(box) and not box.holds(part)}
             for box in left:
                 viewpoint.close(box)
             nearby = self._closed_near(part)
             viewpoint.opened.update(dict.fromkeys(nearby))
             self._opened_on_the_way = (self._opened_on_the_way - left).union(hidden, nearby)
-        self.bring_into_sight([part])
+        return part
 
     def _closed_near(self, part: Part) -> list[Part]:
         """The closed boxes in the largest small box around a part. With them open, the next steps keep the picture."""
@@ -256,7 +280,7 @@ class DebuggerView(ForeseeingView):
             move(_BURST_SECONDS if gait == "run" else 0)
         finally:
             self._driving = False
-            if self.debugger.closed or not self.debugger.paused:
+            if self.debugger.closed or not any(run.paused for run in self._runs()):
                 self.do_pause()
 
     def do_run(self, move: str) -> None:
@@ -265,8 +289,9 @@ class DebuggerView(ForeseeingView):
     def do_run_to(self, node: str | None = None) -> None:
         if (name := node or self._selected_op()) is None:
             raise ArgumentError("Select the node to run to first.")
-        self._drive("run", lambda seconds: self.debugger.run_to(name, seconds=seconds))
-        if self.debugger.done and self.debugger.node and name not in words_for(self.debugger.node):
+        run = (self._subject() if node else self._progress_of(self.selected[0])).debugger
+        self._drive("run", lambda seconds: run.run_to(name, seconds=seconds))
+        if run.done and run.node and name not in words_for(run.node):
             raise Error(f"The run ended without running {name}.")
 
     def do_play(self, speed: int | None = None) -> None:
@@ -275,7 +300,8 @@ class DebuggerView(ForeseeingView):
 
     def do_go_on(self) -> None:
         if self._gait:
-            self._drive(self._gait, lambda seconds: self.debugger.go_on(seconds=seconds))
+            run = next((run for run in self._runs() if run.paused), self.debugger)
+            self._drive(self._gait, lambda seconds: run.go_on(seconds=seconds))
 
     def do_pause(self) -> None:
         self._gait = ""
@@ -287,38 +313,44 @@ class DebuggerView(ForeseeingView):
 
     def do_break(self, on: str | None = None) -> None:
         """Set or clear a breakpoint, by default at the selected node, or else at the one that ran last."""
-        if on := on or self._selected_op() or (breakpoint_at(self.debugger.node) if self.debugger.node else None):
-            (self.debugger.clear_breakpoints if on in self.debugger.breakpoints else self.debugger.break_on)(on)
+        run = self._subject().debugger
+        if on in toolbar.EVENTS:
+            run = next((each for each in self._runs() if on in each.breakpoints), self.debugger)
+        elif not on and (on := self._selected_op()):
+            run = self._progress_of(self.selected[0]).debugger
+        if on := on or (breakpoint_at(run.node) if run.node else None):
+            _switch_breakpoint(run, on)
 
     def do_break_at(self, id: int) -> None:
-        node = self.viewpoint.outline.parts[id].node
-        if node is not None and node.op not in SOURCE_OPS:
-            self.do_break(breakpoint_at(node))
+        part = self.viewpoint.outline.parts[id]
+        if part.node is not None and part.node.op not in SOURCE_OPS:
+            _switch_breakpoint(self._progress_of(part).debugger, breakpoint_at(part.node))
 
     def do_add_break(self, typed: str) -> None:
         """An op may be typed as the picture writes it."""
-        word = typed.strip()
+        word, nodes = typed.strip(), (node for run in self._runs() for node in run.graph.nodes())
         with warnings.catch_warnings(action="error"):  # or nobody would see that it never stops
-            self.debugger.break_on(next((n.op for n in self.debugger.graph.nodes() if text.op_label(n) == word), word))
+            self.debugger.break_on(next((node.op for node in nodes if text.op_label(node) == word), word))
 
     def do_unbreak(self, number: int | None = None) -> None:
-        for each in [None] if number is None else self.debugger.breakpoints[number : number + 1]:
-            self.debugger.clear_breakpoints(each)
+        held = [(run, each) for run in self._runs() for each in run.breakpoints]
+        for run, each in held if number is None else held[number : number + 1]:
+            run.clear_breakpoints(each)
 
-    def do_run_next(self, task: str) -> None:
-        self.debugger.run_next(task)
+    def do_run_next(self, task: str, side: int = 0) -> None:
+        self._runs()[side].run_next(task)
 
     def do_edit(self, value: str, typed: str) -> None:
         at, new = parse_value(typed)
-        self.debugger.edit(value, new, at=at)
+        self._subject().debugger.edit(value, new, at=at)
         self.do_peek(before_edit=None)
 
     def do_undo_edit(self) -> None:
         self.debugger.undo_edit()
         self.do_peek(before_edit=None)
 
-    def do_restart(self, executor: str) -> None:
-        self.debugger.restart(executor)
+    def do_restart(self, executor: str, side: int = 0) -> None:
+        self._runs()[side].restart(executor)
 
     def do_schedule(self, typed: str) -> None:
         self.debugger.restart(schedule=parse_schedule(typed))
@@ -340,31 +372,39 @@ class DebuggerView(ForeseeingView):
                 keys=self.canvas_keys(),
                 right=self.inspect(self.selected[0]) if self.selected else [],
             )
-        moment, moving = Moment(debugger), bool(self._gait)
-        length, task_count = self._length(moment), 1 + self._forks + len(debugger.chains or ())
-        has_forks, selected = bool(self._forks), self._selected_op()
+        page = self._open_page()
+        timer = menus.timer(action("go_on") if self._gait == "play" else None, 1 / self._speed)
+        page.controls = [*page.controls, timer, *self.canvas_controls()]
+        page.keys = [*page.keys, *self.canvas_keys()]
+        page.position, page.then = debugger.position, action("go_on") if self._gait == "run" else None
+        return page
+
+    def _open_page(self) -> Page:
+        """What the page says of a debugger that is not closed."""
+        debugger, moment, moving = self.debugger, Moment(self.debugger), bool(self._gait)
+        length, task_count = self._length(self.progresses[0], moment), self._task_count(debugger)
+        has_forks, selected = any(self._forks), self._selected_op()
         return Page(
             headline(moment),
             tone="bad" if debugger.error or (debugger.done and moment.failure) else "",
-            controls=[
-                *toolbar.controls(moment, length=length, moving=moving, has_forks=has_forks, selected=selected),
-                menus.timer(action("go_on") if self._gait == "play" else None, 1 / self._speed),
-                *self.canvas_controls(),
-            ],
-            keys=[*toolbar.keys(moving=moving), *self.canvas_keys()],
+            controls=toolbar.controls(moment, length=length, moving=moving, has_forks=has_forks, selected=selected),
+            keys=toolbar.keys(moving=moving),
             legend=self._legend(moment, has_lanes=task_count > 1),
             right=self._inspector(moment),
             bottom=[lanes(moment, task_count, length)] if task_count > 1 else [],
-            position=debugger.position,
-            then=action("go_on") if self._gait == "run" else None,
         )
 
-    def _length(self, moment: Moment) -> int:
-        """How many ops the run has. Until it has ended that is a guess, with room to go on."""
-        known = len(self.debugger.steps)
+    def _task_count(self, run: Debugger) -> int:
+        """How many tasks a run is expected to have."""
+        return 1 + self._forks[self._runs().index(run)] + len(run.chains or ())
+
+    @staticmethod
+    def _length(progress: Progress, moment: Moment) -> int:
+        """How many ops a run has. Until it has ended that is a guess, with room to go on."""
+        known = len(progress.debugger.steps)
         if all(task.ended is not None for task in moment.tasks.values()):
             return known
-        return max(known + 1, self.progress.op_count)
+        return max(known + 1, progress.op_count)
 
     def _legend(self, moment: Moment, has_lanes: bool) -> list[Data]:
         states = ["done", *(["pending", "suspended"] if has_lanes else []), *(["failed"] if moment.failure else [])]
@@ -372,38 +412,52 @@ class DebuggerView(ForeseeingView):
             panels.legend("▶", "just ran", style.BLUE),
             *([panels.legend("▷", "an op folded into it just ran", style.BLUE)] if self.tidy else []),
             *(panels.legend(GLYPHS[state], state, style.STATE_HUES.get(state, "")) for state in states),
-            *([panels.legend(BREAKPOINT, "breakpoint")] if self.debugger.breakpoints else []),
-            *([panels.legend(EDITED, "edited", style.AMBER)] if self.debugger.edits else []),
+            *self._change_legend(),
             panels.legend("", "faded: has not run"),
             *([panels.legend("", "lanes: stepped order, not times")] if has_lanes else self.fold_legend()),
+        ]
+
+    def _change_legend(self) -> list[Data]:
+        runs = self._runs()
+        return [
+            *([panels.legend(BREAKPOINT, "breakpoint")] if any(run.breakpoints for run in runs) else []),
+            *([panels.legend(EDITED, "edited", style.AMBER)] if any(run.edits for run in runs) else []),
         ]
 
     def _inspected_part(self) -> Part | None:
         if self.selected and not self._follows:
             return self.selected[0]
-        return self.progress.part(self.debugger.node) if self.debugger.node else None
+        progress = self._subject()
+        return progress.part(progress.debugger.node) if progress.debugger.node else None
 
     def inspected(self) -> tuple[str, Any]:
-        debugger, part = self.debugger, self._inspected_part()
+        progress, part = self._subject(), self._inspected_part()
         assert part is not None
-        if part.node is not None and (failure := self.progress.failure(part.node)) is not None:
-            return "input", debugger.at(failure).inputs
+        if part.node is not None and (failure := progress.failure(part.node)) is not None:
+            return "input", progress.debugger.at(failure).inputs
         shown = [part.value] if part.value is not None else part.node.outputs if part.node else []
-        held = shown_values(debugger, shown, self.peek)
+        held = shown_values(progress.debugger, shown, self.peek)
         return shown[min(self.peek.item, len(shown) - 1)].name, held if held[1:] else held[0]
 
     def _inspector(self, moment: Moment) -> list[Data | None]:
-        details = Details(moment, self.viewpoint.outline, self.peek, self._plan())
+        """`moment` is that of the subject."""
+        progress = self._subject()
+        details = self._details(progress, moment)
         if (part := self._inspected_part()) is None:
             return details.of_start()
         if part.value is not None:
             return details.of_value(part, part.value)
         if part.node is None or part.node.op in SOURCE_OPS:
-            return [*self.inspect(part), *details.of_tasks()]
-        return details.of_op(part, part.node, self.progress.failure(part.node))
+            return [*inspector.describe(part, progress.outline, self.peek), *details.of_tasks()]
+        return details.of_op(part, part.node, progress.failure(part.node))
 
-    def _plan(self) -> MemoryPlan | None:
-        key = self.debugger.executor, self.debugger.done  # a plan that is measured on this run is whole only at its end
+    def _details(self, progress: Progress, moment: Moment) -> Details:
+        run = progress.debugger
+        key = progress.box, run.executor, run.done  # a plan that is measured on this run is whole only at its end
         if key not in self._plans:
-            self._plans[key] = self.debugger.memory_plan
-        return self._plans[key]
+            self._plans[key] = run.memory_plan
+        return Details(moment, progress.outline, self.peek, self._plans[key])
+
+
+def _switch_breakpoint(run: Debugger, word: str) -> None:
+    (run.clear_breakpoints if word in run.breakpoints else run.break_on)(word)

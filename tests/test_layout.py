@@ -52,7 +52,7 @@ def test_no_module_hides_behind_an_exported_name():
 @pytest.mark.parametrize(
     ("library", "allowed"),
     [
-        *((library, {*FOREIGN, "outside", "doctor"}) for library in ("onnx", "onnxruntime", "torch")),
+        *((library, {*FOREIGN, "runtimes", "outside", "doctor"}) for library in ("onnx", "onnxruntime", "torch")),
         ("cupy", {"devices"}),
     ],
 )

@@ -77,7 +77,8 @@ class Port(nn.Module):
             if fault in ("tanh", "silu")
             else F.gelu(gate)
         )
-        return x + self.dense(gate * up, "down")
+        gated = (gate * up).clamp(-1, 1) if fault == "clamp" else gate * up
+        return x + self.dense(gated, "down")
 
 
 @pytest.fixture(scope="module")
@@ -111,6 +112,7 @@ def test_the_sound_port_agrees(block):
         ("swapped", "operand", "swapped"),
         ("residual", "operand", "reads the result of norm in place of 'x'"),
         ("bias", "operand", "leaves out 'up.bias'"),
+        ("clamp", "clipping", "to [-1, 1] in the second"),
         ("no mask", "mask", "only in the first"),
         ("window", "mask", "only in the second"),
     ],

@@ -120,3 +120,11 @@ def test_a_users_function_cannot_break_what_the_op_promises():
         assert jit.SimpleExecutor(jit.decompose(jit.script(f)))(np.zeros(1)) == 0
     with jit.register_decomposition("positive", lambda x: (x, x)), pytest.raises(jit.Error, match="gives a tuple"):
         jit.decompose(jit.script(f))
+
+
+def test_a_decomposition_sees_a_name_that_is_bound_anew():
+    factor, graph = 2.0, jit.parse("graph g(%x: f64[2]) {\n %y = acme::scale(%x)\n return %y\n}")
+    with jit.register_decomposition("acme::scale", lambda x: x * factor):
+        assert jit.SimpleExecutor(graph)(np.ones(2)).tolist() == [2, 2]
+        factor = 3.0
+        assert jit.SimpleExecutor(graph)(np.ones(2)).tolist() == [3, 3]

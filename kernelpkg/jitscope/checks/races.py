@@ -27,9 +27,10 @@ from jitscope.checks.finding import Finding, Stop
 from jitscope.checks.report import wording
 from jitscope.checks.report.reproducer import Case
 from jitscope.errors import ArgumentError
-from jitscope.ir.graph import Node, Value
+from jitscope.ir.graph import Node, Value, as_graph
 from jitscope.numerics.tolerance import EXACT, Difference, difference
 from jitscope.ops.record import Alias, Kernel
+from jitscope.runtime.leeway import fitting
 from jitscope.runtime.program.instructions import Instruction
 from jitscope.runtime.tasks.interpreter import Task
 from jitscope.runtimes.session import Run
@@ -59,7 +60,7 @@ def check_schedules(
     """
     if not isinstance(tries, int) or tries < 1:
         raise ArgumentError(f"tries is a whole number from 1 up, not {tries!r}.")
-    session = SimpleSession(graph, seed)
+    session = SimpleSession(fitting(as_graph(graph, inputs), inputs), seed)
     values = session.bind(inputs)
     search = _Search(session, values, tries, progress or silent)
     race = search.find()

@@ -68,6 +68,8 @@ class Site:
 
     def result(self, alteration: Alteration) -> Any:
         """Raises `ReplayFailed` if the piece does not run so."""
+        if self.step.source is not None and (how := alteration.get(self.piece.end.node)):  # type: ignore[arg-type]
+            return how(lambda: self.expected)
         return Altered(self.splice.replays[0], alteration).compute(self.piece, self.given)
 
     def misfit(self, alteration: Alteration) -> float:
@@ -153,7 +155,9 @@ class Site:
     def finishing(self, change: Callable[[Any], Any], inner: Alteration | None = None) -> Alteration:
         """The piece's result goes through a function, after any other alterations."""
         node, inner = self.piece.end.node, dict(inner or {})
-        if node is None or node not in self.piece.nodes or len(node.outputs) != 1 or node.op in SOURCE_OPS:
+        if node is None or len(node.outputs) != 1 or node.op in SOURCE_OPS:
+            return {}
+        if node not in self.piece.nodes and self.step.source is None:
             return {}
         first = inner.get(node, lambda kernel, *operands: kernel(*operands))
         return inner | {node: lambda kernel, *operands: change(first(kernel, *operands))}

@@ -277,7 +277,7 @@ def _effect(comparison: Comparison, blame: Blame) -> Iterator[str]:
             yield f"{subject} turns {wording.turning(comparison.mismatch.difference)}{given}."
             error, where = comparison.error, " in the results" if there else ""
             if len(comparison.sides.ports.outputs) > 1:  # another output may have a larger one
-                error, where = comparison.mismatch.difference.error, f" in the {comparison.mismatch.difference.name}"
+                error, where = comparison.mismatch.difference.error, f" in {comparison.mismatch.difference.name}"
             yield f"The error is {there}{format_error(error)}{where}."
         else:
             if is_change:

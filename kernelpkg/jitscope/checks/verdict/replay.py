@@ -39,7 +39,7 @@ class Piece(NamedTuple):
 def cut(side: Side, end: Value, is_operand: Callable[[Value], bool], *, at_end: bool = False) -> Piece:
     """The piece that gives a value as it is made, or `at_end`, as the run leaves it.
 
-    A view of storage that is written to is never an operand, since it must see those writes.
+    A view of storage that is still to be written to is never an operand, since it must see those writes.
     """
     nodes: set[Node] = set()
     operands: dict[Value, None] = {}
@@ -56,7 +56,7 @@ def cut(side: Side, end: Value, is_operand: Callable[[Value], bool], *, at_end: 
         is_live_view = False
         if side.is_written(value):
             writes = True
-            is_live_view = value.node is not None and alias_of(value.node) in _VIEWS
+            is_live_view = value.node is not None and alias_of(value.node) in _VIEWS and bool(side.writers(value))
             for writer in side.writers(value, reader):
                 enter(writer)
         if value.node is None or (is_operand(value) and not is_live_view):

@@ -12,14 +12,14 @@ import numpy as np
 import onnx
 from onnx import external_data_helper, helper, numpy_helper
 
-from jitscope.dialects.onnx.protos import STACK, find_schema, opset_of, split_op, write_node, write_type
+from jitscope.dialects.onnx.protos import OWN_PREFIXES, STACK, find_schema, opset_of, split_op, write_node, write_type
 from jitscope.errors import Error
 from jitscope.exporters.onnx.restore import restore
 from jitscope.ir.graph import CONSTANT_OPS, Block, Graph, Names, Node, Value
 from jitscope.ir.types import Tensor, Type
 from jitscope.ops.shapes import Undecided
 
-_OTHER_PREFIXES = ("jitscope", "host", "aten", "prim", "prims", "torch", "fx", "higher_order", "quantized")
+_OTHER_PREFIXES = OWN_PREFIXES - {"onnx"}
 _INLINE, _PAGE = 1024, 1 << 16  # bytes: a weight that stays in the model; the alignment at which one can be mapped
 _OPTIONAL_INPUTS = 4
 """Before this IR version every weight had to be listed as an input, and runtimes take those for constants."""

@@ -34,6 +34,7 @@ TABLE: tuple[tuple[str, Callable[[Site], Iterator[Candidate]]], ...] = (
     ("operand", operands.left_out),
     ("weight", weights.guessed_weight),
     ("number", numbers.added_factor),
+    ("clipping", functions.clamped),
     ("function", functions.other_op),
 )
 """Each with the kind of cause that it gives."""

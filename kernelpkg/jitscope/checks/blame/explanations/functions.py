@@ -11,7 +11,7 @@ import numpy as np
 from jitscope.base.dtypes import widened
 from jitscope.checks.blame.site import Alteration, Candidate, Site, is_real, like
 from jitscope.checks.blame.suspects import working_nodes
-from jitscope.checks.causes import Function
+from jitscope.checks.causes import Clipping, Function
 from jitscope.diffing.changes import op_list
 from jitscope.ir.graph import Node, Value
 from jitscope.numerics.error import as_doubles, relative_error
@@ -107,6 +107,16 @@ def _applying(site: Site, source: Value, last: Node, name: str) -> Alteration:
         return made
 
     return {node: how for node, how in inner.items() if node in site.arithmetic or len(inner) == 1} | {last: finish}
+
+
+def clamped(site: Site) -> Iterator[Candidate]:
+    """The second side cuts its result off at its own least and largest number."""
+    if not is_real(site.expected) or not is_real(site.actual) or site.step.is_quantized:
+        return
+    exact, held = ((float(widened(each).min()), float(widened(each).max())) for each in (site.expected, site.actual))
+    if exact[0] < held[0] < held[1] or held[0] < held[1] < exact[1]:
+        alteration = site.finishing(lambda item: like(np.clip(widened(item), *held), item))
+        yield Candidate(Clipping(exact=exact, held=held), alteration)
 
 
 def other_variance(site: Site) -> Iterator[Candidate]:

@@ -66,4 +66,4 @@ def _confined(squares: np.ndarray) -> str:
     if places[-1] - places[0] + 1 == len(places):
         end = ", where padding would stand" if noun == "row" and places[-1] == squares.shape[axis] - 1 else ""
         return f"differ only in {noun}s {places[0]} to {places[-1]} of axis {axis}{end}"
-    return f"differ only in {len(places)} {noun}s of axis {axis}"
+    return f"differ only in {len(places)} {noun}s of axis {axis}" if 4 * len(places) <= squares.shape[axis] else ""

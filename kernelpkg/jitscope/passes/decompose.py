@@ -41,11 +41,7 @@ def flat_graph(function: Callable[..., Any]) -> Graph:
 
 
 def graph_of(decomposition: Decomposition) -> Graph:
-    """It is compiled again, and its specializations too, if a name that it reads has been bound anew."""
     with registry.lock:
-        known = decomposition.compiled.get("graph")
-        if known is not None and not all(guard.holds() for guard in known.guards):
-            decomposition.compiled.clear()
         if "graph" not in decomposition.compiled:
             decomposition.compiled["graph"] = flat_graph(decomposition.function)
         return decomposition.compiled["graph"]
@@ -77,7 +73,6 @@ def specialize(decomposition: Decomposition, node: Node, meta: Meta) -> Graph:
     """A graph with the node's inputs and outputs, simplified for its attributes, dtypes, ranks and small constants."""
     key = _variant(node, meta)
     with registry.lock:
-        graph_of(decomposition)
         cache = decomposition.compiled
         if key not in cache:
             if len(cache) > _MAX_SPECIALIZATIONS:

@@ -30,6 +30,14 @@ class Decomposition:
     condition: Callable[[Node, Meta], bool] | None = None
     builtin: bool = True
     compiled: dict[Hashable, Any] = field(default_factory=dict)
+    _generation: int = 0
+
+    def generation(self) -> int:
+        """It goes up, and all that was compiled is dropped, when a name that the function reads is bound anew."""
+        if "graph" in self.compiled and not all(guard.holds() for guard in self.compiled["graph"].guards):
+            self.compiled.clear()
+            self._generation += 1
+        return self._generation
 
     @functools.cached_property
     def signature(self) -> inspect.Signature:
@@ -52,15 +60,16 @@ _builtin: dict[str, Decomposition] = {}
 _registered: dict[str, list[Decomposition]] = {}
 
 
-def registrations() -> tuple[Decomposition, ...]:
+def registrations() -> tuple[tuple[Decomposition, int], ...]:
     """The users' decompositions that are in force. What is compiled from the registry holds while these stay."""
     with lock:
-        return tuple(stack[-1] for stack in _registered.values() if stack)
+        return tuple((stack[-1], stack[-1].generation()) for stack in _registered.values() if stack)
 
 
 def lookup(op: str) -> Decomposition | None:
     with lock:
         if _registered.get(op):
+            _registered[op][-1].generation()
             return _registered[op][-1]
         if op not in _builtin and (found := find(op)) is not None and found.decomposition is not None:
             _builtin[op] = Decomposition(op, found.decomposition, found.decomposes)

@@ -42,6 +42,13 @@ class Altered(Replay):
         vars(self).update(vars(replay))
         self._alteration = alteration
 
+    def compute(self, piece: Piece, given: Callable[[Value], Any], *hooks: Any, **more: Any) -> Any:
+        """A piece with no nodes, which only passes a value on, is altered as that value's own node is."""
+        result = super().compute(piece, given, *hooks, **more)
+        if not piece.nodes and piece.end.node in self._alteration:
+            return self._alteration[piece.end.node](lambda: result)
+        return result
+
     def kernel(self, node: Node) -> Any:
         kernel = super().kernel(node)
         if node not in self._alteration:
@@ -68,8 +75,6 @@ class Site:
 
     def result(self, alteration: Alteration) -> Any:
         """Raises `ReplayFailed` if the piece does not run so."""
-        if self.step.source is not None and (how := alteration.get(self.piece.end.node)):  # type: ignore[arg-type]
-            return how(lambda: self.expected)
         return Altered(self.splice.replays[0], alteration).compute(self.piece, self.given)
 
     def misfit(self, alteration: Alteration) -> float:

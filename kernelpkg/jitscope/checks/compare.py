@@ -109,6 +109,8 @@ def compare(
                 what = "A dump or a trace holds the values for" if is_fixed else "`inputs_b` stands for"
                 raise ArgumentError(f"{what} one set of inputs, so there can be no `batches`.")
             edge_values = False
+        if second.session.numbers() and len(sides.ports.inputs) < len(first.graph.inputs):
+            edge_values = False  # made-up numbers would not reach the second side, which has the given ones baked in
         if inputs is None and is_fixed and not first.has_graph:
             inputs = ()
         plan = TrialPlan(sides.a, sides.ports, inputs, batches, edge_values=edge_values and not gates)

@@ -181,8 +181,10 @@ class Matching:
 
     def _by_layouts(self) -> None:
         shapes: dict[tuple[int, ...], list[Value]] = collections.defaultdict(list)
+        hinted = {old for old, _ in self._live_hints()}
         for old in self._unclaimed(0):
-            if (kind := self._kind(0, old)) is not None and kind[1]:
+            is_view_of_hint = old not in hinted and self.roots[0][old] in hinted  # it would take that one's partner
+            if (kind := self._kind(0, old)) is not None and kind[1] and not is_view_of_hint:
                 shapes[self._free[0][old].shape or ()].append(old)
         news: dict[tuple[int, ...], list[Value]] = collections.defaultdict(list)
         for new in self._unclaimed(1):

@@ -171,6 +171,10 @@ class _Judge:
 
     def _in_one_dtype(self, old: Any, new: Any) -> tuple[Any, Any]:
         """A side that takes narrower floats than the other, or has narrower weights, may give narrower floats too."""
+        languages = {self.comparison.sides[at].graph.meta.get("format") for at in (0, 1)}
+        are_integers = all(isinstance(x, np.ndarray) and x.dtype.kind == "i" for x in (old, new))
+        if are_integers and len(languages) > 1 and (None not in languages or self.comparison.sides.ports.are_unlike):
+            return old.astype(np.int64), new.astype(np.int64)  # each framework has its own width for an index
         formats = [format_of(getattr(each, "dtype", None)) for each in (old, new)]
         if formats[0] is None or formats[1] is None or formats[0] is formats[1]:
             return old, new

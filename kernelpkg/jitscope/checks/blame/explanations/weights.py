@@ -75,7 +75,7 @@ def _times(factor: float) -> str:
 
 
 def _is_square(array: np.ndarray) -> bool:
-    return array.ndim == 2 and array.shape[0] == array.shape[1]
+    return array.ndim >= 2 and array.shape[-2] == array.shape[-1] > 1
 
 
 def _is_close(old: np.ndarray, new: np.ndarray, site: Site) -> bool:

@@ -77,7 +77,7 @@ def _open_step(models: Models, inputs: Inputs, question: Question, whole: Findin
 
 
 def _at_step(headline: str, step: int) -> str:
-    verdict, colon, rest = headline.partition(": ")
+    verdict, colon, rest = headline.replace(f" on step {step}.", ".").partition(": ")
     return cut(f"{verdict} at step {step}{colon}{rest}")
 
 

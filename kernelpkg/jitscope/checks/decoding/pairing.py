@@ -13,6 +13,7 @@ from jitscope.base.dtypes import is_float
 from jitscope.base.words import a_kind
 from jitscope.checks.decoding import names
 from jitscope.checks.decoding.decoders import ENCODED, Carried, Decoder, GraphDecoder, Role, TransformerDecoder
+from jitscope.checks.decoding.graphs import unpacked
 from jitscope.checks.decoding.names import Use
 from jitscope.checks.decoding.text import Text
 from jitscope.checks.matching.side import Side, open_side
@@ -86,7 +87,7 @@ class Decoders:
                     'With generate=, a model of transformers runs in torch. Give executor=("torch", …).'
                 )
             return TransformerDecoder(source, lambda function, given: self.open(at, function, given))
-        side = self._opened or self.open(at, source, inputs)
+        side = self._opened or unpacked(self.open(at, source, inputs))
         if not side.session.takes_other_inputs:
             raise ArgumentError("A dump or a trace holds the values of one run, so it cannot generate.")
         return GraphDecoder(side)

@@ -12,8 +12,8 @@ import numpy as np
 
 from jitscope.base.dtypes import widened
 from jitscope.checks.decoding import names
-from jitscope.checks.decoding.branches import with_branch
 from jitscope.checks.decoding.decoders import Cache, Call, Carried, GraphDecoder, Role
+from jitscope.checks.decoding.graphs import with_branch
 from jitscope.checks.decoding.names import Use
 from jitscope.checks.decoding.pairing import Decoders, Prompt
 from jitscope.checks.decoding.text import Text

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from jitscope.base.progress import Progress, silent
+from jitscope.checks.decoding.graphs import unpacked
 from jitscope.checks.decoding.pairing import Models
 from jitscope.checks.finding import Finding
 from jitscope.checks.invariance import variants
@@ -62,6 +63,7 @@ def check_invariance(
         side = stack.enter_context(
             open_side(model, executor, Options(given := _with_mask(model, inputs), device, seed))
         )
+        side = unpacked(side)
         if not side.session.takes_other_inputs:
             raise ArgumentError("A dump or a trace holds the values of one run, so it cannot be run on other rows.")
         models = Models((model, model), executor, device, seed, None)

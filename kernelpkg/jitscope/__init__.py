@@ -25,6 +25,7 @@ from jitscope.runtime.parallel.executor import ParallelExecutor
 if _typing.TYPE_CHECKING:
     from jitscope.analysis.cutting import extract
     from jitscope.checks.compare import compare
+    from jitscope.checks.debugging.start import debug
     from jitscope.checks.invariance.check import check_invariance
     from jitscope.checks.nonfinite.check import first_nonfinite
     from jitscope.checks.precision.report import precision
@@ -46,7 +47,6 @@ if _typing.TYPE_CHECKING:
         has_decomposition,
         register_decomposition,
     )
-    from jitscope.stepping.debugger import debug
 
 _CHECKS = {
     "check_invariance": "jitscope.checks.invariance.check",
@@ -76,7 +76,7 @@ _ON_FIRST_USE = {
     "get_decomposition": "jitscope.runtime.decompositions",
     "has_decomposition": "jitscope.runtime.decompositions",
     "register_decomposition": "jitscope.runtime.decompositions",
-    "debug": "jitscope.stepping.debugger",
+    "debug": "jitscope.checks.debugging.start",
 }
 """The module of each name that is not needed to compile or run a function. It is imported when the name is used."""
 

@@ -14,21 +14,19 @@ from jitscope.checks.decoding.check import compare_decoding
 from jitscope.checks.decoding.pairing import Models
 from jitscope.checks.decoding.steps import Question
 from jitscope.checks.finding import Finding
+from jitscope.checks.matching.random_keys import with_same_random_keys
+from jitscope.checks.matching.shared_parts import over_shared_parts
 from jitscope.checks.matching.side import Side
 from jitscope.checks.matching.sides import Sides, open_sides
-from jitscope.checks.matching.windows import WindowedSide, Windows
 from jitscope.checks.report.figures import add_figures, add_gates
 from jitscope.checks.report.findings import join, report
 from jitscope.checks.trials.gated import run_gated
 from jitscope.checks.trials.plan import TrialPlan, checked_batches
 from jitscope.checks.trials.suite import run_suite
 from jitscope.errors import ArgumentError, Error
-from jitscope.ir.attributes import RANDOM_KEY
-from jitscope.ir.builder import clone
 from jitscope.numerics.gates import Gates, Tally
 from jitscope.numerics.metrics import RowFigures
 from jitscope.numerics.tolerance import Tolerance
-from jitscope.ops.record import Effect, record
 
 
 def compare(
@@ -102,7 +100,7 @@ def compare(
         open_sides((a, b), given, executor, device, seed, backward=backward) as (first, second, inputs),
         quiet_blas(_has_threads(first, second)),
     ):
-        sides = _with_same_random_keys(Sides(first, second, tolerance, outputs=outputs))
+        sides = with_same_random_keys(Sides(first, second, tolerance, outputs=outputs))
         is_fixed = not all(each.session.takes_other_inputs for each in (first, second))
         if is_fixed or inputs_b is not None:
             if batches:
@@ -116,7 +114,7 @@ def compare(
         plan = TrialPlan(sides.a, sides.ports, inputs, batches, edge_values=edge_values and not gates)
         if inputs_b is not None:
             plan.trials[0] = plan.trials[0]._replace(second=second.session.bind(inputs_b))
-            sides = _over_shared_parts(sides, plan)
+            sides = over_shared_parts(sides, plan.trials[0], plan.first)
         tally = Tally(gates, all_are_scores=outputs is not None)
         tested = run_gated(plan, sides, tally, progress) if gates else run_suite(plan, sides, progress)
         progress("Comparing the values inside", 0, 1)
@@ -150,17 +148,6 @@ def _open_row(again: Callable[..., Finding], sets: Sequence[Any], row: RowFigure
     return again(inputs, edge_values=False)
 
 
-def _over_shared_parts(sides: Sides, plan: TrialPlan) -> Sides:
-    """If one side's inputs are some rows or positions of the other's, the outputs are compared over those."""
-    mine, theirs = sides.inputs(plan.trials[0])
-    windows = Windows().hear_inputs((mine[i], theirs[j]) for i, j in sides.ports.inputs.items())
-    if not windows.starts or plan.first.failed or (run := sides.b.run(theirs)).failed:
-        return sides
-    return sides.with_sides(
-        sides.a, WindowedSide.beside(sides.b, windows, sides.ports.outputs, (plan.first.outputs, run.outputs))
-    )
-
-
 def _has_threads(*sides: Side) -> bool:
     """Whether a side has threads of its own, which those of NumPy's BLAS would only get in the way of."""
     return any(side.session.is_foreign and side.session.name != "Python" for side in sides)
@@ -173,19 +160,3 @@ def _note_flaws(finding: Finding, sides: Sides) -> None:
         flaw = next((each for each in new if each not in old), new[0])
         lines = [f"{flaw} Other runtimes will refuse it.", finding.headline, finding.explanation]
         finding.verdict, finding.headline, finding.explanation = "differ", "The second model is malformed.", join(lines)
-
-
-def _with_same_random_keys(sides: Sides) -> Sides:
-    """Two graphs in which paired random ops draw the same numbers, wherever they stand."""
-    if (diff := sides.diff) is None or not sides.a.is_simple or not sides.b.is_simple:
-        return sides
-    random = [(old, new) for old, new in diff.nodes.items() if record(old).effect is Effect.RANDOM]
-    if all(RANDOM_KEY in old.attrs and old.attrs[RANDOM_KEY] == new.attrs.get(RANDOM_KEY) for old, new in random):
-        return sides
-    graphs = clone(diff.before), clone(diff.after)
-    for side, (graph, original) in enumerate(zip(graphs, (diff.before, diff.after), strict=True)):
-        copies = dict(zip(original.nodes(), graph.nodes(), strict=True))
-        graph.history = original.history
-        for number, pair in enumerate(random):
-            copies[pair[side]].attrs = {**pair[side].attrs, RANDOM_KEY: (1 << 29, number)}
-    return sides.with_sides(*(Side.of_graph(graph, sides.a.seed) for graph in graphs))

@@ -11,6 +11,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from jitscope.checks.causes import Cause
+from jitscope.checks.debugging.beside import debug_again
 from jitscope.checks.report.reproducer import Case, write_case
 from jitscope.diffing.changes import Change
 from jitscope.diffing.diff import Diff
@@ -161,17 +162,33 @@ class Finding:
             raise ArgumentError(f"The steps go from 0 to {len(self.steps) - 1}, and not to {step!r}.")
         return self.open_step(int(step))
 
-    def debug(self, side: Literal["before", "after"] | None = None) -> Debugger:
-        """A debugger on `inputs` that has just run `node`. Of two graphs, `side` chooses the one that runs."""
+    def debug(self, side: Literal["before", "after", "both"] | None = None) -> Debugger:
+        """A debugger on `inputs` that has just run `node`. Of two graphs, `side` chooses the one that runs.
+
+        With "both" it is on the first, its `.other` is on the second, and they stand where they part.
+        """
+        if side == "both" and self.stops and "" not in self.stops:
+            return self._debug_both()
         if not self.stops or (side in ("before", "after") and side not in self.stops and "" not in self.stops):
             raise ArgumentError("That side has only values and no graph, so there is nothing to step through.")
         if side is not None and side not in self.stops:
-            sides = "left out, since there is one graph" if "" in self.stops else "'before' or 'after'"
+            sides = "left out, since there is one graph" if "" in self.stops else "'before', 'after' or 'both'"
             raise ArgumentError(f"The side is {sides}, not {side!r}.")
         stop = self.stops[side] if side else next(iter(self.stops.values()))
         with np.errstate(all="ignore"):  # the run keeps this state, and the finding has said what NumPy would
             debugger = debug(stop.graph, stop.inputs, schedule=self.schedule, seed=self.seed)
         debugger.seek(stop.position() if callable(stop.position) else stop.position)
+        return debugger
+
+    def _debug_both(self) -> Debugger:
+        if len(self.stops) < 2:
+            raise ArgumentError("One side has only values and no graph, so only the other can be stepped through.")
+        before, after = self.stops["before"], self.stops["after"]
+        graphs, inputs = (before.graph, after.graph), (before.inputs, after.inputs)
+        with np.errstate(all="ignore"):
+            debugger = debug_again(graphs, inputs, self.executors, self.seed, stages=self.kind == "check_rewrites")
+        if self.verdict == "differ" and not debugger.seek_difference():  # as when another runtime made it
+            debugger.seek(before.position() if callable(before.position) else before.position)
         return debugger
 
     def save(self, path: str | os.PathLike[str]) -> Path:

@@ -92,7 +92,8 @@ def test_left_padding_without_positions_is_placed_in_the_position_embedding(deco
 
 def test_rotary_positions_may_shift_and_hide_no_fault(decoders):
     llama = decoders.tiny("Llama")
-    assert jit.check_invariance(llama, decoders.PROMPT, ["batch", "padding", "cache"])
+    assert jit.check_invariance(llama, decoders.PROMPT | {"use_cache": True}, ["batch", "padding", "cache"])
+    assert jit.check_invariance(decoders.exported(llama), {"input_ids": decoders.PROMPT["input_ids"]}, "padding")
     assert jit.check_invariance(copy.deepcopy(llama).bfloat16(), decoders.PROMPT, "padding")
     llama.model.layers[1].mlp.act_fn.forward = lambda h: h.cumsum(1)
     for kind in ("padding", "cache"):

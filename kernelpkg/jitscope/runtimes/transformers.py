@@ -14,7 +14,7 @@ from typing import Any
 
 from jitscope.errors import ArgumentError
 
-CACHES = ("past_key_values", "cache_params", "cache")
+CACHES = ("cache", "past_key_values", "cache_params")
 _ENCODED = "encoder_hidden_states"
 
 
@@ -42,7 +42,7 @@ class DecodingStep:
         self.made: Any = None
         self.gives_last_only = False
         self.uses_cache = True
-        self._cache_name = next((name for name in CACHES if name in self.arguments), CACHES[0])
+        self._cache_name = next((name for name in CACHES if name in self.arguments), "past_key_values")
 
     @property
     def start_token(self) -> int | None:
@@ -66,7 +66,7 @@ class DecodingStep:
         if self.shell is not None:
             given[self._cache_name] = self._filled(past)
         result = self.model(**given, use_cache=self.uses_cache, return_dict=True)
-        self.made = next((result[name] for name in CACHES if name in result and self.uses_cache), None)
+        self.made = next((item for name, item in result.items() if name in CACHES and self.uses_cache), None)
         found = {"logits": result["logits"][:, -1:] if self.gives_last_only else result["logits"]}
         if self.has_encoder and "encoder_outputs" not in given:
             found["encoder_last_hidden_state"] = result["encoder_last_hidden_state"]

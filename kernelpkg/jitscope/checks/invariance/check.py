@@ -229,6 +229,8 @@ class _Runs:
         pairs = {
             i: second.gives.index(x) for i, x in enumerate(first.gives) if isinstance(x, str) and x in second.gives
         }
+        if variant.shifts:  # rotated keys hold their positions, so a cache that is handed on may differ
+            pairs = {i: j for i, j in pairs.items() if not i or np.ndim(first.run.outputs[i]) != 4}
         self._side = WindowedSide.beside(second.side, variant.windows, pairs, (first.run.outputs, second.run.outputs))
         self._after = Run(**vars(second.run))
         if isinstance(self._side, WindowedSide):

@@ -28,7 +28,7 @@ if _typing.TYPE_CHECKING:
     from jitscope.checks.debugging.start import debug
     from jitscope.checks.invariance.check import check_invariance
     from jitscope.checks.nonfinite.check import first_nonfinite
-    from jitscope.checks.precision.report import precision
+    from jitscope.checks.precision.ranking import precision
     from jitscope.checks.races import check_schedules
     from jitscope.checks.recording import record
     from jitscope.checks.rewrites import check_rewrites
@@ -54,7 +54,7 @@ _CHECKS = {
     "check_schedules": "jitscope.checks.races",
     "compare": "jitscope.checks.compare",
     "first_nonfinite": "jitscope.checks.nonfinite.check",
-    "precision": "jitscope.checks.precision.report",
+    "precision": "jitscope.checks.precision.ranking",
 }
 _ON_FIRST_USE = {
     **_CHECKS,

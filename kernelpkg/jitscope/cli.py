@@ -126,10 +126,14 @@ def _parser() -> argparse.ArgumentParser:
     precision.add_argument(
         "--inputs", metavar="X.npz", required=True, help="inputs of A, by name or as arr_0, arr_1, ..."
     )
-    precision.add_argument("--executor", metavar="NAME", help="who runs the models; by default the simple executor")
+    precision.add_argument(
+        "--executor", metavar="NAME", help="who runs the models; by default onnxruntime for a quantized one"
+    )
     precision.add_argument(
         "--repair", metavar="ERROR", type=float, help="put back sites until the error is at most this"
     )
+    precision.add_argument("--min-top1", type=float, metavar="SHARE", help="or until this share of rows has A's top-1")
+    precision.add_argument("--max-kl", type=float, metavar="KL", help="or until the mean KL is at most this")
     precision.add_argument("-o", "--output", metavar="OUT", help="an .onnx file for the repaired model; else a picture")
     precision.add_argument("--json", action="store_true", help="print all that was found as JSON")
     optimize = command("optimize", "optimize a model, and write it or a view of its passes", run=_optimize)
@@ -299,15 +303,16 @@ def _compare(options: argparse.Namespace, progress: _Progress) -> int:
 
 def _precision(options: argparse.Namespace, progress: _Progress) -> int:
     is_model = (options.output or "").lower().endswith(".onnx")
-    if (options.repair is not None) != is_model:
-        raise ArgumentError("--repair ERROR and -o OUT.onnx go together.")
+    goal = {"max_error": options.repair, "min_top1": options.min_top1, "max_kl": options.max_kl}
+    if any(bound is not None for bound in goal.values()) != is_model:
+        raise ArgumentError("--repair ERROR and -o OUT.onnx go together, as do --min-top1 and --max-kl.")
     inputs = _read_inputs(options.inputs)
     graphs = _load(options.before, options, progress), _load(options.after, options, progress)
     found = jitscope.precision(*graphs, inputs, executor=options.executor, progress=progress)
     progress.clear()
     _answer(printing.as_json(found) if options.json else printing.as_text(found))
     if options.output:
-        result = found.repair(options.repair, progress=progress) if is_model else found
+        result = found.repair(**goal, progress=progress) if is_model else found
         print(f"Wrote {_export(result, options.output, progress)}.", file=sys.stderr)
     if options.open:
         _open(found, progress, options.json)

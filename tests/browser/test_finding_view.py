@@ -105,6 +105,15 @@ def test_a_ranking_leads_from_site_to_site_and_a_box_is_saved_as_onnx(notebook):
     button(view, "Next site").click()
     expect(view.get_by_role("toolbar")).to_contain_text("site 2 of")
     expect(view.get_by_role("img", name="Histogram")).to_be_visible()
+    repair = view.get_by_role("group", name="Repair")
+    button(view, "Put back 2 sites").click()
+    expect(repair).to_contain_text("With 2 of")
+    repair.get_by_role("textbox", name="Goal").fill("0")
+    repair.get_by_role("textbox", name="Goal").press("Enter")
+    expect(repair).to_contain_text("the error is 0,")
+    assert "float16" not in {str(value.dtype) for value in jit.load(download(view, "Download ONNX").path()).values()}
+    button(view, "Copy the list to exclude").click()
+    expect(button(view, "Copy the list to exclude")).to_have_text("Copied")
 
     view = notebook.show("view = jit.show(wide)\nview.selection = ['layer3']\nview")
     saved = jit.load(download(view, "Save as ONNX").path())

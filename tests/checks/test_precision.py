@@ -28,7 +28,7 @@ def written(graph, folder):
 @pytest.mark.parametrize("layer", [0, 3, 5])
 def test_an_outlier_channel_is_ranked_first_and_repaired(style, layer, tmp_path):
     made, inputs = mlp(outlier=layer)
-    report = jit.precision(made, quantized := onnx_nets.int8(made, inputs, tmp_path, style), inputs)
+    report = jit.precision(made, quantized := onnx_nets.int8(made, inputs, tmp_path, style), inputs, executor="simple")
     assert report.error == pytest.approx(error_in_onnxruntime(made, quantized, inputs), rel=0.1)
     top = report.sites[0]
     assert top.name.startswith(f"layer{layer}/") and top.reason.kind == "outlier" and "channel 5" in str(report)
@@ -56,7 +56,7 @@ def test_a_bad_scale_is_ranked_first(style, factor, kind, tmp_path):
         each.name for each in sound.graph.initializer if each.name.endswith("out_scale") and "MatMul" in each.name
     ]
     for scale in scales[3::9]:
-        top = jit.precision(made, alter(sound, scale, lambda x: x * factor), inputs).sites[0]
+        top = jit.precision(made, alter(sound, scale, lambda x: x * factor), inputs, executor="simple").sites[0]
         assert scale in [node.name for node in top.after] and top.reason.kind == kind
 
 
@@ -99,7 +99,7 @@ def test_weights_alone_in_four_bits(tmp_path):
     made = alter(made, name, lambda w: w * np.where(np.arange(32) == 3, 12, 1)[:, None])
     quantizer = MatMulNBitsQuantizer(onnx.ModelProto.FromString(made.SerializeToString()), block_size=32)
     quantizer.process()
-    report = jit.precision(made, quantizer.model.model, inputs)
+    report = jit.precision(made, quantizer.model.model, inputs, executor="simple")
     assert len(report.sites) == 12 and name in [node.name for node in report.sites[0].before]
     assert error_in_onnxruntime(made, written(report.repair(report.error / 2), tmp_path), inputs) < report.error / 1.9
 
@@ -139,7 +139,7 @@ def test_an_error_that_only_the_runtime_makes_is_not_put_down_to_rounding():
 
 
 def test_the_command_line_and_the_view(tmp_path, capsys):
-    made, inputs = mlp(outlier=3)
+    made, inputs = mlp(depth=4, outlier=3)
     a, b, x, out = (str(tmp_path / name) for name in ("a.onnx", "b.onnx", "x.npz", "out.onnx"))
     onnx.save(made, a), onnx.save(onnx_nets.int8(made, inputs, tmp_path), b), np.savez(x, **inputs)
     assert cli.main(["precision", a, b, "--inputs", x, "--json"]) == 1
@@ -147,6 +147,8 @@ def test_the_command_line_and_the_view(tmp_path, capsys):
     assert cli.main(["precision", a, b, "--inputs", x, "--repair", "0.05", "-o", out]) == 0
     assert error_in_onnxruntime(made, out, inputs) < 0.055
     assert cli.main(["precision", a, b, "--inputs", x, "--repair", "0.05"]) == 2
+    assert cli.main(["precision", a, b, "--inputs", x, "--min-top1", "1", "-o", out]) == 0
+    assert np.array_equal(*(run_onnxruntime(each, inputs, True)[0].argmax(axis=1) for each in (made, out)))
     view = jit.show(report := jit.precision(a, b, inputs))
     assert set(view.selection) <= {node.name for node in report.sites[0].after} and " dB" in json.dumps(view._right)
     assert "layer3" in jit.export(report, tmp_path / "report.html").read_text("utf-8")
@@ -159,7 +161,7 @@ def test_a_wrong_weight_that_a_norm_would_cancel_is_ranked_first(tmp_path):
     made, inputs = net.model({"x": net.normal(16, 32).astype("f")}, x)
     sound = onnx_nets.int8(made, inputs, tmp_path)
     scale = next(x.name for x in sound.graph.initializer if x.name.startswith("layer2/MatMul") and "w1_scale" in x.name)
-    top = jit.precision(made, alter(sound, scale, lambda x: x * 5), inputs).sites[0]
+    top = jit.precision(made, alter(sound, scale, lambda x: x * 5), inputs, executor="simple").sites[0]
     assert scale in [node.name for node in top.after] and top.reason.kind == "other numbers"
     half = alter(onnx_nets.float16(made), made.graph.initializer[0].name, lambda w: w[::-1])
     assert jit.precision(made, half, inputs).sites[0].reason.kind == "other numbers"
@@ -170,5 +172,5 @@ def test_a_wrong_weight_that_a_norm_would_cancel_is_ranked_first(tmp_path):
 def test_every_site_of_a_model_with_all_ops_quantized_has_a_reason(style, tmp_path):
     made, inputs = onnx_nets.encoder()
     options = {} if style == "dynamic" else {"op_types_to_quantize": None}
-    report = jit.precision(made, onnx_nets.int8(made, inputs, tmp_path, style, **options), inputs)
+    report = jit.precision(made, onnx_nets.int8(made, inputs, tmp_path, style, **options), inputs, executor="simple")
     assert len(report.sites) > 10 and {site.reason.kind for site in report.sites} <= {"rounding", "outlier", "coarse"}

@@ -66,11 +66,12 @@ def onnxruntime():
     return pytest.importorskip("onnxruntime", reason="onnxruntime is the reference")
 
 
-def run_onnxruntime(model, inputs):
-    """The outputs that onnxruntime gives for a path or a ModelProto, with its optimizer off."""
+def run_onnxruntime(model, inputs, optimized=False):
+    """The outputs that onnxruntime gives for a path or a ModelProto, by default with its optimizer off."""
     ort = onnxruntime()
     options = ort.SessionOptions()
     options.log_severity_level = 4
-    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    if not optimized:
+        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     source = str(model) if isinstance(model, str | Path) else model.SerializeToString()
     return ort.InferenceSession(source, options, providers=["CPUExecutionProvider"]).run(None, inputs)

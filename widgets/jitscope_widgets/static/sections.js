@@ -8,7 +8,7 @@ import { element, spanElements } from "./dom.js";
 import { fieldSection, itemsSection } from "./forms.js";
 import { lanesSection } from "./lanes.js";
 import { modulesSection } from "./modules.js";
-import { curveSection, rangeSection } from "./plots.js";
+import { curveSection, rangeSection, repairSection } from "./plots.js";
 import { chartSection, definitionSection, excerptSection } from "./structure.js";
 import { numbersSection, tensorSection } from "./tensor.js";
 import { timelineSection } from "./timeline.js";
@@ -57,6 +57,7 @@ const SECTIONS = {
   modules: modulesSection,
   range: rangeSection,
   curve: curveSection,
+  repair: repairSection,
   chart: chartSection,
   definition: definitionSection,
   excerpt: ({ name, section }, send) => excerptSection(name, SECTIONS[section.type](section, send)),

@@ -15,6 +15,7 @@ from jitscope.stepping.debugger import Debugger
 from jitscope_widgets.frame import panels
 from jitscope_widgets.frame.panels import Data, Span, action, muted, strong
 from jitscope_widgets.frame.view import Page, View
+from jitscope_widgets.inspector import definitions
 from jitscope_widgets.views.debugger.view import DebuggerView
 
 _ROWS = 4
@@ -61,6 +62,7 @@ class Evidence(View):
             *(differences[0] if differences else ()),
             panels.table("Operands", ([str(each)] for each in finding.operands)),
             {"type": "buttons", "buttons": buttons, "exported": None} if buttons else None,
+            definitions.kernel(getattr(finding.cause, "generated", None)),
             *self._checked(),
             *(section for each in differences[1:] for section in each),
         ]

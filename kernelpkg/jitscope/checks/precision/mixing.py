@@ -61,7 +61,8 @@ class Mix:
         known = {value: self.result(read, side) for value, read in region.reads[side].items()}
         for node in region.nodes[side]:
             operands = [known[value] for value in free_values(node)]
-            if (key := (node, side, *map(id, operands))) not in self._applied:
+            key = (node, side, region.writes and region, *map(id, operands))
+            if key not in self._applied:
                 self._applied[key] = operands, self._medium.apply(node, side, operands)
             known = dict(zip(node.outputs, self._applied[key][1], strict=False)) | known
         return known[(region.old, region.new)[side]]
@@ -88,9 +89,9 @@ class Numbers:
             return [node.attrs["value"]]
         reads, values = free_values(node), self._values
         is_own = not side and all(x is values.only(value) for x, value in zip(operands, reads, strict=True))
-        if is_own and not any(map(values.side.is_written, (*reads, *node.outputs))):
-            if all(values.entry(value) is not None for value in node.outputs):
-                return list(map(values.only, node.outputs))
+        is_kept = is_own and all(values.entry(value) is not None for value in node.outputs)
+        if is_kept and not any(map(values.side.writers, (*reads, *node.outputs))):
+            return list(map(values.only, node.outputs))
         return self._replays[side].apply(node, operands)
 
     def convert(self, item: Any, region: Region, side: int) -> Any:
@@ -122,6 +123,11 @@ class Nodes:
     def input(self, region: Region, side: int) -> Value:
         given = self._inputs[region.new]
         return given if side else self.convert(given, region, 0)
+
+    def add_input(self, region: Region, rank: int) -> Value:
+        """A further input, for the result that a region has in the reference."""
+        name = self.graph.value_names.claim("operand")
+        return self._builder.add_input(name, Tensor(region.dtypes[0], tuple(f"{name}_{at}" for at in range(rank))))
 
     def apply(self, node: Node, side: int, operands: Sequence[Value]) -> Sequence[Value]:
         if node.op in SOURCE_OPS and node.output in self._constants:

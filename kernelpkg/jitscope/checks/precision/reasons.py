@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -11,13 +12,16 @@ from jitscope.base.dtypes import float_info, is_float
 from jitscope.base.words import format_number
 from jitscope.checks.matching.values import RunValues, is_source
 from jitscope.checks.precision.regions import Region
-from jitscope.ir.graph import Node, Value
+from jitscope.ir.graph import SOURCE_OPS, Node, Value
 from jitscope.numerics import ranges
+from jitscope.numerics.damage import damage
+from jitscope.numerics.error import fill_bound
 from jitscope.numerics.rounding import BFLOAT16, format_of
 from jitscope.numerics.tolerance import has_numbers
 from jitscope.ops.record import Trait, has_trait
 
 BINS = 48
+_GROUP = 16  # the fewest neighbours that share a scale
 _OUTLIER = 8  # times the median channel's largest number
 _ULPS, _GROSS = 40, 0.2  # the local error from which a float's rounding, or a quantizer's, explains nothing
 
@@ -43,14 +47,14 @@ class _Steps(NamedTuple):
     size: float
 
 
-def explain(regions: Sequence[Region], values: RunValues, local_error: float) -> Reason:
-    quantizers = [node for region in regions for node in region.nodes[1] if has_trait(node, Trait.QUANTIZES)]
-    is_quantized = bool(quantizers) or any(region.quantization for region in regions)
-    found = (
-        _quantized(regions[-1], quantizers, values, local_error)
-        if is_quantized
-        else _narrowed(regions, values, local_error)
-    )
+def explain(regions: Sequence[Region], values: RunValues, local_error: float, harmful: Any = None) -> Reason:
+    """`harmful` is the converted result of the last region, if the site destroys a part of an output."""
+    nodes = [node for region in regions for node in region.nodes[1]]
+    quantizers = [node for node in nodes if has_trait(node, Trait.QUANTIZES)]
+    if quantizers or any(region.quantization for region in regions) or _has_quantized_weights(regions):
+        found = _quantized(regions[-1], quantizers, values, local_error, harmful)
+    else:
+        found = _narrowed(regions, values, local_error)
     kind, sentence, subject, limits = found
     data = _finite(values, subject)
     low, high = (float(data.min()), float(data.max())) if data.size else (0.0, 0.0)
@@ -62,6 +66,41 @@ def explain(regions: Sequence[Region], values: RunValues, local_error: float) ->
         )
     counts = np.histogram(data.astype(np.float64), BINS, (low, high if high > low else low + 1))[0]
     return Reason(kind, sentence, subject.name, tuple(counts.tolist()), (low, high), limits)
+
+
+def _has_quantized_weights(regions: Sequence[Region]) -> bool:
+    """Whether only the converted side has a matrix of bytes, or of floats that were dequantized."""
+    found = []
+    for side in (0, 1):
+        constants = (node.attrs["value"] for x in regions for node in x.nodes[side] if node.op in SOURCE_OPS)
+        matrices = [each for each in constants if isinstance(each, np.ndarray) and each.ndim > 1 and each.size]
+        found.append(any((each.itemsize == 1 and each.dtype != bool) or _lies_on_steps(each) for each in matrices))
+    return found[1] and not found[0]
+
+
+def _lies_on_steps(weight: np.ndarray) -> bool:
+    """Whether the first numbers of most rows, or of most columns, are whole multiples of a step apart.
+
+    >>> weight = np.random.default_rng(0).normal(size=(32, 32))
+    >>> _lies_on_steps(weight), _lies_on_steps(np.rint(weight * 30) / 30)
+    (False, True)
+    """
+    if (format := format_of(weight.dtype)) is None:
+        return False
+    counts = np.arange(1, 256)[:, None, None]  # of the steps from a group's least number to its largest
+    slack = 0.02 + np.minimum(counts * format.eps / 2, 0.25)
+    matrix = weight.reshape(len(weight), -1)
+    for corner in (matrix[:_GROUP, :_GROUP], matrix[:_GROUP, :_GROUP].T):
+        groups = np.sort(corner.astype(np.float64), axis=1)
+        if groups.shape[1] < _GROUP or not np.isfinite(groups).all():
+            continue
+        groups = groups[groups[:, -1] > groups[:, 0]]
+        places = counts * (groups - groups[:, :1]) / (groups[:, -1:] - groups[:, :1])
+        are_whole = (np.abs(places - np.rint(places)) < slack).all(axis=2)
+        are_apart = ((np.diff(np.rint(places)) > 0) == (np.diff(groups) > 0)).all(axis=2)
+        if np.count_nonzero((are_whole & are_apart).any(axis=0)) > 0.7 * len(groups):
+            return True
+    return False
 
 
 def _finite(values: RunValues, value: Value) -> np.ndarray:
@@ -116,9 +155,19 @@ def _steps(region: Region, quantizers: Sequence[Node]) -> _Steps | None:
     return _Steps((np.iinfo(dtype).min - zero) * scale, (np.iinfo(dtype).max - zero) * scale, scale)
 
 
-def _quantized(region: Region, quantizers: Sequence[Node], values: RunValues, local_error: float) -> Found:
+def _quantized(
+    region: Region, quantizers: Sequence[Node], values: RunValues, local_error: float, harmful: Any
+) -> Found:
     steps, result = _steps(region, quantizers), _finite(values, region.old)
     limits = steps and (steps.low, steps.high)
+    for value in _floats(region, values):
+        sizes = np.abs(data := _finite(values, value))
+        if local_error > _GROSS / 4 and (bound := fill_bound(sizes)) < math.inf:
+            fill, most = (format_number(float(x), 3) for x in (data[sizes.argmax()], sizes[sizes < bound].max()))
+            words = (
+                f"One scale serves a mask's fill of {fill} in {value.name!r}, and its other numbers of up to {most}."
+            )
+            return "coarse", words, value, None
     if steps is not None and result.size:
         held, seen = (
             f"[{format_number(float(a), 3)}, {format_number(float(b), 3)}]"
@@ -133,6 +182,10 @@ def _quantized(region: Region, quantizers: Sequence[Node], values: RunValues, lo
                 region.old,
                 limits,
             )
+        if lost := damage(values.only(region.old), harmful):
+            size = format_number(steps.size, 3)
+            words = f"One scale serves numbers of very different sizes: with steps of {size}, its result {lost}."
+            return "coarse", words, region.old, limits
     arrays = [x for x in _floats(region, values) if steps is not None or x is not region.old or not region.nodes[0]]
     ratio, channel, subject = max(
         ((*ranges.outlier(values.only(x)), x) for x in arrays), key=lambda x: x[0], default=(0, 0, region.old)

@@ -61,6 +61,11 @@ class Header:
         return self._model.SerializeToString()
 
 
+def unnamed_nodes(header: bytes) -> set[str]:
+    """Our names for the nodes that have none in the file."""
+    return {note.output[0] for note in ModelProto.FromString(header).graph.node if note.output}
+
+
 def _has_notes(proto: NodeProto | TensorProto) -> bool:
     return bool(proto.doc_string or proto.metadata_props)
 

@@ -123,6 +123,11 @@ class Engine:
         """Drop the sessions, which map files of the folder. Windows cannot delete those."""
         self._drop_sessions()
 
+    def forget(self) -> None:
+        """Drop all that was made of the model, whose file is about to be replaced."""
+        self._drop_sessions()
+        self._saved.clear()
+
     def load(self) -> None:
         self._session(True)
 

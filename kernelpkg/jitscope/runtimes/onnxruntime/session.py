@@ -83,6 +83,13 @@ class OnnxSession(Session):
             self._model = written(source, self.graph, Path(folder) / "model.onnx")
             self._engine = Child(self._model, folder, self._providers, settings)
 
+    def switch_to(self, graph: Graph) -> None:
+        """Go on with another graph in the same process, which saves starting one. It must have begun with a graph."""
+        self._call("forget")
+        written(graph, graph, Path(self._folder.name) / "model.onnx")
+        self.graph, self._is_loaded, self._known, self._widened = graph, False, {}, set()
+        vars(self).pop("_saturation", None)
+
     def _call(self, method: str, *arguments: Any) -> Any:
         """A crash is a run that failed only if a new process has the same one. Any other is trouble."""
         engine = self._engine

@@ -186,7 +186,7 @@ def dump(wrong=1.0):
 def test_a_dump_is_compared_by_its_names(kept, tmp_path):
     sound, faulty = ({name: x for name, x in dump(wrong).items() if name in kept} for wrong in (1, 1.1))
     assert jit.compare(model(CHAIN), sound, (X,)).ok
-    np.savez(tmp_path / "values.npz", **faulty, other=X[0])
+    np.savez(tmp_path / "values.npz", **faulty, other=X[0, :5])
     finding = jit.compare(model(CHAIN), tmp_path / "values.npz", (X,))
     assert [node.name for node in finding.before] == ["b"] and finding.tried == ["the given inputs"]
     assert ("lacks the output 'y'" in str(finding)) == ("y" not in kept) and "'other'" in str(finding.remarks)
@@ -200,7 +200,7 @@ def test_a_dump_may_be_flat_or_in_another_float():
 @pytest.mark.parametrize(
     ("values", "inputs", "words"),
     [
-        ({"Y": X[0]}, (X,), "none of the values"),
+        ({"Y": X[0, :5]}, (X,), "none of the values"),
         (dump(), None, "Give those"),
         (dump() | {"x": X + 1}, (X,), "another 'x'"),
     ],

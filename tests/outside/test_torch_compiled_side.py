@@ -194,3 +194,40 @@ def test_graph_breaks_and_writes_to_buffers():
     assert jit.compare(model, torch.compile(model, backend="aot_eager"), (X,), edge_values=False).ok
     finding = jit.compare(model, torch.compile(model, backend=swapping), (X,))
     assert finding.modules == ("nets.0.act", "nets.0.act") and model.calls == 0
+
+
+def bins(x, width):
+    return (x // width) * 2
+
+
+def ticks(x):
+    nanoseconds = torch.arange(11) * 1_000_000_000
+    return x + nanoseconds / 1e9
+
+
+@needs_compiler
+@pytest.mark.parametrize(
+    ("function", "inputs", "line"),
+    [
+        (bins, (torch.tensor([0.33, 1.0, 2.0, 0.75]), torch.full((4,), 0.1)), "x // width"),
+        (ticks, (torch.zeros(11),), "torch.arange(11) *"),  # the product is taken in 32 bits
+    ],
+)
+def test_real_miscompiles(function, inputs, line):
+    compiled = torch.compile(function)
+    with torch.no_grad():
+        is_right = torch.allclose(function(*inputs), compiled(*inputs))
+    finding = jit.compare(function, compiled, inputs, edge_values=False)
+    assert finding.ok == is_right
+    assert is_right or (line in finding.node.source.text and finding.cause.is_confirmed and finding.cause.generated)
+
+
+@needs_compiler
+def test_a_wrong_lowering_in_a_transformer():
+    from support import architectures
+
+    model, inputs = architectures.build("T5")
+    model.model.decoder.block, model.model.encoder.block = model.model.decoder.block[:0], model.model.encoder.block[:1]
+    with lowered_as(aten.relu.default, aten.abs.default):
+        finding = jit.compare(model, torch.compile(model), inputs)
+    assert finding.modules[0] == "model.encoder.block.0.layer.1.DenseReluDense.act" and "aten.relu" in str(finding)

@@ -77,7 +77,7 @@ def check_around(skipped: dict[Snapshot, str], history: History, check: Callable
     others = " The other passes keep the results." * (passed is not None)
     if passed is None and any(_opaque(each.diff.before) or _opaque(each.diff.after) for each in unchecked):
         raise CannotRun(f"{', '.join(names)} could not be checked. {reasons}")
-    finding = passed or check_part([Snapshot("", history.at(0), history.at(0))])
+    finding = check_part([Snapshot("", history.at(0), history.at(0))]) if passed is None else passed
     finding.history = finding.last_history = history
     finding.rewrite_index = None if finding.rewrite is None else history.rewrites.index(finding.rewrite)
     if finding.verdict != "differ" and unchecked:

@@ -81,3 +81,11 @@ def test_a_model_of_torchao():
     with torch.no_grad():
         error = float((model(X) - other(X)).norm() / model(X).norm())
     assert jit.compare(model, other, (X,), edge_values=False).error == pytest.approx(error, rel=1e-3)
+
+
+def test_the_casts_of_an_ambient_autocast_are_in_each_run():
+    other = layers()
+    other[2].bias.data += 1
+    with torch.autocast("cpu", torch.bfloat16):
+        finding = jit.compare(layers(), other, (X,), edge_values=False)
+    assert finding.modules == ("2", "2") and finding.matched[0] >= 4 and finding.cause.kind != "rounding", str(finding)

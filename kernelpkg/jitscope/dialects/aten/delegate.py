@@ -73,7 +73,7 @@ class _Delegated:
                 kwargs[each.name] = value
             else:
                 args.append(value)
-        with torch.no_grad():
+        with torch.no_grad(), torch._C._DisableAutocast():  # the graph has the casts that autocast made
             result = self.operator(*args, *to_torch(inputs[len(self.names) :]), **kwargs)
         if isinstance(result, torch.dtype):
             return CODES[BY_NAME[name_of(result)]]

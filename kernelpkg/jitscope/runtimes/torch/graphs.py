@@ -20,6 +20,7 @@ from jitscope.runtimes.torch.places import Place
 from jitscope.runtimes.torch.recorder import place_in
 from jitscope.runtimes.torch.state import State, storage_key
 
+_LIFT = torch.ops.aten.lift_fresh.default._schema.name
 _LEAST_GAP = 16  # elements
 
 
@@ -87,11 +88,15 @@ class Calls:
 
     def hear(self, schema: Any, given: dict[str, Any], result: Any, seconds: float) -> None:
         if (results := results_of(schema, result)) is not None:
-            if schema.name == "aten::lift_fresh":
+            if schema.name == _LIFT:
                 self.lifted.add(id(given["self"]))
             entries = {name: self.entry(item) for name, item in given.items()}
             refs = list(map(self._new, results))
             self.calls.append(Call(schema, entries, refs, place_in(self._state), seconds))
+
+    def alias(self, tensor: torch.Tensor, other: torch.Tensor) -> None:
+        if tensor in self._refs:
+            self._refs[other] = self._refs[tensor]
 
     def label(self, tensor: torch.Tensor) -> Ref | None:
         return self._refs.get(tensor)

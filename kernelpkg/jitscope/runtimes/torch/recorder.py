@@ -19,6 +19,7 @@ from jitscope.base.trees import leaves
 from jitscope.runtimes.torch.places import Place, current_place
 from jitscope.runtimes.torch.state import State, is_wrapper, storage_key
 
+_DETACH = torch.ops.aten.detach.default
 unheard = _python_dispatch._disable_current_modes
 """A block whose operators no listener hears."""
 
@@ -31,6 +32,9 @@ class Listener(Protocol):
 
     def will_write(self, tensor: torch.Tensor) -> bool:
         """An operator is about to write to a tensor. Gives whether that came from outside the run."""
+
+    def alias(self, tensor: torch.Tensor, other: torch.Tensor) -> None:
+        """`other` is a new tensor for the same value, as autograd makes when it saves a result."""
 
     def label(self, tensor: torch.Tensor) -> Any:
         """What it knows a result of a rehearsal by, or None."""
@@ -61,6 +65,9 @@ class _Mode(_python_dispatch.TorchDispatchMode):
             # It gets its turn with NotImplemented, which is what `decompose` gives for any but a composite operator.
             with self:
                 return func.decompose(*args, **kwargs)
+        if func is _DETACH and storage_key(args[0]) not in self.state.storages:
+            self.listener.alias(args[0], result := func(*args))
+            return result
         if func not in self._schemas:
             arguments = func._schema.arguments
             self._schemas[func] = func._schema, [x.name for x in arguments], [x.name for x in arguments if x.is_write]
@@ -140,6 +147,7 @@ def run_recorded(call: Callable[[], Any], state: State, seed: int, listener: Lis
     with contextlib.ExitStack() as stack:
         stack.enter_context(state.restored(seed))
         stack.enter_context(no_fast_path())
+        torch.clear_autocast_cache()  # or only the first run would cast the weights
         stack.enter_context(torch.no_grad())
         if whole:
             stack.enter_context(torch._C._AutoDispatchBelowAutograd())

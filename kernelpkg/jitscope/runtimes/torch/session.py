@@ -59,6 +59,10 @@ class _Tapper:
                 else:
                     self.attach(name, tensor)
 
+    def alias(self, tensor: torch.Tensor, other: torch.Tensor) -> None:
+        if tensor in self._rehearsed:
+            self._rehearsed[other] = self._rehearsed[tensor]
+
     def label(self, tensor: torch.Tensor) -> str | None:
         return self._rehearsed.get(tensor)
 

@@ -35,8 +35,9 @@ def guarded_log(guard=True):
 def test_a_dropped_epsilon_is_found_with_no_inputs():
     a, b = guarded_log(), guarded_log(guard=False)
     finding = jit.compare(a, b)
-    assert finding.headline == "Results differ: removing Add(·, 1e-09) 'a' before Log changes them."
-    assert "turns -20.72 into -inf at output y[0, 0], with zeros." in finding.explanation
+    assert finding.headline == (
+        "Results differ: removing Add(·, 1e-09) 'a' before Log turns -20.72 into -inf at output y[0, 0], with zeros."
+    )
     assert repr(finding) == f"<Finding of compare: {finding}>" and not finding
     assert (ops(finding.before), finding.after) == (["Add"], [])
     assert finding.before == jit.diff(a, b).change_of(a.node("a")).before

@@ -66,3 +66,14 @@ def test_a_fault_that_pooling_averages_out_is_no_rounding(fault):
     finding = jit.compare(model, exports.export(faulty, inputs, False), inputs, executor=("torch", "onnxruntime"))
     assert finding.is_narrowed and finding.modules[0] == ("0" if fault == "weight" else "2")
     assert finding.cause.kind == ("weight" if fault == "weight" else "number")
+
+
+def test_a_weight_that_is_folded_into_a_convolution_is_named_and_the_module_stays_as_it_was():
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Conv2d(3, 8, 3, bias=False), nn.BatchNorm2d(8), nn.ReLU(), nn.Conv2d(8, 8, 1)).eval()
+    architectures.enliven(model)
+    faulty, inputs, before = copy.deepcopy(model), (torch.randn(2, 3, 8, 8),), copy.deepcopy(model.state_dict())
+    faulty[0].weight.data *= 1.03
+    finding = jit.compare(model, exports.export(faulty, inputs, False), inputs, edge_values=False)
+    assert finding.headline == "Results differ: the module 0 has a weight that is scaled by 1.03 in ONNX."
+    torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)

@@ -71,7 +71,7 @@ class Dump(Session):
             if names := [value.name] if value.name in self._values else of_modules:
                 found[value.name] = names[0]
         for value in (each for each in model.outputs if each.name not in found):
-            if len(names := [name for name in strange if _fits(self._values[name], value)]) == 1:
+            if len(names := [name for name in strange if _fits(self._values[name], value, as_it_is=True)]) == 1:
                 found[value.name] = names[0]
                 strange.remove(names[0])
                 self._remarks.append(f"The dump's {names[0]!r} was taken for the output {value.name!r}, by its shape.")
@@ -139,8 +139,10 @@ def _shaped(array: np.ndarray, value: Value) -> np.ndarray:
     return array.reshape(sizes) if fits and keeps_order else array
 
 
-def _fits(array: np.ndarray, value: Value) -> bool:
-    shape = _shaped(array, value).shape
+def _fits(array: np.ndarray, value: Value, *, as_it_is: bool = False) -> bool:
+    """With an open size, nearly any flat array could be given the shape, unless it must have that `as_it_is`."""
+    is_open = not all(isinstance(size, int) for size in value.shape or ())
+    shape = array.shape if as_it_is and is_open else _shaped(array, value).shape
     if value.dtype is not None and is_float(value.dtype) != is_float(array.dtype):
         return False
     return value.shape is None or (

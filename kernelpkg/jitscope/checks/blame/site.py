@@ -18,6 +18,7 @@ from jitscope.checks.causes import Cause
 from jitscope.checks.verdict.inside import Inside
 from jitscope.checks.verdict.replay import Piece, Replay, ReplayFailed, computing, cut
 from jitscope.checks.verdict.steps import Step, deviations, worst
+from jitscope.devices.copies import snapshot
 from jitscope.diffing.modules import module_name
 from jitscope.ir.builder import copy_node
 from jitscope.ir.graph import SOURCE_OPS, Node, Value, free_values
@@ -177,7 +178,7 @@ class Site:
         replay = Altered(self.splice.replays[side], {})
 
         def compute(kernel: Kernel, *operands: Any) -> Any:
-            return replay.plain(twin, operands)
+            return replay.plain(twin, snapshot(operands))  # a batch norm that is made to train writes to its weights
 
         return compute
 

@@ -135,8 +135,10 @@ def headline(comparison: Comparison, blame: Blame, lead: str = "Results differ")
         text = f"the error is {error}, and the cause cannot be narrowed to a few nodes"
         text += f"; it first shows at {where}" if where and blame.step and blame.step.result is None else ""
     elif cause.kind == "unknown" and blame.place.is_change:
-        doing = wording.doing(blame.place.change, with_place=False)
-        text = f"{doing[0].lower()}{doing[1:]} changes them"
+        doing, module = wording.doing(blame.place.change, with_place=False), max(blame.place.modules, key=len)
+        doing = doing[0].lower() + doing[1:] + (f" in {module}" if module.replace(".", "/") not in doing else "")
+        text = f"{doing} {_turns(comparison)}" if comparison.mismatch is not None else ""
+        text = text if 0 < len(text) <= HEADLINE - len(lead) - 3 else f"{doing} changes them"
     else:
         room = HEADLINE - len(lead) - len(cause.predicate()) - 4
         where = where if len(where) <= room or room < 24 else f"…{where[1 - room :]}"
@@ -151,8 +153,9 @@ def _place(blame: Blame) -> str:
     shown = [node for node in found.shown[::-1] if node is not None]
     node = min(shown, key=lambda node: node.op.startswith(OUTLINED), default=None)
     if found.modules[0] and found.modules[1] and not _is_one_path(*found.modules):
-        return f"{found.modules[0]} ({found.modules[1]})"
-    return found.modules[0] or found.modules[1] or ("" if node is None else named(node))
+        return f"{'the module ' if found.modules[0][0].isdigit() else ''}{found.modules[0]} ({found.modules[1]})"
+    module = found.modules[0] or found.modules[1]
+    return f"the module {module}" if module[:1].isdigit() else module or ("" if node is None else named(node))
 
 
 def _is_one_path(one: str, other: str) -> bool:
@@ -162,7 +165,7 @@ def _is_one_path(one: str, other: str) -> bool:
 def evidence(comparison: Comparison, blame: Blame, title: str) -> Iterator[str]:
     """What supports the headline `title`."""
     cause = worded(blame.cause, comparison.sides)
-    if blame.is_narrowed and cause.predicate() not in title and (cause.kind != "unknown" or cause.shape):  # type: ignore[attr-defined]
+    if blame.is_narrowed and cause.predicate() not in title and _adds_to(cause, comparison):
         yield f"It {cause.predicate()}."
     if blame.repeats:
         yield f"The same holds in {plural(len(blame.repeats), 'more place')}, up to {_place(blame.repeats[-1])}."
@@ -171,13 +174,24 @@ def evidence(comparison: Comparison, blame: Blame, title: str) -> Iterator[str]:
         yield from cause.details()
     yield from _where(comparison, blame)
     yield from _backward(comparison, blame)
-    yield from _effect(comparison, blame)
+    yield from _effect(comparison, blame, title)
     for each in blame.later[: 3 if blame.undone is not None or blame.is_narrowed else 0]:
         yield f"Further on, {_place(each)} {worded(each.cause, comparison.sides).predicate()}."
     if more := len(blame.later[3:]) + blame.unlisted:
         yield f"{plural(more, 'more step')} further on {'stands' if more == 1 else 'stand'} out."
     if not comparison.before.failed and not comparison.after.failed and comparison.narrowing is not None:
         yield narrowing(comparison.narrowing)
+
+
+def _adds_to(cause: Cause, comparison: Comparison) -> bool:
+    """Whether a cause says more than that the numbers are others, or the NaN that the next line shows."""
+    return not isinstance(cause, causes.Unknown) or (bool(cause.shape) and math.isfinite(comparison.error))
+
+
+def _turns(comparison: Comparison) -> str:
+    assert comparison.mismatch is not None
+    given = f", with {comparison.trial}" if comparison.trial.values else ""
+    return f"turns {wording.turning(comparison.mismatch.difference)}{given}"
 
 
 def _undone(comparison: Comparison, blame: Blame) -> Iterator[str]:
@@ -250,7 +264,7 @@ def _is_told_by_change(comparison: Comparison, blame: Blame) -> bool:
     return _is_like(blame) and not is_told
 
 
-def _effect(comparison: Comparison, blame: Blame) -> Iterator[str]:
+def _effect(comparison: Comparison, blame: Blame, title: str) -> Iterator[str]:
     """What the fault does to the results."""
     given = f", with {comparison.trial}" if comparison.trial.values else ""
     is_change = _is_told_by_change(comparison, blame)
@@ -274,7 +288,10 @@ def _effect(comparison: Comparison, blame: Blame) -> Iterator[str]:
             else ""
         )
         if comparison.mismatch is not None:
-            yield f"{subject} turns {wording.turning(comparison.mismatch.difference)}{given}."
+            if _turns(comparison) not in title:
+                yield f"{subject} {_turns(comparison)}."
+            elif (shown := blame.place.shown[0] or blame.place.shown[1]) and shown.source:
+                yield f"That is at {_line(shown.source)}."
             error, where = comparison.error, " in the results" if there else ""
             if len(comparison.sides.ports.outputs) > 1:  # another output may have a larger one
                 error, where = comparison.mismatch.difference.error, f" in {comparison.mismatch.difference.name}"

@@ -12,7 +12,7 @@ from jitscope.checks.verdict.steps import Step
 from jitscope.ir.graph import SOURCE_OPS, Node
 from jitscope.numerics import ranges
 from jitscope.numerics.error import as_doubles
-from jitscope.numerics.rounding import FLOAT32, Format, format_of
+from jitscope.numerics.rounding import FLOAT16, FLOAT32, Format, format_of
 from jitscope.numerics.tolerance import has_numbers
 
 
@@ -28,6 +28,8 @@ class RangeFault(NamedTuple):
 
 def range_fault(inside: Inside, step: Step) -> RangeFault | None:
     """None unless the sides differ in format at this step, and the narrower one's range accounts for the error."""
+    if (found := _hidden_overflow(inside, step)) is not None:
+        return found
     formats = [_formats(inside, step, side) for side in (0, 1)]
     narrow = [{each for each in formats[side] - formats[1 - side] if each.most <= FLOAT32.most} for side in (0, 1)]
     side = int(bool(narrow[1]) or not narrow[0])
@@ -49,6 +51,18 @@ def range_fault(inside: Inside, step: Step) -> RangeFault | None:
         working = [node for node in nodes if not inside.matching.roots[side].moves_only(node)]
         return RangeFault("underflow", format, side, (working or nodes)[-1], reach)
     return None
+
+
+def _hidden_overflow(inside: Inside, step: Step) -> RangeFault | None:
+    """A runtime that computes float16 in float32 shows an overflow in the value that it is asked for, and goes on."""
+    sides = [side for side in (0, 1) if inside.values[1 - side].side.session.widened()]
+    if len(sides) != 1:
+        return None
+    side, origin = sides[0], step
+    while operand := next((x for x in origin.operands if _has_inf(x.pair.entries[side].load())), None):
+        origin = operand
+    nodes = computing(origin.pieces[side].nodes)
+    return RangeFault("overflow", FLOAT16, side, nodes[-1], None) if origin is not step and nodes else None
 
 
 def _formats(inside: Inside, step: Step, side: int) -> set[Format]:

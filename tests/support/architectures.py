@@ -221,7 +221,8 @@ def plant(model, inputs, kind, seed):
 
 
 def is_placed(finding, module):
-    """It is narrowed to at most 8 ops of the reference, and the guilty module has one of them."""
+    """It is narrowed to at most 8 ops of the reference, of which the guilty module has one, or to ops that it adds."""
     ops = [node for node in finding.before if node.inputs]
     named = {finding.modules[0], *map(module_name, finding.before)}
+    named |= set() if ops else {finding.modules[1]}
     return finding.verdict == "differ" and finding.is_narrowed and len(ops) <= NEAR and module in named

@@ -90,7 +90,8 @@ class Site:
         if step.is_quantized:
             return error if error < 0.05 else math.inf
         replay = Altered(self.splice.replays[0], alteration)
-        return error if self.splice.is_rounding(step, result, self.actual, found, replay) else math.inf
+        fits = error <= step.format.cap and self.splice.is_rounding(step, result, self.actual, found, replay)
+        return error if fits else math.inf
 
     # What the sides hold
 

@@ -28,8 +28,6 @@ class RangeFault(NamedTuple):
 
 def range_fault(inside: Inside, step: Step) -> RangeFault | None:
     """None unless the sides differ in format at this step, and the narrower one's range accounts for the error."""
-    if (found := _hidden_overflow(inside, step)) is not None:
-        return found
     formats = [_formats(inside, step, side) for side in (0, 1)]
     narrow = [{each for each in formats[side] - formats[1 - side] if each.most <= FLOAT32.most} for side in (0, 1)]
     side = int(bool(narrow[1]) or not narrow[0])
@@ -53,24 +51,13 @@ def range_fault(inside: Inside, step: Step) -> RangeFault | None:
     return None
 
 
-def _hidden_overflow(inside: Inside, step: Step) -> RangeFault | None:
-    """A runtime that computes float16 in float32 shows an overflow in the value that it is asked for, and goes on."""
-    sides = [side for side in (0, 1) if inside.values[1 - side].side.session.widened()]
-    if len(sides) != 1:
-        return None
-    side, origin = sides[0], step
-    while operand := next((x for x in origin.operands if _has_inf(x.pair.entries[side].load())), None):
-        origin = operand
-    nodes = computing(origin.pieces[side].nodes)
-    return RangeFault("overflow", FLOAT16, side, nodes[-1], None) if origin is not step and nodes else None
-
-
 def _formats(inside: Inside, step: Step, side: int) -> set[Format]:
     values = (
         value for node in step.pieces[side].nodes for value in node.outputs if node.op not in SOURCE_OPS or value.uses
     )
     entries = (entry for value in values for entry in inside.values[side].entries(value)[:1])
-    return {format for entry in entries if (format := format_of(entry.dtype)) is not None}
+    found = {format for entry in entries if (format := format_of(entry.dtype)) is not None}
+    return found - {FLOAT16} if inside.values[side].side.session.widened() else found
 
 
 def _wide_result(inside: Inside, step: Step, narrow_side: int) -> Any:

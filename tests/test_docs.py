@@ -66,7 +66,7 @@ def _marked(page):
 def test_the_examples_of_a_page_run(page, users_folder):
     text = page.read_text("utf-8")
     assert "```py\n" not in text, "an example that would not be run"
-    for package in ("torch", "transformers", "onnxruntime"):
+    for package in ("torch", "transformers", "onnxruntime", "jax"):
         if re.search(rf"(import|from) {package}|\"{package}\"[,)]", text):
             pytest.importorskip(package)
     if "hf_hub_download" in text:

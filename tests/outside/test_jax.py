@@ -114,6 +114,34 @@ def test_a_fault_in_the_torch_twin_is_placed(twin):
     assert (finding.cause.kind, finding.modules) == ("weight", ("first.down", "layers.0.down")), finding
 
 
+def test_parameters_that_are_passed_beside_a_torch_tensor_are_weights(twin):
+    import torch
+
+    params, ids = weights_of(twin), torch.from_numpy(IDS)
+    params["first"]["up"]["kernel"] *= 1.1
+    finding = jit.compare(twin, jax.jit(Model().apply), (ids,), inputs_b=({"params": params}, ids))
+    assert (finding.cause.kind, finding.modules) == ("weight", ("layers.0.up", "first.up")), finding
+
+
+def test_a_convolutions_weight_is_matched_across_layouts():
+    torch = pytest.importorskip("torch")
+    layer = torch.nn.Conv2d(2, 4, 3, bias=False)
+    kernel = jnp.array(layer.weight.detach().numpy().transpose(3, 2, 1, 0))  # its height and width are swapped
+    convolve = jax.jit(
+        lambda x: jax.lax.conv_general_dilated(x, kernel, (1, 1), "VALID", None, None, ("NCHW", "HWIO", "NCHW"))
+    )
+    finding = jit.compare(layer, convolve, (X[None],))
+    assert finding.cause.kind == "weight" and "another order" in str(finding.cause), finding
+    assert jit.costs(convolve, (X[None],)).macs == 4 * 3 * 14 * 18
+
+
+def test_numbers_and_jaxs_narrower_types_make_no_difference():
+    reference = jit.script(lambda x, k: (np.tanh(x) * k, np.argmax(x, axis=-1)))
+    port = jax.jit(lambda x, k: (jnp.tanh(x) * k, x.argmax(-1)), static_argnums=1, donate_argnums=0)
+    finding = jit.compare(reference, port, (X.astype(np.float64), 3))
+    assert finding.verdict == "agree", finding
+
+
 def test_a_scan_over_layers_is_matched_turn_by_turn():
     weights = np.random.default_rng(2).normal(size=(3, WIDTH, WIDTH)).astype(np.float32) / 4
     wrong = jnp.array(weights).at[1].multiply(1.1)
@@ -167,7 +195,7 @@ def test_control_flow_is_blocks_that_run_as_jax_does(branch):
     inputs = X[0], jax.random.key(3), np.int32(branch)
     graph = jit.load(jax.make_jaxpr(control_flow)(*inputs))
     assert [node.op for node in graph.nodes() if node.blocks] == ["loop", "loop", "if", "if"]
-    results = jit.SimpleExecutor(graph)(X[0], np.array(jax.random.key_data(inputs[1])), inputs[2])
+    results = jit.SimpleExecutor(graph)(X[0], *inputs[1:])
     for actual, expected in zip(results, jax.tree.leaves(control_flow(*inputs)), strict=True):
         np.testing.assert_allclose(actual, expected, rtol=1e-4, atol=1e-5)
 
@@ -184,7 +212,8 @@ def test_first_nonfinite_finds_the_nan_of_a_gradient():
 
 
 def test_the_debugger_steps_through_equations():
-    debugger = jit.debug(jax.jit(lambda p, x: jnp.exp(x * p["a"])), ({"a": jnp.full(3, 2.0)}, np.float32([0, 1, 2])))
+    function = jax.jit(lambda p, x, key, k: jnp.exp(x * p["a"]) + k * jax.random.uniform(key))
+    debugger = jit.debug(function, ({"a": jnp.full(3, 2.0)}, np.arange(3.0), jax.random.key(0), 0.5))
     debugger.step()
     assert debugger.node.op == "jax::mul"
     np.testing.assert_array_equal(debugger.outputs[0], [0, 2, 4])

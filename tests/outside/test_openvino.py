@@ -187,5 +187,6 @@ def test_a_profile_has_openvinos_kernels(files):
     for model in (files[1], compiled):
         found = jit.profile(model, (X,))
         assert found.executor == "openvino" and "/conv/Conv" in {span.node.name for span in found.spans}
+    assert "/fc1/MatMul" in {span.node.name for span in jit.profile(files[1], (X,)).spans}  # it is fused with its bias
     with pytest.raises(jit.Error, match="PERF_COUNT"):
         jit.profile(ov.Core().compile_model(files[1], "CPU"), (X,))

@@ -183,7 +183,7 @@ def clone(graph: Graph) -> Graph:
     """A copy with the same ids and names, and no history. Weights and callees are shared."""
     new = Graph(graph.name)
     new.defaults, new.stars, new.meta = dict(graph.defaults), dict(graph.stars), graph.meta.copy()
-    new.header, new.guards, new.leeway = graph.header, graph.guards, graph.leeway
+    new.header, new.guards, new.adapter, new.leeway = graph.header, graph.guards, graph.adapter, graph.leeway
     new.node_names, new.value_names = Names(graph.node_names.taken), Names(graph.value_names.taken)
     mapping: dict[Value, Value] = {}
     new.body = _empty_twin(graph.body, mapping)

@@ -65,6 +65,10 @@ class Guard(NamedTuple):
     holds: Callable[[], bool]
 
 
+Adapter = Callable[[Sequence[Any], Mapping[str, Any]], list[Any] | None]
+"""Turns the arguments of the function that a graph was traced from into the graph's inputs. None if they are others."""
+
+
 class Leeway(NamedTuple):
     """What callers of an ONNX model may do beyond its inputs' types, because no rewrite has relied on them not to."""
 
@@ -305,6 +309,7 @@ class Graph:
         self.meta: Meta = {}
         self.header = b""  # what the file said of itself beside the graph, for writing it back in its format
         self.guards: tuple[Guard, ...] = ()  # these hold in this process, and are not saved
+        self.adapter: Adapter | None = None  # this too holds only in this process
         self.leeway = Leeway()
         self.history: Any = None  # the History of the rewrites that gave this graph
         self.programs: dict[Any, Any] = {}  # what the runtime has lowered it to

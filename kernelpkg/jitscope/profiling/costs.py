@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import json
 import math
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
@@ -37,7 +38,7 @@ from jitscope.runtime.tasks.interpreter import Ran, Storage, Task, Waiting
 from jitscope.runtime.tasks.launchers import run_inline
 from jitscope.runtime.tasks.threads import ThreadedRun
 
-_PRODUCT_WORDS = ("matmul", "gemm", "conv", "attention", "linear", "lstm", "gru", "rnn", "einsum", "moe", "mm")
+_PRODUCT_WORDS = re.compile("matmul|gemm|conv(?!ert)|attention|linear|lstm|gru|rnn|einsum|moe|mm")
 _LISTED = 10
 COLUMNS = {
     "parameters": ("Parameters", format_count),
@@ -154,7 +155,7 @@ def _hides_products(node: Node, graph: Graph) -> bool:
     if rule_for(node) is not None:
         return False
     if (support := support_of(node, graph)) == "delegated":
-        return any(word in node.op.rpartition("::")[2].lower() for word in _PRODUCT_WORDS)
+        return _PRODUCT_WORDS.search(node.op.rpartition("::")[2].lower()) is not None
     return support == "opaque" or (support == "own" and record(node).family == "linear")
 
 

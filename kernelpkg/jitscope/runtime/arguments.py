@@ -34,7 +34,9 @@ def bind_inputs(graph: Graph, args: Sequence[Any], kwargs: Mapping[str, Any], *,
                 "Take a new graph or executor from the scripted function, which compiles again by itself."
             )
     inputs = graph.inputs
-    if (flat := flatten_arguments(graph, args, kwargs)) is not None:
+    if graph.adapter is not None and len(adapted := graph.adapter(args, kwargs) or ()) == len(inputs):
+        args, kwargs = adapted, {}
+    elif (flat := flatten_arguments(graph, args, kwargs)) is not None:
         args, kwargs = (), flat
     values = list(args) if len(args) == len(inputs) and not kwargs and not graph.stars else _match(graph, args, kwargs)
     sizes: dict[str, tuple[int, str]] = {}

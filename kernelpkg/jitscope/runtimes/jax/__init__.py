@@ -26,7 +26,7 @@ def _require_function(source: Any, who: str) -> None:
 
 
 def _open(source: Any, options: Options) -> Session:
-    """A function that calls JAX among other things, and cannot be traced whole, runs as any Python function does."""
+    """A function that only calls JAX, or is compiled already, cannot be traced. It runs as any Python function does."""
     require_jax()
     from jitscope.runtimes.jax.session import JaxSession
     from jitscope.runtimes.jax.tracing import Untraceable
@@ -35,7 +35,7 @@ def _open(source: Any, options: Options) -> Session:
     try:
         return JaxSession(source, options)
     except Untraceable:
-        if is_jaxs(source):
+        if is_jaxs(source) and type(source).__name__ != "Compiled":
             raise
         return open_session(source, "function", options)
 
@@ -58,4 +58,4 @@ def _xla(source: Any, inputs: Any, options: Mapping[str, Any]) -> Stages:
     return compile_stages(source, inputs, options)
 
 
-RUNTIME = Runtime(_open, _claims, _read, find_op, compilers={"xla": _xla})
+RUNTIME = Runtime(_open, _claims, _read, find_op, adapts=True, compilers={"xla": _xla})

@@ -40,11 +40,6 @@ class Importer:
         self._constants: dict[int, tuple[Any, Value]] = {}
         self._root: str | None = None  # Flax's name for the outermost module, which scopes leave out
 
-    def cast(self, value: Value, dtype: np.dtype) -> Value:
-        """The conversion that JAX makes of a 64-bit argument."""
-        attrs = {"new_dtype": dtype, "weak_type": False, "sharding": None}
-        return self._typed(self.build.op("jax::convert_element_type", value, **attrs), Tensor(dtype, value.shape))
-
     def call(self, closed: Any, operands: Sequence[Value]) -> list[Value]:
         """Add the equations of a jaxpr, closed or not, and give its results."""
         jaxpr, build = getattr(closed, "jaxpr", closed), self.build

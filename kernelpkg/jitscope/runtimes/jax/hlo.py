@@ -31,15 +31,15 @@ class _Instruction(NamedTuple):
     attributes: dict[str, str]
 
 
-def read_hlo(text: str, title: str, names: Sequence[str], root: str = "") -> Graph:
-    """`names` are for the inputs. `root` is the outermost module, which scopes leave out."""
-    return _Reader(text, title, names, root).graph
+def read_hlo(text: str, title: str, names: Sequence[str]) -> Graph:
+    """`names` are for the inputs."""
+    return _Reader(text, title, names).graph
 
 
 class _Reader:
-    def __init__(self, text: str, title: str, names: Sequence[str], root: str) -> None:
+    def __init__(self, text: str, title: str, names: Sequence[str]) -> None:
         self._computations: dict[str, list[_Instruction]] = {}
-        self._root, self._sources, entry = root, _sources(text), ""
+        self._sources, entry = _sources(text), ""
         for line in text.splitlines():
             if header := _HEADER.fullmatch(line):
                 current = self._computations[header[2]] = []
@@ -78,12 +78,13 @@ class _Reader:
         self._build.scope, self._build.source = outer
         return result
 
-    def _scope(self, metadata: str) -> str:
+    @staticmethod
+    def _scope(metadata: str) -> str:
         """The modules in a name such as `jit(f)/jvp(Model)/fc/dot_general`."""
         name = re.search(r'op_name="([^";]*)', metadata)
         parts = [x for x in name[1].split("/")[:-1] if "jit(" not in x] if name else []
         parts = [part.rpartition("(")[2].rstrip(")") for part in parts]
-        return "/".join(x for x in parts if x not in ("", self._root, "while", "body", "cond", "closed_call"))
+        return "/".join(x for x in parts if x not in ("", "while", "body", "cond", "closed_call"))
 
     def _add(self, instruction: _Instruction, operands: list[Value]) -> Value:
         build, given, kind = self._build, instruction.attributes, _type(instruction.type)

@@ -97,7 +97,8 @@ def is_key(item: Any) -> bool:
     """Whether an array, or its abstract value, holds random keys."""
     import jax
 
-    return hasattr(item, "dtype") and jax.dtypes.issubdtype(item.dtype, jax.dtypes.prng_key)
+    dtype = getattr(item, "dtype", None)
+    return type(dtype).__module__.startswith("jax") and jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key)
 
 
 def to_numpy(item: Any) -> np.ndarray:

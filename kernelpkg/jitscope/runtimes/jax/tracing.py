@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import inspect
 import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from types import FrameType
 from typing import Any
 
@@ -15,12 +16,11 @@ from jax.extend import core
 
 from jitscope.errors import ArgumentError
 from jitscope.ir.graph import Graph, Names, split_inputs
-from jitscope.ir.types import type_of
 from jitscope.runtimes.arrays import on_host
 from jitscope.runtimes.jax import equations
 from jitscope.runtimes.jax.ops import is_key, to_numpy
 from jitscope.runtimes.jax.references import references
-from jitscope.runtimes.signatures import arguments_by_name, fitted_call
+from jitscope.runtimes.signatures import fitted_call
 
 
 class Untraceable(ArgumentError):
@@ -28,9 +28,12 @@ class Untraceable(ArgumentError):
 
 
 class Call:
-    """`arrays` are the leaves of the inputs that are arrays, by name. All other leaves are fixed, as `numbers` are."""
+    """`arrays` are the leaves of the inputs that are arrays, by name. All other leaves are fixed, as `numbers` are.
 
-    def __init__(self, source: Any, inputs: Any) -> None:
+    If just `count` of the arguments are arrays themselves, those inside the others are fixed too: they are weights.
+    """
+
+    def __init__(self, source: Any, inputs: Any, count: int | None = None) -> None:
         self.jaxpr = _closed(source) if isinstance(source, core.Jaxpr | core.ClosedJaxpr) else None
         self.function = source if self.jaxpr is None else jax.jit(core.jaxpr_as_fun(self.jaxpr))
         self.title = _title(source)
@@ -43,39 +46,53 @@ class Call:
         args, kwargs = fitted_call(self.function, self.title, inputs)
         paths, self._tree = jax.tree_util.tree_flatten_with_path((args, kwargs))
         self._leaves = [leaf for _, leaf in paths]
-        named = arguments_by_name(self.function, args, kwargs)
-        names = Names()
-        positional = self._positional_names(list(named), args)
-        labels = [names.claim(_path(path[2:], _head(path, positional))) for path, _ in paths]
         self._places = [at for at, leaf in enumerate(self._leaves) if _is_array(leaf)]
+        if len(bare := [at for at in self._places if len(paths[at][0]) == 2]) == count:
+            self._places = bare
+        positional, names = self._positional_names(len(args)), Names()
+        labels = [names.claim(_path(path[2:], _head(path, positional))) for path, _ in paths]
         self.arrays = {labels[at]: _as_numpy(self._leaves[at]) for at in self._places}
+        named = dict(zip(positional, args, strict=True)) | kwargs
         self.numbers = {name: item for name, item in named.items() if isinstance(item, int | float)}
         self._references = list(references({"": source, **named}))
         nnx = sys.modules.get("flax.nnx")
         self._modules = {id(x): path for path, x in self._references if nnx and isinstance(x, nnx.Module)}
         self._is_module = id(source) in self._modules
 
-    def _positional_names(self, names: list[str], args: Sequence[Any]) -> list[str]:
+    def _positional_names(self, count: int) -> list[str]:
+        names: list[str] = []
         if self.jaxpr is not None:
-            given = self.jaxpr.jaxpr.debug_info.arg_names or ()
-            names = list(given) if len(given) == len(args) and all(given) else []
-        is_starred = len(names) < len(args) or "args" in names[: len(args)]
-        return [f"arg{at}" for at in range(len(args))] if is_starred else names
+            names = list(self.jaxpr.jaxpr.debug_info.arg_names or ())
+        else:
+            with contextlib.suppress(ValueError):  # it has no signature
+                parameters = inspect.signature(self.function).parameters.values()
+                names = [each.name for each in parameters if each.kind < each.VAR_POSITIONAL]
+        return [names[at] if at < len(names) and names[at] else f"arg{at}" for at in range(count)]
 
     def arrays_of(self, inputs: Any) -> list[np.ndarray]:
         """The arrays of other inputs, which must be nested as the first are."""
-        if self.jaxpr is not None:
-            inputs = _for_jaxpr(self.jaxpr, inputs)
         args, kwargs = split_inputs(inputs)
         if not args and kwargs.keys() == self.arrays.keys():
             return [_as_numpy(kwargs[name]) for name in self.arrays]
+        if self.jaxpr is not None:
+            inputs = _for_jaxpr(self.jaxpr, inputs)
         leaves = jax.tree.leaves(fitted_call(self.function, self.title, inputs))
-        if [at for at, leaf in enumerate(leaves) if _is_array(leaf)] != self._places:
+        if list(map(_is_array, leaves)) != list(map(_is_array, self._leaves)):
             raise ArgumentError(f"{self.title} was traced on the arrays ({', '.join(self.arrays)}), and got others.")
-        for old, new in zip(self._leaves, leaves, strict=False):
-            if not _is_array(old) and old is not new and old != new:
-                raise ArgumentError(f"{self.title} was traced with the argument {old!r}, and got {new!r} in its place.")
+        for at in sorted(set(range(len(leaves))).difference(self._places)):
+            old, new = self._leaves[at], leaves[at]
+            if old is not new and not np.array_equal(old, new):
+                what = "other weights" if _is_array(old) else f"{old!r} where it now gets {new!r}"
+                raise ArgumentError(f"{self.title} was traced with {what}. Only its arrays may change.")
         return [_as_numpy(leaves[at]) for at in self._places]
+
+    def _adapted(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any] | None:
+        """The graph's `adapter`. Arguments that are not nested as the first ones may be the graph's own inputs."""
+        if len(args) == len(self.arrays) and all(map(_is_array, args)) and not kwargs:
+            return list(map(_as_numpy, args))
+        if (args and kwargs) or len(jax.tree.leaves((args, kwargs))) != len(self._leaves):
+            return None
+        return self.arrays_of(tuple(args) or kwargs)
 
     def on_device(self, arrays: Sequence[Any]) -> list[Any]:
         """Copies, since a function may donate its arguments."""
@@ -98,17 +115,18 @@ class Call:
         arrays = list(self.arrays.values()) if arrays is None else arrays
         closed, results = self._jaxpr(arrays)
         graph = Graph(self.title)
-        graph.meta["format"] = "JAX"
+        graph.meta["format"], graph.adapter = "JAX", self._adapted
         weights = {id(item): _weight_name(path) for path, item in reversed(self._references) if _is_array(item)}
         importer = equations.Importer(graph, weights)
-        operands = [importer.build.add_input(name, type_of(x)) for name, x in zip(self.arrays, arrays, strict=True)]
-        for at, aval in enumerate(closed.in_avals):
-            if not is_key(aval) and aval.dtype != operands[at].dtype:
-                operands[at] = importer.cast(operands[at], np.dtype(aval.dtype))
+        operands = [
+            importer.build.add_input(name, equations.type_of(x))
+            for name, x in zip(self.arrays, closed.in_avals, strict=True)
+        ]
         graph.body.end.set_inputs(importer.call(closed, operands))
         for value, (path, _) in zip(graph.outputs, jax.tree_util.tree_leaves_with_path(results), strict=True):
-            if value.node and not value.is_constant and any(not hasattr(key, "idx") for key in path):
-                value.name = graph.value_names.claim(_path(path))
+            if value.node and not value.is_constant and graph.outputs.count(value) == 1:
+                has_name = bool(path) and not hasattr(path[0], "idx")
+                value.name = graph.value_names.claim(_path(path, "" if has_name else "result"))
         return graph
 
     def _jaxpr(self, arrays: Sequence[Any]) -> tuple[Any, Any]:
@@ -162,7 +180,9 @@ def _is_array(item: Any) -> bool:
 
 
 def _as_numpy(item: Any) -> np.ndarray:
-    return to_numpy(item) if isinstance(item, jax.Array) else np.asarray(on_host(item))
+    """An input as JAX takes it: in 32 bits, unless 64 are switched on."""
+    array = to_numpy(item) if isinstance(item, jax.Array) else np.asarray(on_host(item))
+    return array.astype(jax.dtypes.canonicalize_dtype(array.dtype), copy=False)
 
 
 def _head(path: Sequence[Any], positional: Sequence[str]) -> str:

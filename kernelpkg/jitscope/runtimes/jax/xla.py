@@ -39,11 +39,4 @@ def compile_stages(source: Any, inputs: Any, options: Mapping[str, Any]) -> Stag
         raise CannotRun(f"XLA has written no HLO for {call.title}. Its dumps may be switched off in XLA_FLAGS.")
     passes = [(found[1], text) for name, text in texts.items() if (found := re.search(r"\.after_(.+)\.before_", name))]
     named = [("", first[0]), *(each for each in passes if each[0] != "pipeline-start"), ("the back end", last[0])]
-    root = _outermost_module(first[0])
-    return [(name, read_hlo(text, call.title, list(call.arrays), root)) for name, text in named]
-
-
-def _outermost_module(text: str) -> str:
-    """The scope that holds all others, if there is one."""
-    names = set(re.findall(r'op_name="(?:jit\([^/"]*\)/)++([\w.]+)/(?:[\w.]+/)', text))
-    return names.pop() if len(names) == 1 else ""
+    return [(name, read_hlo(text, call.title, list(call.arrays))) for name, text in named]

@@ -189,7 +189,7 @@ def save_runtime_graph(setup: Setup, feeds: Any, path: str) -> None:
 def timings_of(model: Any, feeds: Any, *, is_new: bool = False) -> list[tuple[str, list[str], float]]:
     """Each kernel in order: its name, the names of the ops that it came from, and its seconds.
 
-    OpenVINO gives the mean of all runs of a model. If that `is_new`, the slow first run is taken out of the mean.
+    OpenVINO gives the mean of all runs of a model. If that `is_new`, the means give each run, and the median is taken.
     """
     request, means = model.create_infer_request(), []
     for _ in range(_RUNS):
@@ -200,7 +200,8 @@ def timings_of(model: Any, feeds: Any, *, is_new: bool = False) -> list[tuple[st
     for op in model.get_runtime_model().get_ordered_ops():
         name, info = op.get_friendly_name(), op.get_rt_info()
         if seconds := means[-1].get(name):
-            seconds = (_RUNS * seconds - means[0].get(name, 0)) / (_RUNS - 1) if is_new else seconds
+            totals = [count * each.get(name, 0) for count, each in enumerate(means, 1)]
+            seconds = float(np.median(np.diff(totals))) if is_new else seconds
             sources = info["originalLayersNames"].astype(str).split(",")
             found.append((int(info["execOrder"].astype(str)), name, sources, max(seconds, 0.0)))
     if not found and not is_new:

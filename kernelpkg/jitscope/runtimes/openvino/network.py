@@ -114,10 +114,12 @@ class _Reader:
         elif kind == "Const":
             values = [build.constant(self._constant(name, data, ports[0]), name)]
         else:
-            attrs = _attributes(layer, data)
-            values = build.node(f"openvino::{kind}", self._operands(layer), attrs, outputs=names, name=name).outputs
+            attrs, operands = _attributes(layer, data), self._operands(layer)
+            is_static = all(each.shape is not None and None not in each.shape for each in operands)
+            values = build.node(f"openvino::{kind}", operands, attrs, outputs=names, name=name).outputs
             for at, (value, port) in enumerate(zip(values, ports, strict=True)):
-                value.type = Tensor(_port_dtype(port), _shape(port))
+                shape = _shape(port)  # a port with no sizes is a scalar, or has an unknown rank
+                value.type = Tensor(_port_dtype(port), shape if shape or is_static else None)
                 self.network.ports[value.name] = name, at
         self._made.update(((layer.attrib["id"], x.attrib["id"]), value) for x, value in zip(ports, values, strict=True))
 

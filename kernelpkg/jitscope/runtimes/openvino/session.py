@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+from jitscope.analysis.constancy import shape_nodes
 from jitscope.base.files import temp_folder
 from jitscope.base.words import a_kind
 from jitscope.errors import ArgumentError, LoadError, Trouble
@@ -194,14 +195,23 @@ def _maker(value: Value) -> str:
 
 
 def _timings(graph: Graph, kernels: Sequence[tuple[str, list[str], float]]) -> list[Timing]:
-    """A kernel that OpenVINO has added, such as a reorder, counts with the next one that the graph has."""
+    """A kernel that OpenVINO has added, such as a reorder, counts with the next one that the graph has.
+
+    A fused kernel may name only its last ops, as a product's does its bias. It gets those before them that none names.
+    """
     nodes = {node.name: node for node in graph.nodes() if node.op not in SOURCE_OPS}
     nodes = {value.name: node for node in nodes.values() for value in node.outputs} | nodes  # it renames an output's op
+    named = [list(dict.fromkeys(nodes[x] for x in (*sources, name) if x in nodes)) for name, sources, _ in kernels]
+    taken, place = shape_nodes(graph.nodes()).union(*named), {node: at for at, node in enumerate(graph.nodes())}
     found, added = list[Timing](), 0.0
-    for name, sources, seconds in kernels:
+    for own, (_, _, seconds) in zip(named, kernels, strict=True):
+        for node in own:
+            fused = dict.fromkeys(x.node for x in node.inputs if x.node and x.node not in taken)
+            own.extend(fused)
+            taken.update(fused)
         added += seconds
-        if own := list(dict.fromkeys(nodes[each].name for each in (*sources, name) if each in nodes)):
-            found.append(Timing(own, added, 0))
+        if own:
+            found.append(Timing([node.name for node in sorted(own, key=place.__getitem__)], added, 0))
             added = 0.0
     return [*found[:-1], *(last._replace(seconds=last.seconds + added) for last in found[-1:])]
 

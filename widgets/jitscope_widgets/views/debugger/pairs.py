@@ -179,7 +179,7 @@ def legend() -> list[Data]:
         panels.legend("▶", "ran in this step", style.BLUE),
         panels.legend(GLYPHS["done"], "same as its partner, to rounding"),
         panels.legend(OFF, "differs; stronger colour: larger error", style.HEAT),
-        panels.legend("", "grey: no partner"),
+        panels.legend("", "no mark: has no partner"),
     ]
 
 
@@ -207,7 +207,7 @@ def sections(debugger: PairedDebugger, pair: Pair, look: Mapping[str, Any]) -> l
         for side, (name, face) in enumerate([("Carry over", "Carry over →"), ("Carry back", "← Carry back")])
     ]
     return [
-        panels.title(strong(names[0]), muted(" and "), strong(names[1]), turn),
+        panels.title(strong(" and ".join(dict.fromkeys(names))), turn),
         panels.line(verdict),
         {"type": "buttons", "buttons": buttons, "exported": None} if pair.error else None,
         *_both_values(*debugger.values(pair), look),

@@ -156,7 +156,7 @@ def _paired_setup(debugger: PairedDebugger) -> Data:
         menus.field("Start again by a schedule", action("schedule"), "a seed"),
         _CLOSE,
     ]
-    return menus.menu("Executor and schedule", "Run", sections)
+    return menus.menu("Executor and schedule", "Setup", sections)
 
 
 def _executors(heading: str, run: Debugger, side: int) -> Data | None:

@@ -3,6 +3,7 @@
 import gc
 import os
 import signal
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -93,6 +94,17 @@ def interruptible():
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
     yield
     signal.signal(signal.SIGINT, before)
+
+
+def pytest_terminal_summary(terminalreporter):
+    """Give one line for each reason to skip. With `-rs`, pytest lists each place instead."""
+    skipped = terminalreporter.stats.get("skipped", ())
+    if not skipped or terminalreporter.hasopt("s"):
+        return
+    reasons = Counter(" ".join(report.longrepr[2].removeprefix("Skipped: ").split()) for report in skipped)
+    terminalreporter.section("skipped (-rs lists the places)")
+    for reason, count in reasons.most_common():
+        terminalreporter.line(f"{count:5}  {reason}")
 
 
 def _refuse_skip(report, config):

@@ -4,7 +4,6 @@ A guide page's picture is the view that the last example above it gives. The deb
 """
 
 import contextlib
-import re
 import sys
 import tempfile
 from pathlib import Path
@@ -14,7 +13,7 @@ from playwright.sync_api import expect
 DOCS = Path(__file__).resolve().parent
 sys.path.insert(0, str(DOCS.parent / "tests"))
 
-from support import lab  # noqa: E402
+from support import lab, manual  # noqa: E402
 
 FORKS = """
 import numpy as np
@@ -40,9 +39,14 @@ STEPS = 6  # one future is done, and the other is running
 
 
 def examples() -> dict[str, str]:
-    above = {page.stem: page.read_text("utf-8").partition("\n![")[0] for page in sorted(DOCS.glob("guide/*.md"))}
-    code = {name: "".join(re.findall(r"^```python\n(.*?)^```", text, re.S | re.M)) for name, text in above.items()}
-    return {"debugger": FORKS, **code}
+    """The code that leads to each picture, by the picture's name."""
+    found = {"debugger": FORKS}
+    for page in sorted(manual.GUIDE.glob("*.md")):
+        above, has_picture, _ = page.read_text("utf-8").partition("\n![")
+        if has_picture:
+            blocks = [*manual.set_up(above), *manual.blocks(above)]
+            found[page.stem] = "".join(code for language, code in blocks if language == "python")
+    return found
 
 
 def main(names: list[str]) -> None:

@@ -20,6 +20,7 @@ import threadpoolctl
 
 import jitscope as jit
 from jitscope.cli import _parser, main
+from support.manual import GUIDE, blocks, set_up
 from support.models import minilm_path
 
 ROOT = Path(__file__).parent.parent
@@ -42,8 +43,8 @@ def users_folder(tmp_path, monkeypatch):
 
 def run_examples(page):
     """Comments that follow a `print` at the margin are what it prints, with `...` for any text."""
-    scope = {"np": np, "jit": jit, "__name__": "example"}
-    for at, (kind, code) in enumerate(re.findall(r"^```(python|sh)\n(.*?)^```", page.read_text("utf-8"), re.S | re.M)):
+    scope, text = {"__name__": "example"}, page.read_text("utf-8")
+    for at, (kind, code) in enumerate([*set_up(text), *blocks(text)]):
         if kind == "sh":
             for line in re.findall(r"^jitscope (.*)", code, re.M):
                 assert main(line.split()) in ((0,) if page.parent.name == "guide" else (0, 1)), line
@@ -54,7 +55,8 @@ def run_examples(page):
             exec(compile(code, name, "exec"), scope)
         for comment in re.findall(r"^print\(.*\n((?:# .*\n)+)", code, re.M):
             shown = " ".join(re.sub(r"(?m)^# ", "", comment).split())
-            assert re.search(".*".join(map(re.escape, shown.split("..."))), " ".join(printed.getvalue().split()))
+            found = " ".join(printed.getvalue().split())
+            assert re.search(".*".join(map(re.escape, shown.split("..."))), found), f"{name} prints: {found}"
 
 
 def _marked(page):
@@ -69,7 +71,7 @@ def test_the_examples_of_a_page_run(page, users_folder):
     for package in ("torch", "transformers", "onnxruntime", "jax"):
         if re.search(rf"(import|from) {package}|\"{package}\"[,)]", text):
             pytest.importorskip(package)
-    if "hf_hub_download" in text:
+    if "hf_hub_download" in text or "#minilm" in text:
         minilm_path()
     if page.stem == "extending":  # its examples add to the registries
         script = f"import pathlib, test_docs; test_docs.run_examples(pathlib.Path({str(page)!r}))"
@@ -87,6 +89,11 @@ def test_the_reference_has_every_public_name_and_flag():
     flags = {flag for command in commands.values() for action in command._actions for flag in action.option_strings[:1]}
     wanted = [*(f"jit.{name}" for name in jit.__all__), *(f"jitscope {name}" for name in commands), *flags - {"-h"}]
     assert [each for each in wanted if each not in reference] == []
+
+
+def test_the_index_of_the_guide_lists_every_page():
+    listed = re.findall(r"^- \[.*\]\((.*)\)", (GUIDE / "index.md").read_text("utf-8"), re.M)
+    assert sorted([*listed, "index.md"]) == sorted(page.name for page in GUIDE.glob("*.md"))
 
 
 def test_only_the_page_of_performance_has_timings():

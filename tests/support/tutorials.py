@@ -1,9 +1,18 @@
 """The tutorials, and the cells of their exercises."""
 
+import json
 import re
 from pathlib import Path
 
 TUTORIALS = sorted((Path(__file__).parents[2] / "notebooks").glob("*.ipynb"))
+PACKAGES = {"PyTorch": "torch", "onnxruntime": "onnxruntime", "transformers": "transformers"}
+
+
+def needs(path):
+    """The optional packages that a tutorial's first cell asks for."""
+    first = "".join(json.loads(path.read_text("utf-8"))["cells"][0]["source"])
+    sentence = first.partition("This tutorial needs ")[2].partition(".")[0]
+    return [package for name, package in PACKAGES.items() if name in sentence]
 
 
 def tagged(notebook, tag):

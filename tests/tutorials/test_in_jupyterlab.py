@@ -16,7 +16,7 @@ from playwright.sync_api import expect
 
 from support import lab
 from support.lab import Notebook, button, node
-from support.tutorials import TUTORIALS, solution_of, tagged, verdict
+from support.tutorials import TUTORIALS, needs, solution_of, tagged, verdict
 
 expect.set_options(timeout=lab.PATIENCE_MS / 3)
 WIDGET = "application/vnd.jupyter.widget-view+json"
@@ -81,8 +81,8 @@ def clean_outputs(notebook):
 
 
 def run_unsolved(tutorial, path):
-    """Run all cells, and give the number of views. The first nine tutorials get neither extras nor the network."""
-    if path in TUTORIALS[:9]:
+    """Run all cells, and give the number of views. One that names no needs gets neither extras nor the network."""
+    if not needs(path):
         tutorial.execute(BASE_INSTALL)
     tutorial.execute(REMEMBER_NAMES)
     tutorial.run_all()
@@ -170,8 +170,8 @@ def test_the_tour_opens_first_is_stepped_and_solved_and_keeps_its_pictures_with_
 
 @pytest.mark.parametrize("path", TUTORIALS[1:], ids=lambda path: path.stem)
 def test_a_tutorial_runs_unsolved_and_its_solution_passes_its_check(tab, path):
-    for package in ("torch", "onnxruntime") if path in TUTORIALS[9:] else ():
-        if package in path.read_text("utf-8") and not importlib.util.find_spec(package):
+    for package in needs(path):
+        if not importlib.util.find_spec(package):
             pytest.skip(f"this tutorial needs {package}")
     tab.switch_to(f"jitscope-tutorials/{path.name}")
     run_unsolved(tab, path)

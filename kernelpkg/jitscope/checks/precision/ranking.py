@@ -111,7 +111,7 @@ def _cut(sides: Sides, sets: Sequence[Any]) -> tuple[list[Batch], list[list[Regi
     return batches, list(groups.values())
 
 
-def _look_inside(sides: Sides, inputs: Sequence[Any]) -> Inside:
+def _look_inside(sides: Sides, inputs: list[Any]) -> Inside:
     for side in (sides.a, sides.b):
         given = (*side.graph.inputs, *(node.output for node in side.graph.body if node.op in SOURCE_OPS))
         if written := [value.name for value in given if side.is_written(value) and side.writers(value)]:

@@ -14,9 +14,9 @@ from jitscope.numerics.tolerance import Difference
 from jitscope.stepping.debugger import Debugger
 from jitscope_widgets.frame import panels
 from jitscope_widgets.frame.panels import Data, Span, action, muted, strong
-from jitscope_widgets.frame.view import Page, View
+from jitscope_widgets.frame.view import Page
 from jitscope_widgets.inspector import definitions
-from jitscope_widgets.views.debugger.view import DebuggerView
+from jitscope_widgets.views.debugger.host import DebuggerHost
 
 _ROWS = 4
 _LISTED_TRIALS = 12
@@ -28,11 +28,10 @@ def details(lines: str) -> list[Data]:
     return [{**panels.span("", "detail"), "text": f"\n{text.printable(line)}"} for line in lines.split("\n") if line]
 
 
-class Evidence(View):
+class Evidence(DebuggerHost):
     """A base for a view that has a `finding`, or may come to have one, ahead of the view that draws it."""
 
     finding: Any
-    debugger: Debugger | None = None  # the one that "Debug here" opened
 
     def with_verdict(self, page: Page) -> Page:
         page.headline = [strong(self.finding.headline), *details(self.finding.explanation)]
@@ -54,8 +53,7 @@ class Evidence(View):
         differences = [list(_difference(heading, each, sides)) for heading, each in headings]
         buttons = []
         if finding.stops:
-            hint = "Open or close a debugger, below"
-            buttons.append(panels.button("Debug here", action("debug"), pressed=self.guest is not None, hint=hint))
+            buttons.append(self.debug_button())
         if finding.make_case:
             buttons.append(panels.button("Save smallest case", action("save_case")))
         return [
@@ -86,29 +84,16 @@ class Evidence(View):
         remarks = [remark for remark in finding.remarks if remark not in finding.explanation]
         yield from map(panels.line, remarks[:_LISTED_TRIALS])
 
-    def do_debug(self) -> None:
-        if self.guest is None:
-            self.report("Running up to the node")
-            self.debugger = self.finding.debug()
-            self.guest = DebuggerView(self.debugger)
-            self._guest = self.guest.model_id
-        else:
-            self._close_debugger()
+    def debug_controls(self, obstacle: str) -> list[Data]:
+        return []  # the evidence has the button
 
-    def _close_debugger(self) -> None:
-        if self.guest is not None:
-            self._guest = ""
-            self.guest.close()
-            self.guest = self.debugger = None
+    def debugger_here(self) -> Debugger:
+        return self.finding.debug("both" if len(self.finding.stops) == 2 else None)
 
     def do_save_case(self) -> None:
         self.report("Shrinking the case")
         with tempfile.TemporaryDirectory() as folder:
             self.offer("case.zip", self.finding.save(Path(folder) / "case.zip").read_bytes())
-
-    def close(self) -> None:
-        self._close_debugger()
-        super().close()
 
 
 def _difference(heading: str, difference: Difference, sides: tuple[str, str]) -> Iterator[Data | None]:

@@ -9,6 +9,7 @@ import { fieldSection, itemsSection } from "./forms.js";
 import { lanesSection } from "./lanes.js";
 import { modulesSection } from "./modules.js";
 import { curveSection, rangeSection, repairSection } from "./plots.js";
+import { stepsSection } from "./steps.js";
 import { chartSection, definitionSection, excerptSection } from "./structure.js";
 import { numbersSection, tensorSection } from "./tensor.js";
 import { timelineSection } from "./timeline.js";
@@ -49,6 +50,7 @@ const SECTIONS = {
   numbers: numbersSection,
   lanes: lanesSection,
   timeline: timelineSection,
+  steps: stepsSection,
   items: itemsSection,
   field: fieldSection,
   arena: arenaSection,

@@ -15,11 +15,14 @@ from jitscope_widgets.views.comparison import ComparisonView, OneSidedView
 from jitscope_widgets.views.evidence import Evidence
 from jitscope_widgets.views.graph import GraphView
 from jitscope_widgets.views.history import HistoryView
+from jitscope_widgets.views.steps import view_of_steps
 
 
 def view_of_finding(finding: Finding) -> View:
     if finding.last_history is not None:
         return RewritesView(finding.last_history, finding)
+    if finding.steps:
+        return view_of_steps(finding)
     if finding.diff is not None:
         return ComparisonView(finding)
     return OneSidedView(finding) if len(finding.executors) == 2 else FaultView(finding)

@@ -103,22 +103,31 @@ def test_weights_that_are_simply_other_are_not_called_rounding():
     ]
 
 
-@pytest.mark.parametrize("name", ["Llama", "ResNet"])
-def test_a_model_of_transformers_in_bfloat16(name):
+@pytest.mark.parametrize(("name", "dtype"), [("Llama", "bfloat16"), ("T5", "float16"), ("ResNet", "bfloat16")])
+def test_a_model_of_transformers_in_half_precision(name, dtype):
     pytest.importorskip("transformers")
     from support.architectures import build
 
-    model, inputs = build(name)  # the Llama has an attention_mask with padding
-    half = copy.deepcopy(model).bfloat16()
+    model, inputs = build(name)  # a text has an attention_mask with padding
+    half = copy.deepcopy(model).to(dtype := getattr(torch, dtype))
     report = jit.precision(model, half, inputs)
     with torch.no_grad():
-        pairs = zip(model(*inputs), half(*(x.bfloat16() if x.is_floating_point() else x for x in inputs)), strict=True)
+        pairs = zip(model(*inputs), half(*(x.to(dtype) if x.is_floating_point() else x for x in inputs)), strict=True)
         assert report.error == pytest.approx(max(float((a - b).norm() / a.norm()) for a, b in pairs), rel=1e-3)
     modules, names = dict(model.named_modules()), [site.name for site in report.sites]
     products = {path for path, each in modules.items() if isinstance(each, nn.Linear | nn.Conv2d)}
     assert products <= set(names) and len(set(names)) == len(names) and len(set(names) - set(modules)) <= 1
     assert {site.reason.kind for site in report.sites} == {"rounding"} and report.sites[0].error <= 1.5 * report.error
     assert set(report.excluded(report.error * 0.7)) <= set(modules)
+
+
+def test_only_the_quantized_modules_of_a_transformer_are_sites():
+    convert = with_torchao("dynamic int8")
+    from support.architectures import build
+
+    model, inputs = build("Albert")  # which calls one layer three times
+    report = jit.precision(model, convert(model, lambda path: True), inputs)
+    assert {site.name for site in report.sites} == {path for path, x in model.named_modules() if type(x) is nn.Linear}
 
 
 def test_a_module_that_writes_to_its_input_is_refused_by_name():

@@ -195,6 +195,8 @@ def _ranked(groups: list[list[Region]], trials: Trials, may_destroy: bool, progr
     for done, site in enumerate(sites):
         progress("Measuring local errors", done, len(sites))
         local_errors[site] = site.local_error
+    if trials.sides.a.session.is_eager:  # the diff of two runs may take equal ops for changed ones
+        sites = [x for x in sites if x.local_error or any(each.dtypes[0] != each.dtypes[1] for each in x.regions)]
     sites = _joined(sorted(sites, key=lambda site: -local_errors[site]), trials, site_of)
     _measure(sites, trials, progress)
     return sorted(sites, key=lambda site: (not site.damage, -site.error if site.is_measured else 1))

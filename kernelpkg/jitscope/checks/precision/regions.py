@@ -21,6 +21,8 @@ from jitscope.numerics import ranges
 from jitscope.numerics.rounding import format_of
 from jitscope.ops.record import Trait, has_trait, record
 
+_LOWEST = -1e30  # a number below this stands for the lowest of any dtype
+
 
 @dataclass(eq=False)
 class Region:
@@ -167,7 +169,9 @@ def group(regions: list[Region], inside: Inside) -> list[list[Region]]:
 
 
 def overflows(item: Any, dtype: np.dtype) -> bool:
-    """Whether an array has finite numbers that a narrower float cannot hold."""
+    """Whether an array has finite numbers that a narrower float cannot hold, other than the fill of a mask."""
     if (format := format_of(dtype)) is None or not isinstance(item, np.ndarray) or item.itemsize <= dtype.itemsize:
         return False
-    return not np.abs(item).max(initial=0) <= format.most and ranges.overflow(item, format) is not None
+    if np.abs(item).max(initial=0) <= format.most:
+        return False
+    return ranges.overflow(item[item > _LOWEST], format) is not None

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from jitscope.base.dtypes import is_float
 from jitscope.checks.matching.side import Side, open_side
 from jitscope.checks.matching.values import RunValues
 from jitscope.checks.precision.mixing import Mix, Nodes, Numbers
@@ -79,13 +80,14 @@ class Batch:
             return {region: mix.result(region, 0) for region in own}
 
     def local_error(self, results: Mapping[Region, Any]) -> float:
-        pairs = ((self.reference(region), new) for region, new in results.items())
-        errors = (
-            error_of(old, with_clamps_undone(np.asarray(old), np.asarray(new)), error_beside_fills)
-            for old, new in pairs
-            if old is not None
-        )
-        return max(errors, default=0.0)
+        errors = [0.0]
+        for region, new in results.items():
+            if (old := self.reference(region)) is None:
+                continue
+            if region.quantization is None and is_float(region.dtypes[1]):  # as it was held, which shows a clamp
+                new = with_clamps_undone(np.asarray(old), np.asarray(new).astype(region.dtypes[1]))
+            errors.append(error_of(old, new, error_beside_fills))
+        return max(errors)
 
     def outputs(self, converted: Collection[Region], given: Mapping[Region, Any] | None = None) -> Outputs:
         """The outputs with some regions converted, and others `given` their results. Earlier ones are not computed."""

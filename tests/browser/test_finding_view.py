@@ -29,9 +29,10 @@ def test_a_comparison_leads_to_a_debugger_and_to_a_case(notebook):
 
     button(view, "Debug here").click()
     expect(node(views.nth(1), "s")).to_have_attribute("data-state", "current")
-    button(views.nth(1), "Step").click()
-    expect(node(views.nth(1), "l")).to_have_attribute("data-state", "current")
-    assert notebook.value("view.debugger.node.name") == "l"
+    expect(node(views.nth(1), "l (second)")).to_have_attribute("data-state", "current")
+    button(views.nth(1), "Back").click()
+    expect(node(views.nth(1), "r")).to_have_attribute("data-state", "current")
+    assert notebook.value("view.debugger.other.node.name") == "r"
     button(view, "Debug here").click()
     expect(views).to_have_count(1)
 

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import jitscope as jit
+from jitscope_widgets.views.debugger.pairs import just_ran
 from support import shared_views as made
 from support.views import act, export, visit_every_part, words
 
@@ -77,7 +78,9 @@ def test_every_finding_has_a_view_a_debugger_and_files(make, tmp_path):
     assert "Checked" in words(view._right)
     assert ("Save smallest case" in words(view._right)) == (not finding.ok)
     act(view, "debug")
-    assert finding.node is None or view.debugger.node.name == finding.node.name
+    runs = getattr(view.debugger, "runs", None)
+    ran = [view.debugger.node] if runs is None else [node for run in runs for node in just_ran(run)]
+    assert finding.node is None or finding.node.name in [node.name for node in ran]
     act(view, "debug")
     assert view.debugger is None
     visit_every_part(view)

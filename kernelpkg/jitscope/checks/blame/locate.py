@@ -9,7 +9,7 @@ import numpy as np
 
 from jitscope.checks import causes
 from jitscope.checks.blame import controls, shares
-from jitscope.checks.blame.explanations import explain
+from jitscope.checks.blame.explanations import explain, is_random
 from jitscope.checks.blame.sharpening import sharpen
 from jitscope.checks.blame.site import Alteration, error_with
 from jitscope.checks.blame.suspects import Suspects, real_changes, suspects
@@ -111,7 +111,9 @@ def _at_step(comparison: Comparison, step: Step, like: Cause | None = None) -> B
         nodes[found.side] = [found.node]
         shown[found.side] = next(iter(computing([found.node])), shown[found.side])
         place = place._replace(nodes=(nodes[0], nodes[1]), shown=(shown[0], shown[1]), is_few=True)
-    elif like is None and (at := controls.runtime_at_fault(comparison, step)) is not None:
+    elif (
+        like is None and not is_random(inside, step) and (at := controls.runtime_at_fault(comparison, step)) is not None
+    ):
         cause, place = controls.of_runtime(comparison, step, at)
     else:
         cause, alteration = explain(inside, step, like)
@@ -201,6 +203,9 @@ def _of_no_fault(comparison: Comparison, result: Step | None) -> Blame:
     if not inside.explains(mismatch.result):
         place = suspects(inside, result)
         return Blame(causes.Unknown(), place.swapped() if inside.flipped else place)
+    # A replay draws other numbers again, so the allowance for rounding takes in any error at such a step.
+    if drawn := next((x for x in inside.steps if (x.local or 0) > x.format.cap and is_random(inside, x)), None):
+        return replace(_of_rounding(comparison, drawn), cause=causes.Randomness())
     found_shares = shares.costliest(inside, result)
     if not found_shares:
         return _of_rounding(comparison, result)

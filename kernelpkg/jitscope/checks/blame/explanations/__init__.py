@@ -60,7 +60,7 @@ def explain(inside: Inside, step: Step, like: Cause | None = None) -> tuple[Caus
         floor = step.format.floors[0] / 10
         if all(each.cause == best.cause or error > _CLEARLY * max(least, floor) for error, each in guesses):
             return replace(best.cause, is_confirmed=True), best.alteration
-    if like is None and _is_random(site):
+    if like is None and is_random(site.inside, site.step):
         return Randomness(), None
     return Unknown(shape=shapes.describe(site.expected, site.actual), guess=best.cause if guesses else None), None
 
@@ -72,11 +72,11 @@ def _candidates(site: Site, like: Cause | None) -> Iterator[Candidate]:
                 yield from entry(site)
 
 
-def _is_random(site: Site) -> bool:
+def is_random(inside: Inside, step: Step) -> bool:
     """Whether a node of either side has drawn random numbers, which a dropout does not that is switched off."""
-    for side, piece in enumerate(site.step.pieces):
+    for side, piece in enumerate(step.pieces):
         for node in (each for each in piece.nodes if record(each).effect is Effect.RANDOM):
-            is_idle = node.outputs[0] in site.inside.matching.roots[side]
+            is_idle = node.outputs[0] in inside.matching.roots[side]
             if not is_idle and (
                 record(node).family == "random" or "dropout" in node.op.lower() or node.attrs.get("dropout_p")
             ):

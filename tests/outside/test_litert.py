@@ -102,6 +102,12 @@ def test_an_int8_model_passes_a_gate_and_its_faults_are_placed(reference, int8, 
     assert (finding.cause.kind, finding.modules[0]) == ("clipping", "stem"), finding
 
 
+def test_a_diff_shows_a_changed_scale(int8, ranges, tmp_path):
+    other = tflite.write_tflite(tmp_path / "other.tflite", ranges=ranges | {"y": (0, 2.55)})
+    (change,) = jit.diff(int8, other).changes
+    assert "0.01(q+128)" in str(change.details)
+
+
 def test_precision_ranks_the_site_that_clips_first(model, ranges, tmp_path):
     clipped = tflite.write_tflite(tmp_path / "clipped.tflite", ranges=ranges | {"d": (-0.3, 0.3)})
     report = jit.precision(model, clipped, (LAST,))

@@ -52,7 +52,9 @@ def attribute_details(pairs: Pairing, old: Node, new: Node) -> Iterator[Detail]:
     for name in {**mine, **theirs}:
         if mine.get(name) == theirs.get(name):
             continue
-        if name in before and name in after and a.contents.key(before[name]) == a.contents.key(after[name]):
+        if name not in before and name not in after:  # `readable` has left it out
+            yield Detail(name, f"{name}: {_literal(old.attrs.get(name))} → {_literal(new.attrs.get(name))}")
+        elif name in before and name in after and a.contents.key(before[name]) == a.contents.key(after[name]):
             yield Detail(name, f"{name}: {_literal(before[name])} in both, but the other opset has another default")
         elif name in before and name in after:
             yield Detail(name, f"{name}: {value_difference(before[name], after[name])}")

@@ -120,10 +120,10 @@ def serve() -> None:
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # an interrupt is for the parent
-    while sys.stdin.buffer.peek(1):  # type: ignore[attr-defined]
+    while sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
         function, arguments = pickle.load(sys.stdin.buffer)
         try:
-            answer = None, function(*arguments)
+            answer: tuple[Error | None, Any] = None, function(*arguments)
         except Error as error:
             answer = error, None
         except Exception as error:

@@ -24,7 +24,7 @@ class JaxSession(Session):
 
     def __init__(self, source: Any, options: Options) -> None:
         self._device = _device(options.device)
-        self._call = Call(source, options.inputs, options.beside and len(options.beside.inputs))
+        self._call = Call(source, options.inputs, len(options.beside.inputs) if options.beside else None)
         self.is_eager = self._call.jaxpr is None  # a function is traced anew for other shapes
         self.graph = self._traced = self._call.trace()
 

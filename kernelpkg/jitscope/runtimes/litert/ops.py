@@ -16,13 +16,13 @@ import numpy as np
 
 from jitscope.base.dtypes import is_float
 from jitscope.ir.graph import Node, Value
-from jitscope.ops.record import Alias, Kernel, Op, Trait
+from jitscope.ops.record import Alias, Kernel, Op, Trait, record
 from jitscope.runtimes import delegated
 from jitscope.runtimes.delegated import Kind, kinds, record_of
 from jitscope.runtimes.litert import engine
 from jitscope.runtimes.litert.quantization import Storage
 
-SCHEMA, OPERANDS, RESULTS = "schema", "operand_storage", "result_storage"
+SCHEMA, OPERANDS, RESULTS = "schema", "operands", "results"
 """The attributes that are no options. The first has the op's version and the name of its table of options, unless the
 node cannot run alone. The others have a `Storage` as a plain tuple, or None, for each operand and each result."""
 
@@ -84,23 +84,45 @@ def _delegate(node: Node, meta: Mapping[str, Any]) -> Kernel | None:
 
 
 def _run(node: Node, *items: Any) -> Any:
+    pairs = zip(node.inputs, items, _storages(node, OPERANDS), strict=True)
+    given = [storage or Storage(value.dtype or np.asarray(item).dtype) for value, item, storage in pairs]
+    made = [
+        x or Storage(np.dtype(value.dtype)) for value, x in zip(node.outputs, _storages(node, RESULTS), strict=True)
+    ]
+    if all(map(Storage.can_hold, given, items)):
+        results = list(map(as_held, node.outputs, made, _in_litert(node, items, given, made)))
+    else:
+        results = _on_exact_operands(node, items, given, made)
+    return results[0] if len(results) == 1 else tuple(results)
+
+
+def _on_exact_operands(node: Node, items: Sequence[Any], given: list[Storage], made: list[Storage]) -> list[Any]:
+    """A check may bring operands from a float model. To round those would charge this op with its neighbour's error.
+
+    So the op runs in float32 on its dequantized weights, and only its own results are rounded.
+    """
+    reals = [x if x is None or is_float(np.asarray(x).dtype) else s.real(x) for s, x in zip(given, items, strict=True)]
+    plain = [[each if each.scale is None else Storage(np.dtype(np.float32)) for each in x] for x in (given, made)]
+    arrays = reals if _builtin(node.op) in ("QUANTIZE", "DEQUANTIZE") else _in_litert(node, reals, *plain)
+    if record(node).alias is Alias.VIEW and node.outputs[0].dtype == np.float32:
+        return arrays
+    return [as_held(x, each, each.stored(array)) for x, each, array in zip(node.outputs, made, arrays, strict=True)]
+
+
+def _in_litert(node: Node, items: Sequence[Any], given: list[Storage], made: list[Storage]) -> list[np.ndarray]:
     fields = {
         re.sub(r"_(.)", lambda match: match[1].upper(), key): list(item) if isinstance(item, tuple) else item
         for key, item in node.attrs.items()
         if key not in (SCHEMA, OPERANDS, RESULTS)
     }
-    operands: list[engine.Operand | None] = []
-    for value, item, storage in zip(node.inputs, items, _storages(node, OPERANDS), strict=True):
-        storage = storage or Storage(value.dtype or np.asarray(item).dtype)
-        is_weight = value.is_constant and np.size(item) > 0
-        operands.append(None if item is None else engine.Operand(storage.stored(item), storage, is_weight))
-    pairs = zip(node.outputs, _storages(node, RESULTS), strict=True)
-    storages = [storage or Storage(np.dtype(value.dtype)) for value, storage in pairs]
+    operands = [
+        None if item is None else engine.Operand(storage.stored(item), storage, value.is_constant and np.size(item) > 0)
+        for value, item, storage in zip(node.inputs, items, given, strict=True)
+    ]
     shapes = [[size if isinstance(size, int) else 1 for size in value.shape or ()] for value in node.outputs]
-    operator = engine.Operator(_builtin(node.op), *node.attrs[SCHEMA], fields)  # type: ignore[call-arg]
-    arrays = engine.CHILD.call(engine.run_one_op, operator, operands, list(zip(storages, shapes, strict=True)))
-    results = list(map(as_held, node.outputs, storages, arrays))
-    return results[0] if len(results) == 1 else tuple(results)
+    version, options = node.attrs[SCHEMA]
+    operator = engine.Operator(_builtin(node.op), version, options, fields)
+    return engine.CHILD.call(engine.run_one_op, operator, operands, list(zip(made, shapes, strict=True)))
 
 
 def as_held(value: Value, storage: Storage, array: np.ndarray) -> np.ndarray:
@@ -111,8 +133,8 @@ def as_held(value: Value, storage: Storage, array: np.ndarray) -> np.ndarray:
 def _readable(attrs: Mapping[str, Any]) -> dict[str, Any]:
     found = {key: item for key, item in attrs.items() if key not in (SCHEMA, OPERANDS, RESULTS)}
     found |= {key: names[found[key]] for key, names in _CODES.items() if found.get(key) in range(len(names))}
-    for attribute, noun in ((OPERANDS, "operand"), (RESULTS, "result")):
-        found |= {f"{noun} {at}": str(Storage(*each)) for at, each in enumerate(attrs.get(attribute, ())) if each}
+    for key in (each for each in (OPERANDS, RESULTS) if each in attrs):
+        found[key] = ", ".join(str(Storage(*each)) if each else "plain" for each in attrs[key])
     return found
 
 

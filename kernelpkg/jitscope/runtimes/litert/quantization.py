@@ -19,7 +19,7 @@ class Storage(NamedTuple):
 
     @property
     def is_quantized(self) -> bool:
-        """A bias of wide integers has a scale too, and is never read as real numbers."""
+        """A bias of wide integers has a scale too, but is only ever a weight."""
         return self.scale is not None and self.dtype.kind in "iu" and self.dtype.itemsize <= 2
 
     def _along(self, item: Any, rank: int) -> np.ndarray:
@@ -38,10 +38,16 @@ class Storage(NamedTuple):
 
     def real(self, array: np.ndarray) -> np.ndarray:
         """The numbers that an array stands for."""
-        if not self.is_quantized:
+        if self.scale is None:
             return array
         scale, zero = (self._along(each, array.ndim) for each in (self.scale, self.zero_point))
         return np.asarray((array.astype(np.float32) - zero) * scale)
+
+    def can_hold(self, item: Any) -> bool:
+        """Whether storing an array loses nothing."""
+        if not self.is_quantized or not is_float(np.asarray(item).dtype):
+            return True
+        return np.array_equal(self.real(self.stored(item)), item)
 
     def __str__(self) -> str:
         """The formula for the real number, which is short enough for an edge."""

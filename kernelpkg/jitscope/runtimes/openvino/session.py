@@ -78,7 +78,8 @@ class OpenVinoSession(_InOpenVino):
         """The `device` is OpenVINO's name for one, and then any settings, as in "CPU INFERENCE_PRECISION_HINT=f32"."""
         engine.require_openvino()
         device, settings = _device_and_settings(options.device)
-        self._folder, self._ports = temp_folder(), None
+        self._folder = temp_folder()
+        self._ports: dict[str, tuple[str, int]] | None = None  # an ONNX model's values go by their own names
         try:
             self.setup = Setup(self._open(source), device, settings, uuid.uuid4().hex)
         except BaseException:
@@ -227,8 +228,8 @@ def _port_type(port: Any) -> Tensor:
 
 
 def _device_and_settings(given: Any) -> tuple[str, engine.Settings]:
-    device, *settings = (given.split() if isinstance(given, str) else [given or "CPU"]) or [None]
-    if not isinstance(device, str) or "=" in device or not all("=" in each for each in settings):
+    device, *settings = str(given or "").split() or ["CPU"]
+    if not isinstance(given, str | None) or "=" in device or not all("=" in each for each in settings):
         raise ArgumentError(
             f'For OpenVINO, `device` is a name and any settings, as in "CPU {PRECISION}=f32", not {given!r}.'
         )

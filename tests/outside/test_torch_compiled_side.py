@@ -196,6 +196,14 @@ def test_graph_breaks_and_writes_to_buffers():
     assert finding.modules == ("nets.0.act", "nets.0.act") and model.calls == 0
 
 
+@needs_compiler
+def test_inductors_own_random_numbers_are_no_miscompile():
+    model = nn.Sequential(nn.Linear(8, 16), nn.Dropout(), nn.Linear(16, 4))
+    finding = jit.compare(model, torch.compile(model), (X,))
+    assert finding.cause.kind == "randomness" and finding.modules[0] == "1" and "fallback_random" in str(finding)
+    assert jit.compare(model, torch.compile(model, options={"fallback_random": True}), (X,), edge_values=False).ok
+
+
 def bins(x, width):
     return (x // width) * 2
 

@@ -231,28 +231,33 @@ def _deciding_nan(
     as `isnan` or `x != x`, handles them on purpose, and gets them as they are.
     """
     nans = [origin for origin in origins if origin.is_nan]
+    if not nans:
+        return None
     for sign in (1, -1):
-        readers: list[int] = []
-
-        def wrap(instruction: Instruction, kernel: Kernel, sign: int = sign, readers: list[int] = readers) -> Kernel:
-            def run(*args: Any) -> Any:
-                result = kernel(*args)
-                if not _has_nan(args) or not _ranks(instruction.lowered, args, result):
-                    return result
-                readers.append(execution.run.position)
-                return kernel(*snapshot(args, lambda x: _without_nan(x, sign)))
-
-            return run
-
-        if not nans:
-            break
-        execution = Execution(runner, values, wrap=wrap)
-        other = execution.finish(step_limit(outcome.steps))
+        other, readers = _run_without_nans(runner, values, sign, step_limit(outcome.steps))
         pairs = () if other.failed else zip(runner.graph.outputs, outcome.outputs, other.outputs, strict=True)
         if output := next((x for x, old, new in pairs if _has_moved(resolved(old), resolved(new))), None):
             earlier = [origin for origin in nans if origin.position <= readers[0]] or nans
             return earlier[0], output
     return None
+
+
+def _run_without_nans(runner: SimpleSession, values: Sequence[Any], sign: int, limit: int) -> tuple[Run, list[int]]:
+    """A run in which ops that rank read the largest number of one sign for a NaN, and the positions of those ops."""
+    readers: list[int] = []
+
+    def wrap(instruction: Instruction, kernel: Kernel) -> Kernel:
+        def run(*args: Any) -> Any:
+            result = kernel(*args)
+            if not _has_nan(args) or not _ranks(instruction.lowered, args, result):
+                return result
+            readers.append(execution.run.position)
+            return kernel(*snapshot(args, lambda x: _without_nan(x, sign)))
+
+        return run
+
+    execution = Execution(runner, values, wrap=wrap)
+    return execution.finish(limit), readers
 
 
 def _has_nan(items: Any) -> bool:

@@ -115,8 +115,7 @@ class CompiledSession(EagerSession):
             operators.setdefault(self._operators.get(node.name), []).append(node)
 
         def of_inductor() -> list[Control]:
-            is_random = any(op.startswith("prims::inductor_") for op, _ in self._results)
-            return settings.of_inductor(self._run_in, operators, in_kernel=self._is_graph_right(), is_random=is_random)
+            return settings.of_inductor(self._run_in, operators, in_kernel=self._is_graph_right())
 
         return [anew, *settings.stages(self._run_in, of_inductor)]
 
@@ -124,5 +123,9 @@ class CompiledSession(EagerSession):
         raise CannotRun("jitscope does not time compiled kernels. Give it the uncompiled model, or use torch.profiler.")
 
     def remarks(self) -> list[str]:
-        idle = [] if self._fused.count else ["Dynamo captured no graph, so the compiled model ran eagerly."]
-        return idle + super().remarks()
+        found = [] if self._fused.count else ["Dynamo captured no graph, so the compiled model ran eagerly."]
+        if any(op.startswith("prims::inductor_seed") for op, _ in self._results):
+            found.append(
+                'Inductor draws its own random numbers. Call .eval(), or set options={"fallback_random": True}.'
+            )
+        return found + super().remarks()

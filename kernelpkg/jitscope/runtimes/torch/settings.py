@@ -40,7 +40,6 @@ _KERNELS = (
     ({"emulate_precision_casts": True}, "the precision that Inductor keeps inside a kernel"),
     ({"layout_optimization": False}, "Inductor's choice of layouts"),
 )
-_RANDOM = ({"fallback_random": True}, "Inductor's own random numbers")
 _MOST_OPS = 6  # whose lowerings are tried, since each takes a compilation
 
 
@@ -57,11 +56,9 @@ def _compile_by(name: str, backend: Any, graph: torch.fx.GraphModule, inputs: Se
     return torch._dynamo.lookup_backend(name)(graph, inputs)
 
 
-def of_inductor(
-    run: RunIn, operators: Mapping[Any, Sequence[Node]], *, in_kernel: bool, is_random: bool
-) -> list[Control]:
+def of_inductor(run: RunIn, operators: Mapping[Any, Sequence[Node]], *, in_kernel: bool) -> list[Control]:
     """`operators` has the suspected nodes, the likeliest first. With `in_kernel`, the last FX graph is right."""
-    found = [_with_options(run, *_RANDOM)] if is_random else []
+    found = []
     if in_kernel:
         lowered = (op for op in operators if isinstance(op, torch._ops.OpOverload) and op in lowering.lowerings)
         own = [op for op in lowered if op not in lowering.fallbacks and not op.is_view]

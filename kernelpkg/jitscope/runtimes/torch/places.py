@@ -73,7 +73,7 @@ def _source(file: str, line: int, function: str) -> Source:
 
 def _node_of(frame: FrameType) -> fx.Node | None:
     """The node that the generated code of a graph is at."""
-    module = frame.f_locals.get("self")
+    module: Any = frame.f_locals.get("self")
     lines = getattr(module, "_lineno_map", None) or {}
     index = lines.get(frame.f_lineno - getattr(module, "_prologue_start", 0))
     return next((node for at, node in enumerate(module.graph.nodes) if at == index), None) if lines else None

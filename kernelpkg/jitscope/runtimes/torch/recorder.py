@@ -157,7 +157,7 @@ def run_recorded(call: Callable[[], Any], state: State, seed: int, listener: Lis
 
 def adopt_modules(call: Callable[[], Any], state: State, seed: int, listener: Listener) -> list[torch.nn.Module]:
     """Run a function, and give the outermost modules that it calls. They are left as they were."""
-    thread, running = threading.current_thread(), []
+    thread, running = threading.current_thread(), list[torch.nn.Module]()
 
     def enter(module: torch.nn.Module, args: Any) -> None:
         if threading.current_thread() is thread:

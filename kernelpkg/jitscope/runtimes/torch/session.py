@@ -123,7 +123,7 @@ class EagerSession(Session):
         raise ArgumentError(f"{self._title} does not run on these inputs. {failures[0]}") from failures[0].__cause__
 
     def _parse(self, inputs: Any, dtype: torch.dtype | None) -> Arguments:
-        model = self._original
+        model: Any = self._original
         is_module = isinstance(model, torch.nn.Module)
         function, title = (model.forward, f"{self._title}.forward") if is_module else (model, self._title)
         device = next((each.device for each in model.parameters()), None) if is_module else None

@@ -13,17 +13,19 @@ from jitscope.draw.outline.merge import ADDED, MODIFIED, REMOVED, Merged
 from jitscope.draw.outline.parts import Outline, Part
 from jitscope.draw.render import style, text
 from jitscope.ir.graph import SOURCE_OPS
+from jitscope.stepping.debugger import Debugger
 from jitscope_widgets.frame import panels
 from jitscope_widgets.frame.canvas import CanvasView
 from jitscope_widgets.frame.panels import Data, Span, action, strong
 from jitscope_widgets.frame.view import Dial, Page
 from jitscope_widgets.inspector import changes
+from jitscope_widgets.views.debugger.host import DebuggerHost, debug_change, lack_of_inputs
 
 MODES = ("Merged", "Side by side", "Text")
 _FEW_CHANGES = 3  # this many are opened to from the start
 
 
-class DiffView(CanvasView):
+class DiffView(DebuggerHost, CanvasView):
     def __init__(self, diff: Diff, tags: Mapping[Change, Span] | None = None) -> None:
         """`tags` are remarks on some changes. The view starts at the first of these."""
         self.diff = diff
@@ -99,6 +101,10 @@ class DiffView(CanvasView):
     def do_mode(self, mode: str) -> None:
         self.mode = MODES[MODES.index(mode)]
 
+    def debugger_here(self) -> Debugger:
+        nodes = ((), ()) if self.current is None else (self.current.before, self.current.after)
+        return debug_change((self.diff.before, self.diff.after), nodes)
+
     def page(self) -> Page:
         lead, separator, rest = self.diff.summary.partition(":")
         earlier, later = action("move", by=-1), action("move", by=1)
@@ -107,6 +113,7 @@ class DiffView(CanvasView):
             panels.button("Previous change", earlier, face="◀", hint="Previous change (←)"),
             panels.button("Next change", later, face="▶", hint="Next change (→)", primary=True),
             panels.label(self.list.place(self.current)),
+            *self.debug_controls(lack_of_inputs(self.diff.before)),
         ]
         following = MODES[(MODES.index(self.mode) + 1) % len(MODES)]
         keys = [

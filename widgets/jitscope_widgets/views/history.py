@@ -22,12 +22,14 @@ from jitscope.errors import ArgumentError
 from jitscope.ir.graph import SOURCE_OPS
 from jitscope.ir.rewriter import Rewrite
 from jitscope.passes.history import History
+from jitscope.stepping.debugger import Debugger
 from jitscope_widgets.frame import panels
 from jitscope_widgets.frame.canvas import CanvasView
 from jitscope_widgets.frame.panels import Data, Span, action, muted, strong
 from jitscope_widgets.frame.view import Dial, Page
 from jitscope_widgets.inspector import definitions
 from jitscope_widgets.inspector import nodes as inspector
+from jitscope_widgets.views.debugger.host import debug_change, lack_of_inputs
 from jitscope_widgets.views.evidence import Evidence
 
 _LISTED_RUNS = 60
@@ -63,6 +65,7 @@ class HistoryView(Evidence, CanvasView):
                 self._runs[-1][1][rewrite.rule].append(position)
         first, last = history.whole.at(0), history.at(-1)
         self._name, self._counts = first.name, [sum(1 for _ in graph.nodes()) for graph in (first, last)]
+        self._lack_of_inputs = lack_of_inputs(first) if history.inputs is None else ""
         self._bounds = episode_bounds(self.rewrites, self._counts[0])
         return is_large(first)
 
@@ -144,6 +147,23 @@ class HistoryView(Evidence, CanvasView):
             raise ArgumentError(f"{error} In a cell, that is jit.check_rewrites(graph, inputs).") from error
         self.do_seek(self._guilty() or self.position)
 
+    def _shows_evidence(self) -> bool:
+        return any(section and section["type"] == "buttons" for section in self.verdict())
+
+    def debugger_here(self) -> Debugger:
+        """The graphs before and after the rewrite that shows. At the start, the original and the last."""
+        if self._shows_evidence():
+            return super().debugger_here()
+        whole, position = self.history.whole, self.position
+        if not position:
+            return debug_change((whole.at(0), whole.at(-1)), ((), ()), self.history.inputs, stages=True)
+        rewrite, graphs = self.rewrites[position - 1], (whole.at(position - 1), whole.at(position))
+        nodes = [*rewrite.removed, *rewrite.changed], [*rewrite.added, *rewrite.changed]
+        return debug_change(graphs, nodes, self.history.inputs, stages=True)
+
+    def debug_controls(self, obstacle: str) -> list[Data]:
+        return [] if self._shows_evidence() else [self.debug_button(obstacle)]
+
     # The page.
 
     def page(self) -> Page:
@@ -155,6 +175,7 @@ class HistoryView(Evidence, CanvasView):
             panels.button("Next rewrite", later, face="▶", primary=True, enabled=position < count),
             self.slider(),
             panels.button("Check results", action("check"), face="Check", hint=hint, enabled=self.finding is None),
+            *self.debug_controls(self._lack_of_inputs),
         ]
         verdict = [
             panels.legend("✓", "results kept", style.GREEN),

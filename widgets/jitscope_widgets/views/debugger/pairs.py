@@ -157,12 +157,15 @@ def marks(progress: Progress, run: PairedDebugger, shown: Sequence[Part], pairs:
     for part, pair in latest.items():
         errors[part.id] = pair.error if is_off(pair) else 0
     for part, mark in found.items():
-        is_frame = bool(part.children) and part.children[0] in shown
-        if mark.state not in ("done", "current", "partly") or is_frame:
+        if mark.state not in ("done", "current", "partly"):
             continue
         is_lit = bisect.bisect_left(lit_ids, part.id) < bisect.bisect_left(lit_ids, part.stop)
         error = float(errors[part.id : part.stop].max() if part.children else errors[part.id])
         shade = f"heat{1 + bisect.bisect(_SHADES, error)}"
+        if part.children and part.children[0] in shown:
+            if error and mark.state == "done" and not (part.node and part.node.op == "fork"):
+                found[part] = Mark("parted", badge=OFF)
+            continue
         if part.children:
             badge = f"{OFF} {error_words(error)}" if error else mark.badge
             found[part] = Mark("current" if is_lit else shade if error else mark.state, badge=badge)
@@ -179,7 +182,7 @@ def legend() -> list[Data]:
         panels.legend("▶", "ran in this step", style.BLUE),
         panels.legend(GLYPHS["done"], "same as its partner, to rounding"),
         panels.legend(OFF, "differs; stronger colour: larger error", style.HEAT),
-        panels.legend("", "no mark: has no partner"),
+        panels.legend("", "no mark: not compared"),
     ]
 
 

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import importlib.util
+import pickle
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -16,6 +18,7 @@ from jitscope.runtimes.litert.quantization import Storage
 from jitscope.runtimes.session import RunFailed
 
 CHILD = Child("LiteRT")
+_SMALL = 1 << 17  # bytes, up to which the model of one op is kept
 
 
 class Operator(NamedTuple):
@@ -105,8 +108,20 @@ def run_one_op(
     operator: Operator, operands: Sequence[Operand | None], results: Sequence[tuple[Storage, Sequence[int]]]
 ) -> list[np.ndarray]:
     """The results of a model of one op, given how each is stored and a shape that LiteRT corrects."""
+    feeds = [each.array for each in operands if each and not each.is_weight]
+    forms = [each and (each.storage, each.array.shape, each.array if each.is_weight else None) for each in operands]
+    spec = pickle.dumps((operator, forms, results))
+    content = (_one_op if len(spec) <= _SMALL else _one_op.__wrapped__)(spec)
+    first = sum(each is not None for each in operands)
+    return list(run(content, feeds, range(first, first + len(results)), False, False).values())
+
+
+@functools.lru_cache(maxsize=1024)
+def _one_op(spec: bytes) -> bytes:
+    """The file of such a model, with its operands as the first tensors. To write it takes longer than to run it."""
     import flatbuffers
 
+    operator, operands, results = pickle.loads(spec)
     fb = schema()
     model, graph, op = fb.ModelT(version=3, buffers=[fb.BufferT()]), fb.SubGraphT(tensors=[], inputs=[]), fb.OperatorT()
 
@@ -124,8 +139,8 @@ def run_one_op(
         graph.tensors.append(tensor)
         return len(graph.tensors) - 1
 
-    op.inputs = [-1 if x is None else add(x.storage, x.array.shape, x.array if x.is_weight else None) for x in operands]
-    graph.inputs = [index for index, each in zip(op.inputs, operands, strict=True) if each and not each.is_weight]
+    op.inputs = [-1 if each is None else add(*each) for each in operands]
+    graph.inputs = [index for index in op.inputs if index >= 0 and not graph.tensors[index].buffer]
     graph.outputs = op.outputs = [add(*each) for each in results]
     if operator.options:
         slot = "builtinOptions" if hasattr(fb.BuiltinOptions, operator.options) else "builtinOptions2"
@@ -136,5 +151,4 @@ def run_one_op(
     model.subgraphs, graph.operators = [graph], [op]
     builder = flatbuffers.Builder()
     builder.Finish(model.Pack(builder), b"TFL3")
-    feeds = [each.array for each in operands if each and not each.is_weight]
-    return list(run(bytes(builder.Output()), feeds, op.outputs, False, False).values())
+    return bytes(builder.Output())

@@ -207,7 +207,8 @@ class View(anywidget.AnyWidget):
             self.send({"done": message["ticket"], "download": download and download[0]}, download and [download[1]])
 
     def _sentence(self) -> str:
-        return "".join(span["text"] for span in self._header.get("headline", ()))
+        spans = self._header.get("headline", ())
+        return "".join(f"\n{span['text']}" if span["style"] == "apart" else span["text"] for span in spans)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: {self._sentence()}>"

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import jitscope as jit
+from jitscope.stepping import strides
 from jitscope.stepping.preview import preview
 from support.pairs import FUSED, PLAIN, WRONG, X, forked, looped, looped_wrongly, plain_values
 
@@ -162,6 +163,27 @@ def test_a_failure_of_the_second_run_stops_both():
     debugger = jit.debug(a, (X,), beside=b)
     debugger.resume()
     assert debugger.other.node.op == "matmul" and debugger.other.error is not None and debugger.error is None
+
+
+def test_an_edit_lets_a_failed_run_reach_its_result():
+    a, b = jit.script(lambda x, i: x[i + 0] * 2), jit.script(lambda x, i: x[i + 5] * 2)
+    debugger = jit.debug(a, (X, 1), beside=b)
+    debugger.resume()
+    debugger.other.edit(debugger.other.node.inputs[1].name, 2)
+    debugger.resume()
+    np.testing.assert_array_equal(debugger.values(), [X[1] * 2, X[2] * 2])
+
+
+def test_a_fault_behind_a_long_stretch_with_no_pair_is_met_by_both(monkeypatch):
+    def counted(x, n, factor):
+        for _ in range(n):
+            x = x + 1 / n
+        return np.tanh(x * factor) + 1
+
+    monkeypatch.setattr(strides, "LONGEST", 10)
+    a, b = jit.script(lambda x: counted(x, 16, 2)), jit.script(lambda x: counted(x, 32, 3))
+    debugger = at_difference(a, b, (X.astype(float),))
+    assert debugger.node.op == debugger.other.node.op == "multiply"
 
 
 def test_random_ops_draw_alike():

@@ -199,7 +199,7 @@ class PairedDebugger(Debugger):
         pair, other = self._chosen(pair), self.other
         name, position = pair.names[other.side], pair.positions[other.side]
         values = self.values(pair)
-        if np.shape(_array_or_none(values[0])) != np.shape(_array_or_none(values[1])):
+        if getattr(values[0], "shape", ()) != getattr(values[1], "shape", ()):
             kinds = [type_of(values[at]) for at in (other.side, self.side)]
             raise ArgumentError(f"%{name} is {kinds[0]}, so it cannot take its partner, which is {kinds[1]}.")
         carried = values[self.side]
@@ -250,8 +250,8 @@ class PairedDebugger(Debugger):
         if executor not in (None, self.executor):
             first, second = (executor if run is self else run.executor for run in self.runs)
             pairing = self._compare((first, second))
-        for run, recording in zip((self, self.other), recordings, strict=True):
-            run._begin(recording)
+        for run in self.runs:
+            run._begin(recordings[run is not self])
             run._followed = 0
         self.strides = self.other.strides = Strides(pairing, self.runs)
         self._made.clear()
@@ -274,10 +274,6 @@ class PairedDebugger(Debugger):
         beside = f"beside {self.other.graph.name} ({self.other.executor}) at position {self.other.position}"
         error = "" if (pair := self.pair) is None else f", error {pair.error:.2g}"
         return f"{super().__repr__()[:-1]}; {beside}{error}>"
-
-
-def _array_or_none(value: Any) -> np.ndarray | None:
-    return value if isinstance(value, np.ndarray) else None
 
 
 def shared_schedule(schedule: int | Sequence[str] | None) -> int | None:

@@ -25,7 +25,7 @@ from jitscope.numerics.tolerance import error_of
 from jitscope.stepping.debugger import Debugger
 
 LONGEST = 20_000
-"""The most ops of one run in a stride, so that a step ends even if the run does not."""
+"""The most ops of one run in a stride with no pair in sight, so that a step ends even if the run does not."""
 SIDES = (0, 1)
 Positions = tuple[int, int]
 
@@ -51,6 +51,7 @@ class Pairing(NamedTuple):
 
     links: Sequence[Link]
     agrees: bool
+    op_limit: int  # the second run is searched for a partner up to this position
 
 
 @dataclass(frozen=True, eq=False)
@@ -185,7 +186,7 @@ class Strides:
                 second = max([second, *found])
                 break
         if runs[0].reach(first) and runs[0].ends_at(first) and not (second > start[1] and self._fails(second)):
-            second = self._advance(runs[1], second, lambda: False)
+            second = self._run_out(runs[1], second)
         return first, second
 
     def _fails(self, position: int) -> bool:
@@ -193,15 +194,19 @@ class Strides:
 
     def _find(self, run: Debugger, link: Link, position: int) -> int | None:
         """Where the second run makes a partner, or fails on the way. None if it does neither."""
-        positions, key = self._births[1].positions, (link.names[1], link.turn)
-        end = self._advance(run, position, lambda: key in positions)
-        failures = (at for at in self._births[1].failures if position < at <= positions.get(key, end))
-        return min(failures, default=positions.get(key))
+        births, key = self._births[1], (link.names[1], link.turn)
+        while key not in births.positions and max(births.failures, default=0) <= position:
+            if len(births.made) > self.pairing.op_limit or not births.reach(run, len(births.made)):
+                break
+        ends = [at for at in births.failures if at > position]
+        if key in births.positions:
+            ends.append(births.positions[key])
+        return min(ends, default=None)
 
-    def _advance(self, run: Debugger, position: int, is_there: Callable[[], bool]) -> int:
-        """The position of the second run when it is there, has failed or has ended."""
+    def _run_out(self, run: Debugger, position: int) -> int:
+        """Where the second run next fails or ends."""
         limit = position + LONGEST
-        while not is_there() and position < limit and self._births[1].reach(run, position + 1):
+        while position < limit and self._births[1].reach(run, position + 1):
             position += 1
             if self._fails(position):
                 break

@@ -20,10 +20,13 @@ from jitscope.checks.verdict.replay import computing
 from jitscope.checks.verdict.steps import Step
 from jitscope.ir.graph import Node
 from jitscope.numerics.tolerance import Tolerance
+from jitscope.runtimes.simple import step_limit
 from jitscope.stepping.strides import Link, Pairing
 
 _HEALED = 100  # a fault is gone if an edit has made its error smaller by this factor
 _WORSE = 10  # any other pair has parted if an edit has made its error larger by this factor
+_NEVER = math.nan  # an alarm that no error reaches, not even inf
+_AS_IT_IS = (lambda item: item), (lambda item, replaced: item)  # how a link in no other form is read and written
 
 
 class _Placed(NamedTuple):
@@ -57,7 +60,19 @@ def pairing_of(comparison: Comparison) -> Pairing:
         links = [replace(x, is_fault=True, alarm=0.0) if x.is_result and x.names == names else x for x in links]
     stops = _stops([each._replace(link=link) for each, link in zip(placed, links, strict=True)])
     links = [replace(link, is_stop=link in stops) for link in links]
-    return Pairing(links, comparison.ok and not comparison.sides.ports.lost)
+    if comparison.before.failed or comparison.after.failed:
+        links += _of_outputs(comparison)
+    limit = step_limit(max(comparison.before.steps, comparison.after.steps))
+    return Pairing(links, comparison.ok and not comparison.sides.ports.lost, limit)
+
+
+def _of_outputs(comparison: Comparison) -> Iterator[Link]:
+    """The results of runs that have failed, which an edit may yet let them reach."""
+    sides = comparison.sides
+    rounding = sides.tolerance(comparison.before, comparison.after).relative(np.dtype(float))
+    for i, j in sides.ports.outputs.items():
+        names = sides.a.graph.outputs[i].name, sides.b.graph.outputs[j].name
+        yield Link(names, 0, *_AS_IT_IS, rounding, _NEVER, is_result=True, at_end=True)
 
 
 def _rounding(step: Step) -> float:
@@ -77,7 +92,7 @@ def _of_step(inside: Inside, step: Step, form: Form, is_fault: bool) -> _Placed:
     if is_fault:
         alarm = min(step.error, step.local or math.inf, 1.0) / _HEALED
     else:
-        alarm = max(rounding, _WORSE * step.error) if math.isfinite(step.error) else math.nan  # which no error reaches
+        alarm = max(rounding, _WORSE * step.error) if math.isfinite(step.error) else _NEVER
     link = Link(
         (pair.old.name, pair.new.name),
         0,
@@ -112,9 +127,8 @@ def _in_blocks(inside: Inside, step: Step, blamed: Blame | None) -> Iterator[_Pl
                 continue  # tasks that run the same node may do so in another order on each side
             for turn, entries in enumerate(zip(mine, theirs, strict=False)):
                 is_fault = turn == guilty_turn
-                plain = Form().read, functools.partial(_in_form, Form())
-                alarm = _rounding(step) / _HEALED if is_fault else math.nan
-                link = Link((old.name, new.name), turn, *plain, _rounding(step), alarm, is_fault)
+                alarm = _rounding(step) / _HEALED if is_fault else _NEVER
+                link = Link((old.name, new.name), turn, *_AS_IT_IS, _rounding(step), alarm, is_fault)
                 is_size = node in inside.values[0].side.shape_nodes
                 yield _Placed(_orders(entries), link, not is_size and all(_orders(entries)))
 

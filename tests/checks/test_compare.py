@@ -66,7 +66,7 @@ def test_the_saved_pair_is_small_and_fails_in_onnxruntime_too(tmp_path):
     onnx.checker.check_model(before, full_check=True)
     inputs = dict(np.load(folder / "inputs.npz"))
     assert np.isfinite(run_onnxruntime(before, inputs)).all() and np.isinf(run_onnxruntime(after, inputs)).all()
-    assert "Removing Add" in (folder / "finding.txt").read_text(encoding="utf-8")
+    assert "removing Add" in (folder / "finding.txt").read_text(encoding="utf-8")
 
 
 def test_a_scripted_pair_is_saved_as_onnx(tmp_path):

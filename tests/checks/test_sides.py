@@ -166,3 +166,40 @@ def test_the_manuals_runtime_works_from_a_package_of_its_own(tmp_path, pytestcon
     """
     done = subprocess.run([sys.executable, "-c", textwrap.dedent(script)], cwd=tmp_path, capture_output=True, text=True)
     assert done.stdout.split() == ["onnx.reference", "p1", "weight"], done.stderr
+
+
+def test_hooks_that_do_not_copy_hold_what_a_later_op_wrote(net):
+    import torch
+
+    module, values = torch.nn.Sequential(net[0][0], torch.nn.ReLU(inplace=True), net[1][0]), {}
+    with torch.no_grad():
+        x = torch.from_numpy(X)
+        for path, layer in module.named_children():
+            x = values[path] = layer(x)
+    assert jit.compare(module, values, (X,)).verdict == "agree"
+
+
+def test_no_explanation_gives_torchs_native_code_flags_that_do_not_fit():
+    torch = pytest.importorskip("torch")
+    torch.manual_seed(0)
+    module, inputs = torch.nn.LSTM(8, 8, batch_first=True).eval(), (torch.randn(2, 6, 8),)
+    faulty = copy.deepcopy(module)
+    faulty.weight_ih_l0.data *= 1.1
+    finding = jit.compare(module, jit.record(faulty, inputs))
+    assert finding.cause.kind == "weight" and ops(finding.before) == ["lstm"]
+
+
+def test_indices_that_are_swapped_are_no_fault_of_a_kernel():
+    torch = pytest.importorskip("torch")
+
+    class Messages(torch.nn.Module):
+        rows = (0, 1)
+
+        def forward(self, x, edges):
+            source, target = (edges[row] for row in self.rows)
+            return torch.zeros_like(x).scatter_add(0, target.unsqueeze(1).expand(-1, 16), x.tanh()[source])
+
+    other, edges = Messages(), torch.tensor(RNG.integers(0, 8, (2, 20)))
+    other.rows = (1, 0)
+    finding = jit.compare(Messages(), other, (X, edges), edge_values=False)
+    assert finding.verdict == "differ" and finding.cause.kind != "kernel"

@@ -436,11 +436,11 @@ def test_the_plot_has_local_and_accumulated_errors_and_leads_to_its_nodes():
     finding = jit.compare(made, alter(made, made.graph.initializer[6].name, lambda w: w * 1.5), inputs)
     assert [point.node for point in finding.depth if point.local > 1e-4] == [finding.node]
     view = jit.show(finding)
-    plot = view._bottom[0]
+    (plot,) = (section for section in view._bottom if "columns" in section)
     at = [column["guilty"] for column in plot["columns"]].index(True)
     assert [bool(column["accumulated"]) for column in plot["columns"]] == [False] * at + [True] * (24 - at)
     view.perform(plot["columns"][-1]["action"])
-    assert view.selection == [made.graph.node[-1].name] and view._bottom[0]["current"] == 23
+    assert view.selection == [made.graph.node[-1].name] and 23 in [x.get("current") for x in view._bottom]
 
 
 # A quick slice of benchmarks/verdicts.py

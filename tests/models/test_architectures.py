@@ -77,3 +77,16 @@ def test_a_weight_that_is_folded_into_a_convolution_is_named_and_the_module_stay
     finding = jit.compare(model, exports.export(faulty, inputs, False), inputs, edge_values=False)
     assert finding.headline == "Results differ: the module 0 has a weight that is scaled by 1.03 in ONNX."
     torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
+
+
+def test_a_norm_with_other_groups_is_blamed_and_not_the_convolution_before_it():
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Conv2d(3, 8, 3), nn.GroupNorm(2, 8), nn.SiLU(), nn.Conv2d(8, 8, 1)).eval()
+    faulty, inputs = copy.deepcopy(model), (torch.randn(2, 3, 8, 8),)
+    faulty[1].num_groups = 4
+    assert jit.compare(model, exports.export(faulty, inputs, False), inputs).modules[0] == "1"
+
+
+def test_a_state_that_stays_in_float32_beside_its_bfloat16_copy_is_no_fault():
+    model, inputs = architectures.build("Mamba")
+    assert jit.compare(model, narrowed(model), inputs, edge_values=False).verdict == "agree"

@@ -86,7 +86,8 @@ class Weight(Cause):
     side: int = 1
 
     def predicate(self) -> str:
-        return f"has a {self.noun} that {self.how} in {self.sides[self.side]}"
+        how, comma, remark = self.how.partition(", ")
+        return f"has a {self.noun} that {how} in {self.sides[self.side]}{comma}{remark}"
 
     def details(self) -> list[str]:
         names = [each for each in dict.fromkeys(self.both) if each]
@@ -97,12 +98,14 @@ class Weight(Cause):
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Order(Cause):
+    """`how` has a `{}` for the name of the `side`, unless it cannot be told which side has moved the numbers."""
+
     kind = "order"
     how: str
     side: int = 1
 
     def predicate(self) -> str:
-        return f"has the same numbers in another order: {self.sides[self.side]} {self.how}"
+        return f"has the same numbers in another order: {self.how.format(self.sides[self.side])}"
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)

@@ -23,7 +23,7 @@ from jitscope.checks.verdict.steps import Step
 from jitscope.ir.graph import Node, free_values
 from jitscope.numerics import ranges
 from jitscope.numerics.rounding import coarsest
-from jitscope.ops.record import Trait, has_trait
+from jitscope.ops.record import Trait, has_trait, record
 
 _MOST, _SOME = 0.35, 0.2  # shares of the error: from which a quantizer is the cause, and from which a gross one is
 _GROSS = 0.3  # a local error that no quantizer's rounding gives
@@ -87,7 +87,10 @@ def _of_faults(comparison: Comparison, faults: list[Step]) -> Blame:
             if len(first.later) >= _LISTED:
                 first.unlisted += 1
             elif (found := _at_step(comparison, step, first.cause)).cause == first.cause and found.alteration:
-                first.repeats.append(found)
+                if all(found.place.modules != x.place.modules or not any(x.place.modules) for x in first.repeats):
+                    first.repeats.append(found)
+                else:
+                    first.repeats[-1].alteration = {**(first.repeats[-1].alteration or {}), **found.alteration}
             else:
                 first.later.append(found)
     if first.alteration is not None:
@@ -119,7 +122,7 @@ def _at_step(comparison: Comparison, step: Step, like: Cause | None = None) -> B
         cause, alteration = explain(inside, step, like)
         if step.is_quantized and not cause.is_confirmed:
             cause = _quantizer(inside, step)
-        place = suspects(inside, step, [node for node in step.pieces[0].nodes if node in (alteration or ())])
+        place = suspects(inside, step, _altered_nodes(inside, step, alteration or {}))
         if cause.kind == "unknown" and inside.matching.windows.starts and not inside.sides.ports.are_unlike:
             cause = causes.Surroundings(only_sizes=step.pair.old.node in inside.values[0].side.shape_nodes)
         elif cause.kind == "unknown" and _has_same_nodes(inside, step):
@@ -130,6 +133,18 @@ def _at_step(comparison: Comparison, step: Step, like: Cause | None = None) -> B
     if inside.flipped:
         cause, place = cause.swapped(), place.swapped()
     return Blame(cause, place, step, is_narrowed, alteration=alteration)
+
+
+def _altered_nodes(inside: Inside, step: Step, alteration: Alteration) -> list[Node]:
+    """One that only passes a value on, as a tuple of weights or a cast does, stands for the node that reads it."""
+    nodes, roots, found = step.pieces[0].nodes, inside.matching.roots[0], []
+    for node in (each for each in nodes if each in alteration):
+        while record(node).family == "python" or (node.outputs and node.outputs[0] in roots):
+            if (reader := next((x for x in node.outputs[0].users() if x in nodes), None)) is None:
+                break
+            node = reader
+        found.append(node)
+    return list(dict.fromkeys(found))
 
 
 def _is_next_to_agreement(inside: Inside, step: Step) -> bool:
@@ -144,6 +159,10 @@ def _is_next_to_agreement(inside: Inside, step: Step) -> bool:
 
 
 def _has_same_nodes(inside: Inside, step: Step) -> bool:
+    """Whether both sides do the same at a step, on operands that are partners."""
+    read = {inside.splice.by_new[x] for x in step.pieces[1].operands if x in inside.splice.by_new}
+    if read != set(step.operands):
+        return False
     nodes = [each for piece in step.pieces for node in piece.nodes for each in node.subtree()]
     return inside.sides.diff is not None and not inside.sides.ports.are_unlike and not real_changes(inside, nodes)
 

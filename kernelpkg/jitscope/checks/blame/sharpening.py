@@ -15,9 +15,10 @@ import numpy as np
 from jitscope.checks.matching.forms import Form, quantization_of
 from jitscope.checks.matching.pairs import Basis, Pair
 from jitscope.checks.verdict.inside import Inside
-from jitscope.checks.verdict.replay import ReplayFailed, cut
+from jitscope.checks.verdict.replay import ReplayFailed, computing, cut
 from jitscope.checks.verdict.splice import replacement
 from jitscope.checks.verdict.steps import Step, deviations, worst
+from jitscope.diffing.modules import module_name
 from jitscope.ir.graph import SOURCE_OPS, Node, Value, free_values
 from jitscope.numerics.rounding import deviation, format_of
 from jitscope.numerics.sketches import Layout, distances, layouts, sketch
@@ -42,8 +43,11 @@ def _inner_fault(inside: Inside, step: Step) -> Step | None:
     if step.local is None or step.source is not None or inside.values[1].side.session.names_outputs:
         return None
     values = [_values(inside, step, side) for side in (0, 1)]
+    modules = set(filter(None, map(module_name, computing(step.pieces[0].nodes))))
     for pair in itertools.islice(_pairs(inside, step, values), _TRIES):
         inner = Step(pair, source=inside.splice.stand_ins.get(pair.old))
+        if inner.source is not None and pair.new.node is not None and module_name(pair.new.node) in modules:
+            continue  # both sides work in that module, so this is no op that only the second has
         inner.compare()
         with contextlib.suppress(ReplayFailed):
             if np.isfinite(inner.error) and _mends(inside, step, inner, values[1]):

@@ -24,7 +24,8 @@ from jitscope.ir.builder import copy_node
 from jitscope.ir.graph import SOURCE_OPS, Node, Value, free_values
 from jitscope.numerics.rounding import format_of
 from jitscope.numerics.tolerance import error_of
-from jitscope.ops.record import Kernel
+from jitscope.ops.record import Kernel, kernel_of
+from jitscope.passes.registry import decomposition_for, plain_kernel
 
 Alteration = Mapping[Node, Callable[..., Any]]
 """For some nodes of the first side, what computes each in place of its kernel. It gets that and the operands."""
@@ -56,9 +57,19 @@ class Altered(Replay):
             return kernel
         return functools.partial(self._alteration[node], kernel if callable(kernel) else lambda *x: self.plain(node, x))
 
+    def use_own_kernel(self, node: Node) -> None:
+        """A runtime's native code may crash where a flag or a size does not fit the operands. Ours only raises."""
+        meta = self.side.graph.meta
+        has_own = kernel_of(node) is not None or decomposition_for(node, meta) is not None
+        self._kernels = {node: plain_kernel(node, meta) if has_own else _refuse}
+
     def plain(self, node: Node, operands: Any) -> Any:
         results = Altered(self, {}).apply(node, operands)
         return results[0] if len(node.outputs) == 1 else results
+
+
+def _refuse(*operands: Any) -> Any:
+    raise ReplayFailed("Only its own runtime can run the node.")
 
 
 class Site:
@@ -177,6 +188,8 @@ class Site:
         twin = copy_node(node, {value: value for value in free_values(node)})
         twin.attrs = {**node.attrs, **(attrs or {})}
         replay = Altered(self.splice.replays[side], {})
+        if not all(isinstance(each, float) for each in (attrs or {}).values()):
+            replay.use_own_kernel(twin)
 
         def compute(kernel: Kernel, *operands: Any) -> Any:
             return replay.plain(twin, snapshot(operands))  # a batch norm that is made to train writes to its weights

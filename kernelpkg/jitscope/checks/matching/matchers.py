@@ -116,7 +116,9 @@ class Matching:
         modules, named = module_results(graph), {value.name: value for value in graph.values()}
         for value, entry in list(self._free[side].items()):
             others = [named[value.name]] if value.name in named else modules.get(value.name.partition("[")[0], [])
-            others = [each for each in others if each in self._free[1 - side]]
+            writers = (x for each in others for x in self._values[1 - side].side.writers(each))
+            later = [each for node in writers for each in node.outputs[:1]]  # a hook that did not copy holds these
+            others = [each for each in (*later, *others) if each in self._free[1 - side]]
             fitting = [each for each in others if self._free[1 - side][each].size == entry.size]
             options = [(each, value) if side else (value, each) for each in fitting]
             if options and (len(options) == 1 or "[" not in value.name):

@@ -176,7 +176,8 @@ def evidence(comparison: Comparison, blame: Blame, title: str) -> Iterator[str]:
     yield from _backward(comparison, blame)
     yield from _effect(comparison, blame, title)
     for each in blame.later[: 3 if blame.undone is not None or blame.is_narrowed else 0]:
-        yield f"Further on, {_place(each)} {worded(each.cause, comparison.sides).predicate()}."
+        if (text := f"{_place(each)} {worded(each.cause, comparison.sides).predicate()}") not in title:
+            yield f"Further on, {text}."
     if more := len(blame.later[3:]) + blame.unlisted:
         yield f"{plural(more, 'more step')} further on {'stands' if more == 1 else 'stand'} out."
     if not comparison.before.failed and not comparison.after.failed and comparison.narrowing is not None:
@@ -224,7 +225,7 @@ def _where(comparison: Comparison, blame: Blame) -> Iterator[str]:
         if node is not None and node.source is not None and not side.has_graph:
             yield f"In {name} it first shows at {_line(node.source)}."
     if blame.is_narrowed and found.feeder is not None and blame.cause.kind in ("unknown", "kernel"):
-        yield f"It may also lie in what is prepared for it up to {named(found.feeder)}{place(found.feeder)}."
+        yield f"Or it lies in an operand that was not compared, made by {named(found.feeder)}{place(found.feeder)}."
 
 
 def _backward(comparison: Comparison, blame: Blame) -> Iterator[str]:

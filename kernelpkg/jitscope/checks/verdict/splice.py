@@ -60,6 +60,8 @@ class Splice:
         read = [step.source] if step.source else [self.stand_ins[x] for x in pieces[0].operands if x in self.stand_ins]
         step.operands = [each for each in read if each is not step]
         formats = [format_of(entry.dtype) for entry in step.pair.entries] + [side.precision for side in self.sides]
+        unread = (x for x in step.operands if x.pair.new not in pieces[1].operands)  # it may have read a wider copy
+        formats += (format_of(x.pair.entries[1].dtype) for x in unread)
         step.is_quantized = step.pair.form.quantization is not None
         for side, piece in enumerate(pieces):
             inner = [each for node in piece.nodes for each in node.subtree()]

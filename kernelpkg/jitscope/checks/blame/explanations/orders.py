@@ -27,8 +27,8 @@ def other_order(site: Site) -> Iterator[Candidate]:
     for value in site.data[:3]:
         if (item := site.given(value)).shape[-1] % 2 == 0 and item.size == np.size(site.expected):
             for how, there, back in (
-                ("pairs neighbours (interleaved) where the other pairs split halves", _halves, _interleaved),
-                ("pairs split halves where the other pairs neighbours (interleaved)", _interleaved, _halves),
+                ("{} pairs neighbours (interleaved) where the other pairs split halves", _halves, _interleaved),
+                ("{} pairs split halves where the other pairs neighbours (interleaved)", _interleaved, _halves),
             ):
                 yield Candidate(Order(how=how), site.finishing(back, site.replacing({value: there})))
     for node in site.arithmetic[:1]:
@@ -70,39 +70,45 @@ def _named_orders(mine: np.ndarray, theirs: np.ndarray, site: Site) -> Iterator[
         return
     places = np.empty(mine.size, np.intp)
     places[np.argsort(widened(theirs), axis=None, kind="stable")] = np.argsort(widened(mine), axis=None, kind="stable")
-    yield "shuffles them", lambda item: like(item.reshape(-1)[places].reshape(item.shape), item)
+    yield "{} shuffles them", lambda item: like(item.reshape(-1)[places].reshape(item.shape), item)
 
 
 def _orders(shape: tuple[int, ...]) -> Iterator[tuple[str, Reorder]]:
     """Orders that keep the shape."""
     if len(shape) == 4:
         yield (
-            "has channels last (NHWC) where the other has them first (NCHW)",
+            "{} has channels last (NHWC) where the other has them first (NCHW)",
             functools.partial(_moved, shape, (0, 2, 3, 1)),
         )
         yield (
-            "has channels first (NCHW) where the other has them last (NHWC)",
+            "{} has channels first (NCHW) where the other has them last (NHWC)",
             functools.partial(_moved, shape, (0, 3, 1, 2)),
         )
     if len(shape) >= 2:
         *lead, rows, width = shape
         axes = (*range(len(lead)), len(lead) + 1, len(lead), len(lead) + 2)
         for heads in (each for each in range(2, min(width // 2, 128) + 1) if width % each == 0):
-            how = f"merges or splits {heads} heads without swapping them with the positions"
+            how = f"only one side swaps the {heads} heads with the positions"
             yield how, functools.partial(_moved, (*lead, rows, heads, width // heads), axes)
             yield how, functools.partial(_moved, (*lead, heads, rows, width // heads), axes)
     for one, other in itertools.combinations([axis for axis, size in enumerate(shape) if size > 1], 2):
         axes = tuple({one: other, other: one}.get(axis, axis) for axis in range(len(shape)))
-        yield f"swaps the axes {one} and {other}", functools.partial(_moved, shape, axes)
-        yield f"swaps the axes {one} and {other}", functools.partial(_moved, tuple(shape[x] for x in axes), axes)
+        yield f"only one side swaps the axes {one} and {other}", functools.partial(_moved, shape, axes)
+        yield (
+            f"only one side swaps the axes {one} and {other}",
+            functools.partial(_moved, tuple(shape[x] for x in axes), axes),
+        )
     if shape and shape[-1] % 2 == 0:
-        yield "interleaves what the other has in split halves", _interleaved
-        yield "has split halves where the other interleaves", _halves
-        yield "swaps the two halves of the last axis", lambda x: np.roll(x, x.shape[-1] // 2, -1)
+        yield "{} interleaves what the other has in split halves", _interleaved
+        yield "{} has split halves where the other interleaves", _halves
+        yield "only one side swaps the two halves of the last axis", lambda x: np.roll(x, x.shape[-1] // 2, -1)
     for axis in (each for each, size in enumerate(shape) if size > 1):
-        yield f"reverses axis {axis}", functools.partial(_reversed, axis)
+        yield f"only one side reverses axis {axis}", functools.partial(_reversed, axis)
         for shift, way in ((1, "on"), (-1, "back")):
-            yield f"has them one position {way} along axis {axis}", functools.partial(np.roll, shift=shift, axis=axis)
+            yield (
+                f"{{}} has them one position {way} along axis {axis}",
+                functools.partial(np.roll, shift=shift, axis=axis),
+            )
 
 
 def _moved(split: tuple[int, ...], axes: tuple[int, ...], item: np.ndarray) -> np.ndarray:

@@ -95,7 +95,7 @@ def _parser() -> argparse.ArgumentParser:
     compare.add_argument(
         "--executor",
         metavar="NAME[,NAME]",
-        help="simple, static, parallel, onnxruntime or torch; one for both models, or one for each",
+        help="such as simple, onnxruntime, openvino or torch; one for both models, or one for each",
     )
     compare.add_argument("--inputs-b", metavar="X.npz", help="inputs of B, where they are not those of A")
     compare.add_argument("--outputs", metavar="NAME[,NAME]", help="the names or positions of A's outputs to compare")

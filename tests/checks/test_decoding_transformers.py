@@ -6,7 +6,8 @@ import functools
 import pytest
 
 import jitscope as jit
-from support.decoders import PROMPT, exported, layers_of, merged, tiny, torch
+from support.decoders import PROMPT, exported, layers_of, merged, nn, tiny, torch
+from support.exports import export
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning")
 model_of = functools.cache(tiny)
@@ -114,3 +115,29 @@ def test_an_export_with_no_cache_takes_the_whole_text():
 def test_a_model_with_no_head_is_refused():
     with pytest.raises(jit.Error, match="no head"):
         jit.compare(model_of("GPT2").transformer, model_of("GPT2"), PROMPT, generate=2)
+
+
+def test_a_decoder_that_always_reads_the_encoders_cache_gets_that_of_the_reference():
+    model = model_of("T5")
+    finding = jit.compare(model, exported(model, encoded=model.get_encoder()(**PROMPT)[0].detach()), PROMPT, generate=2)
+    assert finding.ok, finding
+
+
+def test_a_module_of_ones_own_takes_state_by_the_names_of_its_export():
+    class Step(nn.Module):
+        def __init__(self, counts_past):
+            super().__init__()
+            torch.manual_seed(0)
+            self.tokens, self.places, self.counts_past = nn.Embedding(8, 8), nn.Embedding(16, 8), counts_past
+
+        def forward(self, ids, memory):
+            x = self.tokens(ids) + self.places(torch.arange(ids.shape[1]) + memory.shape[1] * self.counts_past)
+            kept = torch.cat([memory, x], 1)
+            return (x @ kept.transpose(1, 2)).softmax(-1) @ kept, kept
+
+    inputs = {"ids": torch.tensor([[3, 1, 4]]), "memory": torch.zeros(1, 0, 8)}
+    names = {"input_names": list(inputs), "output_names": ["y", "kept"], "dynamic_axes": {name: [1] for name in inputs}}
+    sound, wrong = (export(Step(each), tuple(inputs.values()), False, **names) for each in (1, 0))
+    assert jit.compare(Step(1), sound, inputs, generate=4, state={"memory": "kept"})
+    finding = jit.compare(Step(1), wrong, inputs, generate=4, state={"memory": "kept"})
+    assert (finding.step, finding.modules[0]) == (1, "places"), finding

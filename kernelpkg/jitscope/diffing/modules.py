@@ -86,6 +86,7 @@ class ModuleMatch:
         for path in sorted(results[0].keys() & results[1].keys(), key=len):
             if len(results[0][path]) == len(results[1][path]):
                 self._add(zip(results[0][path], results[1][path], strict=True))
+        self._add(bucket_pairs(_lookups(a), _lookups(b), self._own_path, self._own_path, unique=True))
         self.changes = self._changes()
 
     def _add(self, pairs: Iterable[tuple[Value, Value]]) -> None:
@@ -126,6 +127,11 @@ class ModuleMatch:
         return on + path[len(off) :] if path[: len(off)] == off else path
 
     # Values
+
+    def _own_path(self, value: Value) -> Path:
+        assert value.node is not None
+        path = module_path(value.node.scope)
+        return self._shifted(path) if value.node.block is self._graphs[self._is_onnx.index(True)].body else path
 
     def _weights(self, graph: Graph) -> list[Value]:
         return [x.output for x in graph.body if x.op in SOURCE_OPS and "." in x.output.name and x.output.shape]
@@ -184,6 +190,13 @@ class ModuleMatch:
             and not np.array_equal(x.constant, y.constant)
         )
         return Change(kind, before, after, f"{title}: weight" if details else title, details)
+
+
+def _lookups(graph: Graph) -> list[Value]:
+    """Rows that a module takes from a table. Those of positions follow from sizes alone, and still count as its work."""
+    nodes = (node for node in graph.body if node.scope and node.inputs and len(node.outputs) == 1)
+    tables = (node for node in nodes if node.inputs[0].is_constant and np.ndim(node.inputs[0].constant) == 2)
+    return [node.output for node in tables if len(node.inputs) > 1 and record(node).takes_indices(node, 1)]
 
 
 def _name(value: Value) -> str:

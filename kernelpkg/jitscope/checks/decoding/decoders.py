@@ -129,8 +129,8 @@ class GraphDecoder:
         return item
 
     def _empty(self, value: Value, role: Carried, text: Text | None, like: Any) -> np.ndarray:
-        """A cache that holds nothing yet. What the model never makes itself is the reference's."""
-        if role not in self.gives and like is not None:
+        """A cache that holds nothing yet. A decoder that always reads the encoder's part gets the reference's."""
+        if names.is_fixed(role.key) and Use.HAS_PAST not in self.takes and like is not None:
             return like
         shape = list(value.shape or ())
         open_axes = [axis for axis, size in enumerate(shape) if not isinstance(size, int)]

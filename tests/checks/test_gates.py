@@ -45,7 +45,7 @@ def test_each_gate_passes_up_to_its_figure_and_no_further():
         assert jit.compare(classifier(), classifier(1), (X,), **{gate: figure / stricter})
         finding = jit.compare(classifier(), classifier(1), (X,), **{gate: figure * stricter})
         assert finding.verdict == "differ" and gate in finding.headline and "logits" in finding.headline
-        assert finding.tried == ["the given inputs"] and "onnx::Mul" in [node.op for node in finding.after]
+        assert finding.tried == ["the given inputs"] and "onnx::Round" in [node.op for node in finding.after]
 
 
 def test_the_sentence_gives_each_output_its_own_figures():

@@ -140,7 +140,7 @@ def _open_row(again: Callable[..., Finding], sets: Sequence[Any], row: RowFigure
     inputs = dict(sets[row.batch]) if isinstance(sets[row.batch], Mapping) else sets[row.batch]
 
     def cut(item: Any) -> Any:
-        return item[row.at[0] : row.at[0] + 1] if tuple(getattr(item, "shape", ()))[:1] == (row.count,) else item
+        return item[row.at[0] : row.at[0] + 1] if tuple(getattr(item, "shape", ()))[:1] == (row.extent,) else item
 
     with contextlib.suppress(Error):
         if row.at and (found := again(map_leaves(inputs, cut), edge_values=False)).metrics:

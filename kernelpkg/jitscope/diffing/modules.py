@@ -193,7 +193,7 @@ class ModuleMatch:
 
 
 def _lookups(graph: Graph) -> list[Value]:
-    """Rows that a module takes from a table. Those of positions follow from sizes alone, and still count as its work."""
+    """Rows that a module takes from a table. Those of positions follow from sizes alone, and are still its work."""
     nodes = (node for node in graph.body if node.scope and node.inputs and len(node.outputs) == 1)
     tables = (node for node in nodes if node.inputs[0].is_constant and np.ndim(node.inputs[0].constant) == 2)
     return [node.output for node in tables if len(node.inputs) > 1 and record(node).takes_indices(node, 1)]

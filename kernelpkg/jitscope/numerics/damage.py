@@ -51,8 +51,8 @@ def damage(old: Any, new: Any, *, has_rows: bool = False) -> str | None:
     first, second = x / scale, y / scale
     for axis in (each for each in reversed(range(x.ndim)) if x.shape[each] > 1):
         are_rows = axis < x.ndim - 1 and (has_rows or axis == 0)
-        slices = (np.moveaxis(each, axis, 0).reshape(x.shape[axis], -1) for each in (first, second))
-        if (places := _destroyed(*slices, floor, only_constant=are_rows)).size:
+        mine, theirs = (np.moveaxis(each, axis, 0).reshape(x.shape[axis], -1) for each in (first, second))
+        if (places := _destroyed(mine, theirs, floor, only_constant=are_rows)).size:
             where = f" in [{':, ' * axis}{_spelled(places)}]"
             return _words(x.take(places, axis), y.take(places, axis), where)
     if (run := _blank_run(first.reshape(-1), second.reshape(-1), floor)) is not None:

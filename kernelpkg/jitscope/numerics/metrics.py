@@ -23,7 +23,7 @@ class RowFigures(NamedTuple):
     error: float
     kl: float
     choices: tuple[int, int]
-    count: int  # the size of the first axis that `at` is on
+    extent: int  # the size of the first axis that `at` is on
     batch: int = 0  # counts the sets of inputs
 
 
@@ -67,7 +67,7 @@ def metrics(old: Any, new: Any) -> Metrics:
         for block in row_blocks(np.atleast_2d(old), np.atleast_2d(new)):
             x, y = (np.abs(each) if each.dtype.kind == "c" else each for each in map(as_doubles, block))
             choices, divergences = (x.argmax(axis=1), y.argmax(axis=1)), row_divergences(x, y)
-            is_odd = np.zeros(len(x), bool)
+            is_odd: Any = np.zeros(len(x), bool)
             if not (is_finite := np.isfinite(x) & np.isfinite(y)).all():
                 is_odd = odd_elements(x, y).any(axis=1)
                 x, y = np.where(is_finite, x, 0), np.where(is_finite, y, 0)

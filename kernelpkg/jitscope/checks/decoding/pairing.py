@@ -62,7 +62,8 @@ class Decoders:
             raise ArgumentError("generate= needs the prompt as `inputs`, such as tokenizer(text, return_tensors='pt').")
         self.both = [self._decoder(at, inputs[at]) for at in (0, 1)]
         self._graphs = [each for each in self.both if isinstance(each, GraphDecoder)]
-        ports = Sides(*(x.side for x in self._graphs), Tolerance()).ports if len(self._graphs) == 2 else None  # type: ignore[call-arg]
+        graphs = self._graphs
+        ports = Sides(graphs[0].side, graphs[1].side, Tolerance()).ports if len(graphs) == 2 else None
         self._follow_state(None if ports is None else (ports.inputs, ports.outputs))
         for each in self._graphs:
             self._find_tokens(each)
@@ -182,9 +183,9 @@ class Decoders:
         decoder = self.both[0]
         if isinstance(decoder, GraphDecoder) and {Use.MASK, Use.POSITIONS, Use.SLOTS} & set(decoder.takes):
             for value, role in zip(decoder.side.graph.inputs, decoder.takes, strict=True):
-                item = cache.get(role.key) if isinstance(role, Carried) and not names.is_fixed(role.key) else None
+                item: Any = cache.get(role.key) if isinstance(role, Carried) and not names.is_fixed(role.key) else None
                 if np.ndim(item) > 2 and (decoder.side.session.is_eager or not isinstance(value.shape[-2], int)):  # type: ignore[index]
-                    return int(np.shape(item)[-2])  # type: ignore[arg-type]
+                    return int(np.shape(item)[-2])
         return 0
 
     def _start(self, others: Mapping[str, Any]) -> np.ndarray:

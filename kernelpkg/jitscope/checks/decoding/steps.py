@@ -131,10 +131,11 @@ class Decoding:
         names = dict(zip(turn.calls[0].gives, (value.name for value in turn.calls[0].side.graph.outputs), strict=True))
         tally.add(*({names[role]: _unpadded(outputs[role][at], turn) for role in results} for at in (0, 1)))
         kl, tokens = math.nan, ((), ())
-        if (mine := turn.last_scores(0)) is not None and np.shape(theirs := turn.last_scores(1)) == mine.shape:
+        mine, theirs = turn.last_scores(0), turn.last_scores(1)
+        if mine is not None and theirs is not None and mine.shape == theirs.shape:
             with np.errstate(all="ignore"):
                 kl = float(row_divergences(as_doubles(mine), as_doubles(theirs)).mean())
-            tokens = tuple(tuple(np.argmax(each, axis=-1).tolist()) for each in (mine, theirs))  # type: ignore[assignment, arg-type]
+            tokens = tuple(tuple(np.argmax(each, axis=-1).tolist()) for each in (mine, theirs))  # type: ignore[assignment]
         error = largest(errors, results)
         if turn.step < len(self.steps):
             error = max(error, self.steps.pop().error)

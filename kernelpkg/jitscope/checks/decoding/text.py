@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -51,12 +51,24 @@ class Text(NamedTuple):
 
     def part(self, past: int, length: int) -> Text:
         """The first `length` columns, for caches that hold `past` of them."""
-        return Text(*(each[:, :length] for each in self[:4]), past)  # type: ignore[index, call-arg]
+        return self._each(lambda array: array[:, :length], past)
+
+    def row_alone(self, row: int) -> Text:
+        """One row with no padding, for empty caches."""
+        return self._each(lambda array: array[row, self.mask[row] != 0][None], 0)
+
+    def _each(self, convert: Callable[[np.ndarray], np.ndarray], past: int) -> Text:
+        return Text(convert(self.tokens), convert(self.mask), convert(self.positions), convert(self.segments), past)
 
     def then(self, tokens: np.ndarray) -> Text:
         """With one more token in each row, for caches that hold all before it."""
-        columns = tokens, np.ones_like(tokens), self.positions[:, -1] + 1, self.segments[:, -1]
-        return Text(*(np.column_stack(each) for each in zip(self[:4], columns, strict=True)), self.length)  # type: ignore[call-arg]
+        return Text(
+            np.column_stack([self.tokens, tokens]),
+            np.column_stack([self.mask, np.ones_like(tokens)]),
+            np.column_stack([self.positions, self.positions[:, -1] + 1]),
+            np.column_stack([self.segments, self.segments[:, -1]]),
+            self.length,
+        )
 
     def input(self, use: Use) -> np.ndarray:
         match use:

@@ -145,8 +145,7 @@ def row_alone(decoders: Decoders, prompt: Prompt, turn: Turn) -> tuple[int, Turn
     if scores[0] is None or scores[1] is None:
         return None
     row = max(range(len(text.tokens)), key=lambda at: (text.mask[at].any(), error_of(scores[0][at], scores[1][at])))  # type: ignore[index]
-    alone = Text(*(each[row, text.mask[row] != 0][None] for each in text[:4]))  # type: ignore[index, arg-type]
-    found = next(turns(decoders, prompt._replace(text=alone), 1))
+    found = next(turns(decoders, prompt._replace(text=text.row_alone(row)), 1))
     return None if found.failed else (row, found)
 
 

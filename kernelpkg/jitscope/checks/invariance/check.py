@@ -99,7 +99,7 @@ def _with_mask(model: Any, inputs: Any) -> Any:
         return inputs
     parameters, (args, kwargs) = inspect.signature(model.forward).parameters, split_inputs(inputs)
     named = dict(zip(parameters, args, strict=False)) | kwargs
-    if "attention_mask" not in parameters or "attention_mask" in named or np.ndim(named.get("input_ids")) != 2:
+    if "attention_mask" not in parameters or "attention_mask" in named or np.ndim(named.get("input_ids", 0)) != 2:
         return inputs
     return named | {"attention_mask": np.ones(named["input_ids"].shape, np.int64)}
 

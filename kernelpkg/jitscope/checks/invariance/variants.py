@@ -15,7 +15,6 @@ from jitscope.checks.decoding import names
 from jitscope.checks.decoding.decoders import Cache, Call, GraphDecoder
 from jitscope.checks.decoding.names import Use
 from jitscope.checks.decoding.pairing import Decoders, Models
-from jitscope.checks.decoding.text import Text
 from jitscope.checks.decoding.turns import turns
 from jitscope.checks.matching.side import Side
 from jitscope.checks.matching.windows import Windows
@@ -194,8 +193,7 @@ def cache_variants(models: Models, inputs: Any, stack: contextlib.ExitStack, sid
     if not text.mask.all():
         if any(prompt.others) or (isinstance(whole, GraphDecoder) and whole.first):
             raise NotApplicable("the text is padded")
-        row = text.mask.sum(axis=1).argmax()
-        text = Text(*(each[row, text.mask[row] != 0][None] for each in text[:4]))  # type: ignore[index, arg-type]
+        text = text.row_alone(int(text.mask.sum(axis=1).argmax()))
     if text.length < 2:
         *_, last = turns(decoders, prompt._replace(text=text), _GENERATED)
         text = last.text or text

@@ -42,7 +42,7 @@ class Aims:
         return self._sides.a.shape_nodes | self._sides.b.shape_nodes
 
     def _change_of(self, node: Node) -> Change | None:
-        return self._sides.diff and self._sides.diff.change_of(node)
+        return None if self._sides.diff is None else self._sides.diff.change_of(node)
 
     @functools.cached_property
     def _other_constants(self) -> dict[Value, Value]:

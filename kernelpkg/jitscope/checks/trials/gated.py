@@ -21,7 +21,7 @@ from jitscope.runtimes.session import Run
 
 def output_names(ports: Ports) -> dict[int, str]:
     """What sentences call each compared output, by its position in the first graph."""
-    names = {}
+    names: dict[int, str] = {}
     for at in sorted(ports.outputs):
         name = ports.output_label(at).removeprefix("output ") if ports.by_name else ports.a.outputs[at].name
         names[at] = f"{name} ({at})" if name in names.values() else name

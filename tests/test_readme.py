@@ -41,6 +41,7 @@ def names(tmp_path_factory):
             "function": function,
             "inputs": (x.numpy(),),
             "port": lambda x: np.tanh(x @ weight.T + bias),
+            "converted": "model.optimized.onnx",
             "decoder": decoder,
             "prompt": decoders.PROMPT,
         }

@@ -156,7 +156,7 @@ def _by_change(inside: Inside, step: Step, found: Suspects) -> Suspects:
     if not changes:
         return found
     change = changes[0]
-    static = inside.sides.a.shape_nodes | inside.sides.b.shape_nodes
+    static = set() if change.kind == "modified" else inside.sides.a.shape_nodes | inside.sides.b.shape_nodes
     strays = set(computing(change.before + change.after)).difference(*inner, static)
     if step.is_quantized or only_narrows(change) or strays:
         constants = [[x for x in nodes if x.op in SOURCE_OPS and inside.sides.diff.change_of(x)] for nodes in inner]  # type: ignore[union-attr]

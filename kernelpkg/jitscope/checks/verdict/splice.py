@@ -19,7 +19,7 @@ from jitscope.checks.verdict.allowance import Replayable
 from jitscope.checks.verdict.replay import Piece, Replay, ReplayFailed, cut
 from jitscope.checks.verdict.steps import Step, deviations, worst
 from jitscope.ir.graph import SOURCE_OPS, Value, free_values
-from jitscope.numerics.rounding import FLOAT64, Deviation, coarsest, format_of
+from jitscope.numerics.rounding import FLOAT64, Deviation, coarsest, format_held, format_of
 from jitscope.ops.record import Trait, has_trait, record
 from jitscope.runtimes.simple import step_limit
 
@@ -61,7 +61,7 @@ class Splice:
         step.operands = [each for each in read if each is not step]
         formats = [format_of(entry.dtype) for entry in step.pair.entries] + [side.precision for side in self.sides]
         unread = (x for x in step.operands if x.pair.new not in pieces[1].operands)  # it may have read a wider copy
-        formats += (format_of(x.pair.entries[1].dtype) for x in unread)
+        formats += (format_held(x.pair.entries[1].load()) for x in unread if x.error)
         step.is_quantized = step.pair.form.quantization is not None
         for side, piece in enumerate(pieces):
             inner = [each for node in piece.nodes for each in node.subtree()]

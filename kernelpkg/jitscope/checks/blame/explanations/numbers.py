@@ -105,7 +105,11 @@ def _base(item: Any) -> float | None:
 
 def fitted(site: Site, alteration: Callable[[float], Alteration], start: float) -> float:
     """The number with which an alteration comes closest to the second side's result, by the secant method."""
-    if not has_numbers(site.actual) or np.shape(site.actual) != np.shape(site.expected):
+    if (
+        not has_numbers(site.actual)
+        or not has_numbers(site.expected)
+        or np.shape(site.actual) != np.shape(site.expected)
+    ):
         return start
 
     def sampled(item: Any) -> np.ndarray:

@@ -25,7 +25,7 @@ def other_order(site: Site) -> Iterator[Candidate]:
         for how, reorder in _named_orders(site.expected, site.actual.reshape(site.expected.shape), site):
             yield Candidate(Order(how=how), site.finishing(reorder), is_seen=True)
     for value in site.data[:3]:
-        if (item := site.given(value)).shape[-1] % 2 == 0 and item.size == np.size(site.expected):
+        if (item := site.given(value)).shape[-1] % 2 == 0 and item.size == getattr(site.expected, "size", 0):
             for how, there, back in (
                 ("{} pairs neighbours (interleaved) where the other pairs split halves", _halves, _interleaved),
                 ("{} pairs split halves where the other pairs neighbours (interleaved)", _interleaved, _halves),

@@ -6,6 +6,7 @@
 """
 
 import copy
+import itertools
 import os
 import resource
 import statistics
@@ -40,20 +41,20 @@ def timed(call):
 def times():
     print("| model | second side | both sides, plain | no edge values | default | its trials |")
     print("|---|---|---|---|---|---|")
-    for name in ("distilbert/distilgpt2", SMOL):
-        model, inputs = pretrained(name), tokens(64)
-        for form in ("a copy", "a scaled weight"):
-            other = copy.deepcopy(model)
-            if form != "a copy":
-                [each for each in other.parameters() if each.ndim == 2][12].data *= 1.1
-            with torch.no_grad():
-                plain = statistics.median(timed(lambda: (model(**inputs), other(**inputs)))[1] for _ in range(5))  # noqa: B023
-            quick = min(timed(lambda: jit.compare(model, other, inputs, edge_values=False))[1] for _ in range(2))  # noqa: B023
-            finding, whole = timed(lambda: jit.compare(model, other, inputs))  # noqa: B023
-            assert finding.ok == (form == "a copy")
-            print(
-                f"| {name} | {form} | {plain:.2f} s | {quick / plain:.1f}× | {whole / plain:.1f}× | {len(finding.tried)} |"
-            )
+    for name, is_faulty in itertools.product(("distilbert/distilgpt2", SMOL), (False, True)):
+        print(f"| {name} | {'a scaled weight' if is_faulty else 'a copy'} | {cost(pretrained(name), is_faulty)} |")
+
+
+def cost(model, is_faulty):
+    other, inputs = copy.deepcopy(model), tokens(64)
+    if is_faulty:
+        [each for each in other.parameters() if each.ndim == 2][12].data *= 1.1
+    with torch.no_grad():
+        plain = statistics.median(timed(lambda: (model(**inputs), other(**inputs)))[1] for _ in range(5))
+    quick = min(timed(lambda: jit.compare(model, other, inputs, edge_values=False))[1] for _ in range(2))
+    finding, whole = timed(lambda: jit.compare(model, other, inputs))
+    assert finding.ok != is_faulty
+    return f"{plain:.2f} s | {quick / plain:.1f}× | {whole / plain:.1f}× | {len(finding.tried)}"
 
 
 def peak(title, count, **sizes):

@@ -49,7 +49,7 @@ def suspects(inside: Inside, step: Step, chosen: Sequence[Node] = ()) -> Suspect
         )
     first = list(chosen) or working[0]
     nodes = (first, working[1])
-    shown = [next(reversed(each), None) or _neighbour(step, side) for side, each in enumerate(nodes)]
+    shown = [next(reversed(each), None) or _neighbour(inside, step, side) for side, each in enumerate(nodes)]
     counts = [len(each) for side, each in enumerate(nodes) if inside.values[side].side.has_graph]
     found = Suspects(nodes, (shown[0], shown[1]), ("", ""), is_few=min(counts, default=0) <= FEW)
     if inside.sides.diff is not None and not inside.sides.ports.are_unlike and not inside.matching.windows.starts:
@@ -103,11 +103,12 @@ def _has_arithmetic(inside: Inside, nodes: Sequence[Node], side: int) -> bool:
     return inside.values[side].side.has_graph and not all(map(inside.matching.roots[side].moves_only, nodes))
 
 
-def _neighbour(step: Step, side: int) -> Node | None:
-    """For a side that does nothing at a step: the node that gives the value, or else the first that reads it."""
+def _neighbour(inside: Inside, step: Step, side: int) -> Node | None:
+    """For a side that does nothing at a step: the node that computed the value, or else the first that reads it."""
     value = step.pair.values[side]
-    if value.node is not None and value.node.op not in SOURCE_OPS:
-        return value.node
+    for node in (inside.matching.roots[side][value].node, value.node):
+        if node is not None and node.op not in SOURCE_OPS:
+            return node
     return next((user for user in value.users() if user.op != "return"), None)
 
 

@@ -20,7 +20,7 @@ from jitscope.checks.verdict.splice import Splice
 from jitscope.checks.verdict.steps import Step, deviations
 from jitscope.diffing.modules import module_results
 from jitscope.ir.graph import SOURCE_OPS, Value
-from jitscope.numerics.rounding import FLOAT32, Deviation, Format
+from jitscope.numerics.rounding import FLOAT32, Deviation
 from jitscope.numerics.tolerance import Tolerance, error_of, has_numbers
 from jitscope.runtimes.session import Run
 

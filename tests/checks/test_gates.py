@@ -76,6 +76,22 @@ def test_no_gate_passes_a_detector_whose_scores_are_zero():
         assert "the output y has only 0 in [:, 4:7]" in finding.headline
 
 
+def test_a_destroyed_part_is_placed_where_it_is_lost_and_not_where_most_error_is_made():
+    signature = "(float[64, 4] boxes, float[64, 3] scores) => (float[64, 7] y)"
+
+    def rounded(name, result, step):
+        scale = f"s_{name} = Constant<value = float {{{step}}}>()"
+        return f"{scale} q_{name} = QuantizeLinear({name}, s_{name}) {result} = DequantizeLinear(q_{name}, s_{name})"
+
+    a = model(signature, "b = Abs(boxes) y = Concat<axis = 1>(b, scores)")
+    steps = rounded("boxes", "r", 9), "b = Abs(r)", rounded("b", "c", 11), "j = Concat<axis = 1>(c, scores)"
+    b = model(signature, " ".join([*steps, rounded("j", "y", 4.3)]))
+    inputs = 1000 * RNG.random((64, 4), np.float32), RNG.random((64, 3), np.float32)
+    finding = jit.compare(a, b, inputs, max_error=0.05)
+    assert finding.node.outputs[0].name in ("q_j", "y") and finding.cause.kind == "quantization"
+    assert finding.debug().node is finding.node
+
+
 def _with(x, place, part):
     y = x + 0.003 * np.abs(x) * RNG.standard_normal(x.shape)
     y[place] = part

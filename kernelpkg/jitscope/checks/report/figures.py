@@ -2,13 +2,21 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Iterable
+from dataclasses import replace
+
 from jitscope.base.words import plural, tell_apart
+from jitscope.checks.blame.suspects import suspects
+from jitscope.checks.causes import Quantization, Unknown
 from jitscope.checks.finding import Finding
 from jitscope.checks.report.findings import join
-from jitscope.checks.report.sentences import HEADLINE
-from jitscope.checks.report.wording import format_error
+from jitscope.checks.report.sentences import HEADLINE, circumstances
+from jitscope.checks.report.wording import format_error, named
 from jitscope.checks.trials.gated import named_outputs, output_names
 from jitscope.checks.verdict.judge import Comparison
+from jitscope.checks.verdict.steps import Step
+from jitscope.numerics.damage import damage
 from jitscope.numerics.gates import Tally, are_named_scores, score_names
 from jitscope.numerics.metrics import Metrics
 
@@ -67,7 +75,10 @@ def add_gates(finding: Finding, comparison: Comparison, tally: Tally) -> None:
     if breaches := tally.breaches():
         place = finding.headline.removeprefix("Results differ: ")
         rest = [f"Also, {each.text}." for each in breaches[1:_LISTED]]
-        lines = [*rest, f"On {comparison.trial}, {place}", finding.explanation, *lines]
+        is_by_share = finding.cause is not None and finding.cause.kind in ("quantization", "rounding")
+        is_unplaced = breaches[0].gate == "damage" and (is_by_share or not finding.is_narrowed)
+        origin = _place_damage(finding, comparison) if is_unplaced else None
+        lines = [*rest, *(origin or [f"On {comparison.trial}, {place}", finding.explanation]), *lines]
         finding.headline = cut(f"Results differ: {breaches[0].text}.")
         if finding.headline.endswith("…"):
             lines.insert(0, f"In full: {breaches[0].text}.")
@@ -77,6 +88,34 @@ def add_gates(finding: Finding, comparison: Comparison, tally: Tally) -> None:
     else:
         lines.insert(0, finding.explanation)
     finding.explanation = join(lines)
+
+
+def _place_damage(finding: Finding, comparison: Comparison) -> list[str] | None:
+    """A destroyed part may make little of the error, so it is followed back to the first value that has one."""
+    inside, sides = comparison.inside, comparison.sides
+
+    def first_damaged(steps: Iterable[Step]) -> Step | None:
+        return next((x for x in steps if x.error and damage(x.pair.entries[0].load(), x.pair.read())), None)
+
+    step = first_damaged(each for each in inside.steps if each.result is not None)
+    if step is None or inside.flipped or not sides.b.has_graph:
+        return None
+    while earlier := first_damaged(step.operands):
+        step = earlier
+    place = suspects(inside, step)
+    if (node := place.shown[1]) is None:
+        return None
+    finding.node, finding.graph, finding.change, finding.modules = node, sides.b.graph, place.change, place.modules
+    (finding.before, finding.after), finding.is_narrowed = place.nodes, place.is_few
+    finding.cause, finding.make_case = Quantization() if step.is_quantized else Unknown(), None
+    inputs = sides.inputs(comparison.trial)
+    finding.stops = {
+        name: replace(stop, position=functools.partial(sides[at].simple.position_after, inputs[at], shown))
+        for name, at in (("after", 1), ("before", 0))
+        if (stop := finding.stops.get(name)) and (shown := place.shown[at])
+    }
+    how = ", whose steps are too coarse for it or whose range leaves it out" if step.is_quantized else ""
+    return [f"On {comparison.trial}, that part is first lost at {named(node)}{how}.", *circumstances(comparison)]
 
 
 def cut(text: str) -> str:

@@ -43,6 +43,13 @@ def test_a_higher_order_op_is_looked_into_and_works_afterwards(kind):
     assert jit.compare(a, torch.compile(a, backend="aot_eager"), (X,), edge_values=False).ok
 
 
+def test_the_gradient_through_a_cond():
+    a, b = Cond(2.0), Cond(3.0)
+    old, new = (scale * torch.cos(X * scale) for scale in (2, 3))
+    finding = jit.compare(lambda x: a(x).sum(), lambda x: b(x).sum(), (X,), backward=True)
+    assert finding.metrics["x.grad"].error == pytest.approx(float((old - new).norm() / old.norm()), rel=1e-4)
+
+
 class Halved(torch.Tensor):
     """Holds twice its numbers, and knows no composite operator."""
 

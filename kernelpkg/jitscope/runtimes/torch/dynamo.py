@@ -46,8 +46,20 @@ class Uncompiled:
                 self.compiles |= _is_users(callback)
             return original(callback)
 
-        with torch.compiler.set_stance("force_eager"), hooked(eval_frame, "_callback_from_stance", note):
+        with (
+            torch.compiler.set_stance("force_eager"),
+            hooked(eval_frame, "_callback_from_stance", note),
+            hooked(higher_order, "_hop_compile_and_call", self._higher_order),
+        ):
             yield
+
+    def _higher_order(self, original: Callable[..., Any], function: Any, args: Any, *more: Any, **named: Any) -> Any:
+        """Autograd takes the branches of `torch.cond` only as Dynamo leaves them, so it becomes a plain `if`."""
+        if function.__name__ != "_cond_op_wrapper":
+            return original(function, args, *more, **named)
+        self.needs_dynamo = True
+        test, if_true, if_false, operands = args
+        return if_true(*operands) if test else if_false(*operands)
 
 
 class Region:

@@ -50,13 +50,16 @@ def stored(output: NotebookNode) -> list[NotebookNode]:
 def renew(path: Path) -> None:
     notebook, run = (nbformat.read(path, as_version=4) for _ in range(2))
     del run.cells[next(at for at, cell in enumerate(run.cells) if "## Exercise" in cell.source) :]
+
+    def keep(cell: NotebookNode, cell_index: int, **_: object) -> None:
+        """Take a cell's outputs as soon as it has run, since a later cell may move its view on."""
+        outputs = [kept for output in cell.outputs for kept in stored(output)]
+        if "varies" in cell.metadata.get("tags", ()):
+            outputs = [output for output in outputs if "image/svg+xml" in output.get("data", {})]
+        notebook.cells[cell_index].outputs = outputs
+
     with tempfile.TemporaryDirectory() as folder:
-        nbclient.execute(run, cwd=folder, coalesce_streams=True, store_widget_state=False)
-    for cell, ran in zip(notebook.cells, run.cells, strict=False):
-        if cell.cell_type == "code":
-            cell.outputs = [kept for output in ran.outputs for kept in stored(output)]
-            if "varies" in cell.metadata.get("tags", ()):
-                cell.outputs = [output for output in cell.outputs if "image/svg+xml" in output.get("data", {})]
+        nbclient.execute(run, cwd=folder, store_widget_state=False, on_cell_executed=keep)
     nbformat.write(notebook, path)
 
 

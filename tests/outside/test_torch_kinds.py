@@ -1,6 +1,7 @@
 """Modules with higher-order ops and with tensor subclasses."""
 
 import copy
+import re
 
 import pytest
 
@@ -38,7 +39,7 @@ def test_a_higher_order_op_is_looked_into_and_works_afterwards(kind):
     a, b = kind(2.0), kind(9.0)
     assert jit.compare(a, a, (X,), edge_values=False).ok
     finding = jit.compare(a, b, (X,))
-    assert "scale" in finding.node.source.text and finding.cause.kind == "number", str(finding)
+    assert "scale" in finding.node.source.text and re.search(r"\b2\b.*\b9\b", finding.headline), str(finding)
     assert finding.error == pytest.approx(float((a(X) - b(X)).norm() / a(X).norm()), rel=1e-4)
     assert jit.compare(a, torch.compile(a, backend="aot_eager"), (X,), edge_values=False).ok
 

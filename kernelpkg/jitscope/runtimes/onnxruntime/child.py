@@ -6,35 +6,15 @@ import contextlib
 import os
 import pickle
 import re
-import signal
 import subprocess
 import sys
 from typing import Any
 
 from jitscope.base.files import temp_trouble
 from jitscope.errors import ArgumentError, DeviceError, Trouble
+from jitscope.runtimes.child import crash
 from jitscope.runtimes.onnxruntime import engine
 from jitscope.runtimes.session import RunFailed
-
-_FAULTS = ("SIGSEGV", "SIGFPE", "SIGBUS", "SIGILL", "SIGABRT")
-
-
-class Crashed(Trouble):
-    """The child process has died. `is_fault` says that its own code failed, and that it was not ended from outside."""
-
-    is_fault = False
-
-
-def _crash(status: int) -> Crashed:
-    names = {-each.value: each.name for each in signal.Signals}
-    how = names.get(status, f"the status {status}")
-    is_fault = how in _FAULTS or status >= 0xC0000000  # Windows' codes for exceptions
-    hint = " The system does that when memory runs out." if how == "SIGKILL" else ""
-    error = Crashed(
-        f"onnxruntime crashed with {how}." if is_fault else f"onnxruntime's process ended with {how}.{hint}"
-    )
-    error.is_fault = is_fault
-    return error
 
 
 def result_of(kind: str, answer: Any) -> Any:
@@ -88,7 +68,7 @@ class Child:
         except (EOFError, OSError, pickle.UnpicklingError):  # on Windows a broken pipe is a plain OSError
             status = process.wait()
             self.close()
-            raise _crash(status) from None
+            raise crash("onnxruntime", status) from None
         except BaseException:  # an interrupt leaves half an answer in the pipe
             self.close()
             raise

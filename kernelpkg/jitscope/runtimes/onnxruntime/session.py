@@ -7,7 +7,7 @@ import functools
 import importlib.util
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -24,14 +24,14 @@ from jitscope.numerics.error import relative_error
 from jitscope.numerics.rounding import BFLOAT16, FLOAT16, TF32, coarsest
 from jitscope.numerics.rounding import Format as FloatFormat
 from jitscope.runtime.leeway import fitting
+from jitscope.runtimes.child import Crashed, batches
 from jitscope.runtimes.onnxruntime import saturation, switches
-from jitscope.runtimes.onnxruntime.child import Child, Crashed, result_of
+from jitscope.runtimes.onnxruntime.child import Child, result_of
 from jitscope.runtimes.onnxruntime.engine import Engine, answer, weights_folder
 from jitscope.runtimes.onnxruntime.protos import save_copy
 from jitscope.runtimes.session import Control, Options, Run, RunFailed, Session, Tap, Timing
 
 _SAME = 3e-5  # the error within which two runs count as one
-_BATCH = 384 << 20  # bytes of values that one run fetches
 _NO_MEMORY = re.compile(r"bad[_ ]alloc|Failed to allocate memory")
 
 Providers = list[tuple[str, dict[str, Any]]]
@@ -171,7 +171,7 @@ class OnnxSession(Session):
 
     def _tapped(self, feeds: dict[str, Any], tap: Tap, outputs: list[Any]) -> list[Any]:
         """The run without the optimizer has all values, so it serves wherever it gives the same outputs."""
-        names, (first, *others) = [value.name for value in self.graph.outputs], _batches(tap.wanted)
+        names, (first, *others) = [value.name for value in self.graph.outputs], batches(tap.wanted)
         with contextlib.suppress(RunFailed):
             for optimized in (False, True):
                 found, in_float32 = self._call("values", feeds, first, optimized, True)
@@ -265,19 +265,6 @@ class _Sources:
         if not found and (change := self._diff.change_of(node)) is not None:
             found = [old for old in change.before[::-1] if old not in self._shapes]
         return found[::-1]
-
-
-def _batches(wanted: Mapping[str, int]) -> list[list[str]]:
-    """The names in groups that fit in memory together, the last values first."""
-    batches: list[list[str]] = [[]]
-    room = _BATCH
-    for name in reversed(list(wanted)):
-        if wanted[name] > room and batches[-1]:
-            batches.append([])
-            room = _BATCH
-        batches[-1].append(name)
-        room -= wanted[name]
-    return batches
 
 
 def _providers(device: str) -> Providers:

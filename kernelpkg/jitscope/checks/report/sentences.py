@@ -291,7 +291,7 @@ def _effect(comparison: Comparison, blame: Blame, title: str) -> Iterator[str]:
         if comparison.mismatch is not None:
             if _turns(comparison) not in title:
                 yield f"{subject} {_turns(comparison)}."
-            elif (shown := blame.place.shown[0] or blame.place.shown[1]) and shown.source:
+            elif (shown := blame.place.shown[0 if computing(blame.place.nodes[0]) else 1]) and shown.source:
                 yield f"That is at {_line(shown.source)}."
             error, where = comparison.error, " in the results" if there else ""
             if len(comparison.sides.ports.outputs) > 1:  # another output may have a larger one

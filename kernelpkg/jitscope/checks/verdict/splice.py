@@ -107,7 +107,18 @@ class Splice:
             step.typical = max((each.typical_error for each in found), default=0.0)
         else:
             step.typical = step.local
-            step.stands_out = bool(step.local) and not self.is_rounding(step, expected, actual, found)
+            is_jump = is_own and self._is_one_rounding_op(step, expected, actual)
+            step.stands_out = bool(step.local) and (is_jump or not self.is_rounding(step, expected, actual, found))
+
+    def _is_one_rounding_op(self, step: Step, expected: Any, actual: Any) -> bool:
+        """Whether compiled code gives other whole numbers for one op, such as `//`. On equal operands it may not."""
+        nodes = [node for node in step.pieces[0].nodes if node.op not in SOURCE_OPS]
+        if len(nodes) != 1 or record(nodes[0]).family != "elementwise" or step.format.is_narrow:
+            return False
+        return any(side.session.is_compiled for side in self.sides) and all(
+            isinstance(x, np.ndarray) and x.dtype.kind == "f" and (np.abs(x) < 2**20).all() and not (x % 1).any()
+            for x in (expected, actual)
+        )
 
     def is_rounding(
         self, step: Step, expected: Any, actual: Any, found: list[Deviation], replay: Replay | None = None

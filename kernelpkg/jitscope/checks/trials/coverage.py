@@ -1,8 +1,8 @@
 """Finds the changes that no trial has exercised, about which an agreement says nothing.
 
 A change is exercised when its result could reach an output in some trial. That fails in five ways: its node stands in
-a branch that never ran, it only ever got empty arrays or multiplied zeros, a `where` always chose the other operand, it is a part of a
-weight that was never used, or it is a weight that an eager model never read.
+a branch that never ran, it only ever got empty arrays or multiplied zeros, a `where` always chose the other operand, it
+is a part of a weight that was never used, or it is a weight that an eager model never read.
 """
 
 from __future__ import annotations
@@ -85,7 +85,7 @@ class Coverage:
             if any(node.output.name in self._unused for node in sources):
                 return True
             working = [node for node in nodes if node.op not in SOURCE_OPS]
-            if missed.isdisjoint(working or nodes) or all(has_trait(node, Trait.CAST) for node in working) and working:
+            if missed.isdisjoint(working or nodes) or (working and all(has_trait(x, Trait.CAST) for x in working)):
                 return False
             return not (len(sources) == len(nodes) == 2 and is_converted(*(node.attrs["value"] for node in sources)))
 

@@ -72,7 +72,8 @@ def _onnxruntimes() -> dict[str, str]:
     """Its builds all install one module, so the last one overwrites parts of the others."""
     found = [name for name in _ORT_BUILDS if _distribution(name)]
     if len(found) < 2:
-        return {"ort": f"{name} {_distribution(name)}" for name in found if importlib.util.find_spec("onnxruntime")}
+        is_there = found and importlib.util.find_spec("onnxruntime")
+        return {"ort": f"{found[0]} {_distribution(found[0])}"} if is_there else {}
     mend = f"pip uninstall {' '.join(found)} && pip install {found[1]}"
     return {"ort": f"{' and '.join(found)} are installed over each other. Keep one: {mend}"}
 

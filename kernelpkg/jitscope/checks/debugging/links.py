@@ -122,7 +122,9 @@ def _in_blocks(inside: Inside, step: Step, blamed: Blame | None) -> Iterator[_Pl
             new = diff.values[old]
             mine, theirs = inside.values[0].entries(old), inside.values[1].entries(new)
             guilty_turn = blamed.place.turn if blamed and blamed.place.shown == (node, new.node) else None
-            is_sure = len(mine) == len(theirs) and not (inside._is_inner(old) or inside._is_inner(new))
+            is_sure = len(mine) == len(theirs) and not (
+                inside.stays_in_its_change(old) or inside.stays_in_its_change(new)
+            )
             if guilty_turn is None and (not is_sure or (len(mine) > 1 and _is_forked(node))):
                 continue  # tasks that run the same node may do so in another order on each side
             for turn, entries in enumerate(zip(mine, theirs, strict=False)):

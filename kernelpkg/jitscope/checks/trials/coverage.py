@@ -104,7 +104,9 @@ def _only_raises(node: Node) -> bool:
     return node.parent is not None and any(each.op == "raise" for each in node.block or ())
 
 
-def _is_zero(item: object) -> bool:
+def _multiplies_zeros(product: Node, values: RunValues) -> bool:
+    """Whether its first matrix is all zeros. A bias may stand before that, as in `addmm`."""
+    item = next((x for value in product.inputs if getattr(x := values.only(value), "ndim", 0) > 1), None)
     return isinstance(item, np.ndarray) and item.size > 0 and not item.flat[0] and not item.any()
 
 
@@ -124,7 +126,7 @@ class Reach:
                 continue
             if self._is_alike and entries and all(each.shape is not None and not each.size for each in entries):
                 continue
-            if self._is_alike and record(node).family == "linear" and _is_zero(values.only(node.inputs[0])):
+            if self._is_alike and record(node).family == "linear" and _multiplies_zeros(node, values):
                 continue
             self._ran.add(node)
             if (condition := self._condition(node)) is not None:

@@ -94,7 +94,7 @@ class Inside:
         hints: dict[Value, Value] = {}
         ports = self.sides.ports
         if (diff := self.sides.diff) is not None and (ports.is_export or not ports.are_unlike):
-            hints.update(pair for pair in diff.values.items() if not any(map(self._is_inner, pair)))
+            hints.update(pair for pair in diff.values.items() if not any(map(self.stays_in_its_change, pair)))
         else:
             old, new = (module_results(self.sides[side].graph) for side in (0, 1))
             for path in (each for each in old if len(new.get(each, ())) == len(old[each])):
@@ -106,7 +106,7 @@ class Inside:
                 hints = {value: theirs[key] for key, value in mine.items() if key in theirs} | hints
         return hints | {result.old: result.new for result in results if result.old and result.new}
 
-    def _is_inner(self, value: Value) -> bool:
+    def stays_in_its_change(self, value: Value) -> bool:
         """Whether a value never leaves its change, so that its partner need not mean the same."""
         diff = self.sides.diff
         change = diff and value.node and not self.sides.ports.is_export and diff.change_of(value.node)

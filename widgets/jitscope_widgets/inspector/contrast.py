@@ -67,13 +67,13 @@ class Contrast:
             _map(side, sheet, scale, f"{kind(np.asarray(array))} ")
             for side, sheet, array in zip(self._sides, sheets, arrays, strict=True)
         ]
-        plot, element = None, []
+        plot, element = None, list[Span]()
         if old.shape == new.shape:
             gap = _gap(*sheets)
             maps.append(_map(f"{self._sides[1]} − {self._sides[0]}", gap, _scale(gap, 100)))
-            plot = _plot(*sheets, gap, self._sides)
+            plot = _plot(sheets[0], sheets[1], gap, self._sides)
             at = _largest(gap, near)
-            place = list((*index, *at)[-np.ndim(arrays[0]) :])
+            place = list((*index, *at)[-np.ndim(next(iter(arrays))) :])
             before, after = tell_apart(*(each[at] for each in exact))
             element = [muted(f"at {place}: "), before, muted(" against "), after]
         return {

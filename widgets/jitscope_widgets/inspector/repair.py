@@ -57,7 +57,7 @@ def curve_section(report: Precision, back: Sequence[Site] | None) -> Data:
 
 def repair_section(report: Precision, back: Sequence[Site] | None, goal: Gates | None) -> Data:
     """The field for a goal, and once sites are put back, what was measured and the two ways to take it along."""
-    section = {"type": "repair", "field": menus.field("Goal", action("goal"), _EXAMPLE), "exported": None}
+    section: Data = {"type": "repair", "field": menus.field("Goal", action("goal"), _EXAMPLE), "exported": None}
     section |= {"goal": "" if goal is None else str(goal), "room": _ROOM}
     if back is None:
         return section | {"result": [muted("Type a goal and press Enter, or click a point of the curve.")]}

@@ -47,8 +47,8 @@ class Altered(Replay):
     def compute(self, piece: Piece, given: Callable[[Value], Any], *hooks: Any, **more: Any) -> Any:
         """A piece with no nodes, which only passes a value on, is altered as that value's own node is."""
         result = super().compute(piece, given, *hooks, **more)
-        if not piece.nodes and piece.end.node in self._alteration:
-            return self._alteration[piece.end.node](lambda: result)
+        if not piece.nodes and (node := piece.end.node) is not None and node in self._alteration:
+            return self._alteration[node](lambda: result)
         return result
 
     def kernel(self, node: Node) -> Any:

@@ -366,3 +366,12 @@ def test_a_mask_in_which_one_means_ignore_is_made_up_that_way():
     graph = jit.load(jit.script(attend), ("f32[2,8]", "bool[2,8]"))
     finding = jit.compare(graph, graph)
     assert finding.ok and np.isfinite(jit.SimpleExecutor(graph)(*finding.inputs)).all()
+
+
+@pytest.mark.parametrize(("name", "saved"), [("../../up", "up"), ("/layer/Add", "layer_Add"), ("a/b", "a/b")])
+def test_a_saved_input_has_a_name_that_cannot_leave_its_folder(name, saved, tmp_path):
+    header = f'<ir_version: 10, opset_import: ["" : 21]> m (float[4] "{name}") => (float[4] y)'
+    folder = jit.compare(*(f'{header} {{ y = {op}("{name}") }}' for op in ("Sin", "Cos"))).save(tmp_path / "case")
+    inputs = dict(np.load(folder / "inputs.npz"))
+    assert list(inputs) == [saved]
+    assert jit.compare(folder / "before.onnx", folder / "after.onnx", inputs).verdict == "differ"

@@ -129,3 +129,12 @@ def test_an_empty_cache_is_filled_with_no_generate(name):
     assert jit.compare(Step(True), sound, inputs)
     finding = jit.compare(Step(True), wrong, inputs)
     assert finding.verdict == "differ" and [x.shape[1] for x in finding.inputs] == [6, 9, 3]
+
+
+def test_rotary_positions_are_not_blamed_for_an_attention_that_ignores_its_mask(decoders):
+    llama = decoders.tiny("Llama")
+    llama.model.layers[1].self_attn.register_forward_pre_hook(
+        lambda _, args, kwargs: (args, kwargs | {"attention_mask": None}), with_kwargs=True
+    )
+    finding = jit.check_invariance(llama, (decoders.PROMPT["input_ids"],), "padding")
+    assert "layers.1.self_attn" in finding.modules[0], finding

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-import re
 import shutil
 import tempfile
 import zipfile
@@ -15,8 +14,6 @@ from typing import BinaryIO
 import numpy as np
 
 from jitscope.errors import ArgumentError, Trouble
-
-_ESCAPED = re.compile("%(25|2F|5C|00|3A)")
 
 
 @contextlib.contextmanager
@@ -84,20 +81,11 @@ def check_target(path: str | os.PathLike[str], suffixes: Sequence[str] = ()) -> 
     return path
 
 
-def member_name(name: str) -> str:
-    """A name for an array in an archive that cannot lead out of the folder which it is unpacked to.
-
-    >>> member_name("../up"), member_name("x.1")
-    ('..%2Fup', 'x.1')
-    """
-    return re.sub(r"[%/\\\0]|(?<=^[A-Za-z]):", lambda found: f"%{ord(found[0]):02X}", name)
-
-
 def read_arrays(path: str | os.PathLike[str]) -> dict[str, np.ndarray]:
-    """The arrays of a file that `np.savez` wrote. Pickled ones are refused, and `member_name` is undone."""
+    """The arrays of a file that `np.savez` wrote. Pickled ones are refused."""
     try:
         with open(path, "rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
-            return {_ESCAPED.sub(lambda found: chr(int(found[1], 16)), name): x for name, x in archive.items()}
+            return dict(archive)
     except OSError as error:
         raise ArgumentError(f"Cannot read {path}: {error.strerror}.") from error
     except (ValueError, EOFError, zipfile.BadZipFile) as error:

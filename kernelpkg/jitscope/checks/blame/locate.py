@@ -80,6 +80,8 @@ def blame(comparison: Comparison) -> Blame:
 
 def _of_faults(comparison: Comparison, faults: list[Step]) -> Blame:
     inside = comparison.inside
+    if inside.matching.windows.starts:  # shifted rotary positions do no harm, so any other fault leads
+        faults = [x for x in faults if x.pair.old.node not in inside.values[0].side.shape_nodes] or faults
     first = _at_step(comparison, faults[0])
     others = [step for step in faults[1:] if not step.is_quantized and step.local is not None]
     if first.step is not None and first.step.local is not None:

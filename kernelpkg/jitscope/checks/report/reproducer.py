@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import re
 import shutil
 import tempfile
 import zipfile
@@ -15,11 +16,12 @@ from typing import Any
 import numpy as np
 
 from jitscope.analysis.inference import infer_types
-from jitscope.base.files import member_name, replacing
+from jitscope.base.files import replacing
 from jitscope.base.trees import zip_leaves
 from jitscope.errors import ArgumentError
+from jitscope.ir.builder import clone
 from jitscope.ir.extract import subgraph
-from jitscope.ir.graph import Graph, Node, Value
+from jitscope.ir.graph import Graph, Names, Node, Value
 
 _LONGEST_NAME = 65_000
 _CASE_FILES = (
@@ -27,6 +29,10 @@ _CASE_FILES = (
     *(f"{stem}{suffix}" for stem in ("before", "after", "graph") for suffix in (".onnx", ".onnx.data", ".jitscope")),
 )
 """The files that one case has and another may lack."""
+
+
+_UNSAFE = re.compile(r"^/|^[A-Za-z]:|[\\\0]|(?<![^/])\.\.(?![^/])")
+"""What lets a member of an archive leave the folder that it is unpacked to."""
 
 
 @dataclass
@@ -86,6 +92,7 @@ def _install(files: Iterable[tuple[Path, Path]]) -> None:
 
 def _write_files(case: Case, text: str, folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
+    case = _with_safe_names(case)
     for stem, graph in case.graphs.items():
         if case.schedule is not None or not _write_onnx(graph, folder / f"{stem}.onnx"):
             graph.save(folder / f"{stem}.jitscope")
@@ -97,13 +104,27 @@ def _write_files(case: Case, text: str, folder: Path) -> None:
         (folder / "schedule.json").write_text(json.dumps(case.schedule), encoding="utf-8")
 
 
+def _with_safe_names(case: Case) -> Case:
+    """An input such as `/layer/Add` is renamed, in the graphs too, so that `np.load` gives what they take."""
+    if not (unsafe := list(filter(_UNSAFE.search, case.inputs))):
+        return case
+    graphs = {stem: clone(graph) for stem, graph in case.graphs.items()}
+    taken = Names(value.name for graph in graphs.values() for value in graph.values())
+    names = {name: taken.claim(re.sub(r"[/\\\0:]", "_", name).strip("_.") or "input") for name in unsafe}
+    for value in (each for graph in graphs.values() for each in graph.inputs):
+        value.name = names.get(value.name, value.name)
+    return Case(graphs, {names.get(name, name): item for name, item in case.inputs.items()}, case.schedule)
+
+
 def _write_arrays(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
     """As `np.savez`, which takes the names as keywords and so refuses an input that is named `file`."""
     with zipfile.ZipFile(path, "w") as archive:
         for name, array in arrays.items():
             if len(name.encode()) > _LONGEST_NAME:
                 raise ArgumentError(f"The name of the input {name[:40]!r}… is too long for an .npz file.")
-            with archive.open(f"{member_name(name)}.npy", "w", force_zip64=True) as file:
+            if _UNSAFE.search(name):
+                raise ArgumentError(f"The name {name!r} would lead out of the folder that an .npz file is unpacked to.")
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
                 np.lib.format.write_array(file, array, allow_pickle=False)
 
 

@@ -78,7 +78,7 @@ class Coverage:
             )
 
         def is_missed(change: Change) -> bool:
-            nodes = change.before + change.after
+            nodes = [x for x in change.before if not _only_raises(x)] + change.after  # no trial has such inputs
             if change.kind == "decomposed" and change.rules:
                 nodes = [node for node in nodes if not is_for_other_shapes(node) and not _only_raises(node)]
             sources = [node for node in nodes if node.op in SOURCE_OPS]

@@ -12,7 +12,7 @@ from jitscope.checks.verdict.steps import Step
 from jitscope.ir.graph import SOURCE_OPS, Node
 from jitscope.numerics import ranges
 from jitscope.numerics.error import as_doubles
-from jitscope.numerics.rounding import FLOAT16, FLOAT32, Format, format_of
+from jitscope.numerics.rounding import FLOAT32, Format, format_of
 from jitscope.numerics.tolerance import has_numbers
 
 
@@ -30,7 +30,7 @@ def range_fault(inside: Inside, step: Step) -> RangeFault | None:
     """None unless the sides differ in format at this step, and the narrower one's range accounts for the error."""
     formats = [_formats(inside, step, side) for side in (0, 1)]
     narrow = [{each for each in formats[side] - formats[1 - side] if each.most <= FLOAT32.most} for side in (0, 1)]
-    side = int(bool(narrow[1]) or not narrow[0])
+    side = min((1, 0), key=lambda side: min((each.most for each in narrow[side]), default=np.inf))
     if not narrow[side] or not step.pieces[side].nodes:
         return None
     format, values = min(narrow[side], key=lambda each: each.most), inside.values[side]
@@ -56,8 +56,7 @@ def _formats(inside: Inside, step: Step, side: int) -> set[Format]:
         value for node in step.pieces[side].nodes for value in node.outputs if node.op not in SOURCE_OPS or value.uses
     )
     entries = (entry for value in values for entry in inside.values[side].entries(value)[:1])
-    found = {format for entry in entries if (format := format_of(entry.dtype)) is not None}
-    return found - {FLOAT16} if inside.values[side].side.session.widened() else found
+    return {format for entry in entries if (format := format_of(entry.dtype)) is not None}
 
 
 def _wide_result(inside: Inside, step: Step, narrow_side: int) -> Any:

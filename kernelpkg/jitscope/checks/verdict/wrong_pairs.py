@@ -23,9 +23,10 @@ _GROSS = 0.2  # a local error that no quantizer's rounding gives
 def mend_pairs(inside: Inside) -> None:
     settled: set[Step] = set()
     while len(settled) <= _LATER and (step := next((x for x in inside.steps if _is_off(x) and x not in settled), None)):
-        if _takes_rival(inside, step) or (_is_contradicted(inside, step) and _drop(inside, [step])):
+        if _takes_rival(inside, step):
             continue
-        if not _drop(inside, _undone(inside, step)):
+        is_wrong = _is_circular(inside, step) or _is_contradicted(inside, step)
+        if not _drop(inside, [step] if is_wrong else _undone(inside, step)):
             settled.add(step)
 
 
@@ -61,6 +62,14 @@ def _rivals(inside: Inside, step: Step) -> list[Pair]:
         if entry and is_alike and distances([own.entries[0].sketch], [entry.sketch])[0, 0] <= 1.5 * ALIKE:
             found.append(own._replace(new=value, entries=(own.entries[0], entry)))
     return found[:_RIVALS]
+
+
+def _is_circular(inside: Inside, step: Step) -> bool:
+    """Whether the partner is computed from what the first side computes from this value, as a later layer's is."""
+    if step.pair.basis in (Basis.PORT, Basis.NAME) or step.result is not None:
+        return False
+    read = {inside.splice.by_new.get(value) for value in step.pieces[1].operands}.difference(step.operands, [None])
+    return bool(read) and not read.isdisjoint(inside.descendants(inside.followers[step]))
 
 
 def _is_contradicted(inside: Inside, step: Step) -> bool:

@@ -76,7 +76,9 @@ def tab(chromium, server):
 def clean_outputs(notebook):
     """The outputs of all cells. IPython reports an error in showing an object as an output, and goes on."""
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
-    assert [output for output in outputs if output.output_type == "error" or output.get("name") == "stderr"] == []
+    assert [output for output in outputs if output.output_type == "error"] == []
+    logged = "".join(output.text for output in outputs if output.get("name") == "stderr").splitlines()
+    assert [line for line in logged if "torchao/" not in line and "_pytree.py" not in line] == []  # torchao's import
     return outputs
 
 

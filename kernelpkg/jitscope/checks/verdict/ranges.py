@@ -12,7 +12,7 @@ from jitscope.checks.verdict.steps import Step
 from jitscope.ir.graph import SOURCE_OPS, Node
 from jitscope.numerics import ranges
 from jitscope.numerics.error import as_doubles
-from jitscope.numerics.rounding import FLOAT32, Format, format_of
+from jitscope.numerics.rounding import FLOAT16, FLOAT32, Format, format_of
 from jitscope.numerics.tolerance import has_numbers
 
 
@@ -56,7 +56,9 @@ def _formats(inside: Inside, step: Step, side: int) -> set[Format]:
         value for node in step.pieces[side].nodes for value in node.outputs if node.op not in SOURCE_OPS or value.uses
     )
     entries = (entry for value in values for entry in inside.values[side].entries(value)[:1])
-    return {format for entry in entries if (format := format_of(entry.dtype)) is not None}
+    found = {format for entry in entries if (format := format_of(entry.dtype)) is not None}
+    is_widened = FLOAT32 in found and inside.values[side].side.session.widened()  # its constants stay in float16
+    return found - {FLOAT16} if is_widened else found
 
 
 def _wide_result(inside: Inside, step: Step, narrow_side: int) -> Any:

@@ -223,7 +223,7 @@ def _sums(old: np.ndarray, new: np.ndarray) -> Deviation:
     groups[1:] = [each for each in groups[1:] if old.size >= _LEAST_SLICE * each.shape[1] > _LEAST_SLICE]
     distances, sizes = np.concatenate(groups, axis=1)
     counts = np.concatenate([np.full(each.shape[1], old.size / each.shape[1]) for each in groups])
-    return Deviation(distances, sizes, counts, product / sizes[0] if sizes[0] else 0.0)
+    return Deviation(distances, sizes, counts, product / float(sizes[0]) if sizes[0] else 0.0)
 
 
 def is_round(item: Any) -> bool:

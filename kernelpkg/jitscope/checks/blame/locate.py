@@ -227,6 +227,10 @@ def _of_no_fault(comparison: Comparison, result: Step | None) -> Blame:
     # A replay draws other numbers again, so the allowance for rounding takes in any error at such a step.
     if drawn := next((x for x in inside.steps if (x.local or 0) > x.format.cap and is_random(inside, x)), None):
         return replace(_of_rounding(comparison, drawn), cause=causes.Randomness())
+    for at in (each for each in (1, 0) if comparison.sides[each].session.flushes_subnormals):
+        flushed = next((x for x in inside.steps if (x.local or 0) > x.format.cap), None)
+        if flushed is not None and (cause := controls.kernel_cause(comparison, at)).flushes:
+            return replace(_of_rounding(comparison, flushed), cause=cause)
     found_shares = shares.costliest(inside, result)
     if not found_shares:
         return _of_rounding(comparison, result)

@@ -19,7 +19,7 @@ def test_tutorials_are_copied_and_edits_are_kept(tmp_path):
     assert first.name == "01-tour.ipynb"
     notebook = nbformat.read(first, as_version=4)
     nbformat.validate(notebook)
-    assert not any(cell.get("outputs") for cell in notebook.cells)
+    assert any(cell.get("outputs") for cell in notebook.cells)
     first.write_text("edited")
     assert cli.copy_tutorials(tmp_path / "tutorials").read_text() == "edited"
 

@@ -119,6 +119,7 @@ def test_looking_ahead_prints_warns_writes_and_moves_nothing(capsys):
     debugger.break_on(lambda node, outputs: heard.append(node))
     debugger.subscribe(lambda: heard.append(debugger.position))
     with warnings.catch_warnings(record=True, action="always") as warned:
+        warnings.simplefilter("ignore", DeprecationWarning)  # old versions of the widget libraries give these
         filters = list(warnings.filters)
         reach = Browser(jit.show(debugger)).look().reach()
         assert (debugger.position, list(debugger.steps), debugger.schedule, heard) == (0, [], (), [])

@@ -77,6 +77,10 @@ def test_a_weight_that_is_folded_into_a_convolution_is_named_and_the_module_stay
     finding = jit.compare(model, exports.export(faulty, inputs, False), inputs, edge_values=False)
     assert finding.headline == "Results differ: the module 0 has a weight that is scaled by 1.03 in ONNX."
     torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
+    faulty = copy.deepcopy(model)
+    faulty[1].eps = 0.01
+    finding = jit.compare(model, exports.export(faulty, inputs, False), inputs, edge_values=False)
+    assert finding.headline == "Results differ: the module 1 (0) has an epsilon of 1e-05 in torch and 0.01 in ONNX."
 
 
 def test_a_norm_with_other_groups_is_blamed_and_not_the_convolution_before_it():

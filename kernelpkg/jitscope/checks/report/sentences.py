@@ -141,6 +141,7 @@ def headline(comparison: Comparison, blame: Blame, lead: str = "Results differ")
         text = text if 0 < len(text) <= HEADLINE - len(lead) - 3 else f"{doing} changes them"
     else:
         room = HEADLINE - len(lead) - len(cause.predicate()) - 4
+        where = where if len(where) <= room else where.partition(" (")[0]  # the first side's module alone
         where = where if len(where) <= room or room < 24 else f"…{where[1 - room :]}"
         text = f"{where} {cause.predicate()}"
     text = " ".join(f"{lead}: {text}.".split())

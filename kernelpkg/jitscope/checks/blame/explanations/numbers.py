@@ -44,13 +44,15 @@ def other_number(site: Site) -> Iterator[Candidate]:
             continue
         for number in theirs[:6]:
             yield Candidate(Number(name=knob.name, both=(knob.value, number)), knob.set(number), is_seen=True)
-    if site.sees_second and not theirs:
+    counts = [sum(is_real(value.constant) for value in site.constants(side)) for side in (0, 1)]
+    may_guess = not site.sees_second or 0 < counts[1] < counts[0]  # it has folded weights, and the number with them
+    if not may_guess and not theirs:
         return
     forms = [y for x in theirs for y in (x * x, 1 / x if x else 0.0, abs(x) ** 0.5, abs(x) ** -0.5 if x else 0.0)]
     for knob in knobs:
         number = fitted(site, knob.set, knob.value)
         seen = next((x for x in forms if _is_about(x, number, site, 10)), None)
-        if seen is not None or not site.sees_second:
+        if seen is not None or may_guess:
             number = _plainest(site, knob.set, number) if seen is None else float(f"{seen:.6g}")
             yield Candidate(Number(name=knob.name, both=(knob.value, number)), knob.set(number), seen is not None)
 

@@ -38,6 +38,22 @@ def crash(library: str, status: int) -> Crashed:
     return error
 
 
+def exchange(library: str, process: subprocess.Popen[bytes], request: Any, close: Callable[[], None]) -> Any:
+    """A process's answer to one request. If none comes, `close` is called, since the pipe is of no further use."""
+    assert process.stdin is not None and process.stdout is not None
+    try:
+        pickle.dump(request, process.stdin, pickle.HIGHEST_PROTOCOL)
+        process.stdin.flush()
+        return pickle.load(process.stdout)
+    except (EOFError, OSError, pickle.UnpicklingError):  # on Windows a broken pipe is a plain OSError
+        status = process.wait()
+        close()
+        raise crash(library, status) from None
+    except BaseException:  # an interrupt leaves half an answer in the pipe
+        close()
+        raise
+
+
 def batches(wanted: Mapping[str, int]) -> list[list[str]]:
     """The names in groups that fit in memory together, the last values first."""
     groups: list[list[str]] = [[]]
@@ -73,18 +89,7 @@ class Child:
             if self._timer is not None:
                 self._timer.cancel()
             process = self._process if self._process and self.is_running else self._start()
-            assert process.stdin is not None and process.stdout is not None
-            try:
-                pickle.dump((function, arguments), process.stdin, pickle.HIGHEST_PROTOCOL)
-                process.stdin.flush()
-                error, result = pickle.load(process.stdout)
-            except (EOFError, OSError, pickle.UnpicklingError):  # on Windows a broken pipe is a plain OSError
-                status = process.wait()
-                self.close()
-                raise crash(self._library, status) from None
-            except BaseException:  # an interrupt leaves half an answer in the pipe
-                self.close()
-                raise
+            error, result = exchange(self._library, process, (function, arguments), self.close)
             self._timer = threading.Timer(_IDLE, self.close)
             self._timer.daemon = True
             self._timer.start()

@@ -12,7 +12,7 @@ from typing import Any
 
 from jitscope.base.files import temp_trouble
 from jitscope.errors import ArgumentError, DeviceError, Trouble
-from jitscope.runtimes.child import crash
+from jitscope.runtimes.child import exchange
 from jitscope.runtimes.onnxruntime import engine
 from jitscope.runtimes.session import RunFailed
 
@@ -60,19 +60,7 @@ class Child:
 
     def call(self, method: str, *arguments: Any) -> Any:
         process = self._process = self._process or self._start()
-        assert process.stdin is not None and process.stdout is not None
-        try:
-            pickle.dump((method, arguments), process.stdin, pickle.HIGHEST_PROTOCOL)
-            process.stdin.flush()
-            kind, answer = pickle.load(process.stdout)
-        except (EOFError, OSError, pickle.UnpicklingError):  # on Windows a broken pipe is a plain OSError
-            status = process.wait()
-            self.close()
-            raise crash("onnxruntime", status) from None
-        except BaseException:  # an interrupt leaves half an answer in the pipe
-            self.close()
-            raise
-        return result_of(kind, answer)
+        return result_of(*exchange("onnxruntime", process, (method, arguments), self.close))
 
     def close(self) -> None:
         if (process := self._process) is not None:

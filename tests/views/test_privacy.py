@@ -61,21 +61,21 @@ def test_a_file_holds_only_statements_and_no_path(make, tmp_path):
 
 def test_a_path_in_a_name_or_an_attribute_is_cut(tmp_path):
     graph = jit.parse(
-        'graph "/home/someone/m.onnx"(%x) { %y = acme::Read[at="/home/someone/k"](%x) as "/root/conv/Conv" return %y }'
+        'graph "/home/someone/m.onnx"(%x) { %y = acme::Read[at="/home/someone/k"](%x) as "/mnt/conv/Conv" return %y }'
     )
     page, recording = export(graph, tmp_path)
     content = page + json.dumps(recording)
-    assert "someone" not in content and "/root/conv/Conv" in content
+    assert "someone" not in content and "/mnt/conv/Conv" in content
 
 
 @pytest.mark.parametrize(
     ("text", "kept"),
     [
         ('File "/lab/ann/net.py", line 3', 'File "net.py", line 3'),
-        ("failed\n  /home/Ann Lee/my work/net.py, line 3", "failed\n  net.py, line 3"),
-        ("/home/ann/a.py and /home/ann/b.py in block/0", "a.py and b.py in block/0"),
-        ("There is no /tmp/x1/m.onnx.data.", "There is no m.onnx.data."),
-        ("in /home/Ann, or /mnt/disk/cache/", "in …, or …"),
+        ("failed\n  /home/some one/my work/net.py, line 3", "failed\n  net.py, line 3"),
+        ("/home/someone/a.py and /home/someone/b.py in block/0", "a.py and b.py in block/0"),
+        ("There is no /mnt/x1/m.onnx.data.", "There is no m.onnx.data."),
+        ("in /home/Someone, or /mnt/disk/cache/", "in …, or …"),
         (r"C:\Program Files (x86)\Ann\net.py, line 3", "net.py, line 3"),
         (r"'D:\\work\\cache' and \\server\share\m.onnx", "'…' and m.onnx"),
         ("file:///lab/ann/notes", "…"),
@@ -83,7 +83,7 @@ def test_a_path_in_a_name_or_an_attribute_is_cut(tmp_path):
             (same, same)
             for same in (
                 "/encoder/layer.0/Add",
-                "%/tmp/conv/Conv_output_0 = /root/conv/Conv",
+                "%/mnt/conv/Conv_output_0 = /mnt/conv/Conv",
                 "a / b / c, x/y/z.py",
                 "https://example.org/docs/a.json",
                 '<g><path d="M0,0"/></g>',

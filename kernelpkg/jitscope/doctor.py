@@ -17,7 +17,10 @@ from jitscope.runtime.tasks.launchers import core_count
 _PACKAGES = ("jitscope", "numpy", "scipy", "onnx", "jupyterlab", "anywidget")
 _EXTRAS = {
     "torch": ("torch", "loading PyTorch models"),
-    "ort": ("onnxruntime", "ONNX ops that have no decomposition"),
+    "ort": ("onnxruntime", "running models in onnxruntime, its passes, and rare ONNX ops"),
+    "jax": ("jax", "JAX functions"),
+    "openvino": ("openvino", "OpenVINO models"),
+    "litert": ("ai_edge_litert", ".tflite models"),
     "compile": ("llvmlite", "the static executor's compiled kernels"),
     "dask": ("distributed", 'engine="dask"'),
 }

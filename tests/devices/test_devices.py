@@ -1,7 +1,9 @@
 """Naming devices, moving values, and the transfers that an executor adds."""
 
+import re
 import subprocess
 import sys
+import tomllib
 
 import numpy as np
 import pytest
@@ -66,10 +68,13 @@ def test_cupy_is_loaded_only_when_it_is_asked_for():
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 
-def test_the_doctor_reports_devices_extras_and_graphviz(capsys):
+def test_the_doctor_reports_devices_extras_and_graphviz(capsys, pytestconfig):
     assert main(["doctor"]) == 0
     report = capsys.readouterr().out
     assert all(word in report for word in ("cpu", "cuda", "simulated", "torch", "onnxruntime", "lays out a graph"))
+    project = tomllib.loads((pytestconfig.rootpath / "pyproject.toml").read_text("utf-8"))["project"]
+    extras = project["optional-dependencies"]
+    assert set(re.findall(r"^  (\S+)", report, re.M)) >= extras.keys() - {"ort-gpu", "cuda12", "cuda13"}
     assert is_simulated("sim:3") and not is_simulated("cuda:3")
 
 

@@ -1,6 +1,7 @@
 """Times the static executor on a GPU beside eager CuPy, eager torch and TorchScript: `python benchmarks/gpu.py`.
 
-It runs from a checkout with nothing of jitscope's installed. Inputs lie on the device, and each call is timed until
+It runs from a checkout with nothing of jitscope's installed. It needs numpy, networkx, scipy, onnx, threadpoolctl and
+CuPy, as `pytest -m gpu` does, and torch for two of the peers. Inputs lie on the device, and each call is timed until
 its results are complete. `--device sim:0` only shows that the script works: it holds a simulator against the CPU.
 """
 

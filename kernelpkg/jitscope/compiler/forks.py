@@ -22,7 +22,7 @@ def fork(fn: Callable[..., Any], /, *args: Any, device: str | None = None, **kwa
     """Start `fn(*args, **kwargs)` as a task, and give a future of its result.
 
     With a `device` the task runs there, and its arguments go over. Outside `script` the function runs at once on its
-    arguments as they are, and its errors are raised at once.
+    arguments as they are, and its errors are raised at once. The caller's `np.errstate` holds in the task too.
 
     >>> future = jit.fork(np.add, 1, 2)
     >>> int(jit.wait(future))

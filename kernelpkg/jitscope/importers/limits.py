@@ -1,6 +1,6 @@
 """What a file may ask of the loader. Each limit is far above real models.
 
-docs/reference/importing.md lists them."""
+docs/reference/limits.md lists them."""
 
 MAX_PROTOBUF_BYTES = (1 << 31) - 1
 MAX_TEXT_BYTES = 1 << 28

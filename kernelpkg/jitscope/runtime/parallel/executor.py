@@ -37,8 +37,8 @@ class ParallelExecutor(Executor):
     `workers` is the size of each pool, by default the number of cores. `strategy` and `asynchronous` are as for
     `jit.chains`. There is a pool for each device and NUMA node, shared by all executors, unless `single_pool` or
     `private_pools` says otherwise. With `depth_first`, a worker goes on to a chain that it has made ready. Each of
-    the `observers` is called with an event at the start and the end of each chain. With `engine="dask"`, the chains
-    run on the cluster of `client`.
+    the `observers` is called as a chain starts, finishes, fails or is skipped, with an event that has `.kind`,
+    `.chain`, `.time` and `.thread`. With `engine="dask"`, the chains run on the cluster of `client`.
 
     >>> parallel = jit.ParallelExecutor(jit.script(lambda x: np.sin(x) ** 2 + np.cos(x) ** 2), workers=2)
     >>> len(parallel.chains), parallel(np.zeros(2))

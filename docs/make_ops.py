@@ -24,7 +24,11 @@ _NOTES = {
 
 
 def _row(op: Op) -> str:
-    notes = ["composite" * bool(op.decomposition), _NOTES.get(op.alias, ""), "effect" * (op.effect is Effect.VISIBLE)]
+    notes = [
+        "composite" if op.decomposition else "",
+        _NOTES.get(op.alias, ""),
+        "effect" if op.effect is Effect.VISIBLE else "",
+    ]
     cells = [f"`{op.name}({op.signature})`", op.help, ", ".join(filter(None, notes))]
     return "| " + " | ".join(cell.replace("|", "\\|") for cell in cells) + " |"
 

@@ -59,9 +59,10 @@ def main(names: list[str]) -> None:
             setup, _, shown = examples()[name].rstrip().rpartition("\n")
             notebook.execute(setup)
             view = notebook.show(shown)
-            for position in range(1, STEPS + 1) if name == "debugger" else ():
-                lab.button(view, "Step").click()
-                expect(view).to_have_attribute("data-position", str(position))
+            if name == "debugger":
+                for position in range(1, STEPS + 1):
+                    lab.button(view, "Step").click()
+                    expect(view).to_have_attribute("data-position", str(position))
             lab.settle(view)
             view.screenshot(path=DOCS / "pictures" / f"{name}.png")
 

@@ -86,7 +86,8 @@ def _parser() -> argparse.ArgumentParser:
         each.add_argument(
             "after",
             metavar="B",
-            help="the model to hold against it" + ", a trace, or an .npz file of its values" * (each is compare),
+            help="the model to hold against it"
+            + (", a trace, or an .npz file of its values" if each is compare else ""),
         )
         each.add_argument("-o", "--output", metavar="OUT", help=_OUTPUT_HELP)
         each.add_argument("--json", action="store_true", help="print all that was found as JSON")

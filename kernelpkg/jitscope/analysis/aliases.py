@@ -155,9 +155,10 @@ class Aliases:
         for inner in node.subtree():
             if inner.op == "call":
                 found |= self._closure(_CALLERS)
-            for value in inner.inputs if inner.op != "return" else ():
-                if alias_of(inner) is not Alias.METADATA or not isinstance(value.type, Tensor):
-                    found |= self.reach(value)
+            if inner.op != "return":
+                for value in inner.inputs:
+                    if alias_of(inner) is not Alias.METADATA or not isinstance(value.type, Tensor):
+                        found |= self.reach(value)
         return found
 
     def is_written(self, value: Value) -> bool:
@@ -235,7 +236,9 @@ class Aliases:
             self._unsettled = True
 
     def _hold(self, containers: Iterable[Root], held: set[Root], *, fresh: bool = False) -> None:
-        for root in containers if held else ():
+        if not held:
+            return
+        for root in containers:
             root = OUTSIDE if root in self._given_up else root
             new = held - self._given_up if root is OUTSIDE else held
             if not self._holds_nothing(root) and not new <= self._holds.setdefault(root, set()):

@@ -80,9 +80,10 @@ class DeviceAssignment:
         elif node.blocks:
             for block in node.blocks:
                 self.visit_block(block, task_device)
-            for at, output in enumerate(node.outputs if node.op == "if" else ()):
-                if len({self.away.get(block.outputs[at]) for block in node.blocks}) == 1:
-                    self.follow([output], [node.blocks[0].outputs[at]])
+            if node.op == "if":
+                for at, output in enumerate(node.outputs):
+                    if len({self.away.get(block.outputs[at]) for block in node.blocks}) == 1:
+                        self.follow([output], [node.blocks[0].outputs[at]])
         elif device != task_device and node.op != "net.op" and alias_of(node) is not Alias.METADATA:
             self.away.update((value, device) for value in node.outputs if not is_immutable(value.type))
 

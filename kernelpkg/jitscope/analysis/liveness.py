@@ -19,8 +19,9 @@ def lifetimes(body: Block, aliases: Aliases) -> dict[Root, tuple[int, int]]:
     def number(block: Block, around: tuple[Node, ...]) -> None:
         for node in (*block, block.end):
             position[node], loops[node] = len(position), around
-            for inner in node.blocks if node.op != "fork" else ():
-                number(inner, (*around, node) if node.op == "loop" else around)
+            if node.op != "fork":
+                for inner in node.blocks:
+                    number(inner, (*around, node) if node.op == "loop" else around)
             last_inside[node] = len(position) - 1
 
     number(body, ())

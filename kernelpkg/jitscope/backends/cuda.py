@@ -78,7 +78,8 @@ class _C(NamedTuple):
         if prefix := {"T": f"({_TYPES[self.dtype]})", "negative": "-", "!": "!", "~": "~"}.get(name):
             return f"({prefix}{operands[0]})"
         if name.isidentifier():
-            return f"{name}{'f' * (self.dtype.itemsize == 4)}({', '.join(operands)})"
+            suffix = "f" if self.dtype.itemsize == 4 else ""
+            return f"{name}{suffix}({', '.join(operands)})"
         return f"({operands[0]} {name} {operands[1]})"
 
 

@@ -37,7 +37,7 @@ class Device(ABC):
         self.name = name
 
     def __repr__(self) -> str:
-        return f"<Device {self.name}{' (simulated)' * self.simulated}>"
+        return f"<Device {self.name} (simulated)>" if self.simulated else f"<Device {self.name}>"
 
     def select(self) -> None:  # noqa: B027
         """Let this thread's next kernels run here."""

@@ -112,9 +112,10 @@ class _Matcher:
         self.offer_alike(self.a.nodes, self.b.nodes, _KEYS[1:], unique=True)
         self.drain()
         for _ in range(_ROUNDS):
-            for left, right in self.gaps() if self.has_candidates() else ():
-                self.offer_alike(left, right, _KEYS[1:])
-                self.offer_in_order(left, right)
+            if self.has_candidates():
+                for left, right in self.gaps():
+                    self.offer_alike(left, right, _KEYS[1:])
+                    self.offer_in_order(left, right)
             if not self.drain():
                 break
 

@@ -33,9 +33,10 @@ def common_subexpression(context: Context) -> None:
     last_write: dict[Root, int] = {}
     clock = 0
     concurrent: set[Root] = set()  # written by forks, at moments that the order of nodes does not tell
-    for node in context.graph.nodes() if aliases.written else ():
-        if node.op in ("fork", "call") and effect(node) is Effect.VISIBLE:
-            concurrent |= aliases.writes(node)
+    if aliases.written:
+        for node in context.graph.nodes():
+            if node.op in ("fork", "call") and effect(node) is Effect.VISIBLE:
+                concurrent |= aliases.writes(node)
 
     def merge(node: Node, earlier: Node, since: int) -> bool:
         if aliases.written and any(

@@ -138,11 +138,12 @@ def _left_of(graph: Graph, rewrites: Sequence[Rewrite]) -> Leeway:
     leeway = graph.leeway
     weights: set[str] = set()
     sizes: set[Any] = set()
-    for rewrite in rewrites if leeway.weights or leeway.sizes else ():
-        values = [value for node in (*rewrite.removed, *rewrite.changed) for value in (*node.inputs, *node.outputs)]
-        weights.update(leeway.weights.intersection(value.name for value in values))
-        if rewrite.definition in COMPARE_SHAPES or isinstance(rewrite.definition, Rule):
-            sizes.update(size for value in values for size in value.shape or ())
+    if leeway.weights or leeway.sizes:
+        for rewrite in rewrites:
+            values = [value for node in (*rewrite.removed, *rewrite.changed) for value in (*node.inputs, *node.outputs)]
+            weights.update(leeway.weights.intersection(value.name for value in values))
+            if rewrite.definition in COMPARE_SHAPES or isinstance(rewrite.definition, Rule):
+                sizes.update(size for value in values for size in value.shape or ())
     if rewrites:  # the shapes that any rewrite saw may have followed from a weight that is a shape itself
         steering = (value for value in graph.values() if value.name in leeway.weights and value.is_constant)
         weights.update(value.name for value in steering if value.dtype == np.int64 and len(value.shape or ()) <= 1)

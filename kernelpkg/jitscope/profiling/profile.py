@@ -138,9 +138,11 @@ class Profile:
             )
             lines.append(f"Overlap: two or more ops were running for {self.overlap:.0%} of it.")
             is_noise = self.speedup > 1.1 and self.overlap < 0.05
-            lines.append(f"Speed-up: {self.speedup:.2f}× over {basis}{', which can only be noise' * is_noise}.")
+            doubt = ", which can only be noise" if is_noise else ""
+            lines.append(f"Speed-up: {self.speedup:.2f}× over {basis}{doubt}.")
         found = [] if is_outside else causes(self)
-        found += ["A fused kernel's time is shared among its nodes by estimate."] * (self.executor == "onnxruntime")
+        if self.executor == "onnxruntime":
+            found.append("A fused kernel's time is shared among its nodes by estimate.")
         if not found and not is_outside and self.speedup < 1.1:
             found = ["The tasks did overlap, but slowed each other: they share the cores, BLAS's threads or memory."]
         elif not found and not is_outside:

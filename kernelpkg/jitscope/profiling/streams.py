@@ -33,7 +33,7 @@ class StreamClock:
     def note(self, span: Span, device: Any, task: Task, before: dict[Any, Event]) -> None:
         if device in before and task.streams is not None:
             stream = task.streams.leased[device]
-            span.lane = stream.name + " (simulated)" * device.simulated
+            span.lane = f"{stream.name} (simulated)" if device.simulated else stream.name
             self.pending.append((span, device, before[device], stream.record(timed=True)))
 
     def settle(self) -> None:

@@ -79,7 +79,8 @@ def _match(graph: Graph, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list
             refuse(f"was given {name!r} twice.")
         if given.setdefault(name, kwargs.get(name, graph.defaults.get(name, _MISSING))) is _MISSING:
             by_name = len(args) == 1 and isinstance(args[0], Mapping) and name in args[0]
-            refuse(f"is missing its input {name!r}.{' Pass a dict as **inputs.' * by_name}")
+            hint = " Pass a dict as **inputs." if by_name else ""
+            refuse(f"is missing its input {name!r}.{hint}")
     return [given[name] for name in names]
 
 

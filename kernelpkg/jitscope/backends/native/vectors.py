@@ -44,7 +44,8 @@ class Vector:
     def binary(self, symbol: str, other: Any) -> Vector:
         is_float, operands = self.dtype.kind == "f", f"{self}, {self.like(other).name}"
         if symbol not in _COMPARISONS:
-            return self.new(f"{'ashr' if symbol == '>>' else 'f' * is_float + _ARITHMETIC[symbol]} {operands}")
+            prefix = "f" if is_float else ""
+            return self.new(f"{'ashr' if symbol == '>>' else prefix + _ARITHMETIC[symbol]} {operands}")
         if is_float:
             return self.new(f"fcmp {'u' if symbol == '!=' else 'o'}{_COMPARISONS[symbol]} {operands}", BOOL)
         sign = "" if symbol in ("==", "!=") else "s" if self.dtype.kind == "i" else "u"
@@ -135,7 +136,9 @@ class Function:
         types = [each[: each.index(">") + 1] if each[0] == "<" else each.split()[0] for each in map(str, arguments)]
         lanes, _, scalar = (of or result).strip("<>").partition(" x ")
         suffix = f"v{lanes}{_IN_NAMES.get(scalar, scalar)}" if scalar else "p0"
-        pointers = {"masked.gather": f".v{lanes}p0", "masked.scatter": f".v{lanes}p0"}.get(name, ".p0" * ("." in name))
+        pointers = ".p0" if "." in name else ""
+        if name in ("masked.gather", "masked.scatter"):
+            pointers = f".v{lanes}p0"
         full = f"@llvm.{name}.{suffix}{pointers}"
         self._declared[f"declare {result} {full}({', '.join(types)})"] = None
         return self.emit(f"call {result} {full}({', '.join(map(str, arguments))})", gives=result != "void")

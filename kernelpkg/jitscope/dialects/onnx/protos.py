@@ -160,10 +160,11 @@ def default_attributes(node: Node, meta: Mapping[str, Any]) -> Mapping[str, Any]
 @functools.cache
 def _defaults(op: str, opset: int) -> dict[str, Any]:
     schema, defaults = find_schema(op, opset), {}
-    for key, attribute in schema.attributes.items() if schema else ():
-        if attribute.default_value.type:
-            value = onnx.helper.get_attribute_value(attribute.default_value)
-            defaults[key] = value.decode() if isinstance(value, bytes) else value
+    if schema:
+        for key, attribute in schema.attributes.items():
+            if attribute.default_value.type:
+                value = onnx.helper.get_attribute_value(attribute.default_value)
+                defaults[key] = value.decode() if isinstance(value, bytes) else value
     return defaults
 
 
@@ -195,7 +196,9 @@ def mixed_dtypes(node: Node, meta: Mapping[str, Any]) -> str | None:
     if len({dtype for _, dtype in floats}) < 2 or (schema := find_schema(node.op, opset_of(node.op, meta))) is None:
         return None
     seen: dict[str, np.dtype] = {}
-    for at, dtype in floats if schema.inputs else ():
+    if not schema.inputs:
+        return None
+    for at, dtype in floats:
         formal = schema.inputs[min(at, len(schema.inputs) - 1)]
         if formal.is_homogeneous and (first := seen.setdefault(formal.type_str, dtype)) != dtype:
             return f"The {split_op(node.op)[1]} node {node.name!r} has operands of {first} and of {dtype}."

@@ -59,11 +59,13 @@ class Bands:
         for part in shown:
             chains = self._chains_in(part)
             if len(chains) > 1:
-                critical = len(chains & self.critical)
-                marks[part] = Mark("", badge=f"{len(chains):,} chains" + f", {critical:,} {CRITICAL}" * bool(critical))
+                badge = f"{len(chains):,} chains"
+                if critical := len(chains & self.critical):
+                    badge += f", {critical:,} {CRITICAL}"
+                marks[part] = Mark("", badge=badge)
             elif chains:
                 (chain,) = chains
-                badge = f"chain {chain.number}" + f" {CRITICAL}" * (chain in self.critical)
+                badge = f"chain {chain.number} {CRITICAL}" if chain in self.critical else f"chain {chain.number}"
                 marks[part] = Mark(self.states[chain.number], *(("", badge) if part.children else (str(chain.number),)))
         return marks
 
@@ -96,7 +98,8 @@ class Bands:
         boxes: dict[int, Box] = {}
         for number in numbers:
             chain = self.chains[number]
-            label, row = f"{CRITICAL} " * (chain in self.critical) + str(number), plural(len(chain), "op")
+            label = f"{CRITICAL} {number}" if chain in self.critical else str(number)
+            row = plural(len(chain), "op")
             part = Part(f"chain {number}", "op", label, id=number)
             width = 2 * round(max(text.width(label, 14), text.width(row, ROW_SIZE)) / 2) + 12
             boxes[number] = Box(part, "op", label, (row,), width=max(46, width), height=38)
@@ -120,7 +123,7 @@ class Bands:
             (loose if chain is None else boxes[chain.number].children).append(part)
         root.children = [*loose, *boxes]
         marks = {
-            box: Mark(state, badge=f"{CRITICAL} critical" * (chain in self.critical))
+            box: Mark(state, badge=f"{CRITICAL} critical" if chain in self.critical else "")
             for box, state, chain in zip(boxes, self.states, self.chains, strict=True)
         }
         return Outline(root), marks

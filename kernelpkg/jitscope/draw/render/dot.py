@@ -60,7 +60,8 @@ def drawing(scene: Scene, marks: Mapping[Part, Mark]) -> graphviz.Digraph:
 
     def box_attributes(box: Box) -> Attributes:
         mark = marks.get(box.part, Mark(""))
-        lines = [f"{mark.glyph} {box.label}".strip(), *box.rows, mark.badge * (mark.badge not in box.rows) or box.note]
+        badge = "" if mark.badge in box.rows else mark.badge
+        lines = [f"{mark.glyph} {box.label}".strip(), *box.rows, badge or box.note]
         hue = style.STATE_HUES.get(mark.state) or style.FAMILY_HUES.get(box.part.family, style.GREY)
         share = 0.18 if box.shape == "op" and mark.state != "later" else 0.05
         if mark.state.startswith("heat"):

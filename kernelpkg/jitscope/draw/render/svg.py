@@ -99,7 +99,7 @@ def _band(band: Band) -> str:
 
 
 def _edge(edge: Edge) -> str:
-    classes = " ".join(filter(None, ("edge", edge.style, "heavy" * edge.heavy)))
+    classes = " ".join(filter(None, ("edge", edge.style, "heavy" if edge.heavy else "")))
     (x, y), (tip_x, tip_y) = edge.points[-1], edge.tip
     length = math.hypot(tip_x - x, tip_y - y) or 1
     across_x, across_y = 3.2 * (tip_y - y) / length, 3.2 * (x - tip_x) / length

@@ -143,6 +143,9 @@ def literal(value: Any) -> str:
         return ":".join("" if bound is None else literal(bound) for bound in bounds)
     if isinstance(value, tuple | list):
         items = ", ".join(map(literal, value[:12]))
-        items += ", …" * (len(value) > 12)
-        return f"({items}{',' * (len(value) == 1)})" if isinstance(value, tuple) else f"[{items}]"
+        if len(value) > 12:
+            items += ", …"
+        if isinstance(value, tuple):
+            return f"({items},)" if len(value) == 1 else f"({items})"
+        return f"[{items}]"
     return value.__name__ if isinstance(value, type) else format_literal(value, None)

@@ -77,7 +77,8 @@ def translate(graph: Graph, opset: int = OPSET) -> Graph:
         except NoForm as problem:
             raise NotOnnx(f"The output {value.name!r} of {graph.name} cannot be written as ONNX: {problem}.") from None
         for number, item in enumerate(items):
-            name = value.name if graph.conventions.named_outputs else f"output{f'_{at}' * (len(results) > 1)}"
+            numbered = f"output_{at}" if len(results) > 1 else "output"
+            name = value.name if graph.conventions.named_outputs else numbered
             if not isinstance(item, Array | bool | int | float):
                 raise NotOnnx(f"The output {value.name!r} of {graph.name} is no array, and ONNX has no form for it.")
             name = name if len(items) == 1 else f"{name}_{number}"
@@ -188,8 +189,10 @@ class _Translator:
                 self._problems.append(f"the {node.op} node {node.name!r}{line}{within}: {problem}")
                 known.update(dict.fromkeys(node.outputs, _Failed(node)))
         if self._problems:
-            more = [f"and {len(self._problems) - _LISTED} more"] * (len(self._problems) > _LISTED)
-            raise NotOnnx("\n  ".join([f"{graph.name} cannot be written as ONNX:", *self._problems[:_LISTED], *more]))
+            lines = [f"{graph.name} cannot be written as ONNX:", *self._problems[:_LISTED]]
+            if len(self._problems) > _LISTED:
+                lines.append(f"and {len(self._problems) - _LISTED} more")
+            raise NotOnnx("\n  ".join(lines))
         return [known[value] for value in graph.outputs]
 
     def _block(self, block: Block, outer: dict[Value, Any], args: Sequence[Any]) -> list[Any]:

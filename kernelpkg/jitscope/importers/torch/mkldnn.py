@@ -29,6 +29,7 @@ def plain_call(kind: str, args: Sequence[Any], attrs: Mapping[str, Any]) -> tupl
     name, overload = found
     if name == "conv2d" and isinstance(args[3], tuple):
         name = f"conv{len(args[3])}d"
-    name += "_" * (kind.endswith("_") and name != "layer_norm")  # nothing reads that one's operand afterwards
+    if kind.endswith("_") and name != "layer_norm":  # nothing reads a layer norm's operand afterwards
+        name += "_"
     bounds = [attrs[each] for each in ("min_val", "max_val") if each in attrs]
     return f"aten::{name}", overload, [*args[: 1 if name == "clone" else None], *bounds]

@@ -46,7 +46,7 @@ def library(module: str, package: str) -> Any:
     try:
         return importlib.import_module(module)
     except ImportError as error:
-        version = f", in a version that has {module}" * (module != package)
+        version = f", in a version that has {module}" if module != package else ""
         how = how_to_install("torch") if package == "torch" else f"Run `pip install -U {package}`."
         raise CannotRun(f"That needs {package}{version}. {how}") from error
 

@@ -59,7 +59,8 @@ def torchscript(saved: bytes, notes: Notes, options: dict[str, Any]) -> None:
 
     def run(module: Any, name: str) -> None:
         notes.running = name
-        private(torch._C, f"_jit_pass_{name}")(module.graph, *[True] * (name == "peephole"))
+        arguments = (module.graph, True) if name == "peephole" else (module.graph,)
+        private(torch._C, f"_jit_pass_{name}")(*arguments)
         notes.add(name, module)
 
     with caught_warnings():
@@ -71,8 +72,9 @@ def torchscript(saved: bytes, notes: Notes, options: dict[str, Any]) -> None:
         notes.running = "freeze"
         frozen = private(torch._C, "_freeze_module")(module._c, options.get("preserved_attrs") or [])
         notes.add("freeze", module := torch.jit._recursive.wrap_cpp_module(frozen))
-        for name in _FOLDS if options.get("optimize_numerics", True) else ():
-            run(module, name)
+        if options.get("optimize_numerics", True):
+            for name in _FOLDS:
+                run(module, name)
         notes.running = "optimize_frozen_graph"
         notes.add("optimize_frozen_graph", torch.jit.freeze(torch.jit.load(io.BytesIO(saved)), **options))
 

@@ -47,12 +47,13 @@ def cut(chains: Chains) -> list[Unit]:
     order.add_nodes_from(range(len(chains)))
     order.add_edges_from((parent, chain.number) for chain in chains for parent in chain.parents)
     first_to_touch: dict[Value, int] = {}
-    for chain in chains if aliases.written else ():
-        for node in (node for node in chain if record(node).ordered):
-            values = (*free_values(node), *node.outputs)
-            for root in aliases.written & aliases.writes(node).union(*map(aliases.reach, values)):
-                other = first_to_touch.setdefault(root, chain.number)
-                order.add_edges_from([(other, chain.number), (chain.number, other)])  # a cycle makes them one
+    if aliases.written:
+        for chain in chains:
+            for node in (node for node in chain if record(node).ordered):
+                values = (*free_values(node), *node.outputs)
+                for root in aliases.written & aliases.writes(node).union(*map(aliases.reach, values)):
+                    other = first_to_touch.setdefault(root, chain.number)
+                    order.add_edges_from([(other, chain.number), (chain.number, other)])  # a cycle makes them one
     merged = networkx.condensation(order)
     numbers = {
         group: at

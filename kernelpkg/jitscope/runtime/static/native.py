@@ -69,7 +69,8 @@ class Launch:
                 slot = each.outs[0] if each in stretch.given else 0
                 if each in buffers:
                     arrays[result.buffer] = buffers[each]
-                    self.planned += [(slot, buffers[each])] * bool(slot)
+                    if slot:
+                        self.planned.append((slot, buffers[each]))
                 else:
                     self.unplanned.append(
                         (slot, number[result.buffer], Layout(result.shape, result.dtype, result.strides))

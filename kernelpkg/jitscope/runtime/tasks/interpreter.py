@@ -194,8 +194,9 @@ def _call(program: Program, args: Sequence[Any], task: Task) -> Routine:
 def drain(task: Task, only: Collection[Accelerator] | None = None) -> Routine:
     """Suspend a task until what it has queued on its streams has run."""
     try:
-        for future in task.streams.drain(only) if task.streams is not None and not task.run.stepped else ():
-            yield Waiting(future, None)
+        if task.streams is not None and not task.run.stepped:
+            for future in task.streams.drain(only):
+                yield Waiting(future, None)
     except Exception as error:
         raise DeviceError(f"it or an earlier kernel on its stream raised {error!r}. jit.debug finds which.") from error
 
@@ -303,18 +304,19 @@ def _loop(instruction: Instruction, codes: list[Code], slots: list[Any], task: T
     if task.streams is not None and is_device_array(items):
         items = map(as_element, items)
     outer, shown = task.iterations, bool(body.block.inputs) and task.run.observed
-    for turn, item in enumerate(itertools.count() if items is None else items) if go else ():
-        deliver()
-        if task.run.cancelled:
-            raise Cancelled
-        task.iterations = (*outer, turn)
-        _store(slots, body.inputs, (item, *carried))
-        if shown:
-            yield Entered(body.block, (item, *carried))
-        yield from execute(codes[0], slots, task)
-        go, *carried = (slots[slot] for slot in body.results)
-        if not go:
-            break
+    if go:
+        for turn, item in enumerate(itertools.count() if items is None else items):
+            deliver()
+            if task.run.cancelled:
+                raise Cancelled
+            task.iterations = (*outer, turn)
+            _store(slots, body.inputs, (item, *carried))
+            if shown:
+                yield Entered(body.block, (item, *carried))
+            yield from execute(codes[0], slots, task)
+            go, *carried = (slots[slot] for slot in body.results)
+            if not go:
+                break
     task.iterations = outer
     _store(slots, instruction.outs, carried)
 

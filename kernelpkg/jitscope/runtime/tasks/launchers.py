@@ -68,8 +68,9 @@ class Pool:
                 return
             started, self._threads, self._started = self._started, None, []
         threads.shutdown(wait=current_pool() is None)
-        for thread in started if current_pool() is None else ():  # an interrupt in `submit` hides a thread from it
-            thread.join()
+        if current_pool() is None:
+            for thread in started:  # an interrupt in `submit` hides a thread from it
+                thread.join()
 
     def _enter(self, started: list[threading.Thread]) -> None:
         _thread.pool = self

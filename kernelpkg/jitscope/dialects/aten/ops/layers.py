@@ -171,7 +171,7 @@ def _pools(rank: int) -> None:
         result = pooling.avg_pool(image, kernel_size, stride or None, padding, 1, ceil_mode, count_include_pad)
         return like(unbatched(result, x, rank), x)
 
-    @defines("nn", f"adaptive_avg_pool{rank}d" + f" _adaptive_avg_pool{rank}d" * (rank > 1))
+    @defines("nn", f"adaptive_avg_pool{rank}d" + (f" _adaptive_avg_pool{rank}d" if rank > 1 else ""))
     def adaptive_avg_pool(x: Array, *, output_size: Ints) -> Array:
         """The means of windows that are chosen to give a result of a size."""
         return like(unbatched(pooling.adaptive_avg_pool(batched(wide(x), rank), output_size), x, rank), x)

@@ -2,11 +2,13 @@
 
 They are for places where a notebook is only read, such as GitHub. Each view is stored as its sentence and its still
 picture. Nothing is stored from the exercise on, so that no answer is given away. A cell with the tag `varies`
-speaks of the machine that runs it, and keeps only its pictures.
+speaks of the machine that runs it, and keeps only its pictures. The tests of the tutorials fail if the stored words
+are out of date. They let numbers vary.
 """
 
 import base64
 import html
+import itertools
 import re
 import sys
 import tempfile
@@ -33,7 +35,7 @@ def without_unused_styles(svg: str) -> str:
     return "".join(filter(is_needed, svg.splitlines(keepends=True)))
 
 
-def stored(output: NotebookNode) -> list[NotebookNode]:
+def _stored_forms(output: NotebookNode) -> list[NotebookNode]:
     """What the file keeps of one output."""
     if output.output_type == "stream":
         return [output] if output.name == "stdout" else []
@@ -47,16 +49,26 @@ def stored(output: NotebookNode) -> list[NotebookNode]:
     return [new_output("display_data", {"text/plain": html.unescape(still[1])}), new_output("display_data", picture)]
 
 
+def stored(cell: NotebookNode) -> list[NotebookNode]:
+    """The outputs that the file keeps of a cell that has run."""
+    outputs = [kept for output in cell.get("outputs", ()) for kept in _stored_forms(output)]
+    if "varies" in cell.metadata.get("tags", ()):
+        return [output for output in outputs if "image/svg+xml" in output.get("data", {})]
+    return outputs
+
+
+def before_the_exercise(notebook: NotebookNode) -> list[NotebookNode]:
+    """The cells whose outputs are stored."""
+    return list(itertools.takewhile(lambda cell: "## Exercise" not in cell.source, notebook.cells))
+
+
 def renew(path: Path) -> None:
     notebook, run = (nbformat.read(path, as_version=4) for _ in range(2))
-    del run.cells[next(at for at, cell in enumerate(run.cells) if "## Exercise" in cell.source) :]
+    run.cells = before_the_exercise(run)
 
     def keep(cell: NotebookNode, cell_index: int, **_: object) -> None:
         """Take a cell's outputs as soon as it has run, since a later cell may move its view on."""
-        outputs = [kept for output in cell.outputs for kept in stored(output)]
-        if "varies" in cell.metadata.get("tags", ()):
-            outputs = [output for output in outputs if "image/svg+xml" in output.get("data", {})]
-        notebook.cells[cell_index].outputs = outputs
+        notebook.cells[cell_index].outputs = stored(cell)
 
     with tempfile.TemporaryDirectory() as folder:
         nbclient.execute(run, cwd=folder, store_widget_state=False, on_cell_executed=keep)

@@ -2,9 +2,14 @@
 
 import json
 import re
+import runpy
 from pathlib import Path
 
-TUTORIALS = sorted((Path(__file__).parents[2] / "notebooks").glob("*.ipynb"))
+import nbformat
+
+ROOT = Path(__file__).parents[2]
+TUTORIALS = sorted((ROOT / "notebooks").glob("*.ipynb"))
+NUMBER = re.compile(r"-?\d+(?:[.,]\d+)*\.?(?:e[-+]?\d+)?")
 PACKAGES = {"PyTorch": "torch", "onnxruntime": "onnxruntime", "transformers": "transformers"}
 
 
@@ -23,6 +28,24 @@ def tagged(notebook, tag):
 def solution_of(notebook):
     (code,) = re.findall(r"^```python\n(.*?)^```", tagged(notebook, "solution").source, re.S | re.M)
     return code
+
+
+def words_of(outputs):
+    """The text of some outputs without its numbers and spacing, which vary between machines."""
+    text = "".join(output.get("text") or output.data["text/plain"] + "\n" for output in outputs)
+    return " ".join(NUMBER.sub(" # ", text).split())
+
+
+def assert_stored_text_is_current(path, run):
+    """The file of a tutorial holds the words that its cells gave in the notebook `run`."""
+    script = runpy.run_path(str(ROOT / "docs" / "make_tutorial_outputs.py"))
+    saved = nbformat.read(path, as_version=4)
+    for at, cell in enumerate(script["before_the_exercise"](run)):
+        held, given = words_of(saved.cells[at].get("outputs", ())), words_of(script["stored"](cell))
+        assert held == given, (
+            f"Cell {at} of {path.name} holds\n  {held}\nand now gives\n  {given}\n"
+            f"run: uv run python docs/make_tutorial_outputs.py {path.name[:2]}"
+        )
 
 
 def verdict(notebook):

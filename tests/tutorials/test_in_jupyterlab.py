@@ -16,7 +16,7 @@ from playwright.sync_api import expect
 
 from support import lab
 from support.lab import Notebook, button, node
-from support.tutorials import TUTORIALS, needs, solution_of, tagged, verdict
+from support.tutorials import TUTORIALS, assert_stored_text_is_current, needs, solution_of, tagged, verdict
 
 expect.set_options(timeout=lab.PATIENCE_MS / 3)
 WIDGET = "application/vnd.jupyter.widget-view+json"
@@ -40,6 +40,14 @@ _keep_to_the_base_install()
 REMEMBER_NAMES = """
 _names_before = {}
 get_ipython().events.register("pre_run_cell", lambda cell: _names_before.setdefault(cell.raw_cell, dict(globals())))
+"""
+# A later cell may move a debugger on, but the file holds its picture as it first showed.
+KEEP_FIRST_STILLS = """
+def _keep_first_stills(message):
+    is_renewal = message["msg_type"] == "update_display_data" and "jitscope-still" in str(message["content"])
+    return None if is_renewal else message
+
+get_ipython().display_pub.register_hook(_keep_first_stills)
 """
 RESTORE_NAMES = """
 def _restore(names):
@@ -86,10 +94,11 @@ def run_unsolved(tutorial, path):
     """Run all cells, and give the number of views. One that names no needs gets neither extras nor the network."""
     if not needs(path):
         tutorial.execute(BASE_INSTALL)
-    tutorial.execute(REMEMBER_NAMES)
+    tutorial.execute(REMEMBER_NAMES + KEEP_FIRST_STILLS)
     tutorial.run_all()
     notebook = tutorial.content()
     outputs = clean_outputs(notebook)
+    assert_stored_text_is_current(path, notebook)
     assert verdict(notebook).startswith("Not yet")
     assert not [output for output in outputs if "False" in output.get("text", "").split()]
     assert not [output for output in outputs if output.get("data", {}).get("text/plain") in ("False", "np.False_")]

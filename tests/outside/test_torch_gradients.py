@@ -96,6 +96,19 @@ def test_a_wrong_backward_in_a_transformer(name):
     assert finding.modules[0] == f"model.{path}" and finding.is_narrowed, str(finding)
 
 
+def test_an_error_of_autograd_is_told():
+    def overwriting(x):
+        return torch.exp(x).mul_(2)
+
+    with pytest.raises(jit.Error, match="modified by an inplace operation"):
+        jit.compare(overwriting, overwriting, (X,), backward=True)
+
+
+def test_a_nan_from_a_backward_names_its_function():
+    finding = jit.first_nonfinite(net(WithBackward(nn.Tanh(), lambda _, x, g: g * x.sqrt())), (X,), backward=True)
+    assert "The backward of Function in 1 makes it" in str(finding) and finding.node.op == "aten::tanh"
+
+
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float64])
 def test_a_copy_in_another_dtype_agrees_though_a_keys_bias_has_no_gradient(dtype):
     from support import architectures

@@ -203,6 +203,8 @@ def _open(function: Any, options: Options) -> Session:
         ]
         takes_tensors = used == {"torch"} or (used != {"numpy"} and has_tensors)
         openers = on_tensors + openers if takes_tensors else openers + on_tensors
+        if options.backward and takes_tensors:  # no other way gives gradients, so torch's error is the one to tell
+            del openers[1:]
     errors = []
     for opener in openers:
         try:

@@ -15,6 +15,7 @@ from jitscope.ops.record import Kernel
 from jitscope.passes.history import Kernel as Generated
 from jitscope.runtime.arguments import bind_inputs
 from jitscope.runtime.failure import ExecutionError
+from jitscope.runtimes.backward import Backward
 
 
 class RunFailed(Error):
@@ -101,7 +102,7 @@ class Session:
     is_compiled = False  # it is eager, and yet a compiler stands between the code and the kernels that run
     generated: Mapping[str, Generated] = {}  # by the name of a node: the generated kernel that computes it
     gives_gradients = False  # with `Options.backward`, as further outputs. Its graph then has the backward ops too
-    backward_of: Mapping[str, str] = {}  # for the name of each backward op, that of its forward op, or ""
+    backward = Backward()  # what it knows of those
     vanishing: frozenset[str] = frozenset()  # the outputs that are gradients of zero but for rounding
 
     def run(self, inputs: Sequence[Any], tap: Tap | None = None) -> Run:
@@ -117,6 +118,10 @@ class Session:
 
     def on(self, inputs: Sequence[Any]) -> Session:
         """Itself, unless other inputs take another graph."""
+        return self
+
+    def without_compiler(self, inputs: Sequence[Any], error: float) -> Session:
+        """Itself, or its uncompiled form if compiling makes little of the `error` on some inputs."""
         return self
 
     def kernel(self, node: Node) -> Kernel | None:

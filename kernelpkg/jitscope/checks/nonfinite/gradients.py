@@ -21,10 +21,14 @@ def add_gradients(finding: Finding, side: Side, outputs: Sequence[Any]) -> None:
     if finding.ok:
         finding.headline = "All outputs and gradients are finite."
         return
-    if (node := finding.node) is not None and (name := side.session.backward_of.get(node.name)):
-        finding.node = forward = side.graph.node(name)
-        lead = f"The backward of {wording.named(forward)}{wording.place(forward)} makes it."
-        finding.explanation = f"{lead}\n{finding.explanation}"
+    known = side.session.backward
+    if (node := finding.node) is not None and node.name in known.forward_of:
+        forward = side.graph.node(name) if (name := known.forward_of[node.name]) else node
+        if (own := known.own_code.get(node.name)) is not None:
+            maker = f"{own}{f' in {node.scope}' if node.scope else ''}"
+        else:
+            maker = f"the backward of {wording.named(forward)}{wording.place(forward)}"
+        finding.node, finding.explanation = forward, f"T{maker[1:]} makes it.\n{finding.explanation}"
     if names and len(names) == len(spoilt):
         finding.headline = f"The outputs are finite, but the gradient of {names[0]} is not."
     if names:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Iterable
 from dataclasses import replace
 
@@ -30,7 +31,10 @@ def figures(found: Metrics, *, as_scores: bool) -> str:
         return text
     if as_scores:
         return f"{text}, top-1 agrees on {found.agreeing_rows}, KL {format_error(found.kl)}"
-    return f"{text}, at most {format_error(found.max_abs)} in an element, cosine {tell_apart(found.cosine, 1.0)[0]}"
+    text += f", at most {format_error(found.max_abs)} in an element"
+    if math.isnan(found.cosine):  # zeros have no direction
+        return text
+    return f"{text}, cosine {tell_apart(round(found.cosine, 12), 1.0)[0]}"
 
 
 def figure_lines(found: dict[str, Metrics], scores: list[str], extent: str = "") -> list[str]:
@@ -73,7 +77,7 @@ def add_gates(finding: Finding, comparison: Comparison, tally: Tally) -> None:
     if tally.count > 1:
         lines.append(f"That is over {tally.count} input sets; an error is that of the worst.")
     if breaches := tally.breaches():
-        place = finding.headline.removeprefix("Results differ: ")
+        place = finding.headline.partition(" differ: ")[2] or finding.headline
         rest = [f"Also, {each.text}." for each in breaches[1:_LISTED]]
         is_by_share = finding.cause is not None and finding.cause.kind in ("quantization", "rounding")
         is_unplaced = breaches[0].gate == "damage" and (is_by_share or not finding.is_narrowed)

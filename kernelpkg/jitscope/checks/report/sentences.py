@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 import textwrap
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -117,9 +118,11 @@ def worded(cause: Cause, sides: Sides) -> Cause:
     return replace(cause, sides=names)
 
 
-def headline(comparison: Comparison, blame: Blame, lead: str = "Results differ") -> str:
+def headline(comparison: Comparison, blame: Blame) -> str:
     """One sentence with the verdict, the place and the cause."""
-    cause, where, error = worded(blame.cause, comparison.sides), _place(blame), format_error(comparison.error)
+    cause, where = worded(blame.cause, comparison.sides), _subject(comparison.sides, blame)
+    error, is_backward = format_error(comparison.error), _backward_op(comparison.sides, blame) is not None
+    lead = "Gradients differ" if is_backward else "Results differ"
     if comparison.before.failed or comparison.after.failed:
         at = int(comparison.after.failed)
         text = f"the {ORDINALS[at]} graph {wording.failing((comparison.before, comparison.after)[at], why=False)}"
@@ -141,7 +144,8 @@ def headline(comparison: Comparison, blame: Blame, lead: str = "Results differ")
         text = text if 0 < len(text) <= HEADLINE - len(lead) - 3 else f"{doing} changes them"
     else:
         room = HEADLINE - len(lead) - len(cause.predicate()) - 4
-        where = where if len(where) <= room else where.partition(" (")[0]  # the first side's module alone
+        where = where if len(where) <= room else re.sub(r" \(.*?\)", "", where)  # the first side's module alone
+        where = where if len(where) <= room or not is_backward else _place(blame).partition(" (")[0]
         where = where if len(where) <= room or room < 24 else f"…{where[1 - room :]}"
         text = f"{where} {cause.predicate()}"
     text = " ".join(f"{lead}: {text}.".split())
@@ -174,10 +178,11 @@ def evidence(comparison: Comparison, blame: Blame, title: str) -> Iterator[str]:
     if blame.is_narrowed or isinstance(cause, causes.Kernel):
         yield from cause.details()
     yield from _where(comparison, blame)
-    yield from _backward(comparison, blame)
+    yield from _backward(comparison, blame, title)
     yield from _effect(comparison, blame, title)
     for each in blame.later[: 3 if blame.undone is not None or blame.is_narrowed else 0]:
-        if (text := f"{_place(each)} {worded(each.cause, comparison.sides).predicate()}") not in title:
+        text = f"{_subject(comparison.sides, each)} {worded(each.cause, comparison.sides).predicate()}"
+        if text not in title:
             yield f"Further on, {text}."
     if more := len(blame.later[3:]) + blame.unlisted:
         yield f"{plural(more, 'more step')} further on {'stands' if more == 1 else 'stand'} out."
@@ -229,16 +234,56 @@ def _where(comparison: Comparison, blame: Blame) -> Iterator[str]:
         yield f"Or it lies in an operand that was not compared, made by {named(found.feeder)}{place(found.feeder)}."
 
 
-def _backward(comparison: Comparison, blame: Blame) -> Iterator[str]:
-    """The forward op whose backward is at fault, and the line of a backward that is written in Python."""
-    shown = [(comparison.sides[at], node) for at, node in enumerate(blame.place.shown) if node is not None]
-    pairs = [(side, node) for side, node in shown if side.session.backward_of.get(node.name)]
-    for side, node in pairs[:1]:
-        forward = side.graph.node(side.session.backward_of[node.name])
-        yield f"That is in the backward of {_spelled([forward], forward)}."
-    for side, node in pairs:
-        if node.source != side.graph.node(side.session.backward_of[node.name]).source:
-            yield f"The backward's own code is at {_spelled([node], node)}."
+def _backward_op(sides: Sides, blame: Blame) -> tuple[Side, Node] | None:
+    """The guilty node, if it is in a backward. The model's own code comes first, and then the side of the cause."""
+    first = getattr(blame.cause, "side", 1)
+    shown = [(sides[at], blame.place.shown[at]) for at in (first, 1 - first) if blame.place.nodes[at]]
+    found = [(side, node) for side, node in shown if node and node.name in side.session.backward.forward_of]
+    own = [(side, node) for side, node in found if node.name in side.session.backward.own_code]
+    if isinstance(blame.cause, causes.Kernel):  # the uncompiled side has the ops that the user wrote
+        found.sort(key=lambda each: each[0].session.is_compiled)
+    return next(iter(own or found), None)
+
+
+def _subject(sides: Sides, blame: Blame) -> str:
+    """The guilty place. In a backward that is such as "the backward of Swap (model.py, line 7) in mix"."""
+    if (found := _backward_op(sides, blame)) is None:
+        written = blame.place.shown[0] if sides.b.session.is_compiled else None  # as the user wrote it
+        return named(written) if written and not any(blame.place.modules) else _place(blame)
+    (side, node), has_module = found, any(blame.place.modules)
+    known = side.session.backward
+    if node.name in known.own_code:
+        what = str(known.own_code[node.name])
+        what += f" ({PurePath(node.source.file).name}, line {node.source.line})" if node.source else ""
+    elif forward := known.forward_of[node.name]:
+        what = f"the backward of {wording.short(side.graph.node(forward))}"
+    else:
+        what = "the backward"
+    return f"{what} in {_place(blame)}" if has_module else what
+
+
+def _backward(comparison: Comparison, blame: Blame, title: str) -> Iterator[str]:
+    """The lines of the forward that a fault in the backward belongs to."""
+    if (found := _backward_op(comparison.sides, blame)) is not None:
+        side, node = found
+        own, forward = side.session.backward.own_code.get(node.name), side.session.backward.forward_of[node.name]
+        if own is not None:
+            if str(own) not in title:
+                yield f"That is in {own}."
+            if own.applied is not None:
+                yield f"{own.name} is applied at {_line(own.applied)}."
+            yield from _counterpart(comparison.sides, blame, int(side is comparison.sides.a))
+        elif forward:
+            origin = side.graph.node(forward)
+            yield f"That is in the backward of {_spelled([origin], origin)}."
+
+
+def _counterpart(sides: Sides, blame: Blame, at: int) -> Iterator[str]:
+    """The forward op whose backward one side has where the other has its own code."""
+    known, node = sides[at].session.backward, blame.place.shown[at]
+    if node and blame.place.nodes[at] and node.name not in known.own_code and known.forward_of.get(node.name):
+        origin = sides[at].graph.node(known.forward_of[node.name])
+        yield f"In {side_names(sides)[at]} that is the backward of {wording.short(origin)}."
 
 
 def _spelled(nodes: Sequence[Node], shown: Node) -> str:

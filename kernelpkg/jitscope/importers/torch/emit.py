@@ -273,7 +273,7 @@ class Emitter:
                 return _MEMORY_FORMATS[entry]
             if "List" in kind:
                 return (entry,) * (argument.N or 1)
-            return None if argument.name == "end" and entry == _NO_END else entry
+            return None if argument.name == "end" and entry == _NO_END and "Optional" in kind else entry
         return entry
 
     def _track(self, op: str, operands: list[Entry], options: dict[str, Entry]) -> None:

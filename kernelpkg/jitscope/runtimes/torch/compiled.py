@@ -15,7 +15,8 @@ from jitscope.base.dtypes import is_float
 from jitscope.errors import CannotRun, Error
 from jitscope.ir.graph import Node
 from jitscope.numerics.tolerance import Tolerance, error_of
-from jitscope.runtimes.session import Control, RunFailed, Timing
+from jitscope.runtimes.backward import Backward
+from jitscope.runtimes.session import Control, RunFailed, Session, Timing
 from jitscope.runtimes.simple import SimpleSession
 from jitscope.runtimes.torch import settings
 from jitscope.runtimes.torch.dynamo import Region, Uncompiled
@@ -23,6 +24,20 @@ from jitscope.runtimes.torch.graphs import Calls
 from jitscope.runtimes.torch.inductor import Look
 from jitscope.runtimes.torch.recorder import Listener, run_plain, run_recorded
 from jitscope.runtimes.torch.session import EagerSession
+
+_LITTLE = 0.1  # of an error
+
+
+class _UncompiledLook(EagerSession):
+    """A compiled model's eager session, which shows more of a fault that is in the model itself."""
+
+    name = "torch.compile"
+
+    def __init__(self, eager: Session) -> None:
+        vars(self).update(vars(eager))
+
+    def remarks(self) -> list[str]:
+        return [*super().remarks(), "The compiled model gives the same uncompiled, and was looked into that way."]
 
 
 class CompiledSession(EagerSession):
@@ -33,6 +48,7 @@ class CompiledSession(EagerSession):
 
     def __init__(self, eager: EagerSession) -> None:
         vars(self).update(vars(eager))
+        self._eager = eager
         self._title = f"compiled {self._title}"
         self._look = self._fused = Look()
         self._unfused = Look(unfused=True)
@@ -68,6 +84,7 @@ class CompiledSession(EagerSession):
         origins = {name: call.place.node for name, call in zip(self._nodes, run.calls, strict=True) if call.place.node}
         found = {name: kernels.get(node.graph, {}).get(node.name) for name, node in origins.items()}
         self.generated = {name: kernel for name, kernel in found.items() if kernel is not None}
+        self.backward = Backward(self.backward.forward_of, self.backward.own_code)
         self._operators = {name: node.target for name, node in origins.items()}
         return run
 
@@ -93,6 +110,13 @@ class CompiledSession(EagerSession):
         except Error:
             return True
         return run.failed or bool(self.gaps) or self._error(right, run.outputs) < self._error(right, wrong) / 4
+
+    def without_compiler(self, inputs: Sequence[Any], error: float) -> Session:
+        with contextlib.suppress(RunFailed):
+            own = self._error(self._run_in(Uncompiled(), inputs), self.run(inputs).outputs)
+            if own <= self._tolerance() and own < _LITTLE * error:
+                return _UncompiledLook(self._eager.on(inputs))
+        return self
 
     def controls(self) -> list[Control]:
         return self.controls_at(())

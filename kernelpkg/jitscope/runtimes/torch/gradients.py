@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Mapping, Sequence
 
 import torch
 
 from jitscope.errors import ArgumentError
 from jitscope.numerics.rounding import Format
-from jitscope.runtimes.torch.recorder import unheard
+from jitscope.runtimes.torch.recorder import current_listener, unheard
 
 
 def gradients(outputs: Sequence[torch.Tensor], leaves: Mapping[str, torch.Tensor], seed: int) -> list[torch.Tensor]:
@@ -21,10 +22,15 @@ def gradients(outputs: Sequence[torch.Tensor], leaves: Mapping[str, torch.Tensor
     with unheard():
         seeded = [_seeded(output, seed + at) for at, output in live.items()]
         always = torch.tensor(True)
-    # In the graph each then follows from its output. Otherwise the first backward ops would count as constants.
-    with torch.no_grad():
-        given = [torch.where(always, gradient, output) for gradient, output in zip(seeded, live.values(), strict=True)]
-    return list(torch.autograd.grad(list(live.values()), list(leaves.values()), given, materialize_grads=True))
+    ends, listener = list(live.values()), current_listener()
+    with contextlib.nullcontext() if listener is None else listener.flow.following(ends):
+        # In the graph each then follows from its output. Otherwise the first backward ops would count as constants.
+        with torch.no_grad():
+            given = [torch.where(always, gradient, output) for gradient, output in zip(seeded, ends, strict=True)]
+        made = torch.autograd.grad(ends, list(leaves.values()), given, materialize_grads=True)
+    if listener is not None:
+        listener.flow.note_ends(dict(zip(ends, given, strict=True)), dict(zip(leaves.values(), made, strict=True)))
+    return list(made)
 
 
 def _seeded(output: torch.Tensor, seed: int) -> torch.Tensor:

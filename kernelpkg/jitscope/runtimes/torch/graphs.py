@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch.utils.weak import WeakIdKeyDictionary
 
+from jitscope.base.trees import leaves
 from jitscope.dialects.aten import tensors
 from jitscope.dialects.aten.dtypes import BY_NAME
 from jitscope.importers.torch.emit import Emitter, Entry, Store, settle
@@ -16,11 +17,15 @@ from jitscope.importers.torch.fx import example_type
 from jitscope.importers.torch.origins import scope_of
 from jitscope.ir.graph import Node, Value
 from jitscope.ir.types import Type
+from jitscope.runtimes.backward import Backward, Cut, OwnCode
+from jitscope.runtimes.torch.flow import Flow, Function
 from jitscope.runtimes.torch.places import Place
 from jitscope.runtimes.torch.recorder import place_in
 from jitscope.runtimes.torch.state import State, storage_key
 
 _LIFT = torch.ops.aten.lift_fresh.default._schema.name
+_DETACH = torch.ops.aten.detach.default._schema.name
+_ADD = torch.ops.aten.add.Tensor._schema.name
 _LEAST_GAP = 16  # elements
 
 
@@ -39,6 +44,16 @@ class Call(NamedTuple):
     results: list[Ref]
     place: Place
     seconds: float
+    function: Function | None  # whose backward calls it
+
+
+class Stop(NamedTuple):
+    """The call at a `position` uses a value that needs a gradient, and autograd does not follow that."""
+
+    value: Ref | torch.Tensor
+    position: int
+    by: str
+    place: Place
 
 
 def results_of(schema: Any, result: Any) -> list[torch.Tensor] | None:
@@ -56,8 +71,11 @@ class Calls:
 
     is_rehearsal = False
 
-    def __init__(self, inputs: Sequence[torch.Tensor], state: State) -> None:
-        self._state = state
+    def __init__(self, inputs: Sequence[torch.Tensor], state: State, *, follows_gradients: bool = False) -> None:
+        self._state, self._follows_gradients = state, follows_gradients
+        self.flow = Flow(self.entry)
+        self.stops: list[Stop] = []
+        self._detached = WeakIdKeyDictionary()  # for each such tensor, where it was detached
         self.unseen: dict[int, torch.Tensor] = {}  # by id: the results of work that called no operators
         self.calls: list[Call] = []
         self.unwritten: dict[int, torch.Tensor] = {}  # by id: what a tensor that no operator made held at first
@@ -91,10 +109,38 @@ class Calls:
             if schema.name == _LIFT:
                 self.lifted.add(id(given["self"]))
             entries = {name: self.entry(item) for name, item in given.items()}
+            place = place_in(self._state, is_backward=self.flow.has_begun)
+            if self._follows_gradients and not place.is_backward:
+                self._follow(schema, given, place)
             refs = list(map(self._new, results))
-            self.calls.append(Call(schema, entries, refs, place_in(self._state), seconds))
+            self.calls.append(Call(schema, entries, refs, place, seconds, self.flow.function))
+
+    def _follow(self, schema: Any, given: dict[str, Any], place: Place) -> None:
+        """Note the operands that need a gradient, and those that get none from this call."""
+        for tensor in (each for each in leaves(given) if isinstance(each, torch.Tensor)):
+            if tensor.requires_grad:
+                self.flow.note_value(tensor)
+            if place.applied is not None:
+                continue
+            if tensor in self._detached:
+                self.stops.append(Stop(self.entry(tensor), len(self.calls), "a detach", self._detached[tensor]))
+            elif tensor.requires_grad and (schema.name == _DETACH or not torch.is_grad_enabled()):
+                by = "a detach" if schema.name == _DETACH else "torch.no_grad()"
+                self.stops.append(Stop(self.entry(tensor), len(self.calls), by, place))
+
+    def note_outputs(self, outputs: Iterable[torch.Tensor]) -> None:
+        """A detached output is cut off at the op that made it."""
+        for tensor in (each for each in outputs if each in self._detached):
+            ref = self.entry(tensor)
+            position = next((at for at, call in enumerate(self.calls) if any(x is ref for x in call.results)), 0)
+            self.stops.append(Stop(ref, position, "a detach", self._detached[tensor]))
 
     def alias(self, tensor: torch.Tensor, other: torch.Tensor) -> None:
+        if self._follows_gradients and not self.flow.has_begun:
+            if tensor.requires_grad:
+                self._detached[other] = place_in(self._state, is_backward=False)
+            elif tensor in self._detached:
+                self._detached[other] = self._detached[tensor]
         if tensor in self._refs:
             self._refs[other] = self._refs[tensor]
 
@@ -117,7 +163,8 @@ class Converter(Emitter):
         self._values: dict[Ref, Value] = {}
         self._gaps: list[Entry] = []
         self.nodes: list[str] = []
-        self.backward_of: dict[str, str] = {}
+        self.backward = Backward()
+        self._forward: dict[Hashable, tuple[Node, Place]] = {}  # the op of each number in autograd's sequence
 
     def _entry(self, item: Any) -> Entry:
         if isinstance(item, tuple):
@@ -133,13 +180,9 @@ class Converter(Emitter):
     def convert(self, inputs: Sequence[str], outputs: Sequence[tuple[str, Any]]) -> Converter:
         build = self.builder
         self._values = {x: build.add_input(name, x.type) for x, name in zip(self._run.inputs, inputs, strict=True)}
-        firsts: dict[Hashable, Node] = {}  # the forward op of each number in autograd's sequence
         for call in self._run.calls:
             place = call.place
             build.scope, build.source = _scope(place.modules), place.source
-            if (forward := firsts.get(place.sequence) if place.is_backward else None) is not None:
-                is_own_code = place.source is not None and place.node is None
-                build.scope, build.source = forward.scope, place.source if is_own_code else forward.source
             name = call.schema.name.rpartition("::")[2]
             given = {key: self._entry(item) for key, item in call.given.items()}
             node = self.call(call.schema, given, [name] * len(call.results))
@@ -150,15 +193,67 @@ class Converter(Emitter):
                 self._values[ref], value.type = value, ref.type
             self.nodes.append(node.name)
             if place.is_backward:
-                self.backward_of[node.name] = forward.name if forward else ""
-            else:
-                firsts.setdefault(place.sequence, node)
+                self._place_backward(node, call)
+            elif place.sequence not in self._forward or (place.applied and self._forward[place.sequence][1].applied):
+                self._forward[place.sequence] = node, place  # of a Function, the last op
         results = [self.value(self._entry(item)) for _, item in outputs]
         for (name, _), value in zip(outputs, results, strict=True):
             if name and value.node is not None:
                 value.name = self.graph.value_names.claim(name)
         self.graph.body.end.set_inputs(results)
+        self._name_flow()
         return self
+
+    def _place_backward(self, node: Node, call: Call) -> None:
+        """A backward op stands in the module of its forward op. It has that op's line, unless it has its own."""
+        place, function, own = call.place, call.function, None
+        forward, origin = self._forward.get(function.sequence if function else place.sequence, (None, None))
+        self.backward.forward_of[node.name] = forward.name if forward else ""
+        if place.is_checkpointed:
+            own = OwnCode("checkpoint", "", 0)
+        elif function is not None:
+            applied = origin.applied[1] if origin and origin.applied else None
+            own = OwnCode("function", function.name or (forward.op if forward else ""), function.sequence, applied)
+            node.source = place.source or function.definition
+        elif place.entry:
+            own = OwnCode("hook", place.entry, hash(place.sequence))
+        if own is not None:
+            self.backward.own_code[node.name] = own
+        if forward is None or origin is None:  # as in a hook on a parameter
+            node.scope = node.scope or next((x.node.scope for x in node.inputs if x.node and x.node.scope), "")
+        elif not (place.is_checkpointed and place.modules):
+            node.scope = _scope(origin.applied[0]) if origin.applied else forward.scope
+            node.source = (node.source if own else None) or forward.source
+
+    def _name_flow(self) -> None:
+        """Say in the names of the graph what the run's `Flow` has seen."""
+        flow, found = self._run.flow, self.backward
+
+        def name(item: Any) -> str:
+            entry = self._entry(item)
+            value = entry if isinstance(entry, Value) else self.visible.get(entry)
+            return value.name if value else ""
+
+        for key, item in flow.values.items():
+            if key in flow.gradients and (gradient := name(flow.gradients[key])):
+                found.gradients.setdefault(name(item), gradient)
+                found.parts[gradient] = list(map(name, flow.parts[key]))
+        terms = {each for parts in found.parts.values() if parts[1:] for each in parts}
+        for node in self.graph.body:
+            if node.op == _ADD and node.name not in found.own_code and terms.issuperset(x.name for x in node.inputs):
+                found.sums.add(node.name)
+                terms.update({node.output.name}.difference(found.parts))
+        for stop in self._run.stops:
+            place = stop.place
+            found.cuts.append(
+                Cut(name(stop.value), self.nodes[stop.position], stop.by, _scope(place.modules), place.source)
+            )
+        for key, function in flow.withheld:
+            if key in flow.values and function.sequence in self._forward:
+                node, place = self._forward[function.sequence]
+                by = f"a None from the backward of {function.name or node.op}"
+                scope = _scope(place.applied[0]) if place.applied else node.scope
+                found.cuts.append(Cut(name(flow.values[key]), node.name, by, scope, function.definition or node.source))
 
     @property
     def results(self) -> list[tuple[str, list[str]]]:

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import fx
+from torch.utils import checkpoint
 
 from jitscope.compiler.source import file_label
 from jitscope.importers.torch.origins import source_in_traceback
@@ -24,6 +25,7 @@ from jitscope.ir.graph import Source
 _NOT_THE_USERS = (torch.__path__[0], str(Path(__file__).parent), "<eval_with_key>")
 _CALLING = torch.nn.Module._call_impl.__code__
 _INTERPRETING = fx.Interpreter.run_node.__code__
+_APPLYING = vars(torch.autograd.Function)["apply"].__func__.__code__
 
 
 class Place(NamedTuple):
@@ -34,35 +36,57 @@ class Place(NamedTuple):
     sequence: Hashable
     is_backward: bool
     node: fx.Node | None  # which the operator is called for, in compiled code
+    applied: tuple[tuple[str, ...], Source | None] | None = None  # the modules and line that call its autograd.Function
+    entry: str = ""  # the outermost of the user's functions. In the backward that is the one which autograd has called
+    is_checkpointed: bool = False
 
 
-def current_place(paths: Mapping[torch.nn.Module, str], outermost: CodeType) -> Place:
+def current_place(paths: Mapping[torch.nn.Module, str], outermost: CodeType, *, is_backward: bool) -> Place:
     """The source is the innermost frame outside torch, or else the innermost `forward`."""
     modules: list[str] = []
-    users = forward = node = None
+    users = forward = node = applier = within = None
+    entry, is_checkpointed = "", False
     frame: FrameType | None = sys._getframe(1)
     while frame is not None and (code := frame.f_code) is not outermost:
         if code is _CALLING:
             if (path := paths.get(frame.f_locals["self"])) is not None:
                 modules.insert(0, path)
+        elif code is _APPLYING:
+            within, applier = len(modules), None
+        elif code.co_filename == checkpoint.__file__:
+            is_checkpointed = True
         elif code is _INTERPRETING:
             node = node or frame.f_locals["n"]
         elif code.co_filename.startswith("<eval_with_key>"):
             node = node or _node_of(frame)
         elif not code.co_filename.startswith(_NOT_THE_USERS):
-            users = users or _source(code.co_filename, frame.f_lineno, code.co_name)
+            applier = applier or _source(code.co_filename, frame.f_lineno, code.co_name)
+            users, entry = users or applier, code.co_name
         elif code.co_name == "forward":
             forward = forward or _source(code.co_filename, frame.f_lineno, code.co_name)
         frame = frame.f_back
-    running = torch._C._current_autograd_node()
+    running = torch._C._current_autograd_node() if is_backward else None
     sequence = torch.autograd._get_sequence_nr() - 1 if running is None else running._sequence_nr()
     if node is None:
-        return Place(tuple(modules), users or (forward if running is None else None), sequence, bool(running), None)
+        source = users or (forward if running is None or is_checkpointed else None)
+        applied = None if within is None else (tuple(modules[: len(modules) - within]), applier)
+        return Place(tuple(modules), source, sequence, is_backward, None, applied, entry, is_checkpointed)
     trace = node.meta.get("stack_trace") or ""
     # Where the model has no line of its own, FX keeps the stack that it was compiled from, which passes through here.
     source = (None if _NOT_THE_USERS[1] in trace else source_in_traceback(trace)) or users
     modules += _inlined_modules(node, modules[-1] if modules else "", paths)
-    return Place(tuple(modules), source, (sequence, node.meta.get("seq_nr")), bool(running), node)
+    return Place(tuple(modules), source, (sequence, node.meta.get("seq_nr")), is_backward, node)
+
+
+def definition_of(function: Any) -> Source | None:
+    """The line of a function's `def`, unless it is torch's own."""
+    code = getattr(function, "__code__", None)
+    if code is None or code.co_filename.startswith(_NOT_THE_USERS):
+        return None
+    line = code.co_firstlineno
+    while linecache.getline(code.co_filename, line).lstrip().startswith("@"):
+        line += 1
+    return _source(code.co_filename, line, code.co_name)
 
 
 @functools.lru_cache(maxsize=4096)

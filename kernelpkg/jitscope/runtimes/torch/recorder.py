@@ -16,6 +16,7 @@ import torch
 from torch.utils import _python_dispatch
 
 from jitscope.base.trees import leaves
+from jitscope.runtimes.torch.flow import Flow
 from jitscope.runtimes.torch.places import Place, current_place
 from jitscope.runtimes.torch.state import State, is_wrapper, storage_key
 
@@ -26,6 +27,7 @@ unheard = _python_dispatch._disable_current_modes
 
 class Listener(Protocol):
     is_rehearsal: bool  # the operators only show what compiled code stands for, and their results are not its own
+    flow: Flow
 
     def hear(self, schema: Any, given: dict[str, Any], result: Any, seconds: float) -> None:
         """An operator has run. `given` are its arguments by name."""
@@ -120,9 +122,9 @@ def current_listener() -> Listener | None:
     return next((mode.listener for mode in reversed(modes) if isinstance(mode, _Mode)), None)
 
 
-def place_in(state: State) -> Place:
+def place_in(state: State, *, is_backward: bool) -> Place:
     """Of the operator that a listener is hearing."""
-    return current_place(state.paths, run_recorded.__code__)
+    return current_place(state.paths, run_recorded.__code__, is_backward=is_backward)
 
 
 @contextlib.contextmanager

@@ -27,6 +27,7 @@ from jitscope.ops.record import Effect, Kernel, kernel_of, record
 from jitscope.runtimes.session import Control, Run, RunFailed, Session, Tap, Timing
 from jitscope.runtimes.torch.arguments import Arguments
 from jitscope.runtimes.torch.dynamo import Region, Uncompiled
+from jitscope.runtimes.torch.flow import Flow
 from jitscope.runtimes.torch.gradients import gradients, vanishing
 from jitscope.runtimes.torch.graphs import Calls, Ref, graph_of, results_of
 from jitscope.runtimes.torch.recorder import Listener, adopt_modules, no_fast_path, run_plain, run_recorded, unheard
@@ -43,6 +44,7 @@ class _Tapper:
         self._tap: Tap | None = tap
         self._rehearsed = WeakIdKeyDictionary()
         self._given: set[str] = set()
+        self.flow = Flow(self.label)
 
     def will_write(self, tensor: torch.Tensor) -> bool:
         return False
@@ -187,15 +189,16 @@ class EagerSession(Session):
 
     def _calls(self, inputs: Sequence[Any]) -> tuple[Calls, Any]:
         call, fresh = self._call(inputs)
-        run = Calls(fresh, self._state)
+        run = Calls(fresh, self._state, follows_gradients=self._backward)
         return run, _called(self._run_recorded, call, run)
 
     def _record(self, inputs: Sequence[Any]) -> Calls:
         run, result = self._calls(inputs)
+        run.note_outputs(tensor for _, tensor in result)
         outputs = [(name, run.entry(tensor)) for name, tensor in result]
         names = {id(tensor): name for name, tensor in reversed(self._state.tensors.items())}
         made = graph_of(run, self._title, names, list(self._arguments.tensors), outputs)
-        self.graph, self.gaps, self.backward_of = made.graph, made.gaps, made.backward_of
+        self.graph, self.gaps, self.backward = made.graph, made.gaps, made.backward
         self._inputs, self._nodes, self._results = inputs, made.nodes, made.results
         if self._backward and (format := coarsest(format_of(value.dtype) for value in self.graph.values())):
             self.vanishing = vanishing({name: tensor for name, tensor in result if name.endswith(".grad")}, format)

@@ -16,6 +16,8 @@ from pathlib import Path
 os.environ.update(ORT_DISABLE_TELEMETRY="1", TRANSFORMERS_VERBOSITY="error")
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests"))
 
+import onnxruntime
+
 import jitscope as jit
 from support import architectures, exports
 from support.ports import PORTS
@@ -31,8 +33,10 @@ def in_form(model, inputs, name, form):
     if form != "export":
         return copy.deepcopy(model).to(torch.bfloat16 if form == "bfloat16" else torch.float32), None
     for dynamo in (False, True):
-        with contextlib.suppress(Exception):  # an exporter that cannot do it
-            return exports.export(model, inputs, dynamo), "onnxruntime"
+        with contextlib.suppress(Exception):  # an exporter that cannot do it, or writes a malformed model
+            exported = exports.export(model, inputs, dynamo)
+            onnxruntime.InferenceSession(exported.SerializeToString())
+            return exported, "onnxruntime"
     return None
 
 

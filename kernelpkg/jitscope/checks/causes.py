@@ -76,6 +76,18 @@ class Number(Cause):
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
+class Padding(Cause):
+    """`how` says what one `side` does, as in "by reflection"."""
+
+    kind = "number"
+    how: str
+    side: int = 1
+
+    def predicate(self) -> str:
+        return f"pads {self.how} in {self.sides[self.side]}, and not in {self.sides[1 - self.side]}"
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
 class Weight(Cause):
     """`how` says what the weight of one `side` is, as in "transposed". `both` are its names, where they are known."""
 
@@ -83,6 +95,7 @@ class Weight(Cause):
     noun: str
     how: str
     both: tuple[str, str] = field(compare=False)
+    others: tuple[str, ...] = field(default=(), compare=False)  # more weights of that place that differ
     side: int = 1
 
     def predicate(self) -> str:
@@ -91,9 +104,10 @@ class Weight(Cause):
 
     def details(self) -> list[str]:
         names = [each for each in dict.fromkeys(self.both) if each]
-        return (
-            [f"The {self.noun} is {self._each(*map(repr, names)) if names[1:] else repr(names[0])}."] if names else []
-        )
+        found = [f"The {self.noun} is {self._each(*map(repr, names)) if names[1:] else repr(x)}." for x in names[:1]]
+        if self.others:
+            found.append(f"{' and '.join(map(repr, self.others))} {'differ' if self.others[1:] else 'differs'} too.")
+        return found
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)

@@ -12,7 +12,7 @@ from jitscope.checks.blame import controls, shares
 from jitscope.checks.blame.explanations import explain, is_random
 from jitscope.checks.blame.sharpening import sharpen
 from jitscope.checks.blame.site import Alteration, error_with
-from jitscope.checks.blame.suspects import Suspects, real_changes, suspects
+from jitscope.checks.blame.suspects import Suspects, real_changes, suspects, working_nodes
 from jitscope.checks.causes import Cause
 from jitscope.checks.matching.values import is_source
 from jitscope.checks.verdict.inside import Inside
@@ -20,6 +20,7 @@ from jitscope.checks.verdict.judge import Comparison, kernel_check
 from jitscope.checks.verdict.ranges import range_fault
 from jitscope.checks.verdict.replay import ReplayFailed, computing
 from jitscope.checks.verdict.steps import Step
+from jitscope.checks.verdict.wrong_pairs import takes_rival
 from jitscope.ir.graph import Node, free_values
 from jitscope.numerics import ranges
 from jitscope.numerics.rounding import coarsest
@@ -27,7 +28,7 @@ from jitscope.ops.record import Trait, has_trait, record
 
 _MOST, _SOME = 0.35, 0.2  # shares of the error: from which a quantizer is the cause, and from which a gross one is
 _GROSS = 0.3  # a local error that no quantizer's rounding gives
-_LISTED = 8  # of the later faults, so many are placed and explained
+_LISTED, _EXPLAINED = 8, 2  # of the later faults, so many are placed, and so many get a cause of any kind
 _NOBODY = Suspects(([], []), (None, None), ("", ""), is_few=False)
 
 
@@ -83,18 +84,27 @@ def _of_faults(comparison: Comparison, faults: list[Step]) -> Blame:
     if inside.matching.windows.starts:  # shifted rotary positions do no harm, so any other fault leads
         faults = [x for x in faults if x.pair.old.node not in inside.values[0].side.shape_nodes] or faults
     first = _at_step(comparison, faults[0])
-    others = [step for step in faults[1:] if not step.is_quantized and step.local is not None]
+    doubtful = 0
     if first.step is not None and first.step.local is not None:
-        for step in others:
+        blamed = _own_nodes(inside, first.step)
+        for step in (each for each in faults[1:] if not each.is_quantized and each.local is not None):
+            if not blamed.isdisjoint(nodes := _own_nodes(inside, step)):
+                continue  # one fault shows in each step that reads its unmatched result
+            blamed |= nodes
+            is_sure = all(inside.is_borne_out(x) for x in (step, *step.operands) if x.is_off)
             if len(first.later) >= _LISTED:
-                first.unlisted += 1
-            elif (found := _at_step(comparison, step, first.cause)).cause == first.cause and found.alteration:
+                first.unlisted += is_sure
+                continue
+            found = _at_step(comparison, step, first.cause, tries_all=len(first.later) < _EXPLAINED)
+            if found.cause == first.cause and found.alteration:
                 if all(found.place.modules != x.place.modules or not any(x.place.modules) for x in first.repeats):
                     first.repeats.append(found)
                 else:
                     first.repeats[-1].alteration = {**(first.repeats[-1].alteration or {}), **found.alteration}
-            else:
+            elif is_sure or found.cause.is_confirmed:
                 first.later.append(found)
+            else:
+                doubtful += 1
     if first.alteration is not None:
         alteration = {node: how for each in (first, *first.repeats) for node, how in (each.alteration or {}).items()}
         with contextlib.suppress(ReplayFailed):
@@ -102,11 +112,22 @@ def _of_faults(comparison: Comparison, faults: list[Step]) -> Blame:
     format = coarsest(comparison.sides.formats(comparison.before, comparison.after))
     if first.undone is not None and format is not None and not format.is_narrow and first.undone <= format.floors[0]:
         first.later, first.unlisted = [], 0  # they stood out only through partners that the fault had made unlike
+    elif first.undone is not None and format is not None and first.undone > format.cap:
+        first.unlisted += doubtful
     return first
 
 
-def _at_step(comparison: Comparison, step: Step, like: Cause | None = None) -> Blame:
-    """For a later fault, only causes of the kind of the first are tried, which it is `like`."""
+def _own_nodes(inside: Inside, step: Step) -> set[Node]:
+    """The nodes of both sides that compute numbers at a step, and at none that fits."""
+    found = set()
+    for side, piece in enumerate(step.pieces):
+        nodes = working_nodes(inside, piece, side)[0]
+        found |= {x for x in nodes if x not in inside.sound_nodes and not inside.matching.roots[side].moves_only(x)}
+    return found
+
+
+def _at_step(comparison: Comparison, step: Step, like: Cause | None = None, *, tries_all: bool = True) -> Blame:
+    """A later fault is tried for a cause `like` that of the first, and if it `tries_all`, then for any other."""
     inside, alteration = comparison.inside, None
     cause: Cause
     if (found := range_fault(inside, step)) is not None:
@@ -122,6 +143,10 @@ def _at_step(comparison: Comparison, step: Step, like: Cause | None = None) -> B
         cause, place = controls.of_runtime(comparison, step, at)
     else:
         cause, alteration = explain(inside, step, like)
+        if like is not None and alteration is None and tries_all:
+            cause, alteration = explain(inside, step)
+        if like is None and alteration is None and takes_rival(inside, step, lambda: bool(explain(inside, step)[1])):
+            cause, alteration = explain(inside, step)
         if step.is_quantized and not cause.is_confirmed:
             cause = _quantizer(inside, step)
         place = suspects(inside, step, _altered_nodes(inside, step, alteration or {}))
@@ -138,14 +163,15 @@ def _at_step(comparison: Comparison, step: Step, like: Cause | None = None) -> B
 
 
 def _altered_nodes(inside: Inside, step: Step, alteration: Alteration) -> list[Node]:
-    """One that only passes a value on, as a tuple of weights or a cast does, stands for the node that reads it."""
+    """One that only passes a value on, as a tuple of weights or a cast does, stands for any node that reads it."""
     nodes, roots, found = step.pieces[0].nodes, inside.matching.roots[0], []
     for node in (each for each in nodes if each in alteration):
         while record(node).family == "python" or (node.outputs and node.outputs[0] in roots):
             if (reader := next((x for x in node.outputs[0].users() if x in nodes), None)) is None:
                 break
             node = reader
-        found.append(node)
+        else:
+            found.append(node)
     return list(dict.fromkeys(found))
 
 

@@ -5,57 +5,88 @@ Two such values are partners if putting the second side's in place of the first'
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import itertools
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from jitscope.checks.blame.explanations import explain
+from jitscope.checks.blame.suspects import is_data
 from jitscope.checks.matching.forms import Form, quantization_of
 from jitscope.checks.matching.pairs import Basis, Pair
 from jitscope.checks.verdict.inside import Inside
 from jitscope.checks.verdict.replay import ReplayFailed, computing, cut
 from jitscope.checks.verdict.splice import replacement
 from jitscope.checks.verdict.steps import Step, deviations, worst
+from jitscope.checks.verdict.wrong_pairs import drop_circular
 from jitscope.diffing.modules import module_name
-from jitscope.ir.graph import SOURCE_OPS, Node, Value, free_values
+from jitscope.ir.graph import Node, Value, free_values
 from jitscope.numerics.rounding import deviation, format_of
 from jitscope.numerics.sketches import Layout, distances, layouts, sketch
 
-_FIRST = 16  # values of each side's piece that are tried
+_FIRST = 20  # values of each side's piece that are tried
+_UNLIKELY = 8  # and then so many of its operands, and of the values that a step which fits is computed from
 _TRIES = 48
-_FAULTS = 4
+_EXPLAINED = 3  # pairs on which explanations are tried
+_FAULTS = 6
 _AHEAD = 24  # nodes that are computed from a pair that is tried
 _CLOSE = 0.1  # the distance of two sketches up to which the arrays are compared
 
 
 def sharpen(inside: Inside) -> None:
-    """Add to the first few faults the earliest step inside each that holds all of it."""
+    """Add to the first few faults the earliest step inside each that holds all of it, or one fault of several."""
+    _add_steps(inside)
+    if drop_circular(inside):  # a step that was added can show an earlier pair to be wrong
+        inside.find_faults()
+        _add_steps(inside)
+
+
+def _add_steps(inside: Inside) -> None:
     tried: set[Step] = set()
     while len(tried) < _FAULTS and (step := next((x for x in inside.faults if x not in tried), None)):
         tried.add(step)
-        if (inner := _inner_fault(inside, step)) is not None:
-            inside.insert(inner)
+        if step.local is not None and step.source is None and not inside.values[1].side.session.names_outputs:
+            any(map(inside.insert, _inner_faults(inside, step)))
 
 
-def _inner_fault(inside: Inside, step: Step) -> Step | None:
-    if step.local is None or step.source is not None or inside.values[1].side.session.names_outputs:
-        return None
-    values = [_values(inside, step, side) for side in (0, 1)]
+def _inner_faults(inside: Inside, step: Step) -> Iterator[Step]:
+    values, local = [_values(inside, step, side) for side in (0, 1)], step.local or 0
+    roots, alike = inside.matching.roots[1], []
     modules = set(filter(None, map(module_name, computing(step.pieces[0].nodes))))
     for pair in itertools.islice(_pairs(inside, step, values), _TRIES):
         inner = Step(pair, source=inside.splice.stand_ins.get(pair.old))
-        if inner.source is not None and pair.new.node is not None and module_name(pair.new.node) in modules:
-            continue  # both sides work in that module, so this is no op that only the second has
+        if inner.source is not None and roots[pair.new] is roots[step.pair.new]:
+            continue  # the second side does no more after it, so it stands for the first side's op, and is not added
+        # In a module where both sides work, it may be half of the first side's op, which a norm would not notice.
+        needs_cause = inner.source is not None and pair.new.node is not None and module_name(pair.new.node) in modules
         inner.compare()
         with contextlib.suppress(ReplayFailed):
             if np.isfinite(inner.error) and _mends(inside, step, inner, values[1]):
                 inner = _with_bias(inside, step, inner, values)
                 inside.splice.measure(inner)
-                if inner.stands_out or (inner.is_quantized and (inner.local or 0) > step.local / 2):
-                    return inner
-    return None
+                is_off = inner.stands_out or (inner.is_quantized and (inner.local or 0) > local / 2)
+                if is_off and (not needs_cause or _has_cause(inside, inner)):
+                    yield inner
+            elif inner.source is None and _are_one_op(pair):
+                alike.append(inner)
+    # Between two faults in a row, no pair makes what follows fit. A cause that is confirmed bears it out instead.
+    for inner in alike[:_EXPLAINED]:
+        inside.splice.measure(inner)
+        if inner.stands_out and not inner.is_quantized and _has_cause(inside, inner) and not _has_cause(inside, step):
+            yield inner
+
+
+def _has_cause(inside: Inside, step: Step) -> bool:
+    return explain(inside, step)[0].is_confirmed
+
+
+def _are_one_op(pair: Pair) -> bool:
+    """Whether both values are made by the same op in the same module."""
+    old, new = pair.old.node, pair.new.node
+    return old is not None and new is not None and old.op == new.op and module_name(old) == module_name(new)
 
 
 def _with_bias(inside: Inside, step: Step, inner: Step, values: list[list[Value]]) -> Step:
@@ -64,6 +95,8 @@ def _with_bias(inside: Inside, step: Step, inner: Step, values: list[list[Value]
         ends, entries = list(inner.pair.values), list(inner.pair.entries)
         user, *others = ends[side].users() or [inside.values[side].side.graph.body.end]
         if others or len(user.outputs) != 1 or user.output not in values[side] or user.output is step.pair.values[side]:
+            continue
+        if not any(each.is_constant for each in user.inputs):
             continue
         ends[side], entry = user.output, inside.values[side].entries(user.output)[0]
         if entry.shape == entries[side].shape and not inside.matching.roots[side].moves_only(user):
@@ -77,26 +110,70 @@ def _with_bias(inside: Inside, step: Step, inner: Step, values: list[list[Value]
 
 def _values(inside: Inside, step: Step, side: int) -> list[Value]:
     """The real arrays that a piece computes from data, in order. The first side's may also be its operands."""
-    piece, values = step.pieces[side], inside.values[side]
-    made = [value for node in piece.nodes if node.op not in SOURCE_OPS for value in node.outputs]
-    found = [*made[: _FIRST - 4], *([] if side else piece.operands), *made[_FIRST - 4 :]] if not side else made
+    piece, values, roots = step.pieces[side], inside.values[side], inside.matching.roots[side]
+    found = [value for node in computing(piece.nodes) for value in node.outputs] + ([] if side else piece.operands)
     is_static = piece.end.node in values.side.shape_nodes
     return [
         value
         for value in found
-        if (entry := values.entry(value)) is not None and entry.size > 1 and not values.side.is_written(value)
+        if (entry := values.entry(value)) is not None and entry.size > 1
+        if value in piece.operands or not values.side.writers(value) or not roots.moves_only(value.node)
         if format_of(entry.dtype) or (side and quantization_of(value, values))
         if is_static or value.node not in values.side.shape_nodes
     ]
 
 
+class _Option(NamedTuple):
+    """A value that may get a partner. `origins` are the first side's matched arrays that it is computed from."""
+
+    value: Value
+    origins: frozenset[Value]
+    only_moves: bool  # it holds the numbers of an operand
+    place: int  # among all options
+    turn: int  # among those with the same origins
+
+
+def _options(inside: Inside, step: Step, side: int, values: list[Value], sizes: set[int]) -> list[_Option]:
+    """The first few values that have one of some sizes. Of those that only differ in shape, one is enough."""
+    piece, roots, run = step.pieces[side], inside.matching.roots[side], inside.values[side]
+    matched = inside.splice.by_new if side else inside.splice.stand_ins
+    origins = {
+        value: frozenset([inside.matching.roots[0][matched[value].pair.old]])
+        for value in piece.operands
+        if value in matched and is_data(inside, matched[value].pair.old, 0)
+    }
+    for node in piece.nodes:
+        read = frozenset().union(*(origins.get(value, ()) for value in free_values(node)))
+        origins.update((value, read) for value in node.outputs if value not in piece.operands)
+    found: dict[tuple[Value, bytes], _Option] = {}
+    values = [value for value in values if value is not piece.end and run.entries(value)[0].size in sizes]
+    unlikely = [value for value in values if value in piece.operands or value.node in inside.sound_nodes]
+    turns, given = collections.Counter[frozenset[Value]](), {roots[value] for value in piece.operands}
+    for group, most in (([x for x in values if x not in unlikely], _FIRST), (unlikely, _FIRST + _UNLIKELY)):
+        for value in itertools.takewhile(lambda _, most=most: len(found) < most, group):  # type: ignore[misc]
+            own, key = origins.get(value, frozenset()), (roots[value], run.entries(value)[0].sketch.tobytes())
+            if key not in found or value in piece.operands:
+                found[key] = _Option(value, own, roots[value] in given, len(found), turns[own])
+                turns[own] += 1
+    return list(found.values())
+
+
 def _pairs(inside: Inside, step: Step, values: list[list[Value]]) -> Iterator[Pair]:
-    olds, news = (
-        [x for x in each if x is not end][:_FIRST] for each, end in zip(values, step.pair.values, strict=True)
-    )
+    """The likeliest first: those that come early, or early among the values that are computed from the same."""
+    sizes = [{inside.values[side].entries(x)[0].size for x in values[side]} for side in (0, 1)]
     known = [each.pair.form.layout for each in (step, *step.operands) if each.pair.form.layout]
-    for i, j in sorted(itertools.product(range(len(olds)), range(len(news))), key=lambda at: (max(at), sum(at))):
-        mine, theirs = inside.values[0].entries(olds[i])[0], inside.values[1].entries(news[j])[0]
+    shared = sizes[0] | sizes[1] if any(each.block for each in known) else sizes[0] & sizes[1]
+    olds, news = (_options(inside, step, side, values[side], shared) for side in (0, 1))
+
+    def rank(options: tuple[_Option, _Option]) -> tuple[int, int]:
+        old, new = options
+        is_akin = old.origins == new.origins
+        return max(old.turn, new.turn) if is_akin else max(old.place, new.place) + 1, old.place + new.place
+
+    for old, new in sorted(itertools.product(olds, news), key=rank):
+        if inside.values[1].side.has_graph and not _may_pair(old, new):
+            continue
+        mine, theirs = inside.values[0].entries(old.value)[0], inside.values[1].entries(new.value)[0]
         assert mine.shape is not None and theirs.shape is not None
         options: list[Layout | None] = [
             x for x in layouts(mine.shape, theirs.shape) if any(x[1:] == y[1:] for y in known)
@@ -104,8 +181,13 @@ def _pairs(inside: Inside, step: Step, values: list[list[Value]]) -> Iterator[Pa
         if mine.size == theirs.size:
             options.append(None if mine.shape == theirs.shape else Layout(mine.shape))
         for layout in options:
-            form = Form(layout, quantization_of(news[j], inside.values[1]))
-            yield Pair(olds[i], news[j], (mine, theirs), Basis.NUMBERS, form)
+            form = Form(layout, quantization_of(new.value, inside.values[1]))
+            yield Pair(old.value, new.value, (mine, theirs), Basis.NUMBERS, form)
+
+
+def _may_pair(old: _Option, new: _Option) -> bool:
+    """A matched array gets another partner only if that is made from its own. Else the fault is in what reads it."""
+    return all(not one.only_moves or bool(one.origins & other.origins) for one, other in ((old, new), (new, old)))
 
 
 def _mends(inside: Inside, step: Step, inner: Step, theirs: list[Value]) -> bool:

@@ -17,7 +17,7 @@ from jitscope.diffing.modules import module_path
 from jitscope.ir.graph import SOURCE_OPS, Node, Value, free_values
 from jitscope.numerics.rounding import is_converted
 from jitscope.numerics.tolerance import Tolerance
-from jitscope.ops.record import Trait, has_trait
+from jitscope.ops.record import Trait, has_trait, record
 
 FEW = 8
 """A cause that lies among more nodes than this, on both sides, has not been narrowed down."""
@@ -57,7 +57,8 @@ def suspects(inside: Inside, step: Step, chosen: Sequence[Node] = ()) -> Suspect
         if chosen and len(computing(found.nodes[0])) > len(chosen):
             found = found._replace(nodes=(first, found.nodes[1]), shown=(first[-1], found.shown[1]))
     else:
-        feeder = next((x for x in reversed(feeders[0]) if not inside.matching.roots[0].moves_only(x)), None)
+        made = (x for x in reversed(feeders[0]) if not inside.matching.roots[0].moves_only(x))
+        feeder = next((x for x in made if record(x).family != "creation"), None)
         found = found._replace(
             nodes=(first or list(filter(None, shown[:1])), working[1]), feeder=None if chosen else feeder
         )
@@ -80,7 +81,7 @@ def working_nodes(inside: Inside, piece: Piece, side: int) -> tuple[list[Node], 
     """The nodes of a piece that work on data, and the others, which only prepare masks, sizes and weights for those."""
     static = inside.values[side].side.shape_nodes
     nodes = computing(piece.nodes)
-    reached = {value for value in piece.operands if _is_data(inside, value, side)}
+    reached = {value for value in piece.operands if is_data(inside, value, side)}
     for node in nodes:
         if not reached.isdisjoint(free_values(node)):
             reached.update(node.outputs)
@@ -90,7 +91,7 @@ def working_nodes(inside: Inside, piece: Piece, side: int) -> tuple[list[Node], 
     return fed, [node for node in nodes if node not in fed]
 
 
-def _is_data(inside: Inside, value: Value, side: int) -> bool:
+def is_data(inside: Inside, value: Value, side: int) -> bool:
     """An input of integers or flags is none: indices and masks are prepared for many nodes."""
     values = inside.values[side]
     dtype = getattr(values.entry(value), "dtype", None)

@@ -19,7 +19,7 @@ from jitscope.checks.matching.values import Entry, RunValues, is_source
 from jitscope.checks.verdict.splice import Splice
 from jitscope.checks.verdict.steps import Step, deviations
 from jitscope.diffing.modules import module_results
-from jitscope.ir.graph import SOURCE_OPS, Value
+from jitscope.ir.graph import SOURCE_OPS, Node, Value
 from jitscope.numerics.rounding import FLOAT32, Deviation
 from jitscope.numerics.tolerance import Tolerance, error_of, has_numbers
 from jitscope.runtimes.session import Run
@@ -30,6 +30,7 @@ _HEALED = 100  # a difference that shrinks by this factor, and to the error befo
 _SLICES = 30  # times that error, which no slice may have then
 _SHRUNK = 10  # at least by this factor in one step
 _OTHER_INPUT = 0.05
+_WORSE = 1.5
 
 
 class Inside:
@@ -64,24 +65,31 @@ class Inside:
         self._judge_the_rest()
         self.faults = [step for step in self.steps if step.stands_out and not self.is_absorbed(step)]
 
-    def insert(self, step: Step) -> None:
-        """Add a step that was found inside others, and measure those again."""
+    def insert(self, step: Step) -> bool:
+        """Add a step that was found inside others, and measure those again. It stays unless it makes one worse."""
         old, new = step.pair.values
         affected = [x for x in self.steps if new.node in x.pieces[1].nodes]
         if step.source is None:
             affected += [x for x in self.steps if old.node in x.pieces[0].nodes]
         affected += [x for x in self.steps if old in x.pieces[0].operands and x.source is None]
-        first = min(map(self.steps.index, affected))
+        affected = sorted(set(affected), key=self.steps.index)
+        limits = {x: _WORSE * (x.local or 0) if x.stands_out else 0 for x in affected if not x.is_quantized}
+        first = self.steps.index(affected[0])
         self.steps.insert(max(first, self.steps.index(step.source) + 1) if step.source else first, step)
-        self.measure_again(sorted({step, *affected}, key=self.steps.index))
+        self.measure_again(sorted([step, *affected], key=self.steps.index))
+        if not (stays := not any(x.stands_out and (x.local or 0) > most for x, most in limits.items())):
+            self.steps.remove(step)
+            self.measure_again(affected)
         self.find_faults()
+        return stays
 
     def measure_again(self, steps: Iterable[Step]) -> None:
         """Those that a change of the pairs bears on."""
         self.splice.use(self.steps)
         for step in steps:
             self.splice.measure(step)
-        vars(self).pop("followers", None)
+        for name in ("followers", "sound_nodes"):
+            vars(self).pop(name, None)
 
     def _turned(self, pairs: dict[Value, Value]) -> dict[Value, Value]:
         return {new: old for old, new in pairs.items()} if self.flipped else pairs
@@ -190,10 +198,33 @@ class Inside:
                 found[operand].append(step)
         return found
 
+    @functools.cached_property
+    def sound_nodes(self) -> set[Node]:
+        """Those of both sides that some step which fits is computed by."""
+        fitting = (step for step in self.steps if step.local is not None and not step.is_off)
+        return {node for step in fitting for piece in step.pieces for node in piece.nodes}
+
     def computes(self, step: Step) -> bool:
         """Whether the first side does any arithmetic at a step."""
         roots = self.matching.roots[0]
         return any(node.op not in SOURCE_OPS and not roots.moves_only(node) for node in step.pieces[0].nodes)
+
+    def is_borne_out(self, step: Step) -> bool | None:
+        """Whether a step's values are known to be partners: by their names, or since a step that reads them fits.
+
+        It is None if nothing that is computed from them could be replayed.
+        """
+        if step.pair.basis in (Basis.PORT, Basis.NAME) or step.result is not None:
+            return True
+        pending, is_doubted = list(self.followers[step]), False
+        for each in pending:
+            if each.is_off:
+                is_doubted = True
+            elif each.result is not None or (self.computes(each) and each.local is not None):
+                return True
+            else:
+                pending += self.followers[each]
+        return False if is_doubted else None
 
     def descendants(self, steps: Iterable[Step]) -> set[Step]:
         """Some steps, and all that are computed from them."""

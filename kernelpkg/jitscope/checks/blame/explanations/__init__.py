@@ -13,7 +13,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from jitscope.checks.blame.explanations import functions, masks, numbers, operands, orders, shapes, weights
+from jitscope.checks.blame.explanations import (
+    attention,
+    functions,
+    masks,
+    numbers,
+    operands,
+    orders,
+    shapes,
+    weights,
+    windows,
+)
 from jitscope.checks.blame.site import Alteration, Candidate, Site
 from jitscope.checks.causes import Cause, Randomness, Unknown
 from jitscope.checks.verdict.inside import Inside
@@ -33,7 +43,10 @@ TABLE: tuple[tuple[str, Callable[[Site], Iterator[Candidate]]], ...] = (
     ("number", numbers.other_attribute),
     ("operand", operands.left_out),
     ("weight", weights.guessed_weight),
-    ("number", numbers.added_factor),
+    ("weight", weights.other_layer),
+    ("number", windows.other_padding),
+    ("number", numbers.added_number),
+    ("order", attention.other_attention),
     ("clipping", functions.clamped),
     ("function", functions.other_op),
 )

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import collections
 import functools
+import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -15,7 +17,7 @@ from jitscope.checks.causes import Clipping, Function
 from jitscope.diffing.changes import op_list
 from jitscope.ir.graph import Node, Value
 from jitscope.numerics.error import as_doubles, relative_error
-from jitscope.ops.record import record
+from jitscope.ops.record import Alias, record
 
 _SAMPLE = 4096
 
@@ -68,14 +70,13 @@ def other_activation(site: Site) -> Iterator[Candidate]:
             own = _closest(site.inner[source], site.inner[node.outputs[0]], site)
             if own and own[0] != "nothing":
                 is_last = site.inside.matching.roots[0][site.piece.end] is node.outputs[0]
-                names = _closest(site.inner[source], site.actual, site)[:1] if is_last else ACTIVATIONS
-                for name in (each for each in names if each != own[0]):
-                    yield Candidate(Function(both=(own[0], name)), _applying(site, source, node, name), is_last)
+                seen = _closest(site.inner[source], site.actual, site)[:1] if is_last else []
+                for name in (each for each in seen or ACTIVATIONS if each != own[0]):
+                    yield Candidate(Function(both=(own[0], name)), _applying(site, source, node, name), bool(seen))
                 return
-    if not site.arithmetic and len(site.data) == 1:
-        for name in _closest(site.inner[site.data[0]], site.actual, site)[:1]:
-            alteration = site.finishing(lambda x, name=name: like(ACTIVATIONS[name](widened(x)), x))  # type: ignore[misc]
-            yield Candidate(Function(both=("nothing", name)), alteration, is_seen=True)
+    for name in _closest(site.expected, site.actual, site)[:1] if is_real(site.expected) else ():
+        alteration = site.finishing(lambda x, name=name: like(ACTIVATIONS[name](widened(x)), x))  # type: ignore[misc]
+        yield Candidate(Function(both=("nothing", name)), alteration, is_seen=True)
 
 
 def _closest(source: np.ndarray, result: Any, site: Site) -> list[str]:
@@ -165,14 +166,24 @@ def _without_mean(kernel: Any, *operands: Any) -> Any:
 
 
 def other_op(site: Site) -> Iterator[Candidate]:
-    """One node on each side, of other ops, reads the same operands."""
+    """A node of the first side is given the op of one that only the second has, on the same operands."""
     theirs = working_nodes(site.inside, site.step.pieces[1], 1)[0] if site.sees_second else []
     theirs = [node for node in theirs if not site.inside.matching.roots[1].moves_only(node)]
-    if len(site.arithmetic) == len(theirs) == 1 and record(theirs[0]).family in ("elementwise", "nn", "reduction"):
-        old, new = site.arithmetic[0], theirs[0]
-        if _plain_name(old) != _plain_name(new) and len(old.inputs) == len(new.inputs):
+    counts = [collections.Counter(map(_plain_name, nodes)) for nodes in (site.arithmetic, theirs)]
+    olds = [node for node in site.arithmetic if _plain_name(node) in counts[0] - counts[1]]
+    news = [node for node in theirs if _plain_name(node) in counts[1] - counts[0]]
+    for old, new in itertools.product(olds[:3], news[:3]):
+        if record(new).family in ("elementwise", "nn", "reduction") and len(old.inputs) == len(new.inputs):
             cause = Function(both=(op_list([old]), op_list([new])))
-            yield Candidate(cause, {old: site.kernel_like(new, 1)}, is_seen=True)
+            compute = site.kernel_like(new, 1)
+            if record(old).alias is Alias.UPDATE:
+                compute = functools.partial(_in_place, compute)
+            yield Candidate(cause, {old: compute}, is_seen=True)
+
+
+def _in_place(compute: Any, kernel: Any, target: np.ndarray, *rest: Any) -> np.ndarray:
+    target[...] = compute(kernel, target, *rest)
+    return target
 
 
 def _plain_name(node: Node) -> str:

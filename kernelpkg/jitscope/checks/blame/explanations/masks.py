@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from jitscope.base.dtypes import float_info, widened
+from jitscope.checks.blame.explanations.attention import is_attention
 from jitscope.checks.blame.site import Alteration, Candidate, Site, is_real
 from jitscope.checks.causes import Mask
 from jitscope.ir.builder import copy_node
 from jitscope.ir.graph import Node
 from jitscope.numerics.error import CLAMPED
-from jitscope.ops.record import record
 
 Setter = Callable[[np.ndarray], Alteration]
 _MOST_WINDOWS = 32
@@ -50,7 +50,7 @@ def _as_own(flags: np.ndarray, own: np.ndarray) -> np.ndarray:
 def _masks(site: Site) -> Iterator[tuple[np.ndarray, Setter]]:
     """Each mask that the first side applies, with what sets another. Attention with none has one that keeps all."""
     for node in site.arithmetic:
-        if "attn_mask?" in record(node).operands:
+        if is_attention(node):
             yield _of_attention(site, node)
             continue
         for value in node.inputs:

@@ -45,29 +45,34 @@ def other_number(site: Site) -> Iterator[Candidate]:
         for number in theirs[:6]:
             yield Candidate(Number(name=knob.name, both=(knob.value, number)), knob.set(number), is_seen=True)
     counts = [sum(is_real(value.constant) for value in site.constants(side)) for side in (0, 1)]
-    may_guess = not site.sees_second or 0 < counts[1] < counts[0]  # it has folded weights, and the number with them
-    if not may_guess and not theirs:
+    if site.sees_second and not theirs and not 0 < counts[1] < counts[0]:  # else it may have folded it into weights
         return
     forms = [y for x in theirs for y in (x * x, 1 / x if x else 0.0, abs(x) ** 0.5, abs(x) ** -0.5 if x else 0.0)]
     for knob in knobs:
         number = fitted(site, knob.set, knob.value)
         seen = next((x for x in forms if _is_about(x, number, site, 10)), None)
-        if seen is not None or may_guess:
-            number = _plainest(site, knob.set, number) if seen is None else float(f"{seen:.6g}")
-            yield Candidate(Number(name=knob.name, both=(knob.value, number)), knob.set(number), seen is not None)
+        number = _plainest(site, knob.set, number) if seen is None else float(f"{seen:.6g}")
+        yield Candidate(Number(name=knob.name, both=(knob.value, number)), knob.set(number), seen is not None)
 
 
-def added_factor(site: Site) -> Iterator[Candidate]:
-    """The second side multiplies or divides its result by a number of its own."""
+def added_number(site: Site) -> Iterator[Candidate]:
+    """The second side multiplies its result by a number of its own, divides it by one, or adds one."""
     own = _numbers(site, 0)
+
+    def scaled(factor: float) -> Alteration:
+        return site.finishing(lambda item: like(widened(item) * factor, item))
+
+    def shifted(offset: float) -> Alteration:
+        return site.finishing(lambda item: like(widened(item) + offset, item))
+
     for number in (x for x in _numbers(site, 1) if x and x not in own):
-        for factor in (number, 1 / number):
-            alteration = site.finishing(lambda item, factor=factor: like(widened(item) * factor, item))  # type: ignore[misc]
-            yield Candidate(Number(name="a factor", both=(1.0, factor)), alteration, is_seen=True)
+        for factor, offset in ((number, number), (1 / number, -number)):
+            yield Candidate(Number(name="a factor", both=(1.0, factor)), scaled(factor), is_seen=True)
+            yield Candidate(Number(name="an offset", both=(0.0, offset)), shifted(offset), is_seen=True)
 
 
 def other_attribute(site: Site) -> Iterator[Candidate]:
-    """Each attribute is set as in the second side's node of the same op. Without one, each flag is flipped."""
+    """Each attribute is set as in the second side's node of the same op. Else flags and axes are tried."""
     theirs = computing(site.step.pieces[1].nodes)
     for node in site.nodes:
         mine, twins = _attributes(site, node, 0), [each for each in theirs if each.op == node.op]
@@ -80,6 +85,10 @@ def other_attribute(site: Site) -> Iterator[Candidate]:
             if isinstance(item, bool) and not twins:
                 cause = Number(name=f"the attribute {name}", both=(item, not item))
                 yield Candidate(cause, site.with_attributes(node, {name: not item}))
+            elif name in ("axis", "dim") and type(item) is int and not twins:
+                rank = np.ndim(site.inner.get(node.inputs[0]))
+                for axis in (x - rank * (item < 0) for x in range(rank) if x != item % rank):
+                    yield Candidate(Number(name="an axis", both=(item, axis)), site.with_attributes(node, {name: axis}))
 
 
 def other_base(site: Site) -> Iterator[Candidate]:

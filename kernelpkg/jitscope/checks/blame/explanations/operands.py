@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from jitscope.checks.blame.site import Candidate, Site, is_real, like
 from jitscope.checks.causes import Operand
+from jitscope.checks.matching.values import Entry, is_source
 from jitscope.checks.verdict.splice import replacement
 from jitscope.ir.graph import Value
+from jitscope.numerics.rounding import format_of
 from jitscope.numerics.sketches import distances, sketch
 
 _EARLIER = 24  # values that are tried in place of an operand, where the second side has no graph
@@ -24,27 +27,49 @@ def other_operand(site: Site) -> Iterator[Candidate]:
             yield Candidate(
                 cause, site.replacing({one: _giving(site.given(other)), other: _giving(site.given(one))}), True
             )
-    roots, inside = site.inside.matching.roots[0], site.inside
-    own = {roots[value] for value in site.piece.operands}
+    roots = site.inside.matching.roots[0]
+    read = (x for node in site.arithmetic if node not in site.inside.sound_nodes for x in node.inputs)
+    shared = [x for x in read if x.node in site.nodes and x.node in site.inside.sound_nodes and is_real(site.inner[x])]
+    for value in (*site.data[:4], *shared[:2]):
+        size = site.inner[value].size
+        fitting = (x for x in _earlier(site) if x.entry.size == size and x.root is not roots[value])
+        for other in itertools.islice(fitting, _EARLIER):
+            cause = Operand(how="reads", names=(site.label(value), other.label))
+            yield Candidate(cause, site.replacing({value: _giving(other.read())}), site.sees_second)
+
+
+class _Earlier(NamedTuple):
+    """A value of the second side. `root` is what it stands for in the first, if it has a partner."""
+
+    entry: Entry
+    read: Callable[[], Any]
+    label: str
+    root: Value | None = None
+
+
+def _earlier(site: Site) -> Iterator[_Earlier]:
+    """What the second side's piece reads from steps that fit. With no graph, all that came before, the latest first."""
+    inside, piece = site.inside, site.step.pieces[1]
     if site.sees_second:
-        steps = [site.splice.by_new[x] for x in site.step.pieces[1].operands if x in site.splice.by_new]
+        steps = [site.splice.by_new[x] for x in piece.operands if x in site.splice.by_new]
     else:
-        before = inside.steps[: inside.steps.index(site.step)] if site.step in inside.steps else []
-        steps = before[::-1]
-    for value in site.data[:4]:
-        fitting = (
-            x for x in steps if roots[x.pair.old] not in own and x.pair.entries[0].size == site.given(value).size
-        )
-        for step in itertools.islice(fitting, _EARLIER):
-            cause = Operand(how="reads", names=(site.label(value), site.label(step.pair.old)))
-            yield Candidate(cause, site.replacing({value: _giving(replacement(step))}), site.sees_second)
+        steps = inside.steps[: inside.steps.index(site.step)][::-1] if site.step in inside.steps else []
+    for step in steps:
+        old, entry = step.pair.old, step.pair.entries[0]
+        yield _Earlier(entry, functools.partial(replacement, step), site.label(old), inside.matching.roots[0][old])
+    read = (value for node in piece.nodes if node not in inside.sound_nodes for value in node.inputs)
+    for value in dict.fromkeys(x for x in read if x.node in inside.sound_nodes and x not in piece.operands):
+        if not is_source(value) and (own := inside.values[1].entry(value)) is not None and format_of(own.dtype):
+            yield _Earlier(own, own.load, repr(value.name))
 
 
 def left_out(site: Site) -> Iterator[Candidate]:
     """A bias or a residual that is added on the first side alone, or a weight that only it multiplies by."""
     vectors = [x for x in site.constants(0) if is_real(x.constant) and max(x.constant.shape) == x.constant.size]
     theirs = [x.constant for x in site.constants(1) if is_real(x.constant)]
-    for value in (*vectors, *(site.data if len(site.data) > 1 else ()))[:6]:
+    read = (value for node in site.arithmetic for value in node.inputs[1:] if not value.is_constant)
+    tables = [x for x in read if x.node not in site.nodes and x not in site.data and is_real(site.inner.get(x))]
+    for value in (*vectors, *(site.data if len(site.data) > 1 else ()), *tables)[:8]:
         if value in vectors and _is_among(value, theirs):
             continue
         is_seen = site.sees_second and (
@@ -60,4 +85,4 @@ def _is_among(value: Value, arrays: list[np.ndarray]) -> bool:
 
 
 def _giving(item: Any) -> Any:
-    return lambda own: like(item, own).reshape(np.shape(own))
+    return lambda own: np.array(like(item, own)).reshape(np.shape(own))  # a copy, since the op may work in place

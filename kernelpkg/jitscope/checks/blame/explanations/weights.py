@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,14 +14,16 @@ from jitscope.base.words import format_number
 from jitscope.checks.blame.explanations.numbers import fitted
 from jitscope.checks.blame.site import Alteration, Candidate, Site, is_real, like
 from jitscope.checks.causes import Weight
-from jitscope.ir.graph import SOURCE_OPS, Value
+from jitscope.ir.graph import SOURCE_OPS, Node, Value
 from jitscope.numerics.error import relative_error
 from jitscope.numerics.sketches import distances, layouts, sketch
 
+Change = Callable[[np.ndarray], np.ndarray]
 _FUSED = 4  # the most weights that one holds
 _OTHERS = 24  # of the first side's weights that are tried in place of one
 _UNRELATED = 1.0  # the distance of two sketches
 _SAMPLE = 1 << 16
+_FLIPPED = "has its kernel flipped"
 
 
 def other_weight(site: Site) -> Iterator[Candidate]:
@@ -32,15 +35,24 @@ def other_weight(site: Site) -> Iterator[Candidate]:
         if _are_same(old.constant, new.constant, site)
         for x in (old, new)
     }
+    changed: dict[Value, list[tuple[Weight, Change]]] = {}
     for old, new in itertools.product(mine, theirs):
         if (old in same or new in same) and not _is_square(old.constant):
             continue
         for part, item in _arrangements(old.constant, new.constant):
             if not _is_close(old.constant[part], item, site):
-                cause = Weight(
-                    noun=_noun(old), how=_relation(site, old, old.constant[part], item), both=(old.name, new.name)
-                )
-                yield Candidate(cause, _with_part(site, old, part, item), is_seen=True)
+                how = _relation(site, old, old.constant[part], item)
+                cause, change = Weight(noun=_noun(old), how=how, both=(old.name, new.name)), _with_part(part, item)
+                yield Candidate(cause, site.replacing({old: change}), is_seen=True)
+                if old not in same and new not in same:
+                    changed.setdefault(old, []).append((cause, change))
+    # A layer that was never loaded, or is another layer, has all of its weights wrong.
+    olds = sorted(changed, key=lambda value: (-value.constant.size, _noun(value) == "bias"))
+    for choice in itertools.product(*map(changed.__getitem__, olds)) if len(olds) > 1 else ():
+        causes, changes = zip(*choice, strict=True)
+        if len({each.both[1] for each in causes}) == len(causes):
+            cause = replace(causes[0], others=tuple(value.name for value in olds[1:]))
+            yield Candidate(cause, site.replacing(dict(zip(olds, changes, strict=True))), is_seen=True)
 
 
 def guessed_weight(site: Site) -> Iterator[Candidate]:
@@ -48,22 +60,51 @@ def guessed_weight(site: Site) -> Iterator[Candidate]:
     theirs = [value for value in site.constants(1) if is_real(value.constant)]
     for old in (value for value in site.constants(0) if is_real(value.constant)):
         weight = old.constant
-        if any(_are_same(weight, each.constant, site) for each in theirs) or (site.sees_second and not theirs):
+        if site.sees_second and not theirs:
             continue
         names = old.name, next((each.name for each in theirs if each.constant.size == weight.size), "")
 
         def guess(how: str, item: Any, old: Value = old, names: tuple[str, str] = names) -> Candidate:
-            return Candidate(Weight(noun=_noun(old), how=how, both=names), _with_part(site, old, (), item))
+            return Candidate(Weight(noun=_noun(old), how=how, both=names), site.replacing({old: _with_part((), item)}))
 
         def scaled(factor: float, old: Value = old) -> Alteration:
             return site.replacing({old: lambda item: like(widened(item) * factor, item)})
 
+        if weight.ndim > 2 and max(weight.shape[2:]) > 1:
+            yield guess(_FLIPPED, _flipped(weight))
+        if any(_are_same(weight, each.constant, site) for each in theirs):
+            continue
         if weight.ndim == 2:
             yield guess("is transposed", weight.T.reshape(weight.shape))
         if abs(factor := fitted(site, scaled, 1.0)) > 1e-2:
             yield Candidate(Weight(noun=_noun(old), how=_times(factor), both=names), scaled(factor))
         for other in itertools.islice(_siblings(site, old), _OTHERS):
             yield guess(f"holds the numbers of {other.name!r}", other.constant)
+
+
+def other_layer(site: Site) -> Iterator[Candidate]:
+    """A node has all the weights of another node of its op, on a second side that shows none."""
+    side = site.splice.sides[0]
+    for node in () if site.sees_second else site.arithmetic:
+        if len(own := _weights(node)) < 2:
+            continue
+        shapes = [value.constant.shape for value in own]
+        twins = [x for x in side.graph.body if x.op == node.op and [y.constant.shape for y in _weights(x)] == shapes]
+        for twin in sorted(twins, key=lambda x: abs(side.position[x] - side.position[node]))[1:_OTHERS]:
+            others = _weights(twin)
+            how, rest = f"holds the numbers of {others[0].name!r}", tuple(value.name for value in own[1:])
+            changes = {old: _with_part((), new.constant) for old, new in zip(own, others, strict=True)}
+            yield Candidate(
+                Weight(noun="weight", how=how, both=(own[0].name, ""), others=rest), site.replacing(changes)
+            )
+
+
+def _weights(node: Node) -> list[Value]:
+    return [value for value in node.inputs if value.is_constant and is_real(value.constant)]
+
+
+def _flipped(weight: np.ndarray) -> np.ndarray:
+    return np.flip(weight, range(2, weight.ndim))
 
 
 def _noun(value: Value) -> str:
@@ -107,7 +148,7 @@ def _arrangements(old: np.ndarray, new: np.ndarray) -> Iterator[tuple[tuple[slic
                 yield ((), item[part]) if item.size > old.size else (part, item)
 
 
-def _with_part(site: Site, old: Value, part: tuple[slice, ...], item: np.ndarray) -> Alteration:
+def _with_part(part: tuple[slice, ...], item: np.ndarray) -> Change:
     def change(weight: np.ndarray) -> np.ndarray:
         if not part:
             return np.ascontiguousarray(like(item, weight))
@@ -115,7 +156,7 @@ def _with_part(site: Site, old: Value, part: tuple[slice, ...], item: np.ndarray
         weight[part] = like(item, weight)
         return weight
 
-    return site.replacing({old: change})
+    return change
 
 
 def _siblings(site: Site, old: Value) -> Iterator[Value]:
@@ -137,6 +178,8 @@ def _relation(site: Site, value: Value, old: np.ndarray, new: np.ndarray) -> str
         return f"is all {format_number(float(y.flat[0]))}, as if it was never loaded"
     if x.ndim == 2 and (_is_close(x.T.reshape(x.shape), y, site) or _is_close(x.reshape(x.shape[::-1]).T, y, site)):
         return "is transposed"
+    if x.ndim > 2 and _is_close(_flipped(x), y, site):
+        return _FLIPPED
     factor = float(np.sum(x * y, dtype=np.float64) / np.sum(x * x, dtype=np.float64))
     if _is_close(x * factor, y, site):
         return _times(factor)

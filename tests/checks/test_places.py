@@ -1,0 +1,180 @@
+"""Faults that leave the values after them with no likeness, or with the wrong one, are placed all the same."""
+
+import copy
+
+import numpy as np
+import pytest
+
+import jitscope as jit
+from support.torch_models import nn, torch
+
+F = nn.functional
+
+
+def compare(a, b, *inputs):
+    return jit.compare(a, b, inputs, edge_values=False)
+
+
+def arrays(model):
+    return {name: weight.numpy() for name, weight in model.state_dict().items()}
+
+
+def line(finding, words):
+    return next(each for each in finding.explanation.splitlines() if words in each)
+
+
+class Layer(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.norm, self.up, self.act, self.down = nn.LayerNorm(16), nn.Linear(16, 16), nn.Tanh(), nn.Linear(16, 16)
+        nn.init.uniform_(self.norm.weight, 0.5, 1.5)
+        nn.init.normal_(self.norm.bias, 0, 0.3)
+
+    def forward(self, x):
+        return x + self.down(self.act(self.up(self.norm(x))))
+
+
+@pytest.fixture
+def stack():
+    torch.manual_seed(0)
+    return nn.Sequential(Layer(), Layer(), Layer(), nn.LayerNorm(16)).eval(), torch.randn(2, 6, 16) + 0.5
+
+
+def in_numpy(model, fault):
+    weights = arrays(model)
+
+    def normed(x, name):
+        centred = x - x.mean(-1, keepdims=True)
+        return centred / np.sqrt(x.var(-1, keepdims=True) + 1e-5) * weights[f"{name}.weight"] + weights[f"{name}.bias"]
+
+    def dense(x, name):
+        return x @ weights[f"{name}.weight"].T + weights[f"{name}.bias"]
+
+    def port(x):
+        for at in range(3):
+            h = normed(x, f"{0 if fault == 'layer' and at == 1 else at}.norm")
+            inner = np.tanh(dense(h, f"{at}.up"))
+            x = (h if fault == "residual" else x) + dense(inner, f"{at}.down")
+        return normed(x, "3")
+
+    return port
+
+
+def test_a_wrong_residual_is_cited_at_its_own_line_and_not_at_the_norm_that_hides_it(stack):
+    finding = compare(stack[0], in_numpy(stack[0], "residual"), stack[1])
+    assert (finding.modules[0], finding.cause.kind, finding.cause.is_confirmed) == ("0", "operand", True)
+    assert "x = (h if fault" in line(finding, "In Python")
+    assert [each[0] for each in finding.later] == ["1", "2"] and "the results agree" in finding.explanation
+
+
+def test_a_function_that_takes_both_weights_of_another_layer(stack):
+    finding = compare(stack[0], in_numpy(stack[0], "layer"), stack[1])
+    assert finding.modules[0] == "1.norm" and finding.cause.is_confirmed
+    assert "'0.norm.weight'" in finding.headline and "'1.norm.bias' differs too" in finding.explanation
+
+
+def test_a_layer_that_was_never_loaded_has_all_its_weights_wrong(stack):
+    other = copy.deepcopy(stack[0])
+    other[1].up.reset_parameters()
+    finding = compare(stack[0], other, stack[1])
+    assert (finding.modules[0], finding.cause.kind, finding.cause.is_confirmed) == ("1.up", "weight", True)
+    assert "never loaded" in finding.headline and "the results agree" in finding.explanation
+
+
+def test_two_faults_in_a_row_get_a_cause_each(stack):
+    other = copy.deepcopy(stack[0])
+    other[1].norm.eps = 0.1
+    other[1].up.weight.data *= 1.2
+    finding = compare(stack[0], other, stack[1])
+    assert (finding.modules[0], finding.cause.kind, finding.cause.is_confirmed) == ("1.norm", "number", True)
+    assert "1.up has a weight that is scaled by 1.2" in line(finding, "Further on")
+
+
+def in_torch(model, fault):
+    def port(x):
+        for at, layer in enumerate(model[:3]):
+            h = F.layer_norm(x, (16,), layer.norm.weight, layer.norm.bias)
+            before = F.linear(h, layer.up.weight, layer.up.bias)
+            made = F.linear(before.tanh(), layer.down.weight, layer.down.bias)
+            x = {"dropped": x, "other": before + made, "minus": x - made}[fault] if fault and at == 1 else x + made
+        return F.layer_norm(x, (16,))
+
+    return port
+
+
+@pytest.mark.parametrize(("fault", "kind"), [("dropped", "operand"), ("other", "operand"), ("minus", "function")])
+def test_one_fault_in_a_sum_is_blamed_once_on_the_sum(stack, fault, kind):
+    finding = compare(stack[0], in_torch(stack[0], fault), stack[1])
+    assert (finding.modules[0], finding.cause.kind, finding.cause.is_confirmed) == ("1", kind, True), finding
+    assert [node.op for node in finding.before] == ["aten::add"] and not finding.later
+
+
+class Attention(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.q, self.k, self.v, self.o = nn.Linear(32, 32), nn.Linear(32, 16), nn.Linear(32, 16), nn.Linear(32, 32)
+
+    def heads(self, x):
+        return (3 * each(x).unflatten(-1, (-1, 8)).transpose(1, 2) for each in (self.q, self.k, self.v))
+
+    def forward(self, x):
+        return self.o(F.scaled_dot_product_attention(*self.heads(x), enable_gqa=True).transpose(1, 2).flatten(2))
+
+
+@pytest.mark.parametrize(("fault", "words"), [("tiled", "tiles its 2 heads of keys"), ("axis", "a softmax axis of -1")])
+def test_attention_that_is_written_out_is_held_against_the_one_op(fault, words):
+    torch.manual_seed(0)
+    model = nn.Sequential(Attention(), nn.Tanh(), nn.Linear(32, 32)).eval()
+
+    def port(x):
+        q, k, v = model[0].heads(x)
+        k, v = (each.repeat(1, 2, 1, 1) if fault == "tiled" else each.repeat_interleave(2, 1) for each in (k, v))
+        weights = (q @ k.mT / 8**0.5).softmax(-2 if fault == "axis" else -1)
+        return model[2](model[0].o((weights @ v).transpose(1, 2).flatten(2)).tanh())
+
+    finding = compare(model, port, torch.randn(2, 8, 32))
+    assert words in finding.headline and finding.cause.is_confirmed and not finding.later, finding
+    assert [node.op for node in finding.before] == ["aten::scaled_dot_product_attention"]
+
+
+@pytest.mark.parametrize(
+    ("convolve", "words"),
+    [
+        (lambda x, w: F.conv2d(F.pad(x, (0, 2, 0, 2)), w, stride=2), "pads 1 less at the start and 1 more at the end"),
+        (lambda x, w: F.conv2d(F.pad(x, (1,) * 4, "reflect"), w, stride=2), "pads by reflection"),
+        (lambda x, w: F.conv2d(F.pad(x, (1,) * 4, "replicate"), w, stride=2), "pads by repeating the edge"),
+        (lambda x, w: F.conv2d(x, w.flip(2, 3), stride=2, padding=1), "has its kernel flipped"),
+    ],
+)
+def test_a_convolution_that_pads_or_runs_otherwise(convolve, words):
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Conv2d(3, 4, 3, 2, 1, bias=False), nn.GELU(), nn.Flatten(), nn.Linear(64, 8)).eval()
+    weights = model[0].weight, model[3].weight, model[3].bias
+    finding = compare(
+        model, lambda x: F.linear(F.gelu(convolve(x, weights[0])).flatten(1), *weights[1:]), torch.randn(2, 3, 8, 8)
+    )
+    assert words in finding.headline and finding.modules[0] == "0" and not finding.later, finding
+    assert "With that undone, the results agree." in finding.explanation
+
+
+def test_an_op_that_is_added_ahead_of_a_write_in_place():
+    class Block(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.dense = nn.Linear(16, 16)
+
+        def forward(self, x):
+            return self.dense(x).add_(x).relu()
+
+    torch.manual_seed(0)
+    other = copy.deepcopy(model := Block())
+    other.dense.register_forward_hook(lambda layer, args, result: result.clamp(-0.5, 0.5))
+    finding = compare(model, other, torch.randn(8, 16))
+    assert (finding.modules[0], finding.cause.kind, finding.cause.is_confirmed) == ("dense", "clipping", True)
+
+
+def test_a_scale_that_a_norm_hides_is_blamed_and_not_the_sum_that_shows_it(stack):
+    model, x = stack
+    port = in_torch(model, None)
+    finding = compare(lambda x: model(x.tanh() * 8), lambda x: port(x.tanh() * 2), x)
+    assert [node.op for node in finding.before if node.inputs] == ["aten::mul"] and "8 in" in finding.headline

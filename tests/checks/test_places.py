@@ -175,6 +175,9 @@ def test_an_op_that_is_added_ahead_of_a_write_in_place():
 
 def test_a_scale_that_a_norm_hides_is_blamed_and_not_the_sum_that_shows_it(stack):
     model, x = stack
-    port = in_torch(model, None)
-    finding = compare(lambda x: model(x.tanh() * 8), lambda x: port(x.tanh() * 2), x)
+
+    def port(x):
+        return in_torch(model, None)(x.tanh() * 2)
+
+    finding = compare(lambda x: model(x.tanh() * 8), port, x)
     assert [node.op for node in finding.before if node.inputs] == ["aten::mul"] and "8 in" in finding.headline

@@ -17,6 +17,7 @@ from jitscope.base.files import writing_temp_files
 MEMORY = 192 << 20
 DISK = 32 << 30
 """The bytes that one run may keep in each. It also leaves two thirds of the free disk space alone."""
+_FAR = 8
 _SMALL = 4096  # bytes; such an array stays in memory
 
 Load = Callable[[], np.ndarray]
@@ -25,13 +26,15 @@ Load = Callable[[], np.ndarray]
 class Store:
     """Its file has no name, and goes when the last of its arrays is dropped."""
 
-    def __init__(self) -> None:
+    def __init__(self, expected: int = 0) -> None:
+        """If the `expected` bytes are far more than the memory holds, keeping a few there would save no time."""
+        self._memory = MEMORY if expected <= _FAR * MEMORY else MEMORY // _FAR
         self._in_memory = self._on_disk = 0
         self._lock = threading.Lock()
 
     def has_room(self, array: np.ndarray) -> bool:
         """Whether it would stay in memory."""
-        return array.nbytes <= _SMALL or array.dtype.hasobject or self._in_memory + array.nbytes <= MEMORY
+        return array.nbytes <= _SMALL or array.dtype.hasobject or self._in_memory + array.nbytes <= self._memory
 
     def put(self, array: np.ndarray, *, copy: bool) -> Load | None:
         """A function that gives the array again, or None if there is no room. `copy` if it may yet be written to."""

@@ -63,14 +63,15 @@ class RunValues:
         """It runs for up to `limit` ops. Unless it `keeps_all`, it leaves out values far larger than the rest."""
         self.side, self.inputs = side, inputs
         self.is_stand_in = self.is_full = False
-        self._store, self._count = Store(), 0
+        wanted = _wanted(side, inputs, keeps_all)
+        self._store, self._count = Store(sum(wanted.values())), 0
         # Another runtime may write where our kernels would have made a copy.
         self._may_change = side.session.is_foreign and side.has_graph and bool(side.aliases.written)
         self._nodes: set[Node | None] = set()
         self._blocks: set[Block | None] = set()
         self._entries = {value: [Entry(item)] for value, item in zip(side.graph.inputs, inputs, strict=True)}
         self._named = {value.name: value for value in side.graph.values()}
-        tap = Tap(_wanted(side, inputs, keeps_all), self._hear)
+        tap = Tap(wanted, self._hear)
         self.run = side.run(inputs, limit, tap)
         if not self._count and side.has_graph and not side.is_simple:
             with contextlib.suppress(CannotRun, ExecutionError):

@@ -42,9 +42,10 @@ class Inside:
     @paused_gc()
     def __init__(self, sides: Sides, inputs: Sequence[Any], runs: Sequence[Run], *, each_element: bool) -> None:
         self.sides, self.flipped = sides, not sides.a.has_graph and sides.b.has_graph
-        values = [RunValues(sides[side], inputs[side], runs[side].steps + 1) for side in (0, 1)]
-        for each, plain in zip(values, runs, strict=True):
-            each.share_outputs(plain)
+        values: list[RunValues] = []
+        for side, plain in enumerate(runs):
+            values.append(RunValues(sides[side], inputs[side], plain.steps + 1))
+            values[-1].share_outputs(plain)
         self.is_faithful = [_are_same_run(plain, each) for plain, each in zip(runs, values, strict=True)]
         results = [] if any(each.run.failed for each in values) else list(sides.results(*(x.run for x in values)))
         self._are_outputs_alike = (

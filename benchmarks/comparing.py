@@ -13,6 +13,7 @@ import statistics
 import subprocess
 import sys
 import time
+from unittest import mock
 
 os.environ.update(TRANSFORMERS_VERBOSITY="error", HF_HUB_DISABLE_TELEMETRY="1", HF_HUB_DISABLE_PROGRESS_BARS="1")
 
@@ -20,6 +21,7 @@ import torch
 import transformers
 
 import jitscope as jit
+from jitscope.checks.blame import locate
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 GIGABYTE = 1e9
@@ -39,22 +41,42 @@ def timed(call):
 
 
 def times():
-    print("| model | second side | both sides, plain | no edge values | default | its trials |")
-    print("|---|---|---|---|---|---|")
-    for name, is_faulty in itertools.product(("distilbert/distilgpt2", SMOL), (False, True)):
-        print(f"| {name} | {'a scaled weight' if is_faulty else 'a copy'} | {cost(pretrained(name), is_faulty)} |")
+    print(
+        "| model | tokens | second side | both sides, plain | no edge values | of that, causes | default | its trials |"
+    )
+    print("|---|---|---|---|---|---|---|---|")
+    for name in ("distilbert/distilgpt2", SMOL):
+        model = pretrained(name)
+        for count, second in itertools.product((16, 64), ("a copy", "a scaled weight", "bfloat16")):
+            print(f"| {name} | {count} | {second} | {cost(model, count, second)} |", flush=True)
 
 
-def cost(model, is_faulty):
-    other, inputs = copy.deepcopy(model), tokens(64)
-    if is_faulty:
+def cost(model, count, second):
+    other, inputs = copy.deepcopy(model).to(torch.bfloat16 if second == "bfloat16" else torch.float32), tokens(count)
+    if second == "a scaled weight":
         [each for each in other.parameters() if each.ndim == 2][12].data *= 1.1
     with torch.no_grad():
         plain = statistics.median(timed(lambda: (model(**inputs), other(**inputs)))[1] for _ in range(5))
-    quick = min(timed(lambda: jit.compare(model, other, inputs, edge_values=False))[1] for _ in range(2))
+    quick, causes = min(with_causes(lambda: jit.compare(model, other, inputs, edge_values=False)) for _ in range(2))
     finding, whole = timed(lambda: jit.compare(model, other, inputs))
-    assert finding.ok != is_faulty
-    return f"{plain:.2f} s | {quick / plain:.1f}× | {whole / plain:.1f}× | {len(finding.tried)}"
+    assert (finding.cause is not None and finding.cause.kind == "weight") == (second == "a scaled weight")
+    return f"{plain:.2f} s | {quick / plain:.1f}× | {causes / quick:.0%} | {whole / plain:.1f}× | {len(finding.tried)}"
+
+
+def with_causes(call):
+    """The seconds of a comparison, and those that went into trying causes and into the run with the cause undone."""
+    spent = []
+
+    def timing(function):
+        def wrapped(*arguments):
+            result, seconds = timed(lambda: function(*arguments))
+            spent.append(seconds)
+            return result
+
+        return wrapped
+
+    with mock.patch.multiple(locate, explain=timing(locate.explain), error_with=timing(locate.error_with)):
+        return timed(call)[1], sum(spent)
 
 
 def peak(title, count, **sizes):

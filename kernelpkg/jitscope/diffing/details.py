@@ -14,6 +14,7 @@ from jitscope.diffing.side import Side
 from jitscope.ir.graph import SOURCE_OPS, Node, Value
 from jitscope.ir.literals import format_literal
 from jitscope.ir.types import Tensor, Type, type_of
+from jitscope.numerics.rounding import is_converted
 from jitscope.ops.record import readable_attributes
 
 _SHORT = 8  # an array of up to this many elements is written out
@@ -131,7 +132,8 @@ def value_difference(old: Any, new: Any) -> str:
     if isinstance(old, np.ndarray) and isinstance(new, np.ndarray) and old.size > _SHORT and kinds[0] == kinds[1]:
         return _array_difference(old, new)
     texts = _literal(old), _literal(new)
-    if all(isinstance(x, np.ndarray) and is_float(x.dtype) and x.size > _SHORT for x in (old, new)):
+    are_floats = all(isinstance(x, np.ndarray) and is_float(x.dtype) and x.size > _SHORT for x in (old, new))
+    if are_floats and not is_converted(old, new):
         with np.errstate(all="ignore"):
             cast = old.astype(new.dtype) if old.shape == new.shape and old.dtype.kind != "c" else new
             if np.abs(cast - new).max() > 0.01 * np.abs(new).max():

@@ -181,3 +181,16 @@ def test_a_scale_that_a_norm_hides_is_blamed_and_not_the_sum_that_shows_it(stack
 
     finding = compare(lambda x: model(x.tanh() * 8), port, x)
     assert [node.op for node in finding.before if node.inputs] == ["aten::mul"] and "8 in" in finding.headline
+
+
+def test_a_mask_of_minus_infinity_is_no_overflow():
+    torch.manual_seed(0)
+    x, visible = torch.randn(2, 4, 8, 16), torch.ones(8, 8, dtype=torch.bool).tril()
+
+    def port(x):
+        x = x.bfloat16()
+        fill = torch.where(visible, 0, torch.scalar_tensor(-torch.inf, dtype=x.dtype))
+        return (x @ x.mT * 0.1 + fill).softmax(-1) @ x
+
+    finding = compare(lambda x: F.scaled_dot_product_attention(x, x, x, visible), port, x)
+    assert "a scale of 0.25 in the first and 0.1 in the second" in finding.headline

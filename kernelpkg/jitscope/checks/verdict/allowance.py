@@ -134,6 +134,17 @@ def _tries(side: Replayable, format: Format, seed: int, plain: Any, rounds_opera
     yield plain, read(replay.compute(piece, moved, wrap))
 
 
+def in_float32(side: Replayable) -> Any:
+    """A piece's result with all its narrow floats widened."""
+    return side.read(
+        side.replay.compute(
+            side.piece,
+            lambda value: map_leaves(side.given(value), _wide),
+            lambda node, kernel: functools.partial(_rounded, node, kernel, None, 0),
+        )
+    )
+
+
 def _has_narrow(side: Replayable) -> bool:
     values = [
         *side.piece.operands,

@@ -6,14 +6,16 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from jitscope.checks.verdict.allowance import Replayable, in_float32
 from jitscope.checks.verdict.inside import Inside
 from jitscope.checks.verdict.replay import ReplayFailed, computing
-from jitscope.checks.verdict.steps import Step
+from jitscope.checks.verdict.steps import Step, deviations, worst
 from jitscope.ir.graph import SOURCE_OPS, Node
 from jitscope.numerics import ranges
 from jitscope.numerics.error import as_doubles
 from jitscope.numerics.rounding import FLOAT16, FLOAT32, Format, format_of
 from jitscope.numerics.tolerance import has_numbers
+from jitscope.ops.record import record
 
 
 class RangeFault(NamedTuple):
@@ -37,18 +39,43 @@ def range_fault(inside: Inside, step: Step) -> RangeFault | None:
     wide = _wide_result(inside, step, side)
     for node in step.pieces[side].nodes:
         made, read = ([values.only(value) for value in each] for each in (node.outputs, node.inputs))
-        if any(format_of(getattr(x, "dtype", None)) is format and _has_inf(x) for x in made) and not any(
-            map(_has_inf, read)
+        if any(map(_has_inf, read)) or not any(
+            format_of(getattr(x, "dtype", None)) is format and _has_inf(x) for x in made
         ):
-            is_last = step.pair.values[side] in node.outputs
-            reach = float(np.abs(ranges.finite(wide)).max(initial=0)) if is_last and has_numbers(wide) else None
-            if reach is None or reach >= 0.99 * format.most:
-                return RangeFault("overflow", format, side, node, reach)
+            continue
+        is_last = step.pair.values[side] in node.outputs
+        reach = float(np.abs(ranges.finite(wide)).max(initial=0)) if is_last and has_numbers(wide) else None
+        if reach is not None and reach < 0.99 * format.most:
+            continue
+        if node.op in SOURCE_OPS or record(node).family == "creation":  # it may be meant, as the fill of a mask is
+            if (np.isfinite(step.error) and not is_last) or not _holds_more(inside, step, 1 - side, format):
+                continue
+        elif np.isfinite(step.error) and not _fits_in_float32(inside, step, side, wide):
+            continue
+        return RangeFault("overflow", format, side, node, reach)
     if has_numbers(wide) and (reach := ranges.underflow(wide, format, step.local or step.error)) is not None:
         nodes = computing(step.pieces[side].nodes) or step.pieces[side].nodes
         working = [node for node in nodes if not inside.matching.roots[side].moves_only(node)]
         return RangeFault("underflow", format, side, (working or nodes)[-1], reach)
     return None
+
+
+def _holds_more(inside: Inside, step: Step, side: int, format: Format) -> bool:
+    """Whether a side has, at a step, a finite number that a format cannot hold."""
+    piece, values = step.pieces[side], inside.values[side]
+    items = (values.only(x) for x in (*piece.operands, *(x for node in piece.nodes for x in node.outputs)))
+    return any(has_numbers(item) and ranges.overflow(item, format) is not None for item in items)
+
+
+def _fits_in_float32(inside: Inside, step: Step, side: int, wide: Any) -> bool:
+    """Whether the narrow side's error goes when nothing overflows. It is taken to, if that cannot be tried."""
+    splice = inside.splice
+    given, read = (splice.own(1), step.pair.form.read) if side else (splice.given_for(step), lambda item: item)
+    try:
+        result = in_float32(Replayable(splice.replays[side], step.pieces[side], given, read))
+    except ReplayFailed:
+        return True
+    return worst(deviations(wide, result)) < (step.local or step.error) / 3
 
 
 def _formats(inside: Inside, step: Step, side: int) -> set[Format]:

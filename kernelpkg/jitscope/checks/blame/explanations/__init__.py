@@ -49,6 +49,7 @@ TABLE: tuple[tuple[str, Callable[[Site], Iterator[Candidate]]], ...] = (
     ("order", attention.other_attention),
     ("clipping", functions.clamped),
     ("function", functions.other_op),
+    ("function", functions.skipped_op),
 )
 """Each with the kind of cause that it gives."""
 _CLEARLY = 3  # a guess wins over another that leaves this many times its error

@@ -181,6 +181,15 @@ def other_op(site: Site) -> Iterator[Candidate]:
             yield Candidate(cause, {old: compute}, is_seen=True)
 
 
+def skipped_op(site: Site) -> Iterator[Candidate]:
+    """The second side passes on the operand of a node, and does not compute it."""
+    for node in site.arithmetic[:8]:
+        given, made = site.inner.get(node.inputs[0]), site.inner[node.outputs[0]]
+        if is_real(given) and is_real(made) and given.shape == made.shape and len(node.outputs) == 1:
+            cause = Function(both=(op_list([node]), "nothing"))
+            yield Candidate(cause, {node: lambda kernel, *operands: operands[0]})
+
+
 def _in_place(compute: Any, kernel: Any, target: np.ndarray, *rest: Any) -> np.ndarray:
     target[...] = compute(kernel, target, *rest)
     return target

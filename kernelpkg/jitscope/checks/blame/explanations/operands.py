@@ -16,6 +16,7 @@ from jitscope.checks.verdict.splice import replacement
 from jitscope.ir.graph import Value
 from jitscope.numerics.rounding import format_of
 from jitscope.numerics.sketches import distances, sketch
+from jitscope.ops.record import record
 
 _EARLIER = 24  # values that are tried in place of an operand, where the second side has no graph
 
@@ -65,18 +66,21 @@ def _earlier(site: Site) -> Iterator[_Earlier]:
 
 def left_out(site: Site) -> Iterator[Candidate]:
     """A bias or a residual that is added on the first side alone, or a weight that only it multiplies by."""
-    vectors = [x for x in site.constants(0) if is_real(x.constant) and max(x.constant.shape) == x.constant.size]
+    weights = [value for value in site.constants(0) if is_real(value.constant)]
+    vectors = [x for x in weights if max(x.constant.shape) == x.constant.size or _is_elementwise(x)]
     theirs = [x.constant for x in site.constants(1) if is_real(x.constant)]
     read = (value for node in site.arithmetic for value in node.inputs[1:] if not value.is_constant)
     tables = [x for x in read if x.node not in site.nodes and x not in site.data and is_real(site.inner.get(x))]
     for value in (*vectors, *(site.data if len(site.data) > 1 else ()), *tables)[:8]:
         if value in vectors and _is_among(value, theirs):
             continue
-        is_seen = site.sees_second and (
-            value not in vectors or len(theirs) < len([x for x in site.constants(0) if is_real(x.constant)])
-        )
+        is_seen = site.sees_second and (value not in vectors or len(theirs) < len(weights))
         for neutral in (np.zeros_like, np.ones_like):
             yield Candidate(Operand(how="drops", names=(site.label(value),)), site.replacing({value: neutral}), is_seen)
+
+
+def _is_elementwise(weight: Value) -> bool:
+    return all(record(user).family == "elementwise" for user in weight.users())
 
 
 def _is_among(value: Value, arrays: list[np.ndarray]) -> bool:

@@ -213,12 +213,30 @@ def ticks(x):
     return x + nanoseconds / 1e9
 
 
+def steps(x):
+    counts = torch.full((11,), 0.7).cumsum(0, dtype=torch.int64)
+    return x + counts
+
+
+def phase(time, period):
+    wrapped = time.abs() % period
+    return wrapped + 1
+
+
+def contrast(image):
+    darkest = image.amin()
+    return image - darkest
+
+
 @needs_compiler
 @pytest.mark.parametrize(
     ("function", "inputs", "line"),
     [
         (bins, (torch.tensor([0.33, 1.0, 2.0, 0.75]), torch.full((4,), 0.1)), "x // width"),
         (ticks, (torch.zeros(11),), "torch.arange(11) *"),  # the product is taken in 32 bits
+        (steps, (torch.ones(11),), "cumsum"),  # a pattern rewrite drops the dtype
+        (phase, (torch.full((32,), 2.0**31), torch.full((32,), 3.0)), "% period"),  # vectorized, it divides first
+        (contrast, (torch.arange(5, 23, dtype=torch.uint8),), "amin"),  # the unused lanes of a vector count as 0
     ],
 )
 def test_real_miscompiles(function, inputs, line):

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from jitscope.base.words import format_number, plural, tell_apart
+from jitscope.ir.graph import Source
 from jitscope.numerics.rounding import Format
 from jitscope.passes.history import Kernel as Generated
 
@@ -147,6 +148,19 @@ class Operand(Cause):
         if self.how == "drops":
             return f"leaves out {self.names[0]} in {side}"
         return f"reads {self.names[1]} in place of {self.names[0]} in {side}"
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class CutOff(Cause):
+    """One `side` passes no gradient back where the other does. `by` is what stops it, such as "a detach"."""
+
+    kind = "operand"
+    by: str
+    source: Source | None = None
+    side: int = 1
+
+    def predicate(self) -> str:
+        return f"passes no gradient back in {self.sides[self.side]}, because of {self.by}"
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)

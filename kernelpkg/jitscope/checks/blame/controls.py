@@ -8,7 +8,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from jitscope.checks.blame.suspects import Suspects, suspects
+from jitscope.checks.blame.miscompiled import miscompiled
+from jitscope.checks.blame.suspects import Suspects, common_module, suspects
 from jitscope.checks.causes import Kernel
 from jitscope.checks.verdict.judge import Comparison
 from jitscope.checks.verdict.replay import ReplayFailed, computing
@@ -60,6 +61,10 @@ def of_runtime(comparison: Comparison, step: Step, at: int) -> tuple[Kernel, Sus
             place = place._replace(
                 nodes=(place.nodes[0], guilty), shown=(place.shown[0], guilty[-1]), modules=(place.modules[0],) * 2
             )
+    elif comparison.sides[at].session.is_compiled and (rewritten := miscompiled(inside, step, own)) is not None:
+        node, guilty = rewritten
+        place = Suspects(([node], guilty), (node, guilty[-1]), (common_module([node]),) * 2)
+        place = place if own else place.swapped()
     kernels = (comparison.sides[at].session.generated.get(node.name) for node in place.nodes[own][::-1])
     return replace(_cause(comparison, at, found), generated=next(filter(None, kernels), None)), place
 

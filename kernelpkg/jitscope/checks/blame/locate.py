@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from jitscope.checks import causes
-from jitscope.checks.blame import controls, shares
+from jitscope.checks.blame import controls, gradients, shares
 from jitscope.checks.blame.explanations import explain, is_random
 from jitscope.checks.blame.sharpening import sharpen
 from jitscope.checks.blame.site import Alteration, error_with
@@ -84,10 +84,13 @@ def _of_faults(comparison: Comparison, faults: list[Step]) -> Blame:
     if inside.matching.windows.starts:  # shifted rotary positions do no harm, so any other fault leads
         faults = [x for x in faults if x.pair.old.node not in inside.values[0].side.shape_nodes] or faults
     first = _at_step(comparison, faults[0])
+    others = [step for step in faults[1:] if not step.is_quantized and step.local is not None]
+    if gradients.in_backward(inside, faults[0]):
+        others = [step for step in others if not gradients.is_same_fault(inside, first.place, step)]
     doubtful = 0
     if first.step is not None and first.step.local is not None:
         blamed = _own_nodes(inside, first.step)
-        for step in (each for each in faults[1:] if not each.is_quantized and each.local is not None):
+        for step in others:
             if not blamed.isdisjoint(nodes := _own_nodes(inside, step)):
                 continue  # one fault shows in each step that reads its unmatched result
             blamed |= nodes
@@ -141,6 +144,8 @@ def _at_step(comparison: Comparison, step: Step, like: Cause | None = None, *, t
         like is None and not is_random(inside, step) and (at := controls.runtime_at_fault(comparison, step)) is not None
     ):
         cause, place = controls.of_runtime(comparison, step, at)
+    elif gradients.in_backward(inside, step):
+        cause, place, alteration = gradients.blame_gradient(inside, step, like)
     else:
         cause, alteration = explain(inside, step, like)
         if like is not None and alteration is None and tries_all:

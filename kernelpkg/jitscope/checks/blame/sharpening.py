@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jitscope.checks.blame.explanations import explain
+from jitscope.checks.blame.gradients import in_backward
 from jitscope.checks.blame.suspects import is_data
 from jitscope.checks.matching.forms import Form, quantization_of
 from jitscope.checks.matching.pairs import Basis, Pair
@@ -53,15 +54,20 @@ def _add_steps(inside: Inside) -> None:
 
 
 def _inner_faults(inside: Inside, step: Step) -> Iterator[Step]:
+    if in_backward(inside, step):  # all gradients that have a partner are paired
+        return
     values, local = [_values(inside, step, side) for side in (0, 1)], step.local or 0
     roots, alike = inside.matching.roots[1], []
     modules = set(filter(None, map(module_name, computing(step.pieces[0].nodes))))
+    is_compiled = any(each.side.session.is_compiled for each in inside.values)
+    ops = {node.op for node in step.pieces[0].nodes} if is_compiled else set()
     for pair in itertools.islice(_pairs(inside, step, values), _TRIES):
         inner = Step(pair, source=inside.splice.stand_ins.get(pair.old))
         if inner.source is not None and roots[pair.new] is roots[step.pair.new]:
             continue  # the second side does no more after it, so it stands for the first side's op, and is not added
-        # In a module where both sides work, it may be half of the first side's op, which a norm would not notice.
-        needs_cause = inner.source is not None and pair.new.node is not None and module_name(pair.new.node) in modules
+        # Where both sides work in its module or have its op, it may be half of an op that a norm would not notice.
+        node = pair.new.node if inner.source is not None else None
+        needs_cause = node is not None and (module_name(node) in modules or node.op in ops)
         inner.compare()
         with contextlib.suppress(ReplayFailed):
             if np.isfinite(inner.error) and _mends(inside, step, inner, values[1]):

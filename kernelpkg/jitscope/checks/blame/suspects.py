@@ -67,11 +67,11 @@ def suspects(inside: Inside, step: Step, chosen: Sequence[Node] = ()) -> Suspect
                 change=next(filter(None, map(inside.sides.diff.change_of, filter(None, shown))), None)
             )
     modules = [
-        _module([*computing(each)] or list(filter(None, [node])))
+        common_module([*computing(each)] or list(filter(None, [node])))
         for each, node in zip(found.nodes, found.shown, strict=True)
     ]
     if not inside.values[1].side.has_graph and step.pair.new.node is not None:
-        modules[1] = _module([step.pair.new.node])
+        modules[1] = common_module([step.pair.new.node])
         if inside.values[1].side.session.names_outputs and modules[0] and not modules[0].startswith(modules[1]):
             modules[1] = modules[1] if _module_of(step.pair.old).startswith(modules[1]) else ""
     return found._replace(modules=(modules[0], modules[1]))
@@ -113,14 +113,14 @@ def _neighbour(inside: Inside, step: Step, side: int) -> Node | None:
     return next((user for user in value.users() if user.op != "return"), None)
 
 
-def _module(nodes: Sequence[Node]) -> str:
+def common_module(nodes: Sequence[Node]) -> str:
     """The innermost one that holds them all."""
     levels = zip(*(module_path(node.scope) for node in nodes), strict=False)
     return ".".join(names[0] for names in itertools.takewhile(lambda names: len(set(names)) == 1, levels))
 
 
 def _module_of(value: Value) -> str:
-    return _module([value.node] if value.node else [])
+    return common_module([value.node] if value.node else [])
 
 
 def real_changes(inside: Inside, nodes: Sequence[Node]) -> list[Change]:

@@ -15,6 +15,7 @@ import numpy as np
 
 from jitscope.base.dtypes import is_float
 from jitscope.checks.matching.forms import Form, quantization_of
+from jitscope.checks.matching.gradients import Gradients, gradient_pairs
 from jitscope.checks.matching.pairs import Basis, Pair, Roots
 from jitscope.checks.matching.values import Entry, RunValues, is_source
 from jitscope.checks.matching.windows import Windows
@@ -39,6 +40,8 @@ class Matching:
         self._values = values
         self.roots = [Roots(each) for each in values]
         self._pairs: dict[Value, Pair] = {}
+        are_known = all(each.side.session.backward.gradients for each in values)
+        self.gradients = [Gradients(each) for each in values] if are_known else []
         self._all = [self._candidates(side) for side in (0, 1)]
         static = values[0].side.shape_nodes
         sizes = {entry.size for value, entry in self._all[0].items() if value.node in static and _is_real(entry)}
@@ -52,10 +55,14 @@ class Matching:
         for old, new in inputs.items():
             self._add_input(old, new)
         self._hints = {old: new for old, new in hints.items() if old in self._free[0] and new in self._free[1]}
+        outputs = [set(each.side.graph.outputs) for each in values]
+        self._results = {old: new for old, new in hints.items() if old in outputs[0] and new in outputs[1]}
         self.windows = Windows().hear_inputs((values[0].only(old), values[1].only(new)) for old, new in inputs.items())
         by_shapes = self._find_windows, self._by_layouts
         for matcher in (self._by_names, self._by_equal_hints, self._by_numbers, *by_shapes, self._by_other_hints):
             matcher()
+        if self.gradients:
+            self._by_forward_partners()
         position = values[0].side.position
         ordered = sorted(self._pairs.values(), key=lambda pair: position.get(pair.old.node, -1))  # type: ignore[arg-type]
         self.branches: list[Pair] = []  # copies that only some of a value's users read
@@ -69,6 +76,8 @@ class Matching:
                 root, entry = self.roots[side][value], values.entry(value)
                 is_weight = is_source(root) and not values.side.is_gap(root.node)  # type: ignore[arg-type]
                 if entry is None or (record(node).family == "creation" and values.side.is_written(value)):
+                    continue
+                if self.gradients and value in self.gradients[side].made:
                     continue
                 if not is_weight or (side and value is root and value.is_constant):
                     found[value] = entry
@@ -258,6 +267,16 @@ class Matching:
             self._add(old, new, Basis.HINT, layout)
             partners[roots[0]] = roots[1]
             claimed.add(roots[1])
+
+    def _by_forward_partners(self) -> None:
+        """The only matcher for gradients, where both sides say whose each is."""
+        for free, side in zip(self._free, self.gradients, strict=True):
+            free.update((value, entry) for value in side.made if (entry := side.values.entry(value)))
+        forward = [(old, pair.new, pair.form.layout) for old, pair in self._pairs.items()]
+        for old, new, layout in gradient_pairs(self.gradients, forward, self._results):
+            mine, theirs = self._free[0].get(old), self._free[1].get(new)
+            if mine and theirs and (layout or mine.size == theirs.size):
+                self._add(old, new, Basis.HINT, layout)
 
     def _pairs_in_other_layout(self, old: Value) -> bool:
         layout = self._pairs[old].form.layout if old in self._pairs else None

@@ -83,6 +83,12 @@ class Sides:
         a, b = (self[at].on(inputs, unrolls=not is_alike) for at, inputs in enumerate(self.inputs(trial)))
         return self if a is self.a and b is self.b else self.with_sides(a, b)
 
+    def without_compilers(self, trial: Trial, error: float) -> Sides:
+        """The same, with each compiled side uncompiled whose compiler is not what makes an `error`."""
+        sessions = [self[at].session.without_compiler(inputs, error) for at, inputs in enumerate(self.inputs(trial))]
+        a, b = (self[at] if x is self[at].session else Side(x, self[at].seed) for at, x in enumerate(sessions))
+        return self if a is self.a and b is self.b else self.with_sides(a, b)
+
     def with_sides(self, a: Side, b: Side) -> Sides:
         diff = self.diff if a.graph is self.a.graph and b.graph is self.b.graph else None
         return Sides(a, b, self.given_tolerance, stages=self._stages, outputs=self._outputs, diff=diff)

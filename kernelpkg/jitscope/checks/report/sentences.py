@@ -217,6 +217,8 @@ def _undone(comparison: Comparison, blame: Blame) -> Iterator[str]:
 
 def _where(comparison: Comparison, blame: Blame) -> Iterator[str]:
     found, names = blame.place, side_names(comparison.sides)
+    if isinstance(blame.cause, causes.CutOff):
+        return
     if _is_told_by_change(comparison, blame) or (_is_like(blame) and blame.cause.kind in _OF_PRECISION):
         return
     parts = [
@@ -251,6 +253,8 @@ def _subject(sides: Sides, blame: Blame) -> str:
         written = blame.place.shown[0] if sides.b.session.is_compiled else None  # as the user wrote it
         return named(written) if written and not any(blame.place.modules) else _place(blame)
     (side, node), has_module = found, any(blame.place.modules)
+    if isinstance(blame.cause, causes.CutOff):
+        return _place(blame)
     known = side.session.backward
     if node.name in known.own_code:
         what = str(known.own_code[node.name])
@@ -264,7 +268,10 @@ def _subject(sides: Sides, blame: Blame) -> str:
 
 def _backward(comparison: Comparison, blame: Blame, title: str) -> Iterator[str]:
     """The lines of the forward that a fault in the backward belongs to."""
-    if (found := _backward_op(comparison.sides, blame)) is not None:
+    if isinstance(blame.cause, causes.CutOff):
+        if blame.cause.source is not None:
+            yield f"That is at {_line(blame.cause.source)}."
+    elif (found := _backward_op(comparison.sides, blame)) is not None:
         side, node = found
         own, forward = side.session.backward.own_code.get(node.name), side.session.backward.forward_of[node.name]
         if own is not None:

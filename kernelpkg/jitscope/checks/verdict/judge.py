@@ -79,6 +79,8 @@ class Comparison:
 
     @functools.cached_property
     def inside(self) -> Inside:
+        if self.is_beyond:
+            self.sides = self.sides.without_compilers(self.trial, self.error)
         self.sides = self.sides.on(self.trial)
         runs = self.before, self.after
         inside = Inside(self.sides, self.sides.inputs(self.trial), runs, each_element=self.is_beyond)

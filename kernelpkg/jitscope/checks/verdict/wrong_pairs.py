@@ -6,6 +6,7 @@ wrong partner makes them worse. Such a pair gets a better partner, or is dropped
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Collection
 
 from jitscope.checks.matching.matchers import ALIKE
@@ -87,6 +88,8 @@ def _undone(inside: Inside, first: Step) -> list[Step]:
     steps, splice = inside.steps, inside.splice
     level, after = 3 * inside.prior(first) + first.format.floors[0], inside.descendants([first])
     later = [step for step in steps if step in after and step is not first and step.is_off]
+    if inside.matching.gradients:  # a gradient also takes in the errors of the forward, which need not be small
+        level = math.inf
     for step in (each for each in later[:_LATER] if each.error < max(each.local or 0, level)):
         tainted = inside.descendants(x for x in steps[: steps.index(step)] if x.is_off)
         between = [x for x in inside.ancestors(step) if x in tainted and x.pair.basis is not Basis.PORT]

@@ -29,7 +29,7 @@ def describe(old: Any, new: Any) -> str:
         factor, offset = float(np.sum(x * y) / np.sum(x * x)), float(np.mean(y - x))
         if not y.any():
             return "are all zero"
-        if norm(y - factor * x) < most:
+        if norm(y - factor * x) < min(most, _LEFT * norm(y)):
             return f"are {format_number(factor, 3)} times as large"
         if norm(y - x - offset) < most:
             return f"are {format_number(abs(offset), 3)} {'larger' if offset > 0 else 'smaller'}"

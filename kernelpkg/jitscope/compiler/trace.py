@@ -178,7 +178,7 @@ class _Trace:
 
 
 def _data(item: Any) -> Any:
-    """The same structure with what its tracers hold."""
+    """Replace each Tracer in a nested container by its array."""
 
     def held(leaf: Any) -> Any:
         if isinstance(leaf, slice):

@@ -63,7 +63,7 @@ def fixed_instructions(program: Program, arrays: Iterable[int], numbers: Iterabl
 
 
 def _is_fixed(instruction: Instruction, fixed: set[int], steady: set[int]) -> bool:
-    """Whether all that it reads from outside is fixed, or is steady and only asked for its shape."""
+    """Whether the instruction depends only on constants and input shapes."""
     parts = [instruction, *(each for body in instruction.bodies for each in body.walk())]
     bodies = [body for each in parts for body in each.bodies]
     own = {slot for each in parts for slot in each.outs}.union(*(body.inputs for body in bodies))

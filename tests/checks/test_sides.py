@@ -147,6 +147,37 @@ def test_each_side_gets_floats_in_the_dtype_that_it_takes(net):
         assert finding.verdict == "agree" and "bfloat16" in finding.explanation
 
 
+def test_autocast_may_give_its_outputs_in_its_own_dtype(net):
+    import torch
+
+    def mixed(x):
+        with torch.autocast("cpu", torch.bfloat16):
+            return net(x)
+
+    finding = jit.compare(net, mixed, (torch.from_numpy(X),))
+    assert finding.verdict == "agree" and "The second graph gives its outputs in bfloat16." in finding.remarks
+
+
+def test_a_dump_of_a_container_and_its_last_child_and_of_what_an_output_is_cut_from():
+    import torch
+
+    class Block(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.inner, self.act = torch.nn.Sequential(torch.nn.Linear(16, 16)), torch.nn.Tanh()
+
+        def forward(self, x):
+            y = self.act(self.inner(x).add_(x))
+            return y, y[0]
+
+    torch.manual_seed(0)
+    block, x = Block().requires_grad_(False), torch.randn(8, 16)
+    for factor, modules in ((1, ""), (1.2, "inner.0")):
+        made = torch.nn.functional.linear(x, block.inner[0].weight * factor, block.inner[0].bias)
+        finding = jit.compare(block, {"inner.0": made, "inner": made, "act": (made + x).tanh()}, (x,))
+        assert (finding.ok, finding.modules[0], finding.later) == (not modules, modules, [])
+
+
 def test_the_manuals_runtime_works_from_a_package_of_its_own(tmp_path, pytestconfig):
     page = (pytestconfig.rootpath / "docs/internals/extending.md").read_text(encoding="utf-8")
     section = page.partition("## Adding a runtime")[2]

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import collections
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -35,9 +35,14 @@ class Matching:
     """`pairs` are those at the top level, in the first graph's order. A copy follows the pair that it is made from."""
 
     def __init__(
-        self, values: Sequence[RunValues], inputs: Mapping[Value, Value], hints: Mapping[Value, Value]
+        self,
+        values: Sequence[RunValues],
+        inputs: Mapping[Value, Value],
+        hints: Mapping[Value, Value],
+        certain: Container[Value] = (),
     ) -> None:
-        self._values = values
+        """The hints for the `certain` values of the first side hold whatever their numbers are."""
+        self._values, self._certain = values, certain
         self.roots = [Roots(each) for each in values]
         self._pairs: dict[Value, Pair] = {}
         are_known = all(each.side.session.backward.gradients for each in values)
@@ -59,7 +64,7 @@ class Matching:
         self._results = {old: new for old, new in hints.items() if old in outputs[0] and new in outputs[1]}
         self.windows = Windows().hear_inputs((values[0].only(old), values[1].only(new)) for old, new in inputs.items())
         by_shapes = self._find_windows, self._by_layouts
-        for matcher in (self._by_names, self._by_equal_hints, self._by_numbers, *by_shapes, self._by_other_hints):
+        for matcher in (self._by_names, self._by_sure_hints, self._by_numbers, *by_shapes, self._by_other_hints):
             matcher()
         if self.gradients:
             self._by_forward_partners()
@@ -112,7 +117,7 @@ class Matching:
     def _distance(self, old: Value, new: Value) -> float:
         if (kind := self._kind(0, old)) is None or kind != self._kind(1, new):
             return math.inf
-        return float(distances([self._free[0][old].sketch], [self._sketch(new)])[0, 0])
+        return float(distances([self._all[0][old].sketch], [self._sketch(new)])[0, 0])
 
     # The matchers
 
@@ -127,12 +132,13 @@ class Matching:
             others = [named[value.name]] if value.name in named else modules.get(value.name.partition("[")[0], [])
             writers = (x for each in others for x in self._values[1 - side].side.writers(each))
             later = [each for node in writers for each in node.outputs[:1]]  # a hook that did not copy holds these
-            others = [each for each in (*later, *others) if each in self._free[1 - side]]
-            fitting = [each for each in others if self._free[1 - side][each].size == entry.size]
+            known = self._all[1 - side]
+            fitting = [each for each in (*later, *others) if each in known and known[each].size == entry.size]
             options = [(each, value) if side else (value, each) for each in fitting]
             if options and (len(options) == 1 or "[" not in value.name):
                 old, new = min(reversed(options), key=lambda pair: self._distance(*pair))
-                if "[" not in value.name or self._distance(old, new) <= ALIKE:
+                is_free = old in self._free[0] and new in self._free[1]  # a module may give what its last child gave
+                if is_free and ("[" not in value.name or self._distance(old, new) <= ALIKE):
                     self._add(old, new, Basis.NAME, self._best_layout(old, new))
 
     def _best_layout(self, old: Value, new: Value) -> Layout | None:
@@ -148,10 +154,13 @@ class Matching:
         found = distances([mine.sketch], [self._sketch(new, each) for each in options])[0]
         return options[found.argmin()] if found.min() <= ALIKE or mine.shape != theirs.shape else None
 
-    def _by_equal_hints(self) -> None:
+    def _by_sure_hints(self) -> None:
         for old, new in self._live_hints():
             kind = self._kind(0, old)
             if kind is None or kind != self._kind(1, new):
+                continue
+            if old in self._certain and self._free[0][old].shape == self._free[1][new].shape:
+                self._add(old, new, Basis.HINT)
                 continue
             mine, theirs = self._free[0][old].sketch, self._sketch(new)
             apart = mine - theirs

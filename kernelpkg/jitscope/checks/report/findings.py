@@ -21,7 +21,7 @@ from jitscope.checks.verdict.replay import computing
 from jitscope.checks.verdict.splice import replacement
 from jitscope.checks.verdict.steps import Step
 from jitscope.diffing.modules import module_name
-from jitscope.ir.graph import SOURCE_OPS, Node
+from jitscope.ir.graph import SOURCE_OPS, Node, Value
 from jitscope.numerics.metrics import Metrics, metrics
 from jitscope.numerics.rounding import coarsest
 from jitscope.numerics.tolerance import EXACT, Difference, Tolerance, difference
@@ -105,7 +105,12 @@ def _uncovered(comparison: Comparison) -> str | None:
     roots = inside.matching.roots[0]
     pieces = (step.pieces[0] for step in inside.steps)
     seen = {roots[value] for piece in pieces for node in piece.nodes for value in node.outputs}
-    return next((value.name for value in ports.missing if roots[value] not in seen and value.node), None)
+
+    def is_seen(value: Value) -> bool:
+        node = value.node
+        return node is None or roots[value] in seen or (roots.moves_only(node) and all(map(is_seen, node.inputs)))
+
+    return next((value.name for value in ports.missing if not is_seen(value)), None)
 
 
 def _differ(finding: Finding, comparison: Comparison, blamed: Blame, inputs: list[Any]) -> list[str]:

@@ -54,7 +54,8 @@ class Inside:
             and not each_element
         )
         self.values = values[::-1] if self.flipped else values
-        self.matching = Matching(self.values, self._turned(self._inputs()), self._turned(self._hints(results)))
+        hints = self._turned(self._hints(results))
+        self.matching = Matching(self.values, self._turned(self._inputs()), hints, self._same_code(hints))
         self.splice = Splice(self.values, each_element=each_element)
         self.steps: list[Step] = []
         self._own: dict[Step, list[Deviation]] = {}
@@ -114,6 +115,18 @@ class Inside:
                 )
                 hints = {value: theirs[key] for key, value in mine.items() if key in theirs} | hints
         return hints | {result.old: result.new for result in results if result.old and result.new}
+
+    def _same_code(self, hints: dict[Value, Value]) -> set[Value]:
+        """Of two copies of one module, the values that the same line of the same submodule makes on both sides."""
+        sessions = self.sides.a.session, self.sides.b.session
+        if self.sides.ports.are_unlike or not all(each.is_eager and not each.is_compiled for each in sessions):
+            return set()
+        return {
+            old
+            for old, new in hints.items()
+            if (x := old.node) and (y := new.node) and x.scope and x.source
+            if (x.op, x.scope, x.source) == (y.op, y.scope, y.source)
+        }
 
     def stays_in_its_change(self, value: Value) -> bool:
         """Whether a value never leaves its change, so that its partner need not mean the same."""

@@ -183,7 +183,8 @@ class _Judge:
         side = int(formats[1].eps > formats[0].eps)
         sides, dtype = self.comparison.sides, (old, new)[side].dtype
         floats = [x.dtype for x in sides.inputs(self.trial)[side] if format_of(getattr(x, "dtype", None))]
-        takes_it = dtype in (*floats, *sides[side].simple.weight_dtypes) or not sides[side].has_graph
+        is_code = sides[side].session.is_eager or not sides[side].has_graph  # such as under autocast
+        takes_it = is_code or dtype in (*floats, *sides[side].simple.weight_dtypes)
         if not takes_it or not (sides.ports.are_unlike or (self.narrowing and self.narrowing.side == side)):
             return old, new
         self.comparison.gives_narrower = True

@@ -182,7 +182,9 @@ def other_op(site: Site) -> Iterator[Candidate]:
 
 
 def skipped_op(site: Site) -> Iterator[Candidate]:
-    """The second side passes on the operand of a node, and does not compute it."""
+    """The second side passes on the operand of a node, and does not compute it. Of two like files, the diff says so."""
+    if not site.inside.sides.ports.are_unlike and not site.splice.sides[0].session.is_eager:
+        return
     for node in site.arithmetic[:8]:
         given, made = site.inner.get(node.inputs[0]), site.inner[node.outputs[0]]
         if is_real(given) and is_real(made) and given.shape == made.shape and len(node.outputs) == 1:

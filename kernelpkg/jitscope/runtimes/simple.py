@@ -86,7 +86,7 @@ class SimpleSession(Session):
         return 0
 
     def values_at(self, inputs: Sequence[Any], wanted: Collection[Value], position: int | None = None) -> list[Any]:
-        """Some values as the op that leads to `position` finds them, or else as the run leaves them."""
+        """Rerun, and return `wanted` as they were just before op `position` (default: at the end)."""
         seen: dict[tuple[str, Value], Any] = {}
         latest = {value: value.constant for value in wanted if value.node and value.node.op in SOURCE_OPS}
 

@@ -68,7 +68,8 @@ def explain(inside: Inside, step: Step, like: Cause | None = None) -> tuple[Caus
             if candidate.alteration and (error := site.misfit(candidate.alteration)) < math.inf:
                 if candidate.is_seen:
                     return replace(candidate.cause, is_confirmed=True), candidate.alteration
-                guesses.append((error, candidate))
+                if not (guesses and candidate.is_vague):
+                    guesses.append((error, candidate))
     if guesses:
         least, best = min(guesses, key=lambda each: each[0])
         floor = step.format.floors[0] / 10

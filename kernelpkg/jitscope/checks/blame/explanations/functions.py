@@ -189,7 +189,7 @@ def skipped_op(site: Site) -> Iterator[Candidate]:
         given, made = site.inner.get(node.inputs[0]), site.inner[node.outputs[0]]
         if is_real(given) and is_real(made) and given.shape == made.shape and len(node.outputs) == 1:
             cause = Function(both=(op_list([node]), "nothing"))
-            yield Candidate(cause, {node: lambda kernel, *operands: operands[0]})
+            yield Candidate(cause, {node: lambda kernel, *operands: operands[0]}, is_vague=True)
 
 
 def _in_place(compute: Any, kernel: Any, target: np.ndarray, *rest: Any) -> np.ndarray:

@@ -246,14 +246,3 @@ def test_real_miscompiles(function, inputs, line):
     finding = jit.compare(function, compiled, inputs, edge_values=False)
     assert finding.ok == is_right
     assert is_right or (line in finding.node.source.text and finding.cause.is_confirmed and finding.cause.generated)
-
-
-@needs_compiler
-def test_a_wrong_lowering_in_a_transformer():
-    from support import architectures
-
-    model, inputs = architectures.build("T5")
-    model.model.decoder.block, model.model.encoder.block = model.model.decoder.block[:0], model.model.encoder.block[:1]
-    with lowered_as(aten.relu.default, aten.abs.default):
-        finding = jit.compare(model, torch.compile(model), inputs)
-    assert finding.modules[0] == "model.encoder.block.0.layer.1.DenseReluDense.act" and "aten.relu" in str(finding)

@@ -215,7 +215,7 @@ class Converter(Emitter):
             applied = origin.applied[1] if origin and origin.applied else None
             own = OwnCode("function", function.name or (forward.op if forward else ""), function.sequence, applied)
             node.source = place.source or function.definition
-        elif place.entry:
+        elif place.entry and not place.entry.startswith("__torch_"):  # a tensor subclass only computes torch's ops
             own = OwnCode("hook", place.entry, hash(place.sequence))
         if own is not None:
             self.backward.own_code[node.name] = own

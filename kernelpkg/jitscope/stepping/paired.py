@@ -15,7 +15,8 @@ from jitscope.ir.graph import Node
 from jitscope.ir.types import type_of
 from jitscope.stepping import breakpoints
 from jitscope.stepping.breakpoints import DIFFERENCE, EVENTS, Breakpoint
-from jitscope.stepping.debugger import Debugger, FutureState
+from jitscope.stepping.cursor import FutureState
+from jitscope.stepping.debugger import Debugger
 from jitscope.stepping.edits import Edit
 from jitscope.stepping.strides import Pair, Pairing, Positions, Stride, Strides, values_of
 

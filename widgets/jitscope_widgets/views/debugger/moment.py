@@ -6,7 +6,8 @@ import dataclasses
 from collections import Counter
 
 from jitscope.draw.render.text import device_label
-from jitscope.stepping.debugger import Debugger, FutureState
+from jitscope.stepping.cursor import FutureState
+from jitscope.stepping.debugger import Debugger
 from jitscope.stepping.run import TaskLog
 from jitscope_widgets.frame.panels import Data, action
 

@@ -13,7 +13,8 @@ from jitscope.draw.layout.scene import Mark
 from jitscope.draw.outline.parts import Outline, Part
 from jitscope.ir.graph import SOURCE_OPS, Node
 from jitscope.stepping.breakpoints import breakpoint_at
-from jitscope.stepping.debugger import Debugger, FutureState
+from jitscope.stepping.cursor import FutureState
+from jitscope.stepping.debugger import Debugger
 from jitscope.stepping.run import Step
 from jitscope_widgets.views.debugger.moment import shown_futures
 

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from jitscope.draw.outline.parts import Outline
 from jitscope.draw.render import text
 from jitscope.ir.graph import Node, Value
-from jitscope.stepping.debugger import FutureState
+from jitscope.stepping.cursor import FutureState
 from jitscope_widgets.frame import panels
 from jitscope_widgets.frame.panels import Data, Span, muted
 from jitscope_widgets.inspector import nodes as inspector

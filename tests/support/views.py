@@ -9,6 +9,7 @@ import numpy as np
 
 import jitscope as jit
 from jitscope_widgets.frame.panels import action
+from jitscope_widgets.inspector.values import INF_CELL, NAN_CELL
 
 
 def helper(x, scale):
@@ -52,6 +53,21 @@ def export(obj, folder):
     page = jit.export(obj, folder / "view.html").read_text(encoding="utf-8")
     packed = re.search(r'base64">([^<]*)</script>', page)[1]
     return page.replace(packed, ""), json.loads(gzip.decompress(base64.b64decode(packed)))
+
+
+def cells(heat):
+    """The cells of a heat map, as shares of its scale."""
+    codes = np.frombuffer(base64.b64decode(heat["cells"]), np.int8).reshape(heat["shape"])
+    return np.select([codes == NAN_CELL, codes == INF_CELL], [np.nan, np.inf], codes / 100)
+
+
+def with_changes(old, changes):
+    """A page that was sent ahead, put together as static/ahead.js does."""
+    if isinstance(changes, list):
+        return changes[0]
+    if isinstance(old, list):
+        return [with_changes(item, changes[str(at)]) if str(at) in changes else item for at, item in enumerate(old)]
+    return old | {key: with_changes(old[key], inner) for key, inner in changes.items()}
 
 
 def words(sections):

@@ -8,7 +8,7 @@ import pytest
 import jitscope as jit
 from jitscope.checks.report.module_table import lines_around_fault
 from support import shared_views as made
-from support.views import act, export, words
+from support.views import act, cells, export, words
 
 
 def section(sections, kind):
@@ -25,7 +25,7 @@ def test_a_dead_channel_is_seen_in_the_slice_that_has_it():
     new[1, 2, :, 5] = 0
     view = view_of(old, new)
     shown = section(view._bottom, "contrast")
-    first, second, gap = (np.array(each["heat"]) for each in shown["maps"])
+    first, second, gap = (cells(each["heat"]) for each in shown["maps"])
     assert shown["index"] == (1, 2) and first.all() and not second[:, 5].any()
     assert np.allclose(gap, (new - old)[1, 2] / old[1, 2, :, 5].max(), atol=0.006)
     assert sum(x != y for x, y in shown["plot"]["dots"]) == 6
@@ -43,7 +43,7 @@ def test_the_fill_of_a_mask_leaves_the_other_elements_their_colours(fill):
     scores = np.random.default_rng(0).uniform(1, 2, (8, 8)).astype("f4")
     old, new = (np.where(np.tri(8, k=k, dtype=bool), scores, np.float32(fill)) for k in (0, 1))
     shown = section(view_of(old, new)._bottom, "contrast")
-    first, _, gap = (np.array(each["heat"], float) for each in shown["maps"])
+    first, _, gap = (cells(each["heat"]) for each in shown["maps"])
     assert (first[np.tri(8, dtype=bool)] > 0.4).all() and ((gap != 0) == np.eye(8, k=1)).all()
     json.dumps(shown, allow_nan=False)
 

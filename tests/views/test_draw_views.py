@@ -12,7 +12,7 @@ import jitscope as jit
 from jitscope_widgets.inspector import values
 from support.models import light_model_path
 from support.random_programs import generate
-from support.views import act, everything, helper, visit_every_part, words
+from support.views import act, cells, everything, helper, visit_every_part, words
 
 
 def nested(x):
@@ -141,5 +141,14 @@ def test_any_value_can_be_inspected(value, shown):
 def test_the_heat_map_never_loses_a_nan():
     array = np.zeros((1000, 1000), np.float32)
     array[777, 3], array[1, 999] = np.nan, -np.inf
-    cells = [cell for row in values.sections(array, values.Peek())[0]["heat"] for cell in row]
-    assert (cells.count("nan"), cells.count("inf")) == (1, 1)
+    shown = cells(values.sections(array, values.Peek())[0]["heat"])
+    assert (np.argwhere(np.isnan(shown)).tolist(), np.argwhere(np.isinf(shown)).tolist()) == ([[18, 0]], [[0, 39]])
+
+
+@pytest.mark.parametrize("device", ["cpu", "sim:0"])
+def test_a_cell_of_the_heat_map_has_the_most_extreme_of_its_elements(device):
+    array = np.random.default_rng(0).normal(size=(48, 120)).astype(np.float32)
+    blocks = array.reshape(24, 2, 40, 3).transpose(0, 2, 1, 3).reshape(24, 40, 6)
+    extreme = np.take_along_axis(blocks, np.abs(blocks).argmax(2)[..., None], 2)[..., 0]
+    shown = cells(values.sections(jit.to(array, device), values.Peek())[0]["heat"])
+    assert np.allclose(shown, extreme / np.abs(array).max(), atol=0.0051)

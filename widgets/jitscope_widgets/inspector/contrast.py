@@ -165,9 +165,10 @@ def _plot(old: np.ndarray, new: np.ndarray, gap: np.ndarray, sides: tuple[str, s
     places = np.flatnonzero((np.abs(x) < bound) & (np.abs(y) < bound))
     if not places.size:
         return None
-    worst = places[np.argsort(np.abs(gap.ravel()[places]))[-_WORST_DOTS:]]
+    count = min(_WORST_DOTS, places.size)
+    worst = places[np.argpartition(np.abs(gap.ravel()[places]), -count)[-count:]]
     sample = np.random.default_rng(0).choice(places, min(_DOTS, places.size), replace=False)
-    dots: Any = np.stack([x, y], axis=1)[np.union1d(sample, worst)]
+    dots: Any = np.stack([each[np.union1d(sample, worst)] for each in (x, y)], axis=1)
     low, high = float(dots.min()), float(dots.max())
     return {
         "name": text.printable(f"{sides[1]} ↑ against {sides[0]} →"),

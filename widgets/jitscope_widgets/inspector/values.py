@@ -5,8 +5,8 @@ An array on a device is reduced there, by NumPy functions that dispatch to it, a
 
 from __future__ import annotations
 
+import base64
 import io
-import math
 import reprlib
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -27,6 +27,7 @@ from jitscope_widgets.frame.panels import Data, Span, action, muted
 
 _BINS = 24
 _HEAT_ROWS, _HEAT_COLUMNS = 24, 40
+NAN_CELL, INF_CELL = 126, 127
 _NUMBER_ROWS, _NUMBER_COLUMNS = 6, 4  # the front end hides the columns that do not fit whole
 _FEW = 8  # this many elements are simply written out
 
@@ -153,21 +154,29 @@ def _number(number: Any) -> str:
     return (str(number) if isinstance(number, int | np.integer) else f"{float(number):.4g}").replace("-", "−", 1)
 
 
-def _shrunk(sheet: Array, reduce: Callable[..., Array], cells: tuple[int, int]) -> np.ndarray:
-    """A sheet with no more elements than the heat map has cells. CuPy has no `reduceat` for this."""
+def _shrunk(sheet: Array, reduce: Callable[..., Array], pairwise: np.ufunc, cells: tuple[int, int]) -> np.ndarray:
+    """A sheet with no more elements than the heat map has cells. `reduce` and `pairwise` both give the extreme."""
     for axis, most in enumerate(cells):
         if (size := sheet.shape[axis]) > most:
-            bands = (slice(at * size // most, (at + 1) * size // most) for at in range(most))
-            sheet = np.stack([reduce(sheet[:, band] if axis else sheet[band], axis=axis) for band in bands], axis)
+            edges = [at * size // most for at in range(most + 1)]
+            if isinstance(sheet, np.ndarray):
+                sheet = pairwise.reduceat(sheet, edges[:-1], axis)
+            else:  # CuPy has no `reduceat` for these
+                bands = map(slice, edges, edges[1:])
+                sheet = np.stack([reduce(sheet[:, band] if axis else sheet[band], axis=axis) for band in bands], axis)
     return move(sheet, CPU).astype(np.float64)
 
 
-def heat(sheet: Array, scale: float, most: tuple[int, int] = (_HEAT_ROWS, _HEAT_COLUMNS)) -> list[list[float | str]]:
-    """Cells in [-1, 1], or "nan" or "inf". A cell that covers many elements shows the most extreme of them."""
+def heat(sheet: Array, scale: float, most: tuple[int, int] = (_HEAT_ROWS, _HEAT_COLUMNS)) -> Data:
+    """A heat map, with a signed byte for each cell: its percentage of `scale`, or the code of a NaN or an inf.
+
+    A cell that covers many elements shows the most extreme of them.
+    """
     real = as_real(sheet)
-    highs, lows = _shrunk(real, np.max, most), _shrunk(real, np.min, most)
-    cells = (np.where(np.abs(lows) > np.abs(highs), lows, highs) / scale).round(2).tolist()
-    return [[cell if math.isfinite(cell) else str(abs(cell)) for cell in row] for row in cells]
+    highs, lows = _shrunk(real, np.max, np.maximum, most), _shrunk(real, np.min, np.minimum, most)
+    shares = np.where(np.abs(lows) > np.abs(highs), lows, highs) / scale
+    cells = np.nan_to_num(100 * shares, nan=NAN_CELL, posinf=INF_CELL, neginf=INF_CELL).round().astype(np.int8)
+    return {"shape": cells.shape, "cells": base64.b64encode(cells.tobytes()).decode()}
 
 
 def _numbers(sheet: Array, corner: Sequence[int]) -> Data:

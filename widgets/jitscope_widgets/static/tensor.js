@@ -3,7 +3,9 @@
 import { clamp, element, named, svgElement } from "./dom.js";
 
 const FEW_LINES = 4; // so many rows or columns of numbers show from the first, wherever the click was
-const ODD_COLOURS = { nan: [255, 0, 255, 255], inf: [255, 204, 0, 255] };
+const ODD_COLOURS = { 126: [255, 0, 255, 255], 127: [255, 204, 0, 255] }; // for NAN_CELL and INF_CELL of values.py
+const heatColour = (cell) => ODD_COLOURS[cell] ?? [...(cell < 0 ? [40, 110, 220] : [220, 70, 50]), 2.55 * Math.abs(cell)];
+const HEAT_PIXELS = new Uint32Array(Uint8ClampedArray.from([...Int8Array.from(Array(256).keys())].flatMap(heatColour)).buffer); // by a cell's byte
 
 export function tensorSection(section, send) {
   const { histogram, range, sheet, leading, index, numbers } = section;
@@ -62,17 +64,17 @@ function heatMapOf({ heat, sheet }, peek) {
 /** `choose` is given where a click was, as shares of the height and of the width. */
 export function heatCanvas(heat, name, choose) {
   const canvas = element("canvas", {
-    width: heat[0].length,
-    height: heat.length,
+    width: heat.shape[1],
+    height: heat.shape[0],
     role: "img",
     "aria-label": name,
     title: "Red is positive, blue negative, magenta NaN and yellow infinite. Click for the numbers there.",
     onclick: ({ offsetX, offsetY }) => choose([offsetY / canvas.clientHeight, offsetX / canvas.clientWidth]),
   });
-  const pixel = (cell) => ODD_COLOURS[cell] ?? [...(cell < 0 ? [40, 110, 220] : [220, 70, 50]), 255 * Math.abs(cell)];
   const image = new ImageData(canvas.width, canvas.height);
-  for (const [at, cell] of heat.flat().entries()) image.data.set(pixel(cell), 4 * at);
-  canvas.getContext("2d").putImageData(image, 0, 0);
+  const [pixels, cells] = [new Uint32Array(image.data.buffer), atob(heat.cells)];
+  for (let at = 0; at < cells.length; at++) pixels[at] = HEAT_PIXELS[cells.charCodeAt(at)];
+  canvas.getContext("2d", { willReadFrequently: true }).putImageData(image, 0, 0); // so it needs no layer of its own
   return canvas;
 }
 

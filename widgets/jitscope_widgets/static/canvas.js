@@ -90,13 +90,19 @@ export class Canvas {
 
   paint({ states, selected, matches, inSight, sighting, doubleClick, traced = [] }) {
     const isFaded = (...ids) => traced.length > 0 && !ids.every((id) => traced.includes(Number(id)));
-    for (const edge of this.edges) edge.classList.toggle("js-untraced", isFaded(edge.dataset.from, edge.dataset.to));
+    if (traced.length || this.isTraced) for (const edge of this.edges) edge.classList.toggle("js-untraced", isFaded(edge.dataset.from, edge.dataset.to));
+    this.isTraced = traced.length > 0;
     this.doubleClick = doubleClick;
     for (const group of this.groups) {
-      const [state, glyph, badge] = states[group.dataset.id] ?? [];
+      const { id } = group.dataset;
+      const [state, glyph, badge] = states[id] ?? [];
+      const [isUntraced, isMatch] = [isFaded(id), matches.includes(Number(id))];
+      const look = JSON.stringify([state, glyph, badge, isUntraced, isMatch]);
+      if (look === group.look) continue;
+      group.look = look;
       setAttribute(group, "data-state", state);
-      group.classList.toggle("js-untraced", !group.matches(".frame, .header") && isFaded(group.dataset.id));
-      group.classList.toggle("js-match", matches.includes(Number(group.dataset.id)));
+      group.classList.toggle("js-untraced", isUntraced && !group.matches(".frame, .header"));
+      group.classList.toggle("js-match", isMatch);
       for (const text of group.querySelectorAll(".glyph")) setText(text, glyph ?? "");
       for (const text of group.querySelectorAll(".badge")) setText(text, badge || text.dataset.note);
     }
@@ -105,7 +111,8 @@ export class Canvas {
     if (sighting !== this.sighting && this.inSight.length) {
       const all = unionOf(this.inSight);
       const { width, height } = this.camera.project(all);
-      const fits = height < this.element.clientHeight && (this.element.dataset.side || width < this.element.clientWidth);
+      const { clientWidth, clientHeight } = this.element; // so the page is laid out now, while the next frame is awaited
+      const fits = height < clientHeight && (this.element.dataset.side || width < clientWidth);
       const first = this.inSight.find((group) => Number(group.dataset.id) === inSight[0]) ?? this.inSight[0];
       this.camera.show(fits ? all : boundsOf(first), performance.now() - this.sightedAt > HURRY_MS);
       this.sightedAt = performance.now();
@@ -115,6 +122,8 @@ export class Canvas {
 
   /** Mark the selected boxes, with their producers and consumers. */
   highlight(ids) {
+    if (!ids.length && !this.selected.length) return;
+    this.selected = ids;
     const selected = new Set(ids.map(String));
     const near = new Set();
     for (const edge of this.edges) {

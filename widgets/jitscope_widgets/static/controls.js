@@ -1,6 +1,6 @@
 // A view's own controls. They are updated in place, so that a button keeps the focus and a slider its drag.
 
-import { element, setAttribute, setText, withArguments } from "./dom.js";
+import { element, setAttribute, setHeld, setText, withArguments } from "./dom.js";
 import { verdictSlider } from "./structure.js";
 import { menuControl, timerControl } from "./menus.js";
 import { timelineControl } from "./timeline.js";
@@ -59,8 +59,11 @@ export class Controls {
     if (types(controls) !== types(this.controls)) {
       const made = controls.map(({ type }, at) => CONTROLS[type].make(() => this.controls[at], this.send));
       this.element.replaceChildren(...made);
+      this.controls = [];
+      setHeld(this.element, controls.map(({ type }) => type));
     }
+    const before = this.controls;
     this.controls = controls;
-    for (const [at, control] of controls.entries()) CONTROLS[control.type].update(this.element.children[at], control);
+    for (const [at, control] of controls.entries()) if (control !== before[at]) CONTROLS[control.type].update(this.element.children[at], control);
   }
 }

@@ -1,5 +1,7 @@
 // Making elements. Text always goes in as text, so no name can become markup.
 
+const HAVE_STATE = ["CANVAS", "INPUT"]; // beyond their attributes
+
 /** An element with attributes (`on…` ones are listeners; null, undefined and false are left out) and children. */
 export function element(tag, attributes = {}, ...children) {
   return furnish(document.createElement(tag), attributes, children);
@@ -11,7 +13,8 @@ export function svgElement(tag, attributes = {}, ...children) {
 
 function furnish(made, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) {
-    if (name.startsWith("on")) made.addEventListener(name.slice(2), value);
+    if (name === "onclick") made.onclick = (event) => void value(event); // where `renew` can find it
+    else if (name.startsWith("on")) made.addEventListener(name.slice(2), value);
     else setAttribute(made, name, value);
   }
   made.append(...children.flat().filter((child) => child || child === 0));
@@ -21,6 +24,29 @@ function furnish(made, attributes, children) {
 export function setAttribute(target, name, value) {
   if (value === null || value === undefined || value === false) target.removeAttribute(name);
   else if (target.getAttribute(name) !== String(value)) target.setAttribute(name, value === true ? "" : value);
+}
+
+/** Make an element's children like some new nodes. It keeps what it can, which then needs no new style and little layout.
+ * Of listeners only `onclick` is taken over, and it must not refer to the new nodes. */
+export function renew(target, children) {
+  const old = [...target.childNodes];
+  for (const [at, made] of children.entries()) {
+    const kept = old[at];
+    if (!kept) target.append(made);
+    else if (kept.nodeName !== made.nodeName || HAVE_STATE.includes(made.nodeName)) kept.replaceWith(made);
+    else if (made.nodeType === Node.TEXT_NODE) setText(kept, made.data);
+    else {
+      for (const name of new Set([...kept.getAttributeNames(), ...made.getAttributeNames()])) setAttribute(kept, name, made.getAttribute(name));
+      kept.onclick = made.onclick;
+      renew(kept, [...made.childNodes]);
+    }
+  }
+  for (const each of old.slice(children.length)) each.remove();
+}
+
+/** Tell the style sheets what kinds of things an element holds. */
+export function setHeld(target, kinds) {
+  setAttribute(target, "data-holds", [...new Set(kinds)].filter(Boolean).join(" "));
 }
 
 /** Writing the text that an element has already would have the browser lay it out again. */

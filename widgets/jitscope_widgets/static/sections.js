@@ -4,7 +4,7 @@ import { arenaSection } from "./arena.js";
 import { Controls } from "./controls.js";
 import { contrastSection } from "./contrast.js";
 import { depthSection } from "./depth.js";
-import { element, spanElements } from "./dom.js";
+import { element, renew, setAttribute, setHeld, spanElements } from "./dom.js";
 import { fieldSection, itemsSection } from "./forms.js";
 import { lanesSection } from "./lanes.js";
 import { modulesSection } from "./modules.js";
@@ -23,7 +23,7 @@ const SECTIONS = {
       element(
         "table",
         {},
-        rows.map((row) => element("tr", {}, spanElements(row, send).map((cell) => element("td", {}, cell)))),
+        rows.map((row) => element("tr", {}, spanElements(row, send).map((cell) => element("td", { class: cell.textContent ? null : "js-empty" }, cell)))),
       ),
       more ? element("p", { class: "js-muted" }, `and ${more.toLocaleString("en")} more`) : null,
     ),
@@ -65,6 +65,8 @@ const SECTIONS = {
   excerpt: ({ name, section }, send) => excerptSection(name, SECTIONS[section.type](section, send)),
 };
 
+const RENEWABLE = ["line", "table", "code", "tensor", "contrast"]; // they keep nothing but what their data says
+
 /** Tab stops at one entry, the up and down arrows go to the others, and Enter or Space chooses. */
 function listSection({ name, entries }, send) {
   const options = entries.map((entry) => entryElement(entry, send));
@@ -99,6 +101,11 @@ export function entryElement({ spans, action, depth, current }, send) {
   );
 }
 
+/** A list counts by its name. */
+export function kindsOf(sections) {
+  return sections.map(({ type, name }) => (type === "list" ? name : type));
+}
+
 export class Panel {
   shown = []; // each section as JSON
 
@@ -123,13 +130,21 @@ export class Panel {
         return old[same];
       }
       const heading = section.heading ? element("div", { class: "js-heading" }, section.heading) : null;
-      return element("section", {}, heading, SECTIONS[section.type](section, this.send));
+      const kind = section.large ? "js-titled" : heading && "js-headed";
+      const fresh = element("section", { class: kind, "data-type": section.type }, heading, SECTIONS[section.type](section, this.send));
+      const like = old.findIndex((each, place) => place >= next && (each.dataset.type === section.type || texts.includes(this.shown[place], at)));
+      if (!RENEWABLE.includes(section.type) || like < 0 || texts.includes(this.shown[like], at) || old[like].contains(focused)) return fresh;
+      next = like + 1;
+      setAttribute(old[like], "class", kind);
+      renew(old[like], [...fresh.childNodes]);
+      return old[like];
     });
     for (const each of old) if (!made.includes(each)) each.remove();
     for (const [at, each] of made.entries()) if (panel.children[at] !== each) panel.insertBefore(each, panel.children[at] ?? null);
     if (focused && !focused.isConnected) this.refocus(focused.ariaLabel ?? (focused.role === "option" && list));
     this.shown = texts;
-    panel.hidden = !sections.length;
+    setAttribute(panel, "hidden", !sections.length);
+    setHeld(panel, kindsOf(sections));
     scrollToChosen(panel);
   }
 

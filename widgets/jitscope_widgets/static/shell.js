@@ -5,12 +5,12 @@
 
 import { READABLE_SCALE } from "./camera.js";
 import { Controls } from "./controls.js";
-import { clamp, element, named, setAttribute, setText, spanElements } from "./dom.js";
+import { clamp, element, named, renew, setAttribute, setHeld, setText, spanElements } from "./dom.js";
 import { TypeAhead } from "./forms.js";
 import { arrange, grip } from "./grips.js";
 import { Panes } from "./panes.js";
 import { Search } from "./search.js";
-import { Panel } from "./sections.js";
+import { Panel, kindsOf } from "./sections.js";
 
 const PANEL_NAMES = ["_top", "_left", "_right", "_bottom", "_center"];
 export const STATE_NAMES = ["_header", "_picture", "_marks", "_found", "_error", ...PANEL_NAMES];
@@ -118,6 +118,8 @@ export class Shell {
         if (changed.has(name)) panel.show(get(name));
       }
       this.typeAhead.deliver(this.panels._right.element);
+      const hasOpened = Object.values(get("_marks")?.states ?? {}).some(([state]) => state === "opened");
+      setHeld(this.body, [...kindsOf([...get("_left"), ...get("_bottom")]), get("_right").length && "right", hasOpened && "opened"]);
       const picture = get("_picture");
       this.search.element.hidden = !picture;
       this.fit.hidden = this.canvas.element.hidden = !picture || get("_center").length > 0;
@@ -135,7 +137,8 @@ export class Shell {
   }
 
   showHeader({ headline, tone, controls, legend, position, still }) {
-    this.headline.replaceChildren(...spanElements(headline, this.send));
+    renew(this.headline, spanElements(headline, this.send));
+    setHeld(this.headline, headline.map(({ style }) => style));
     this.headline.title = this.headline.textContent;
     setAttribute(this.headline, "data-tone", tone || null);
     setAttribute(this.root, "data-position", position);
@@ -143,7 +146,7 @@ export class Shell {
     const entry = ({ glyph, meaning, hue }) => element("span", {}, element("b", { style: hue ? `color: ${hue}` : null }, glyph), ` ${meaning}`);
     if (JSON.stringify(legend) !== this.shownLegend) this.legend.replaceChildren(...legend.map(entry));
     this.shownLegend = JSON.stringify(legend);
-    const rule = `.${still}, .jp-OutputArea-child:has(.${still}) { display: none !important }`;
+    const rule = `.${still}, .jp-OutputArea-child:has(> * > .${still}) { display: none !important }`;
     if (this.hider.textContent !== rule) this.hider.textContent = rule;
   }
 

@@ -1,14 +1,16 @@
 """The pages that a debugger's view sends ahead. tests/browser/test_debugger_view.py has the browser's half."""
 
 import json
+import math
 import warnings
 
 import numpy as np
 import pytest
 
 import jitscope as jit
-from support import programs
-from support.views import act, everything
+from jitscope_widgets.frame import ahead
+from support import pairs, programs
+from support.views import act, everything, with_changes
 
 STEP, BACK = 0, 1
 X = np.arange(4.0)
@@ -24,17 +26,17 @@ class Browser:
         while True:
             act(self.view, "look_ahead", ticket=1, have=list(self.pages))
             reply = self.view._ahead
-            for page in reply["pages"]:
-                self.pages[page["key"]] = self.pages.get(page["before"], {}) | page["changes"]
+            for page in json.loads(reply["pages"]):
+                self.pages[page["key"]] = with_changes(self.pages.get(page["before"]), page["changes"])
             self.links, self.pages = reply["links"], {key: self.pages[key] for key in reply["links"]}
             if not reply["more"]:
                 return self
 
-    def reach(self):
-        """How many steps on have been foreseen."""
+    def reach(self, move=STEP):
+        """How many repeats of a move have been foreseen."""
         key, count = self.view._here["key"], 0
-        while self.links[key][STEP] not in (None, key):
-            key, count = self.links[key][STEP], count + 1
+        while self.links[key][move] not in (None, key):
+            key, count = self.links[key][move], count + 1
         return count
 
     def follow(self, move):
@@ -72,8 +74,10 @@ def writing(x):
         (lambda: (jit.script(writing), (X,)), {"executor": "static"}),
         (lambda: (jit.script(programs.sigmoid), (X,)), {"device": "sim:0"}),
         (lambda: (jit.trace(layered, (X,)), (X,)), {}),
+        (lambda: (pairs.PLAIN, (pairs.X,)), {"beside": pairs.WRONG}),
+        (lambda: (jit.script(pairs.forked), (pairs.X,)), {"beside": pairs.forked}),
     ],
-    ids=["forks", "chains", "writes and a failure", "device", "folded"],
+    ids=["forks", "chains", "writes and a failure", "device", "folded", "two runs", "two runs with forks"],
 )
 def test_a_foreseen_page_is_the_real_one(make, options):
     debugger = jit.debug(*make(), **options)
@@ -82,6 +86,29 @@ def test_a_foreseen_page_is_the_real_one(make, options):
         browser.look().follow(STEP)
     for _ in range(min(debugger.position, 20)):
         browser.look().follow(BACK)
+
+
+def test_looking_ahead_moves_neither_of_two_runs():
+    debugger = jit.debug(pairs.PLAIN, (pairs.X,), beside=pairs.WRONG)
+    assert Browser(jit.show(debugger)).look().reach() > 2
+    assert not debugger.steps and not debugger.other.steps
+
+
+def test_both_ways_are_foreseen_in_full_and_a_page_is_sent_once(monkeypatch):
+    monkeypatch.setattr(ahead, "_EFFORT", math.inf)
+    debugger = jit.debug(jit.trace(layered, (X,)), (X,))
+    debugger.seek(80)
+    browser = Browser(jit.show(debugger)).look()
+    assert (browser.reach(STEP), browser.reach(BACK)) == (ahead.DEPTH, ahead.DEPTH)
+    act(browser.view, "look_ahead", ticket=2, have=list(browser.pages))
+    assert json.loads(browser.view._ahead["pages"]) == []
+
+
+def test_the_kernel_rests_after_its_effort(monkeypatch):
+    monkeypatch.setattr(ahead, "_EFFORT", 0)
+    monkeypatch.setattr(ahead, "_SLICE", 0)
+    browser = Browser(jit.show(jit.debug(jit.trace(layered, (X,)), (X,))))
+    assert [len(browser.look().pages) for _ in range(3)] == [1, 2, 3]
 
 
 def racing(x):

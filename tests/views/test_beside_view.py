@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 import jitscope as jit
-from jitscope_widgets.frame.panels import action
 from support.pairs import FUSED, PLAIN, WRONG, X, forked, looped, looped_wrongly, plain_values
 from support.views import act, everything, export, visit_every_part, words
 
@@ -97,22 +96,6 @@ def test_every_step_and_part_has_a_page(a, b, inputs, tmp_path):
     _, recording = export(debugger, tmp_path)
     headers = (recording["pool"][frame["page"]["_header"]] for frame in recording["frames"])
     assert len(recording["frames"]) == len(sentences) and all(header["panes"] for header in headers)
-
-
-def test_the_pages_sent_ahead_are_those_that_the_steps_give():
-    view = jit.show(debugger := jit.debug(PLAIN, (X,), beside=WRONG))
-    pages, more = {}, True
-    while more:
-        view.perform(action("look_ahead", ticket=1, have=list(pages)))
-        for page in view._ahead["pages"]:
-            pages[page["key"]] = {**pages.get(page["before"], {}), **page["changes"]}
-        more = view._ahead["more"]
-    assert not debugger.steps and not debugger.other.steps
-    while not debugger.done:
-        act(view, "move", by=1)
-        page = pages[view._here["key"]]
-        assert (page["_header"], page["_right"]) == (view._header, view._right)
-        assert page["_marks"]["states"] == view._marks["states"]
 
 
 def test_a_diff_opens_both_runs_at_its_change():

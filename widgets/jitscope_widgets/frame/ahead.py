@@ -14,9 +14,10 @@ import contextlib
 import copy
 import hashlib
 import heapq
+import json
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from typing import Any, Self
 
 import traitlets
@@ -27,9 +28,11 @@ from jitscope.stepping.preview import NotYet, Unforeseeable
 from jitscope_widgets.frame.canvas import CanvasView
 from jitscope_widgets.frame.panels import Data
 
-ONWARD, ASIDE = 24, 8
-"""How many times the latest move is foreseen in a row, and how many times each of the others."""
-_SLICE = 0.04  # seconds of looking ahead, after which the next action gets its turn
+DEPTH = 64
+"""How many times each move is foreseen in a row. A held key uses up half of that in a second."""
+_ASIDE = 4  # the latest move is foreseen so many times as fast as each of the others
+_SLICE, _HELD_SLICE = 0.03, 0.2  # seconds of making pages, after which the next action gets its turn
+_EFFORT = 3.0  # seconds of making pages, after which the kernel rests until the view changes
 _SLOW_PAGE = 0.5  # after a page of so many seconds, looking further would only keep actions waiting
 _DELIVERY = 0.02  # seconds that a kernel may take from one message to the next
 _KEPT_PICTURES = 24
@@ -50,7 +53,7 @@ class ForeseeingView(CanvasView):
         self._pictures: dict[tuple[Outline, frozenset[Part]], tuple[Scene, Data]] = {}
         self._after_last_cell: Data = {}
         self._action_thread = 0
-        self._acted_at = 0.0
+        self._acted_at = self._effort = 0.0
         self._is_acting = self._is_cell_waiting = False
         super().__init__(large)
 
@@ -96,6 +99,7 @@ class ForeseeingView(CanvasView):
         if not self._is_same_era:
             self._era += 1
         super().publish()
+        self._effort = 0.0
         self._here = {"era": self._era, "key": self._key(), "moves": list(self.moves())}
 
     def perform(self, action: Data) -> None:
@@ -117,6 +121,7 @@ class ForeseeingView(CanvasView):
                 self.publish()
             self.renew_still()
         elif action["name"] == "catch_up":
+            self._effort = 0.0
             with self._unpublished():
                 for move in action["arguments"]["moves"]:
                     self._perform(move)
@@ -133,62 +138,26 @@ class ForeseeingView(CanvasView):
         finally:
             self._depth -= 1
 
-    def _look_ahead(self, ticket: float, have: Sequence[str]) -> Data:
+    def _look_ahead(self, ticket: float, have: Sequence[str], held: bool = False) -> Data:
         """The pages around this one that the browser lacks, as many as one slice of time allows.
 
-        `pages` has each as its changes from a page before it. `links` has all pages worth keeping, each with the keys
-        that the moves lead to. `more` says whether asking again would give more.
+        `pages` has each as its `changes` from a page before it. It is JSON text, which the widget libraries pass on
+        without walking through it. `links` has all pages worth keeping, each with the keys that the moves lead to.
+        `more` says whether asking again would give more. While a key is `held`, no other action is likely to wait.
         """
-        reply: Data = {"ticket": ticket, "era": self._era, "pages": [], "links": {}, "more": False}
-        if not (moves := self.moves()):
-            return reply
-        deadline = time.monotonic() + _SLICE
-        onward = self._latest_move if self._latest_move in moves else moves[0]
-
-        def learn(double: Self, before: str | None) -> str:
-            nonlocal deadline
-            if (key := double._key()) not in have and key not in reply["links"]:
-                if deadline < 0:
-                    raise Unforeseeable
-                if (began := time.monotonic()) > deadline or self._is_cell_waiting:
-                    raise NotYet
-                if key not in self._pages:
-                    CanvasView.publish(double)
-                    self._pages[key] = {name: getattr(double, name) for name in _SHOWN}
-                old = self._pages.get(before or "", {})
-                changes = {name: new for name, new in self._pages[key].items() if new != old.get(name)}
-                reply["pages"].append({"key": key, "before": before, "changes": changes})
-                deadline = -1 if time.monotonic() - began > _SLOW_PAGE else deadline
-            reply["links"].setdefault(key, [None] * len(moves))
-            return key
-
-        def walk(double: Self, key: str, move: Data) -> Iterator[float]:
-            """Repeat a move. It yields how far along it is before each, so that all walks can take turns."""
-            length = ONWARD if move == onward else ASIDE
-            for done in range(length):
-                yield done / length
-                try:
-                    before, key = key, learn(double := double._after(move), key)
-                except Unforeseeable as reason:
-                    reply["more"] |= isinstance(reason, NotYet)
-                    return
-                reply["links"][before][moves.index(move)] = key
-                for at, other in enumerate(moves):  # for a turn on the way, which mostly leads to a page that it has
-                    if other != move and key not in have:
-                        with contextlib.suppress(Unforeseeable):
-                            reply["links"][key][at] = double._after(other)._key()
-                if key == before:
-                    return
-
-        try:
-            with self.previewing() as start:
-                here = learn(start, None)
-                for _ in heapq.merge(*(walk(start, here, move) for move in moves)):
-                    pass
-        except (Exception, KeyboardInterrupt) as reason:  # if it is a fault, the real move will show it
-            reply["more"] = isinstance(reason, NotYet)
-        self._pages = {key: page for key, page in self._pages.items() if key in reply["links"]}
-        return reply
+        search = _Search(self, set(have), _HELD_SLICE if held else _SLICE)
+        if moves := self.moves():
+            search.run(moves, self._latest_move if self._latest_move in moves else moves[0])
+        self._pages = {key: page for key, page in self._pages.items() if key in search.links}
+        self._effort += search.seconds
+        more = search.is_cut_short and self._effort < _EFFORT
+        return {
+            "ticket": ticket,
+            "era": self._era,
+            "pages": json.dumps(search.pages),
+            "links": search.links,
+            "more": more,
+        }
 
     def _after(self, move: Data) -> Self:
         """A double that has made a move."""
@@ -214,3 +183,69 @@ class ForeseeingView(CanvasView):
             while (now := time.monotonic()) < limit and (self._is_acting or now < self._acted_at + _DELIVERY):
                 time.sleep(_DELIVERY / 4)
             self._is_cell_waiting = False
+
+
+class _Search:
+    """One slice of looking ahead. Passing a page that the browser has costs little, so each starts from the view."""
+
+    def __init__(self, view: ForeseeingView, have: Set[str], allowance: float) -> None:
+        self.view, self.have, self.allowance = view, have, allowance
+        self.pages: list[Data] = []
+        self.links: dict[str, list[str | None]] = {}
+        self.seconds = 0.0  # that new pages have taken
+        self.is_cut_short = self.is_slow = False
+
+    def run(self, moves: Sequence[Data], onward: Data) -> None:
+        self.moves = moves
+        try:
+            with self.view.previewing() as start:
+                here = self._learn(start, None, time.monotonic())
+                for _ in heapq.merge(*(self._walk(start, here, move, move == onward) for move in moves)):
+                    pass
+        except (Exception, KeyboardInterrupt) as reason:  # if it is a fault, the real move will show it
+            self.is_cut_short = isinstance(reason, NotYet)
+
+    def _walk(self, double: ForeseeingView, key: str, move: Data, is_onward: bool) -> Iterator[float]:
+        """Repeat a move. It yields how far along it is before each, so that all walks can take turns."""
+        for done in range(DEPTH):
+            yield done if is_onward else done * _ASIDE
+            try:
+                began, double = time.monotonic(), double._after(move)
+                before, key = key, self._learn(double, key, began)
+            except Unforeseeable as reason:
+                self.is_cut_short |= isinstance(reason, NotYet)
+                return
+            self.links[before][self.moves.index(move)] = key
+            for at, other in enumerate(self.moves):  # for a turn on the way, which mostly leads to a page that it has
+                if other != move and key not in self.have:
+                    with contextlib.suppress(Unforeseeable):
+                        self.links[key][at] = double._after(other)._key()
+            if key == before:
+                return
+
+    def _learn(self, double: ForeseeingView, before: str | None, began: float) -> str:
+        """Add a double's page if the browser lacks it, and give its key. `began` is when its move did."""
+        known = self.view._pages
+        if (key := double._key()) not in self.have and key not in self.links:
+            if self.is_slow:
+                raise Unforeseeable
+            if self.seconds > self.allowance or self.view._is_cell_waiting:
+                raise NotYet
+            moved = time.monotonic()
+            if key not in known:
+                CanvasView.publish(double)
+                known[key] = {name: getattr(double, name) for name in _SHOWN}
+            self.pages.append({"key": key, "before": before, "changes": _changes(known.get(before or ""), known[key])})
+            self.seconds += time.monotonic() - began
+            self.is_slow = time.monotonic() - moved > _SLOW_PAGE
+        self.links.setdefault(key, [None] * len(self.moves))
+        return key
+
+
+def _changes(old: Any, new: Any) -> Data | list[Any]:
+    """What makes one piece of a page into another: a list of just the new one, or the changes of its items."""
+    if isinstance(old, dict) and isinstance(new, dict) and old.keys() == new.keys():
+        return {key: _changes(old[key], item) for key, item in new.items() if item != old[key]}
+    if isinstance(old, list) and isinstance(new, list) and len(old) == len(new) > 0 and isinstance(new[0], dict):
+        return {str(at): _changes(old[at], item) for at, item in enumerate(new) if item != old[at]}
+    return [new]

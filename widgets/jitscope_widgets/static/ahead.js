@@ -3,8 +3,8 @@
 import { named } from "./dom.js";
 
 const REST_MS = 250;
-const LATE_MS = 150; // a kernel that is this late with its pages gets the moves in one message, once it has answered
-const RESERVE = 16; // while this many repeats of a move are here, the kernel is not asked for more
+const DUE_MS = 500; // for so long, pages that were asked for are worth waiting for
+const RESERVE = 32; // while this many repeats of a move are here, the kernel is not asked for more
 
 export class Foresight {
   pages = new Map();
@@ -12,6 +12,8 @@ export class Foresight {
   shown = null; // the foreseen page that shows in place of the kernel's, with its key
   ticket = null; // of the request for pages that is under way
   isWanting = true;
+  isYielding = false; // to the user's other actions, such as a drag of the slider, until they rest
+  isHeld = false; // a key is repeating. Each message has the notebook repaint its kernel's status, so few are sent.
   untold = []; // moves that the kernel has yet to hear of
 
   /** `changed` hears the names of the state that a move changed. `rested` is called when nothing has for a while. */
@@ -21,6 +23,11 @@ export class Foresight {
 
   get here() {
     return this.model.get("_here") ?? { moves: [] };
+  }
+
+  /** The milliseconds for which a move had better wait for pages. The kernel would not get to it any sooner. */
+  get patience() {
+    return this.ticket === null ? 0 : Math.max(0, this.askedAt + DUE_MS - performance.now());
   }
 
   /** The state that is to show. An equal picture stays the same object, so that it is not drawn again. */
@@ -37,14 +44,14 @@ export class Foresight {
     return this.here.moves.findIndex((move) => move.name === action?.name && JSON.stringify(move.arguments) === text);
   }
 
-  /** Show the page that an action leads to, and tell the kernel. Gives false if that page is not here. */
+  /** Show the page that an action leads to. Gives false if that page is not here. */
   follow(action) {
     const key = this.links[this.shown?.key ?? this.here.key]?.[this.placeOf(action)];
     if (!this.pages.has(key) || this.model.get("_error").message) return false;
     const page = this.pages.get(key);
     this.show({ key, page: { ...page, _marks: { ...page._marks, sighting: this.get("_marks").sighting + 1 } } });
     this.untold.push(action);
-    if (this.ticket === null || performance.now() - this.askedAt < LATE_MS) this.tell();
+    this.isYielding = false;
     this.stir(this.reserve(action) < RESERVE);
     return true;
   }
@@ -62,6 +69,18 @@ export class Foresight {
     if (this.untold.length) this.model.send({ action: named("catch_up", { moves: this.untold.splice(0) }), ticket: null });
   }
 
+  hold(isHeld) {
+    if (this.isHeld && !isHeld) this.tell();
+    this.isHeld = isHeld;
+  }
+
+  /** Call it when an action has gone to the kernel. */
+  notice(action) {
+    const isMove = this.placeOf(action) >= 0;
+    this.isWanting ||= isMove;
+    this.isYielding = !isMove && action.name !== "settle";
+  }
+
   /** Show a foreseen page, or with null the kernel's own. */
   show(shown) {
     const names = Object.keys((shown ?? this.shown)?.page ?? {});
@@ -76,28 +95,28 @@ export class Foresight {
     this.isWanting ||= isWanting;
     clearTimeout(this.resting);
     if (this.here.moves.length) this.resting = setTimeout(this.rested, REST_MS);
-    this.ask();
   }
 
-  ask() {
-    if (!this.isWanting || this.ticket !== null || !this.here.moves.length) return;
+  /** Tell the kernel of the moves, and ask it for pages, as far as each is due. */
+  speak() {
+    if (!this.isHeld) this.tell();
+    if (!this.isWanting || this.isYielding || this.ticket !== null || !this.here.moves.length) return;
     Object.assign(this, { ticket: Math.random(), isWanting: false, askedAt: performance.now() });
-    this.model.send({ action: named("look_ahead", { ticket: this.ticket, have: [...this.pages.keys()] }), ticket: null });
+    this.tell();
+    this.model.send({ action: named("look_ahead", { ticket: this.ticket, have: [...this.pages.keys()], held: this.isHeld }), ticket: null });
   }
 
-  /** Take the kernel's reply to `ask`, unless it is for another view of the widget. */
+  /** Take the kernel's reply to `speak`, unless it is for another view of the widget. */
   receive({ ticket, era, pages, links, more }) {
     if (ticket !== this.ticket) return;
     this.ticket = null;
-    this.tell();
     if (era === this.era) {
-      for (const { key, before, changes } of pages) this.pages.set(key, { ...this.pages.get(before), ...changes });
+      for (const { key, before, changes } of JSON.parse(pages)) this.pages.set(key, withChanges(this.pages.get(before), changes));
       for (const key of this.pages.keys()) if (!(key in links)) this.pages.delete(key);
       const merged = ([key, next]) => [key, next.map((each, at) => each ?? this.links[key]?.[at])];
       this.links = Object.fromEntries(Object.entries(links).map(merged));
     }
-    this.isWanting ||= more;
-    this.ask();
+    this.isWanting = more || (this.isWanting && !this.isHeld);
   }
 
   /** Forget all pages, and ask for no more until the view changes. */
@@ -105,4 +124,12 @@ export class Foresight {
     clearTimeout(this.resting);
     Object.assign(this, { pages: new Map(), untold: [], ticket: null, isWanting: false });
   }
+}
+
+/** The reverse of `_changes` in frame/ahead.py. What has not changed stays the same object. */
+function withChanges(old, changes) {
+  if (Array.isArray(changes)) return changes[0];
+  const made = Array.isArray(old) ? [...old] : { ...old };
+  for (const [key, inner] of Object.entries(changes)) made[key] = withChanges(old[key], inner);
+  return made;
 }

@@ -34,9 +34,9 @@ class Courier {
     this.wasGone = isGone;
   }
 
-  /** With `latestOnly`, the action replaces any of its name that has not left yet. */
+  /** With `latestOnly`, the action replaces any of its name that has not left yet. Any ends a rest. */
   send(action, latestOnly) {
-    if (latestOnly) this.queue = this.queue.filter(({ name }) => name !== action.name);
+    this.queue = this.queue.filter(({ name }) => name !== "settle" && !(latestOnly && name === action.name));
     this.queue.push(action);
     this.pump();
   }
@@ -48,10 +48,17 @@ class Courier {
       queue.shift();
       this.isOvertaken = true;
     }
-    if (!queue.length || this.ticket !== null) return;
-    while (foresight.placeOf(queue[0]) >= 0 && foresight.placeOf(queue[1]) >= 0) foresight.untold.push(queue.shift());
-    foresight.tell();
-    this.dispatch(queue.shift());
+    clearTimeout(this.pumping);
+    if (queue.length && this.ticket === null) {
+      const patience = foresight.placeOf(queue[0]) >= 0 && foresight.patience;
+      if (patience) this.pumping = setTimeout(() => this.pump(), patience);
+      else {
+        while (foresight.placeOf(queue[0]) >= 0 && foresight.placeOf(queue[1]) >= 0) foresight.untold.push(queue.shift());
+        foresight.tell();
+        this.dispatch(queue.shift());
+      }
+    }
+    foresight.speak(); // last, so that the pages are for where the moves have led
   }
 
   dispatch(action) {
@@ -63,6 +70,7 @@ class Courier {
     };
     this.timer = setTimeout(wait, PATIENCE_MS);
     this.model.send({ action, ticket: this.ticket });
+    this.foresight.notice(action);
   }
 
   receive({ done, progress, download }, buffers) {
@@ -102,10 +110,12 @@ export function render({ model, el, words = IN_NOTEBOOK }) {
     if (names.length && !changed.size) (foresight.shown && isFrameTaken ? requestAnimationFrame : queueMicrotask)(flush);
     for (const name of names) changed.add(name);
   };
-  const foresight = new Foresight(model, note, () => courier.send(named("settle"), true));
+  const foresight = new Foresight(model, note, () => courier.send(named("settle")));
   const courier = new Courier(model, foresight, (what) => shell.showWaiting(what === "" ? words.waiting : what), (isGone) => shell.showError(isGone ? { message: words.gone } : {}));
   const shell = new Shell({ get: (name) => foresight.get(name), send: (...message) => courier.send(...message) });
   shell.addTool("Save as HTML", "Save", () => courier.send({ name: "save", arguments: {} }, true), " as HTML");
+  shell.root.addEventListener("keydown", ({ repeat }) => foresight.hold(repeat), true);
+  for (const event of ["keyup", "focusout"]) shell.root.addEventListener(event, () => foresight.hold(false));
   const below = element("div", { class: "js-guest" });
   let closeGuest = null;
   const showGuest = async () => {
@@ -118,16 +128,25 @@ export function render({ model, el, words = IN_NOTEBOOK }) {
     if (guest && shell.root.matches(":focus-within")) below.firstChild.focus();
   };
   const listeners = STATE_NAMES.map((name) => [`change:${name}`, () => foresight.shown?.page[name] || note([name])]);
-  listeners.push(["change:_here", () => foresight.stir()], ["change:_ahead", () => foresight.receive(model.get("_ahead"))]);
+  const lookAround = () => {
+    foresight.stir();
+    courier.pump();
+  };
+  const takePages = () => {
+    foresight.receive(model.get("_ahead"));
+    courier.pump();
+  };
+  listeners.push(["change:_here", lookAround], ["change:_ahead", takePages]);
   listeners.push(["msg:custom", (...message) => courier.receive(...message)], ["change:_guest", showGuest]);
   listeners.push(["comm_live_update", () => courier.checkKernel()]);
   for (const [event, listener] of listeners) model.on(event, listener);
   el.append(shell.root, below);
   showGuest();
-  foresight.stir();
+  lookAround();
   return () => {
     for (const [event, listener] of listeners) model.off(event, listener);
     clearTimeout(courier.timer);
+    clearTimeout(courier.pumping);
     foresight.tell();
     foresight.close();
     closeGuest?.();

@@ -34,14 +34,14 @@ WATCH = """([event, selector]) => {
 WATCHED = """patience => Promise.race([
     watched, new Promise((_, reject) => setTimeout(reject, patience, new Error("the view did not answer")))
 ])"""
-HOLD = """() => {
-    const view = document.querySelector(".jitscope"), start = Number(view.dataset.position);
+HOLD = """positions => {
+    const view = document.querySelector(".jitscope");
     window.held = [];
     let presses = 0;
     const watch = ({key, timeStamp}) => {
-        const way = key == "ArrowRight" ? 1 : -1, due = ++presses;
+        const way = key == "ArrowRight" ? 1 : -1, due = positions[presses++];
         const painted = () => held.push((performance.now() - timeStamp) / 1000);
-        const isThere = () => way * (view.dataset.position - start) >= due;
+        const isThere = () => way * (view.dataset.position - due) >= 0;
         const look = () => isThere() ? setTimeout(painted) : requestAnimationFrame(look);
         requestAnimationFrame(look);
     };
@@ -183,37 +183,42 @@ def _moving(notebook):
     return Row(work, f"pan {pan:.0f}, zoom {zoom:.0f}", "", min(pan, zoom), 30, " frames/s", at_least=True)
 
 
-def _holding(page, key, count):
-    """Seconds from each repeat of a key that is held down until its step has been painted."""
-    page.evaluate(HOLD)
+def _holding(page, key, positions):
+    """Seconds from each repeat of a key that is held down until its position, or a later one, has been painted."""
+    page.evaluate(HOLD, positions)
     start = time.perf_counter()
-    for repeat in range(count):
+    for repeat in range(len(positions)):
         time.sleep(max(0, start + repeat / KEY_REPEATS - time.perf_counter()))
         page.keyboard.down(key)
     page.keyboard.up(key)
-    page.wait_for_function("count => held.length == count", arg=count)
+    page.wait_for_function("count => held.length == count", arg=len(positions))
     return page.evaluate("held")
 
 
-def _debugging(notebook):
+def _debugging(notebook, work, beside="None"):
+    """Steps through a run that has not been recorded yet. Another debugger tells the position after each step."""
     page, view = notebook.page, notebook.page.locator(".jitscope")
     inputs = "".join(f"np.array({array.tolist()}), " for array in models.minilm_inputs(128).values())
-    notebook.execute(f"debugger = jit.debug(graph, ({inputs}))")
+    start = f"debugger = jit.debug(graph, ({inputs}), beside={beside})"
+    notebook.execute(f"import numpy as np\ngraph = jit.load({str(models.minilm_path())!r})\n{start}")
+    walk = "positions = [0]\nwhile not debugger.done:\n    debugger.step()\n    positions.append(debugger.position)"
+    positions = notebook.execute(f"{walk}\ndebugger.close()\n{start}", "positions")
     _run_cell(notebook, "debugger")
     view.focus()
-    steps = [_timed(page, "keydown", lambda: page.keyboard.press("ArrowRight"), _at(to)) for to in range(1, 101)]
-    yield _latency("key press to repaint for one step: MiniLM, 128 tokens", steps, 25)
-    for way, key in (("forward", "ArrowRight"), ("back", "ArrowLeft")):
+    steps = [_timed(page, "keydown", lambda: page.keyboard.press("ArrowRight"), _at(to)) for to in positions[1:101]]
+    yield _latency(f"key press to repaint for one step: {work}", steps, 25)
+    way = positions[100:251]
+    for name, key, passed in (("forward", "ArrowRight", way), ("back", "ArrowLeft", way[::-1])):
         page.wait_for_timeout(1000)
-        yield _latency(f"the same with the key held down, {way}", _holding(page, key, 150), 25)
-    assert notebook.value("debugger.position") == 100
+        yield _latency(f"the same with the key held down, {name}", _holding(page, key, passed[1:]), 25)
+    assert notebook.value("debugger.position") == positions[100]
 
-    end = notebook.execute("debugger.resume()", "debugger.position")
-    page.wait_for_selector(_at(end))
+    notebook.execute("debugger.resume()")
+    page.wait_for_selector(_at(positions[-1]))
     slider = view.get_by_role("slider")
-    places = random.Random(0).sample(range(end), 30)
-    seeks = [_timed(page, "input", lambda to=to: slider.fill(str(to)), _at(to)) for to in places]
-    yield _latency("seek anywhere in a recorded run: MiniLM, 128 tokens", seeks, 200)
+    places = random.Random(0).sample(range(len(positions) - 1), 30)
+    seeks = [_timed(page, "input", lambda to=to: slider.fill(str(to)), _at(positions[to])) for to in places]
+    yield _latency(f"seek anywhere in a recorded run: {work}", seeks, 200)
 
 
 def _saved(model, folder):
@@ -232,8 +237,12 @@ def minilm():
 
 def stepping():
     with _notebook() as (notebook, _):
-        notebook.execute(f"import numpy as np\ngraph = jit.load({str(models.minilm_path())!r})")
-        yield from _debugging(notebook)
+        yield from _debugging(notebook, "MiniLM, 128 tokens")
+
+
+def two_runs():
+    with _notebook() as (notebook, _):
+        yield from _debugging(notebook, "MiniLM beside its optimized graph", "jit.optimize(graph)")
 
 
 def flat():
@@ -253,5 +262,5 @@ def huge():
 
 
 def rows():
-    for group in (minilm, stepping, flat, huge):
+    for group in (minilm, stepping, two_runs, flat, huge):
         yield from group()

@@ -313,3 +313,83 @@ def test_the_notebook_keeps_a_picture_of_where_the_debugger_was_left(notebook):
     notebook.execute("debugger.resume()")
     wait_until_saved_has("Finished after 4 ops")
     expect(notebook.page.locator(".jitscope-still")).to_be_hidden()
+
+
+VARIED = """
+def varied(x):
+    a = np.log(x - 1)
+    count = a.sum(axis=(1, 2))
+    b = x.T * 2
+    return b.max() + count
+
+debugger = jit.debug(jit.script(varied), (np.arange(24.0).reshape(2, 3, 4),))
+"""
+PAINTED = """view => {
+    const walk = each => each.nodeType == Node.TEXT_NODE ? each.data : [
+        each.nodeName, each.toDataURL?.(), each.value, Boolean(each.onclick),
+        [...each.attributes].filter(({value}) => value).map(({name, value}) => `${name}=${value}`).sort(),
+        [...each.childNodes].map(walk),
+    ];
+    return [".js-headline", ".js-controls", ".js-picture", ".js-right"].map(part => walk(view.querySelector(part)));
+}"""
+
+
+def test_a_held_key_paints_what_a_new_view_would_and_tells_python_when_it_is_let_go(notebook):
+    view = notebook.show(VARIED, "shown = jit.show(debugger)\nshown")
+    wait_for_pages(notebook, view)
+    view.focus()
+    notebook.execute(HOLD_THE_VIEW)
+    painted = {}
+    for position in range(1, 7):
+        notebook.page.keyboard.down("ArrowRight")
+        expect(view).to_have_attribute("data-position", str(position))
+        painted[position] = view.evaluate(PAINTED)
+    notebook.page.keyboard.up("ArrowRight")
+    notebook.execute("release.set()")
+    button(view, "Break here").click()
+    expect(button(view, "Clear breakpoint")).to_be_visible()
+    assert notebook.value("debugger.position, len(debugger.breakpoints)") == (6, 1)
+    for position in (2, 3, 5, 6):
+        view = notebook.show(f"debugger.clear_breakpoints()\njit.show(debugger.at({position}))")
+        assert view.evaluate(PAINTED) == painted[position], position
+
+
+def test_a_chosen_order_outlasts_an_edit_and_its_undoing(notebook):
+    view = notebook.show(RACE, "debugger")
+    view.get_by_role("slider").fill("2")
+    button(view, "Run two · cpu next").click()
+    expect(view.get_by_role("status")).to_contain_text("Fork two ran")
+    view.press("Home")
+    node(view, "%x").click()
+    button(view, "Edit").click()
+    enter(view, "New value", "0")
+    expect(view.get_by_role("status")).to_contain_text("edited")
+    button(view, "Continue").click()
+    expect(view.get_by_role("status")).to_contain_text("The result is 1.0")
+    button(view, "Undo edit").click()
+    expect(view.get_by_role("status")).not_to_contain_text("edited")
+    expect(view.get_by_role("status")).to_contain_text("The result is 1.0")
+
+
+def test_an_edit_of_a_value_that_a_loop_has_done_with_is_refused(notebook):
+    source = "def loop(x):\n    for _ in range(2):\n        t = x * 2\n        x = t + 1\n    return np.sin(x)"
+    view = notebook.show(source, "debugger = jit.debug(jit.script(loop), (1.0,))\ndebugger.run_to('sin')\ndebugger")
+    node(view, "t").click()
+    expect(view.locator(".js-title").first).to_contain_text("%t")
+    button(view, "Edit").click()
+    enter(view, "New value", "0")
+    expect(view.get_by_role("alert")).to_contain_text("nothing reads it from now on")
+
+
+def test_a_failed_node_shows_its_error_after_the_run_went_on(notebook):
+    source = """
+def failing(x):
+    bad, good = jit.fork(np.matmul, x[:3], x[:2]), jit.fork(np.negative, x)
+    return jit.wait(good), jit.wait(bad)
+
+debugger = jit.debug(jit.script(failing), (np.arange(4.0),))
+debugger.resume(), debugger.resume()
+debugger"""
+    view = notebook.show(source)
+    node(view, "matmul").dispatch_event("click")
+    expect(view.locator(".js-right")).to_contain_text(re.compile(r"failed at step.*ValueError.*\[0\., 1\., 2\.\]"))

@@ -154,3 +154,25 @@ def test_both_sides_of_the_guilty_place_are_in_sight(notebook):
     view = notebook.show(SPELT_OUT)
     names = notebook.value("[node.name for node in (*finding.before, *finding.after)]")
     assert len(names) == 10 and all(is_in_sight(view, name) for name in names)
+
+
+def test_a_branch_is_saved_as_onnx_and_a_box_with_no_types_says_why_not(notebook):
+    source = "def choose(x, c):\n    return np.exp(x * 2) if c else x"
+    select = "view.selection = [next(x.name for x in view.viewpoint.outline.parts if x.kind == 'branch')]\nview"
+    view = notebook.show(source, "view = jit.show(jit.load(jit.script(choose), (np.ones(2), np.array(True))))", select)
+    assert "onnx::Exp" in [node.op for node in jit.load(download(view, "Save as ONNX").path()).nodes()]
+    view = notebook.show("view = jit.show(jit.script(choose))", select)
+    expect(view.locator(".js-right")).to_contain_text("cannot be saved")
+    expect(button(view, "Save as ONNX")).to_have_count(0)
+
+
+def test_each_graph_of_a_compilation_keeps_its_verdict(notebook):
+    view = notebook.show(SETUP, "made.compilation()")
+    first, _, last = view.get_by_role("listbox", name="Graphs and breaks").get_by_role("option").all()
+    last.click()
+    expect(last).to_have_attribute("aria-selected", "true")
+    button(view, "Check results").click()
+    expect(last).to_contain_text("✕ Changes the results")
+    first.click()
+    expect(first).to_have_attribute("aria-selected", "true")
+    expect(last).to_contain_text("✕ Changes the results")

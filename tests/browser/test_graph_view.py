@@ -4,6 +4,7 @@ import pytest
 from playwright.sync_api import expect
 
 from support.lab import button, is_in_sight, node, settle
+from support.models import minilm_path
 
 SMALL = """
 weights = np.arange(24, dtype=np.int64).reshape(2, 3, 4) + 2**62
@@ -157,3 +158,12 @@ def test_the_picture_outlives_the_kernel(notebook, chromium, server):
         expect(picture).to_be_visible()
         assert picture.evaluate("image => image.decode().then(() => image.naturalHeight)") > 100
         expect(page.locator(".jitscope")).to_have_count(0)
+
+
+def test_the_operands_of_minilms_embedding_sum_read_differently(notebook):
+    view = notebook.show(
+        f"view = jit.show(jit.load({str(minilm_path())!r}))", "view.selection = ['/embeddings/Add']\nview"
+    )
+    expect(view.locator(".js-right")).to_contain_text(
+        re.compile("%word_embeddings/Gather.*%token_type_embeddings/Gather")
+    )

@@ -79,3 +79,18 @@ def test_a_hundred_thousand_spans_zoom_and_pan_in_a_small_picture(notebook):
     assert window(view)[0] > start
     button(view, "Show the whole run").click()
     assert window(view) == whole
+
+
+def test_a_fork_that_reads_a_filled_buffer_is_called_dependent(notebook):
+    source = """
+def fill(buffer):
+    buffer[...] = 2
+
+def staged(x):
+    buffer = np.zeros_like(x)
+    jit.wait(jit.fork(fill, buffer))
+    return jit.wait(jit.fork(np.sum, buffer))
+"""
+    view = notebook.show(source, "jit.profile(jit.script(staged), (np.ones(9),))")
+    expect(view).to_contain_text("may share memory")
+    expect(view).not_to_contain_text("start both forks first")

@@ -62,3 +62,10 @@ def test_a_block_of_minilm_is_opened_to(notebook):
     view.get_by_role("button", name=f"{name}: ").click()
     expect(node(view, name)).to_have_class(re.compile("js-selected"))
     assert is_in_sight(view, name)
+
+
+def test_a_group_over_two_devices_names_both(notebook):
+    source = 'graph = jit.script(lambda x: np.exp(jit.to(np.sin(jit.to(np.cos(x), "sim:0")), "cpu")))'
+    view = notebook.show(source, 'jit.chains(graph, "groups")')
+    view.press("ArrowRight")
+    expect(view.locator(".js-right")).to_contain_text("on cpu and sim:0 (simulated)")

@@ -137,10 +137,13 @@ WRONG = {
     "recomputed": (lambda p, q: p.tanh() * q, counting, "the recomputation of a checkpoint"),
 }
 CUT = {
-    "a None from the backward of Custom": (torch.mul, custom(lambda p, q, g: (g * q, None)), "def backward"),
-    "a detach": (torch.mul, lambda p, q: p * q.detach(), "q.detach()"),
-    "torch.no_grad()": (lambda p, q: p * q.tanh(), without_grad, "factor = q.tanh()"),
+    "def backward": (torch.mul, custom(lambda p, q, g: (g * q, None)), "a None from the backward of Custom"),
+    "p * q.detach()": (torch.mul, lambda p, q: p * q.detach(), "a detach"),
+    "numpy()": (torch.mul, lambda p, q: p * torch.from_numpy(q.detach().numpy()), "a detach"),
+    "item()": (lambda p, q: p * q.mean(), lambda p, q: p * q.mean().item(), "its conversion to a number"),
+    "factor = q.tanh()": (lambda p, q: p * q.tanh(), without_grad, "torch.no_grad()"),
 }
+"""By a part of the line that cuts the gradient off."""
 LAYOUTS = pytest.mark.parametrize("layout", ["module", "inline", "shared"])
 
 
@@ -170,9 +173,9 @@ def test_swapped_gradients_are_told_as_that(how):
 
 
 @LAYOUTS
-@pytest.mark.parametrize("by", CUT)
-def test_a_gradient_that_is_cut_off_is_told_with_its_line(by, layout):
-    whole, cut, line = CUT[by]
+@pytest.mark.parametrize("line", CUT)
+def test_a_gradient_that_is_cut_off_is_told_with_its_line(line, layout):
+    whole, cut, by = CUT[line]
     for finding, side in ((compare(whole, cut, layout), "second"), (compare(cut, whole, layout), "first")):
         assert f"passes no gradient back in the {side}, because of {by}" in finding.headline, str(finding)
         assert finding.modules == ("" if layout == "inline" else "mix",) * 2 and finding.cause.is_confirmed

@@ -96,6 +96,23 @@ def test_a_wrong_backward_in_a_transformer(name):
     assert finding.modules[0] == f"model.{path}" and finding.is_narrowed, str(finding)
 
 
+@pytest.mark.parametrize("kind", ["recurrent", "sparse"])
+def test_a_model_agrees_with_its_copy_whatever_its_backward_is_handed(kind):
+    torch.manual_seed(0)
+    model, given = (nn.LSTM(6, 4, 2), X) if kind == "recurrent" else (nn.Embedding(9, 4, sparse=True), torch.arange(5))
+    finding = jit.compare(model, copy.deepcopy(model), (given,), backward=True, edge_values=False)
+    assert finding.ok and finding.error == 0 and torch.backends.mkldnn.enabled, str(finding)
+
+
+def test_a_function_that_takes_a_gradient_itself():
+    def slope(x):
+        return torch.autograd.grad(x.pow(3).sum(), x, create_graph=True)[0]
+
+    assert jit.compare(slope, lambda x: 3 * x * x, (X,), backward=True, edge_values=False).ok
+    finding = jit.compare(slope, lambda x: 3 * x * x.detach(), (X,), backward=True)
+    assert finding.metrics["x.grad"].error == pytest.approx(0.5)
+
+
 def test_an_error_of_autograd_is_told():
     def overwriting(x):
         return torch.exp(x).mul_(2)

@@ -30,7 +30,7 @@ def gradients(outputs: Sequence[torch.Tensor], leaves: Mapping[str, torch.Tensor
         made = torch.autograd.grad(ends, list(leaves.values()), given, materialize_grads=True)
     if listener is not None:
         listener.flow.note_ends(dict(zip(ends, given, strict=True)), dict(zip(leaves.values(), made, strict=True)))
-    return list(made)
+    return [each.to_dense() if each.is_sparse else each for each in made]
 
 
 def _seeded(output: torch.Tensor, seed: int) -> torch.Tensor:

@@ -114,6 +114,8 @@ class Calls:
                 self._follow(schema, given, place)
             refs = list(map(self._new, results))
             self.calls.append(Call(schema, entries, refs, place, seconds, self.flow.function))
+        elif self._follows_gradients and not self.flow.has_begun and getattr(given.get("self"), "requires_grad", False):
+            self._stop_at_maker(given["self"], "its conversion to a number", place_in(self._state, is_backward=False))
 
     def _follow(self, schema: Any, given: dict[str, Any], place: Place) -> None:
         """Note the operands that need a gradient, and those that get none from this call."""
@@ -129,18 +131,23 @@ class Calls:
                 self.stops.append(Stop(self.entry(tensor), len(self.calls), by, place))
 
     def note_outputs(self, outputs: Iterable[torch.Tensor]) -> None:
-        """A detached output is cut off at the op that made it."""
         for tensor in (each for each in outputs if each in self._detached):
-            ref = self.entry(tensor)
-            position = next((at for at, call in enumerate(self.calls) if any(x is ref for x in call.results)), 0)
-            self.stops.append(Stop(ref, position, "a detach", self._detached[tensor]))
+            self._stop_at_maker(tensor, "a detach", self._detached[tensor])
+
+    def _stop_at_maker(self, tensor: torch.Tensor, by: str, place: Place) -> None:
+        """For a value that leaves the graph, so that no op reads it."""
+        value = self.entry(tensor)
+        made = (at for at in reversed(range(len(self.calls))) if any(x is value for x in self.calls[at].results))
+        self.stops.append(Stop(value, next(made, 0), by, place))
 
     def alias(self, tensor: torch.Tensor, other: torch.Tensor) -> None:
         if self._follows_gradients and not self.flow.has_begun:
             if tensor.requires_grad:
                 self._detached[other] = place_in(self._state, is_backward=False)
-            elif tensor in self._detached:
-                self._detached[other] = self._detached[tensor]
+            elif tensor in self._detached:  # `numpy` detaches once more
+                self._detached[other] = place = self._detached[tensor]
+                if place.applied is None:
+                    self._stop_at_maker(tensor, "a detach", place)
         if tensor in self._refs:
             self._refs[other] = self._refs[tensor]
 

@@ -25,7 +25,6 @@ from jitscope.ir.graph import Source
 _NOT_THE_USERS = (torch.__path__[0], str(Path(__file__).parent), "<eval_with_key>")
 _CALLING = torch.nn.Module._call_impl.__code__
 _INTERPRETING = fx.Interpreter.run_node.__code__
-_APPLYING = vars(torch.autograd.Function)["apply"].__func__.__code__
 
 
 class Place(NamedTuple):
@@ -44,15 +43,15 @@ class Place(NamedTuple):
 def current_place(paths: Mapping[torch.nn.Module, str], outermost: CodeType, *, is_backward: bool) -> Place:
     """The source is the innermost frame outside torch, or else the innermost `forward`."""
     modules: list[str] = []
-    users = forward = node = applier = within = None
-    entry, is_checkpointed = "", False
+    users = forward = node = applier = None
+    entry, is_checkpointed, within = "", False, 0  # so many modules are called inside an autograd.Function
+    # Only a Function's forward and inference mode switch forward-mode differentiation off.
+    is_applied = not is_backward and not torch._C._is_fwd_grad_enabled() and not torch.is_inference_mode_enabled()
     frame: FrameType | None = sys._getframe(1)
     while frame is not None and (code := frame.f_code) is not outermost:
         if code is _CALLING:
             if (path := paths.get(frame.f_locals["self"])) is not None:
                 modules.insert(0, path)
-        elif code is _APPLYING:
-            within, applier = len(modules), None
         elif code.co_filename == checkpoint.__file__:
             is_checkpointed = True
         elif code is _INTERPRETING:
@@ -64,18 +63,27 @@ def current_place(paths: Mapping[torch.nn.Module, str], outermost: CodeType, *, 
             users, entry = users or applier, code.co_name
         elif code.co_name == "forward":
             forward = forward or _source(code.co_filename, frame.f_lineno, code.co_name)
+        if is_applied and _is_forward_of_function(frame):
+            within, applier = len(modules), None
         frame = frame.f_back
     running = torch._C._current_autograd_node() if is_backward else None
     sequence = torch.autograd._get_sequence_nr() - 1 if running is None else running._sequence_nr()
     if node is None:
         source = users or (forward if running is None or is_checkpointed else None)
-        applied = None if within is None else (tuple(modules[: len(modules) - within]), applier)
+        applied = (tuple(modules[: len(modules) - within]), applier) if is_applied else None
         return Place(tuple(modules), source, sequence, is_backward, None, applied, entry, is_checkpointed)
     trace = node.meta.get("stack_trace") or ""
     # Where the model has no line of its own, FX keeps the stack that it was compiled from, which passes through here.
     source = (None if _NOT_THE_USERS[1] in trace else source_in_traceback(trace)) or users
     modules += _inlined_modules(node, modules[-1] if modules else "", paths)
     return Place(tuple(modules), source, (sequence, node.meta.get("seq_nr")), is_backward, node)
+
+
+def _is_forward_of_function(frame: FrameType) -> bool:
+    code = frame.f_code
+    if code.co_name != "forward" or not code.co_varnames:
+        return False
+    return not isinstance(frame.f_locals.get(code.co_varnames[0]), torch.nn.Module)
 
 
 def definition_of(function: Any) -> Source | None:

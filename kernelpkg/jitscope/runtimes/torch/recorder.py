@@ -138,6 +138,17 @@ def no_fast_path() -> Iterator[None]:
         torch.backends.mha.set_fastpath_enabled(was_on)
 
 
+@contextlib.contextmanager
+def _unfused_rnns() -> Iterator[None]:
+    """A fused recurrent layer hands its backward a workspace, of which parts are never written."""
+    backends: Any = torch.backends.mkldnn, torch.backends.cudnn
+    with contextlib.ExitStack() as stack:
+        for each in backends:
+            stack.callback(setattr, each, "enabled", each.enabled)
+            each.enabled = False
+        yield
+
+
 def run_plain(call: Callable[[], Any], state: State, seed: int) -> Any:
     """The result of a call with nothing of ours in its way."""
     with state.restored(seed), torch.no_grad():
@@ -153,6 +164,8 @@ def run_recorded(call: Callable[[], Any], state: State, seed: int, listener: Lis
         stack.enter_context(torch.no_grad())
         if whole:
             stack.enter_context(torch._C._AutoDispatchBelowAutograd())
+        elif any(isinstance(each, torch.nn.RNNBase) for each in state.paths):
+            stack.enter_context(_unfused_rnns())
         with _Mode(state, listener):
             return call()
 

@@ -147,7 +147,13 @@ class EagerSession(Session):
 
     def _find_modules(self) -> None:
         args, kwargs, fresh = self._arguments.with_values(self._arguments.values())
-        call = functools.partial(self._model, *args, **kwargs)
+        if self._backward:  # it may take gradients itself
+            self._leaves(fresh)
+
+        def call() -> Any:
+            with torch.set_grad_enabled(self._backward):
+                return self._model(*args, **kwargs)
+
         with self.uncompiled.entered():
             modules = _called(adopt_modules, call, self._state, self._seed, Calls(fresh, self._state))
         if len(modules) == 1:  # its paths need no prefix

@@ -109,6 +109,26 @@ def test_one_fault_in_a_sum_is_blamed_once_on_the_sum(stack, fault, kind):
     assert [node.op for node in finding.before] == ["aten::add"] and not finding.later
 
 
+def test_a_term_that_the_first_side_lacks(stack):
+    finding = compare(in_torch(stack[0], "dropped"), stack[0], stack[1])
+    assert (finding.modules[1], finding.cause.kind, finding.cause.is_confirmed) == ("1", "operand", True), finding
+    assert "leaves out" in finding.headline and finding.headline.endswith("in the first.")
+
+
+def test_a_window_that_is_one_short_is_told_by_the_mask_that_is_made_from_it():
+    class Windowed(nn.Module):
+        def __init__(self, window):
+            super().__init__()
+            self.window = window
+
+        def forward(self, x):
+            places = torch.arange(x.shape[-2])
+            return F.scaled_dot_product_attention(x, x, x, places > places[:, None] - self.window)
+
+    finding = compare(Windowed(4), Windowed(3), torch.randn(2, 8, 8, generator=torch.Generator().manual_seed(0)))
+    assert "masks 5 elements 3 behind the diagonal only in the second" in finding.headline
+
+
 class Attention(nn.Module):
     def __init__(self):
         super().__init__()

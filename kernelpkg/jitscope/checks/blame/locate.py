@@ -108,7 +108,7 @@ def _of_faults(comparison: Comparison, faults: list[Step]) -> Blame:
                 first.later.append(found)
             else:
                 doubtful += 1
-    if first.alteration is not None:
+    if first.alteration is not None and not _is_on_one_branch(inside, faults[0]):
         alteration = {node: how for each in (first, *first.repeats) for node, how in (each.alteration or {}).items()}
         with contextlib.suppress(ReplayFailed):
             first.undone = error_with(inside, alteration)
@@ -118,6 +118,11 @@ def _of_faults(comparison: Comparison, faults: list[Step]) -> Blame:
     elif first.undone is not None and format is not None and first.undone > format.cap:
         first.unlisted += doubtful
     return first
+
+
+def _is_on_one_branch(inside: Inside, step: Step) -> bool:
+    """Whether only some readers of a value get it through an added op. Altering the value would reach them all."""
+    return step.source is not None and len(inside.followers[step.source]) > 1
 
 
 def _own_nodes(inside: Inside, step: Step) -> set[Node]:

@@ -54,7 +54,7 @@ def suspects(inside: Inside, step: Step, chosen: Sequence[Node] = ()) -> Suspect
     found = Suspects(nodes, (shown[0], shown[1]), ("", ""), is_few=min(counts, default=0) <= FEW)
     if inside.sides.diff is not None and not inside.sides.ports.are_unlike and not inside.matching.windows.starts:
         found = _in_blocks(inside, step) or _by_change(inside, step, found)
-        if chosen and len(computing(found.nodes[0])) > len(chosen):
+        if chosen and not set(chosen).issuperset(computing(found.nodes[0])):
             found = found._replace(nodes=(first, found.nodes[1]), shown=(first[-1], found.shown[1]))
     else:
         made = (x for x in reversed(feeders[0]) if not inside.matching.roots[0].moves_only(x))

@@ -57,7 +57,8 @@ class Splice:
             self.piece(1, new, self.by_new, step.at_end),
         ]
         step.pieces = tuple(pieces)
-        read = [step.source] if step.source else [self.stand_ins[x] for x in pieces[0].operands if x in self.stand_ins]
+        latest = (self.stand_ins[value] for value in pieces[0].operands if value in self.stand_ins)
+        read = [step.source] if step.source else [_read_by(pieces[1], each) for each in latest]
         step.operands = [each for each in read if each is not step]
         formats = [format_of(entry.dtype) for entry in step.pair.entries] + [side.precision for side in self.sides]
         unread = (x for x in step.operands if x.pair.new not in pieces[1].operands)  # it may have read a wider copy
@@ -150,10 +151,10 @@ class Splice:
 
     def given_for(self, step: Step) -> Callable[[Value], Any]:
         """Gives the operands of a step's first piece, as the second side has them."""
-        own = self.own(0)
+        own, read = self.own(0), {each.pair.old: each for each in step.operands}
 
         def given(value: Value) -> Any:
-            other = step.source or self.stand_ins.get(value)
+            other = step.source or read.get(value) or self.stand_ins.get(value)
             return replacement(other) if other is not None and other.error and other is not step else own(value)
 
         return given
@@ -166,7 +167,7 @@ class Splice:
         if not any(each.error for each in step.operands):
             return step.pair.entries[0].load(), True
         given = self.given_for(step)
-        if piece.writes or step.source:
+        if piece.writes or step.source or any(self.stand_ins.get(x.pair.old) is not x for x in step.operands):
             return self.replays[0].compute(piece, given), False
         if len(piece.nodes) > 1:
             known = {*piece.operands, *self._untouched(piece), *self._memo}
@@ -200,6 +201,14 @@ def replacement(step: Step) -> Any:
         return item
     with np.errstate(all="ignore"):
         return item.astype(dtype, copy=False)
+
+
+def _read_by(piece: Piece, latest: Step) -> Step:
+    """Of a step and those that it is a copy of, the one whose value a piece of the second side reads."""
+    step: Step | None = latest
+    while step is not None and step.pair.new not in piece.operands:
+        step = step.source
+    return step or latest
 
 
 def _are_one_shape(step: Step) -> bool:

@@ -42,7 +42,7 @@ def drop_circular(inside: Inside) -> bool:
 def takes_rival(inside: Inside, step: Step, decides: Callable[[], bool] | None = None) -> bool:
     """Give a step an earlier partner with which fewer are off. After a fault, `x - mean` can be closer than `x`.
 
-    Where as many are off with it, it is taken if `decides` says so.
+    Where as many are off with it, it is taken if `decides` says so, which by default is if the step itself fits then.
     """
     own, near = step.pair, [step, *inside.followers[step]]
     if own.basis not in (Basis.NUMBERS, Basis.HINT) or step.result is not None or step.is_quantized:
@@ -55,7 +55,7 @@ def takes_rival(inside: Inside, step: Step, decides: Callable[[], bool] | None =
         step.compare()
         inside.measure_again(near)
         left = sum(x.is_off for x in near)
-        if left < count or (left == count and pair is not own and decides is not None and decides()):
+        if left < count or (left == count and pair is not own and (decides() if decides else not step.is_off)):
             return True
     return False
 

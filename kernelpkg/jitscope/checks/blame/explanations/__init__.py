@@ -19,6 +19,7 @@ from jitscope.checks.blame.explanations import (
     masks,
     numbers,
     operands,
+    ops,
     orders,
     shapes,
     weights,
@@ -48,8 +49,9 @@ TABLE: tuple[tuple[str, Callable[[Site], Iterator[Candidate]]], ...] = (
     ("number", numbers.added_number),
     ("order", attention.other_attention),
     ("clipping", functions.clamped),
-    ("function", functions.other_op),
-    ("function", functions.skipped_op),
+    ("function", ops.other_op),
+    ("function", ops.skipped_op),
+    ("function", ops.added_op),
 )
 """Each with the kind of cause that it gives."""
 _CLEARLY = 3  # a guess wins over another that leaves this many times its error
@@ -83,7 +85,7 @@ def explain(inside: Inside, step: Step, like: Cause | None = None) -> tuple[Caus
 def _candidates(site: Site, like: Cause | None) -> Iterator[Candidate]:
     for kind, entry in TABLE:
         if like is None or like.kind == kind:
-            with contextlib.suppress(ReplayFailed):
+            with contextlib.suppress(ReplayFailed, ValueError, IndexError):  # it was made for other shapes
                 yield from entry(site)
 
 

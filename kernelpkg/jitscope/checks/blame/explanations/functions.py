@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import collections
 import functools
-import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -12,12 +10,9 @@ import numpy as np
 
 from jitscope.base.dtypes import widened
 from jitscope.checks.blame.site import Alteration, Candidate, Site, is_real, like
-from jitscope.checks.blame.suspects import working_nodes
 from jitscope.checks.causes import Clipping, Function
-from jitscope.diffing.changes import op_list
 from jitscope.ir.graph import Node, Value
 from jitscope.numerics.error import as_doubles, relative_error
-from jitscope.ops.record import Alias, record
 
 _SAMPLE = 4096
 
@@ -163,39 +158,3 @@ def _without_mean(kernel: Any, *operands: Any) -> Any:
     result = kernel(like(np.broadcast_to(probe, x.shape), operands[0]).copy(), *operands[1:])
     weight = (widened(result) - bias) / (probe / probe.std())
     return like(x / np.sqrt((x * x).mean(axis=-1, keepdims=True) + 1e-6) * weight + bias, result)
-
-
-def other_op(site: Site) -> Iterator[Candidate]:
-    """A node of the first side is given the op of one that only the second has, on the same operands."""
-    theirs = working_nodes(site.inside, site.step.pieces[1], 1)[0] if site.sees_second else []
-    theirs = [node for node in theirs if not site.inside.matching.roots[1].moves_only(node)]
-    counts = [collections.Counter(map(_plain_name, nodes)) for nodes in (site.arithmetic, theirs)]
-    olds = [node for node in site.arithmetic if _plain_name(node) in counts[0] - counts[1]]
-    news = [node for node in theirs if _plain_name(node) in counts[1] - counts[0]]
-    for old, new in itertools.product(olds[:3], news[:3]):
-        if record(new).family in ("elementwise", "nn", "reduction") and len(old.inputs) == len(new.inputs):
-            cause = Function(both=(op_list([old]), op_list([new])))
-            compute = site.kernel_like(new, 1)
-            if record(old).alias is Alias.UPDATE:
-                compute = functools.partial(_in_place, compute)
-            yield Candidate(cause, {old: compute}, is_seen=True)
-
-
-def skipped_op(site: Site) -> Iterator[Candidate]:
-    """The second side passes on the operand of a node, and does not compute it. Of two like files, the diff says so."""
-    if not site.inside.sides.ports.are_unlike and not site.splice.sides[0].session.is_eager:
-        return
-    for node in site.arithmetic[:8]:
-        given, made = site.inner.get(node.inputs[0]), site.inner[node.outputs[0]]
-        if is_real(given) and is_real(made) and given.shape == made.shape and len(node.outputs) == 1:
-            cause = Function(both=(op_list([node]), "nothing"))
-            yield Candidate(cause, {node: lambda kernel, *operands: operands[0]}, is_vague=True)
-
-
-def _in_place(compute: Any, kernel: Any, target: np.ndarray, *rest: Any) -> np.ndarray:
-    target[...] = compute(kernel, target, *rest)
-    return target
-
-
-def _plain_name(node: Node) -> str:
-    return node.op.rpartition("::")[2].lower().replace("_", "")[:3]

@@ -21,14 +21,29 @@ _MOST_WINDOWS = 32
 
 
 def other_mask(site: Site) -> Iterator[Candidate]:
-    """The step gives a mask, or reads one. That is set to each of the second side's, and to the usual mistakes."""
+    """The step gives a mask, leads to one or reads one. That is set to the second side's, and to the usual mistakes."""
     mine, theirs = _flags(site.expected), _flags(site.actual)
     if mine is not None and theirs is not None and mine.shape == theirs.shape and (mine != theirs).any():
         yield Candidate(_cause(mine, theirs), site.finishing(functools.partial(_as_own, theirs)), is_seen=True)
+    elif not is_real(site.expected) and (cause := _mask_from(site)) is not None:
+        yield Candidate(cause, site.finishing(lambda _: site.actual), is_seen=True)
     for own, setter in _masks(site):
         for other in _others(site, own):
             if (own != other).any():
                 yield Candidate(_cause(*np.broadcast_arrays(own, other)), setter(other), is_seen=True)
+
+
+def _mask_from(site: Site) -> Mask | None:
+    """How the mask differs that both sides make alike from the step's positions, if nothing else is made from them."""
+    step = site.step
+    while len(followers := site.inside.followers.get(step, ())) == 1 and followers[0].local == 0:
+        step = followers[0]
+        mine, theirs = _flags(item := step.pair.entries[0].load()), _flags(step.pair.read())
+        if is_real(item) and mine is None:
+            break
+        if mine is not None and theirs is not None and mine.shape == theirs.shape and (mine != theirs).any():
+            return _cause(mine, theirs)
+    return None
 
 
 def _flags(item: Any) -> np.ndarray | None:

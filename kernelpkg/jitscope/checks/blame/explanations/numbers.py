@@ -86,7 +86,7 @@ def other_attribute(site: Site) -> Iterator[Candidate]:
                 cause = Number(name=f"the attribute {name}", both=(item, not item))
                 yield Candidate(cause, site.with_attributes(node, {name: not item}))
             elif name in ("axis", "dim") and type(item) is int and not twins:
-                rank = np.ndim(site.inner.get(node.inputs[0]))
+                rank = getattr(site.inner.get(node.inputs[0]), "ndim", 0)
                 for axis in (x - rank * (item < 0) for x in range(rank) if x != item % rank):
                     yield Candidate(Number(name="an axis", both=(item, axis)), site.with_attributes(node, {name: axis}))
 
@@ -182,9 +182,10 @@ def _attributes(site: Site, node: Node, side: int) -> dict[str, Any]:
 def _numbers(site: Site, side: int) -> list[float]:
     """The real numbers in a side's piece: its scalar constants, those computed from constants, and its attributes."""
     values, piece, found = site.inside.values[side], site.step.pieces[side], []
+    static = set() if piece.end.node in values.side.shape_nodes else values.side.shape_nodes
     for node in piece.nodes:
-        if node in values.side.shape_nodes or node.op in SOURCE_OPS:
-            items = [values.only(x) for x in node.outputs if any(y not in values.side.shape_nodes for y in x.users())]
+        if node in static or node.op in SOURCE_OPS:
+            items = [values.only(x) for x in node.outputs if any(y not in static for y in x.users())]
             found += [item for item in items if type(item) is not int or _is_arithmetic(node)]
         else:
             found += [item for item in _attributes(site, node, side).values() if isinstance(item, float)]

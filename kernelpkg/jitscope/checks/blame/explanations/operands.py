@@ -30,8 +30,9 @@ def other_operand(site: Site) -> Iterator[Candidate]:
             )
     roots = site.inside.matching.roots[0]
     read = (x for node in site.arithmetic if node not in site.inside.sound_nodes for x in node.inputs)
-    shared = [x for x in read if x.node in site.nodes and x.node in site.inside.sound_nodes and is_real(site.inner[x])]
-    for value in (*site.data[:4], *shared[:2]):
+    inner = (x for x in read if x.node in site.nodes and x not in site.data and is_real(site.inner[x]))
+    shared = [x for x in inner if x.node in site.inside.sound_nodes]  # other steps must go on reading these
+    for value in (*shared[:2], *site.data[:4]):
         size = site.inner[value].size
         fitting = (x for x in _earlier(site) if x.entry.size == size and x.root is not roots[value])
         for other in itertools.islice(fitting, _EARLIER):

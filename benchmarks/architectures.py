@@ -17,19 +17,27 @@ os.environ.update(ORT_DISABLE_TELEMETRY="1", TRANSFORMERS_VERBOSITY="error")
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests"))
 
 import onnxruntime
+from torch._decomp import core_aten_decompositions
+from torch.fx.experimental.proxy_tensor import make_fx
 
 import jitscope as jit
 from support import architectures, exports
 from support.ports import PORTS
 from support.torch_models import torch
 
-FORMS = ("copy", "bfloat16", "export", "port")
+FORMS = ("copy", "bfloat16", "export", "flat", "port")
 
 
 def in_form(model, inputs, name, form):
     """The second side and its executor, or None if the model has no such form."""
     if form == "port":
         return (PORTS[name](model), None) if name in PORTS else None
+    if form == "flat":  # ATen's core ops in one function, with no modules and no names
+        with torch.no_grad(), contextlib.suppress(Exception):  # a model that cannot be traced
+            flat = make_fx(model, core_aten_decompositions(), "fake", _allow_non_fake_inputs=True)(*inputs)
+            torch.testing.assert_close(flat(*inputs), model(*inputs), rtol=1e-3, atol=1e-3)
+            return flat, None
+        return None
     if form != "export":
         return copy.deepcopy(model).to(torch.bfloat16 if form == "bfloat16" else torch.float32), None
     for dynamo in (False, True):
@@ -53,9 +61,11 @@ def measure(name, form, kinds, seed, verbose):
     for kind in kinds:
         if (planted := architectures.plant(model, inputs, kind, seed)) is None:
             continue
-        if form == "port" and kind.name == "result clamped":  # a port takes over no hook
+        if form == "port" and kind.is_hook:
             continue
-        second, executor = in_form(planted[0], inputs, name, form)
+        if (made := in_form(planted[0], inputs, name, form)) is None:
+            continue
+        second, executor = made
         finding = jit.compare(model, second, inputs, executor=(None, executor), edge_values=False)
         is_placed = architectures.is_placed(finding, planted[1])
         is_true = finding.cause is not None and finding.cause.kind in kind.causes
@@ -67,8 +77,9 @@ def measure(name, form, kinds, seed, verbose):
             misplaced=int(not passed and not is_placed and finding.is_narrowed),
             explained=int(is_placed and is_true and finding.cause.is_confirmed),
             wrong=int(not passed and not is_true and finding.cause.is_confirmed),
+            more=int(bool(finding.later)),
         )
-        if verbose and not (is_placed and is_true and finding.cause.is_confirmed):
+        if verbose and not (is_placed and is_true and finding.cause.is_confirmed and not finding.later):
             what = "placed" if is_placed else "NOT PLACED"
             print(f"\n{name}, {form}, {kind.name} in {planted[1]}, {what}: {finding}", file=sys.stderr)
     return counts
@@ -87,15 +98,15 @@ def main():
     plan = dict.fromkeys(architectures.DEVELOPED, architectures.KINDS)
     if options.held_out:
         plan = dict.fromkeys(plan, architectures.HELD_OUT_KINDS) | dict.fromkeys(architectures.HELD_OUT, every)
-    print("| form | faults | passed | placed | narrowed to a wrong place | true cause | wrong cause | alarms |")
-    print("|---|---|---|---|---|---|---|---|")
+    print("| form | faults | passed | placed | misplaced | true cause | wrong cause | a second fault | alarms |")
+    print("|---" * 9 + "|")
     for form in options.forms:
         total = collections.Counter()
         for name in options.models or plan:
             total += (counts := measure(name, form, plan[name], options.seed, options.verbose))
             if options.verbose:
                 print(f"= {name}, {form}: {dict(counts)}", file=sys.stderr)
-        figures = [total[key] for key in ("faults", "passed", "placed", "misplaced", "explained", "wrong")]
+        figures = [total[key] for key in ("faults", "passed", "placed", "misplaced", "explained", "wrong", "more")]
         print(f"| {form} | {' | '.join(map(str, figures))} | {total['alarms']} of {total['sound']} |", flush=True)
 
 

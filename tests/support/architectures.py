@@ -50,9 +50,6 @@ DEVELOPED = {
     "ViT": ("Model", "image", _IMAGE),
     "ResNet": ("Model", "image", {"embedding_size": 8, "hidden_sizes": [16, 32], "depths": [1, 2]}),
     "ConvNext": ("Model", "image", {"hidden_sizes": [16, 32], "depths": [1, 2], "num_stages": 2}),
-}
-"""The head, the kind of inputs and the configuration of those that the comparison was developed on."""
-HELD_OUT = {
     "DebertaV2": ("Model", "text", _TOKENS | _WIDTHS | {"relative_attention": True, "pos_att_type": ["c2p", "p2c"]}),
     "MPNet": ("Model", "text", _TOKENS | _WIDTHS),
     "GPTJ": ("ForCausalLM", "text", _TOKENS | {"n_embd": 48, "n_layer": 3, "n_head": 4, "rotary_dim": 8}),
@@ -73,6 +70,49 @@ HELD_OUT = {
         "sound",
         _WIDTHS | {"conv_dim": [16, 16], "conv_kernel": [10, 3], "conv_stride": [5, 4], "num_conv_pos_embeddings": 8},
     ),
+}
+"""The head, the kind of inputs and the configuration of those that the comparison was developed on."""
+_STAGES = {
+    "hidden_sizes": [16, 32],
+    "depths": [1, 2],
+    "num_encoder_blocks": 2,
+    "patch_sizes": [7, 3],
+    "strides": [4, 2],
+}
+HELD_OUT = {
+    "CodeGen": ("ForCausalLM", "text", _TOKENS | {"n_embd": 64, "n_layer": 3, "n_head": 4, "rotary_dim": 8}),
+    "GPTBigCode": ("ForCausalLM", "text", _TOKENS | {"n_embd": 48, "n_layer": 3, "n_head": 4}),
+    "Persimmon": ("ForCausalLM", "text", _TOKENS | _WIDTHS),
+    "Cohere": ("ForCausalLM", "text", _DECODER),
+    "Phi3": ("ForCausalLM", "text", _DECODER),
+    "Qwen2Moe": (
+        "ForCausalLM",
+        "text",
+        _DECODER | {"num_experts": 6, "moe_intermediate_size": 24, "shared_expert_intermediate_size": 40},
+    ),
+    "Mpt": ("ForCausalLM", "text", _TOKENS | {"d_model": 48, "n_layers": 3, "n_heads": 4, "max_seq_len": 32}),
+    "XGLM": ("ForCausalLM", "text", _TOKENS | {"d_model": 48, "num_layers": 3, "attention_heads": 4, "ffn_dim": 80}),
+    "ModernBert": ("Model", "text", _TOKENS | _WIDTHS | {"local_attention": 6, "cls_token_id": 1, "sep_token_id": 2}),
+    "RoFormer": ("Model", "text", _TOKENS | _WIDTHS | {"max_position_embeddings": 32}),
+    "MobileBert": (
+        "Model",
+        "text",
+        _TOKENS | _WIDTHS | {"embedding_size": 16, "intra_bottleneck_size": 24, "num_feedforward_networks": 2},
+    ),
+    "Pegasus": ("Model", "both", _TOKENS | _BOTH | {"max_position_embeddings": 32}),
+    "Beit": ("Model", "image", _IMAGE | {"use_relative_position_bias": True}),
+    "FocalNet": (
+        "Model",
+        "image",
+        {"image_size": 32, "embed_dim": 16, "hidden_sizes": [16, 32], "depths": [1, 2], "focal_levels": [2, 2]},
+    ),
+    "Segformer": (
+        "Model",
+        "image",
+        _STAGES | {"sr_ratios": [2, 1], "num_attention_heads": [1, 2], "mlp_ratios": [2, 2]},
+    ),
+    "PoolFormer": ("Model", "image", _STAGES | {"padding": [2, 1]}),
+    "WavLM": DEVELOPED["Wav2Vec2"],
 }
 """These were chosen once its design stood."""
 
@@ -129,6 +169,7 @@ class Kind(NamedTuple):
     causes: tuple
     fits: object
     plant: object
+    is_hook: bool = False  # which a port does not take over
 
 
 def _other_activation(module, rng, size):
@@ -143,6 +184,19 @@ def _epsilon(module, rng, size):
 
 def _scale(module, rng, size):
     module.scaling *= rng.choice([0.5, 1.1]).item()
+
+
+def _swap_rows(module, rng, size):
+    rows = np.arange(len(module.weight))
+    chosen = rng.choice(rows, 2, replace=False)
+    rows[chosen] = chosen[::-1]
+    _set(module, "weight", module.weight[rows])
+
+
+def _saturate(module, rng, size):
+    """As a port does that takes the norm's result for bounded."""
+    module.limit = 1.5
+    module.register_forward_hook(lambda layer, args, result: result.clamp(-layer.limit, layer.limit))
 
 
 KINDS = (
@@ -172,25 +226,24 @@ KINDS = (
         _epsilon,
     ),
     Kind("attention's scale", ("number",), lambda x: isinstance(getattr(x, "scaling", None), float), _scale),
+    Kind("two rows swapped", ("weight", "order"), lambda x: _is_product(x) and len(x.weight) > 1, _swap_rows),
+    Kind("result clamped", ("clipping", "function"), lambda x: "Norm" in type(x).__name__, _saturate, is_hook=True),
 )
 
 
-def _swap_rows(module, rng, size):
-    rows = np.arange(len(module.weight))
-    chosen = rng.choice(rows, 2, replace=False)
-    rows[chosen] = chosen[::-1]
-    _set(module, "weight", module.weight[rows])
-
-
-def _saturate(module, rng, size):
-    """As a port does that takes the norm's result for bounded."""
-    module.limit = 1.5
-    module.register_forward_hook(lambda layer, args, result: result.clamp(-layer.limit, layer.limit))
+def _swap_halves(module, rng, size):
+    axis = 1 if type(module).__name__ in ("Conv1d", "Conv2d") else -1
+    module.register_forward_hook(lambda layer, args, result: torch.cat(result.chunk(2, axis)[::-1], axis))
 
 
 HELD_OUT_KINDS = (
-    Kind("two rows swapped", ("weight", "order"), lambda x: _is_product(x) and len(x.weight) > 1, _swap_rows),
-    Kind("result clamped", ("clipping", "function"), lambda x: "Norm" in type(x).__name__, _saturate),
+    Kind(
+        "a norm's weight plus one",
+        ("weight",),
+        lambda x: "Norm" in type(x).__name__ and getattr(x, "weight", None) is not None,
+        lambda x, *_: _set(x, "weight", x.weight + 1),
+    ),
+    Kind("halves of a result swapped", ("order", "operand"), _is_product, _swap_halves, is_hook=True),
 )
 
 

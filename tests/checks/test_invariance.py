@@ -138,3 +138,10 @@ def test_rotary_positions_are_not_blamed_for_an_attention_that_ignores_its_mask(
     )
     finding = jit.check_invariance(llama, (decoders.PROMPT["input_ids"],), "padding")
     assert "layers.1.self_attn" in finding.modules[0], finding
+
+
+def test_dropout_that_is_switched_on_leaves_the_answer_unknown():
+    torch = pytest.importorskip("torch")
+    model = torch.nn.Sequential(torch.nn.Linear(8, 8), torch.nn.Dropout(0.5))
+    finding = jit.check_invariance(model, (torch.linspace(-1, 1, 32).view(4, 8),))
+    assert (finding.verdict, finding.cause.kind, finding.modules[0]) == ("unknown", "randomness", "1")

@@ -74,7 +74,7 @@ def check_around(skipped: dict[Snapshot, str], history: History, check: Callable
             break
     names = list(dict.fromkeys(each.name for each in unchecked))
     reasons = " ".join(dict.fromkeys(skipped[each] for each in unchecked or skipped))
-    others = " The other passes keep the results." * (passed is not None)
+    others = "" if passed is None else " The other passes keep the results."
     if passed is None and any(_opaque(each.diff.before) or _opaque(each.diff.after) for each in unchecked):
         raise CannotRun(f"{', '.join(names)} could not be checked. {reasons}")
     finding = check_part([Snapshot("", history.at(0), history.at(0))]) if passed is None else passed

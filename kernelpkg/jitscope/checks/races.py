@@ -34,7 +34,7 @@ from jitscope.runtime.leeway import fitting
 from jitscope.runtime.program.instructions import Instruction
 from jitscope.runtime.tasks.interpreter import Task
 from jitscope.runtimes.session import Run
-from jitscope.runtimes.simple import Execution, SimpleSession, as_arguments, step_limit
+from jitscope.runtimes.simple import SimpleRun, SimpleSession, as_arguments, step_limit
 from jitscope.stepping.run import Order, SteppedRun
 
 _RANDOM_ORDERS = 4
@@ -157,7 +157,7 @@ class _Watched:
         self._clocks: dict[str, dict[str, int]] = {"main": {}}
         self._counts: collections.Counter[str] = collections.Counter()
         self._places: dict[Hashable, tuple[Any, dict[Hashable, list[_Access]]]] = {}
-        self.execution = Execution(session, inputs, order=order, watch=self._hear, wrap=self._wrap)
+        self.execution = SimpleRun(session, inputs, order=order, watch=self._hear, wrap=self._wrap)
         self.outcome = self.execution.finish(limit)
 
     def position(self, access: _Access) -> int:
@@ -225,8 +225,9 @@ class _Watched:
             near = [*(place for place in near if place[0] > low), (high, storage, accesses)]
             for _, other, others in near:
                 pairs = [(x, y) for x in others for y in accesses if x.may_race(y)]
-                for x, y in pairs if pairs and _overlap(storage, other) else ():
-                    found.setdefault(frozenset((x.node, y.node)), {})[frozenset((x[:2], y[:2]))] = x, y
+                if pairs and _overlap(storage, other):
+                    for x, y in pairs:
+                        found.setdefault(frozenset((x.node, y.node)), {})[frozenset((x[:2], y[:2]))] = x, y
         turns = itertools.zip_longest(*(pairs.values() for pairs in found.values()))
         return [pair for turn in turns for pair in turn if pair is not None]
 

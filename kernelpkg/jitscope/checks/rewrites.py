@@ -159,7 +159,9 @@ def _check_all(compilation: Compilation, check: Callable[[Graph], Finding]) -> F
             finding.headline = f"In {graph.name}, {finding.headline}"
             return finding
     if refusals:
-        raise CannotRun(" ".join(refusals) + " No fault was found in the other graphs." * bool(findings))
+        if findings:
+            refusals.append("No fault was found in the other graphs.")
+        raise CannotRun(" ".join(refusals))
     if not findings:
         why = "".join(f" It broke at: {each.reason}" for each in compilation.breaks[:1])
         raise ArgumentError(f"Dynamo captured no graph of {compilation.name}, so there is nothing to check.{why}")

@@ -161,6 +161,8 @@ def _libraries(item: Any, depth: int = _DEPTH) -> Iterator[str]:
     parts: Any = ()
     if is_from_torch(item) or (isinstance(item, type) and any(x.__module__.startswith("torch") for x in item.__mro__)):
         yield "torch"
+    elif not depth:
+        return
     elif isinstance(item, tuple | list | dict):
         parts = list(children(item))[:8]
     elif isinstance(item, functools.partial):
@@ -173,7 +175,7 @@ def _libraries(item: Any, depth: int = _DEPTH) -> Iterator[str]:
             parts = *scopes.nonlocals.values(), *scopes.globals.values(), item.__defaults__
     elif callable(item) and not isinstance(item, type):
         parts = type(item).__call__, getattr(item, "__dict__", None)
-    for part in parts if depth else ():
+    for part in parts:
         yield from _libraries(part, depth - 1)
 
 

@@ -47,7 +47,8 @@ class SimpleSession(Session):
         self.weight_dtypes = {
             value.constant.dtype: value
             for node in reversed(list(self.graph.nodes()))
-            for value in (node.outputs if node.op in SOURCE_OPS else ())
+            if node.op in SOURCE_OPS
+            for value in node.outputs
             if value.uses and isinstance(value.constant, np.ndarray) and value.constant.size > 1
         }
 
@@ -64,7 +65,7 @@ class SimpleSession(Session):
         return lower(self.graph, observed=True)
 
     def run(self, inputs: Sequence[Any], tap: Tap | None = None, limit: int | None = None, **options: Any) -> Run:
-        """It stops after `limit` ops. The other `options` are those of an `Execution`."""
+        """It stops after `limit` ops. The other `options` are those of a `SimpleRun`."""
 
         def watch(node: Node | None, values: Sequence[Value], items: Sequence[Any]) -> None:
             assert tap is not None
@@ -72,14 +73,14 @@ class SimpleSession(Session):
                 if value.name in tap.wanted:
                     tap.hear(value.name, item)
 
-        execution = Execution(self, inputs, watch=tap and watch, **options)
+        execution = SimpleRun(self, inputs, watch=tap and watch, **options)
         run = execution.finish(limit)
         vars(execution).clear()  # it refers to itself, so its arrays would stay until a collection of garbage
         return run
 
     def position_after(self, inputs: Sequence[Any], node: Node, turn: int = 0) -> int:
         """The position of a debugger that has just run a node, or failed at it. `turn` counts its earlier runs."""
-        execution = Execution(self, inputs)
+        execution = SimpleRun(self, inputs)
         while len(execution.run.steps) < step_limit(1_000_000) and execution.step():
             if execution.run.steps[-1].node is node and (turn := turn - 1) < 0:
                 return len(execution.run.steps)
@@ -97,7 +98,7 @@ class SimpleSession(Session):
                         is_last = execution.run.position == position
                         seen[execution.task, value] = latest[value] = snapshot(item) if is_last else item
 
-        execution = Execution(self, inputs, watch=watch)
+        execution = SimpleRun(self, inputs, watch=watch)
         if position is None:
             execution.finish()
             return [latest.get(value) for value in wanted]
@@ -108,7 +109,7 @@ class SimpleSession(Session):
         return [before.get(id(item), item) for item in items]
 
 
-class Execution:
+class SimpleRun:
     """One run, which can be taken an op at a time. It prints nothing and warns of nothing."""
 
     def __init__(

@@ -15,7 +15,7 @@ from jitscope.ir.graph import SOURCE_OPS, Graph, Node, Value
 from jitscope.ir.types import type_of
 from jitscope.ops.record import Effect, record
 from jitscope.runtime.tasks.interpreter import Entered, Ran
-from jitscope.runtimes.simple import Execution, SimpleSession
+from jitscope.runtimes.simple import SimpleRun, SimpleSession
 
 _MOST = 200_000  # ops
 
@@ -25,7 +25,7 @@ def unrolled(session: SimpleSession, inputs: Sequence[Any]) -> Graph | None:
     if session.has_forks or not any(node.op == "loop" for node in session.graph.nodes()):
         return None
     unroller = _Unroller(session)
-    if Execution(session, inputs, on_event=unroller.hear).finish(_MOST).failed:
+    if SimpleRun(session, inputs, on_event=unroller.hear).finish(_MOST).failed:
         return None
     unroller.graph.body.end.set_inputs(map(unroller.value, session.graph.outputs))
     return unroller.graph

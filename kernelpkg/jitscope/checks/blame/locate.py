@@ -87,37 +87,44 @@ def _of_faults(comparison: Comparison, faults: list[Step]) -> Blame:
     others = [step for step in faults[1:] if not step.is_quantized and step.local is not None]
     if gradients.in_backward(inside, faults[0]):
         others = [step for step in others if not gradients.is_same_fault(inside, first.place, step)]
-    doubtful = 0
-    if first.step is not None and first.step.local is not None:
-        blamed = _own_nodes(inside, first.step)
-        for step in others:
-            if not blamed.isdisjoint(nodes := _own_nodes(inside, step)):
-                continue  # one fault shows in each step that reads its unmatched result
-            blamed |= nodes
-            is_sure = all(inside.is_borne_out(x) for x in (step, *step.operands) if x.is_off)
-            if len(first.later) >= _LISTED:
-                first.unlisted += is_sure
-                continue
-            found = _at_step(comparison, step, first.cause, tries_all=len(first.later) < _EXPLAINED)
-            if found.cause == first.cause and found.alteration:
-                if all(found.place.modules != x.place.modules or not any(x.place.modules) for x in first.repeats):
-                    first.repeats.append(found)
-                else:
-                    first.repeats[-1].alteration = {**(first.repeats[-1].alteration or {}), **found.alteration}
-            elif is_sure or found.cause.is_confirmed:
-                first.later.append(found)
-            else:
-                doubtful += 1
+    doubtful = 0 if faults[0].local is None else _add_later(comparison, first, faults[0], others)
     if first.alteration is not None and not _is_on_one_branch(inside, faults[0]):
         alteration = {node: how for each in (first, *first.repeats) for node, how in (each.alteration or {}).items()}
         with contextlib.suppress(ReplayFailed):
             first.undone = error_with(inside, alteration)
     format = coarsest(comparison.sides.formats(comparison.before, comparison.after))
-    if first.undone is not None and format is not None and not format.is_narrow and first.undone <= format.floors[0]:
-        first.later, first.unlisted = [], 0  # they stood out only through partners that the fault had made unlike
-    elif first.undone is not None and format is not None and first.undone > format.cap:
-        first.unlisted += doubtful
+    if first.undone is not None and format is not None:
+        if not format.is_narrow and first.undone <= format.floors[0]:
+            first.later, first.unlisted = [], 0  # they stood out only through partners that the fault had made unlike
+        elif first.undone > format.cap:
+            first.unlisted += doubtful
     return first
+
+
+def _add_later(comparison: Comparison, first: Blame, start: Step, others: list[Step]) -> int:
+    """Give the first fault its repeats and its later ones. Returns how many more may only come of wrong pairs."""
+    inside, doubtful = comparison.inside, 0
+    blamed = _own_nodes(inside, start)
+    for step in others:
+        if not blamed.isdisjoint(nodes := _own_nodes(inside, step)):
+            continue  # one fault shows in each step that reads its unmatched result
+        blamed |= nodes
+        is_sure = all(inside.is_borne_out(x) for x in (step, *step.operands) if x.is_off)
+        if len(first.later) >= _LISTED:
+            first.unlisted += is_sure
+            continue
+        found = _at_step(comparison, step, first.cause, tries_all=len(first.later) < _EXPLAINED)
+        if found.cause == first.cause and found.alteration:
+            listed = [each.place.modules for each in (first, *first.repeats)]
+            if any(found.place.modules) and found.place.modules in listed:  # a module that runs several times
+                first.alteration = {**(first.alteration or {}), **found.alteration}
+            else:
+                first.repeats.append(found)
+        elif is_sure or found.cause.is_confirmed:
+            first.later.append(found)
+        else:
+            doubtful += 1
+    return doubtful
 
 
 def _is_on_one_branch(inside: Inside, step: Step) -> bool:

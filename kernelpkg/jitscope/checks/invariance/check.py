@@ -177,6 +177,9 @@ class _Outcomes:
             variant, finding = self._fault
             place = finding.headline.removeprefix("Results differ: ")
             finding.headline = cut(f"Results depend on {variant.gist}: {place}")
+            if finding.cause is not None and finding.cause.kind == "randomness":  # any two runs would differ
+                finding.verdict = "unknown"
+                finding.headline = cut(f"It is unknown whether results depend on {variant.gist}: {place}")
             lines[:0] = [f"The first run has {variant.runs[0]}, and the second {variant.runs[1]}.", finding.explanation]
             lines.remove(f"They depend on {variant.gist}.")
         else:

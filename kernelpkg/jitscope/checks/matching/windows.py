@@ -42,8 +42,8 @@ class Windows:
             if all(map(has_numbers, pair)):
                 small, large = sorted(map(np.asarray, pair), key=np.size)
                 fitting = [x for x in _windows(small.shape, large.shape) if np.array_equal(x.apply(large), small)]
-                for layout in fitting if len(fitting) == 1 else ():
-                    self._vote(layout, large.shape, weight=_VOTERS**2)
+                if len(fitting) == 1:
+                    self._vote(fitting[0], large.shape, weight=_VOTERS**2)
         return self
 
     def hear_values(self, olds: Sequence[Entry], news: Sequence[Entry]) -> None:

@@ -31,7 +31,7 @@ from jitscope.ops.record import Kernel, Trait, has_trait, record
 from jitscope.runtime.failure import ExecutionError
 from jitscope.runtime.program.instructions import Instruction
 from jitscope.runtimes.session import Options, Run
-from jitscope.runtimes.simple import Execution, SimpleSession, as_arguments, step_limit
+from jitscope.runtimes.simple import SimpleRun, SimpleSession, as_arguments, step_limit
 
 _ALIKE = 1e-2
 _OPERANDS = 4  # whose ranges the sentence gives
@@ -256,7 +256,7 @@ def _run_without_nans(runner: SimpleSession, values: Sequence[Any], sign: int, l
 
         return run
 
-    execution = Execution(runner, values, wrap=wrap)
+    execution = SimpleRun(runner, values, wrap=wrap)
     return execution.finish(limit), readers
 
 

@@ -23,7 +23,7 @@ from jitscope.ir.graph import Node, Value
 from jitscope.numerics.tolerance import has_result
 from jitscope.ops.record import Alias, Effect, Kernel, Trait, has_trait, record
 from jitscope.runtime.program.instructions import Instruction
-from jitscope.runtimes.simple import Execution, SimpleSession
+from jitscope.runtimes.simple import SimpleRun, SimpleSession
 
 _NAN, _PLUS, _MINUS = 1, 2, 3
 WORDS = {_NAN: "NaN", _PLUS: "inf", _MINUS: "-inf"}
@@ -80,7 +80,7 @@ class Tracker:
 
     def __init__(self, session: SimpleSession, inputs: Sequence[Any], progress: Progress) -> None:
         self.origins: list[Origin] = []
-        self.execution = Execution(session, inputs, wrap=lambda *what: functools.partial(self._run, *what))
+        self.execution = SimpleRun(session, inputs, wrap=lambda *what: functools.partial(self._run, *what))
         self._progress, self._total = progress, sum(1 for node in session.graph.nodes() if node.inputs)
         self._labels: dict[int, tuple[Any, np.ndarray]] = {}  # by id, with what keeps the id from being reused
         self._written: list[tuple[np.ndarray, np.ndarray]] = []

@@ -59,11 +59,12 @@ class Aims:
         found = {
             self._change_of(value.node) for value in self._other_constants if value.node and has_numbers(value.constant)
         }
-        for old, new in {} if self._sides.diff is None else self._sides.diff.nodes.items():
-            if old.op not in SOURCE_OPS and any(
-                isinstance(x, float) and new.attrs.get(name) != x for name, x in old.attrs.items()
-            ):
-                found.add(self._change_of(old))
+        if self._sides.diff is not None:
+            for old, new in self._sides.diff.nodes.items():
+                if old.op not in SOURCE_OPS and any(
+                    isinstance(x, float) and new.attrs.get(name) != x for name, x in old.attrs.items()
+                ):
+                    found.add(self._change_of(old))
         return [change for change in self._changes if change in found and change.kind == "modified"]
 
     @functools.cached_property
@@ -80,7 +81,9 @@ class Aims:
             for side in ("before", "after")
         ]
         quantized = [x for x in tables[1] if x.dtype is not None and x.dtype.name in ("int8", "uint8")]
-        for old in tables[0] if quantized else ():
+        if not quantized:
+            return found
+        for old in tables[0]:
             if old.dtype is not None and is_float(old.dtype) and any(_picks_from(*use) for use in old.uses):
                 for new in (each for each in quantized if each.shape == old.shape):
                     if (rows := _changed_quantized_rows(old.constant, new.constant)) is not None:
@@ -92,10 +95,11 @@ class Aims:
         for at, slot in enumerate(slots):
             data = base.values[at]
             tables = {id(rows): rows for table, rows in self.rows.items() if len(table.constant) in slot.role.bounds}
-            for rows in tables.values() if isinstance(data, np.ndarray) and data.size else ():
-                for start in range(0, min(len(rows), _MOST * data.size), data.size):
-                    indices = np.resize(rows[start : start + data.size], data.shape).astype(data.dtype)
-                    yield _with(base, {at: indices}, "the indices of changed rows", slot.name)
+            if isinstance(data, np.ndarray) and data.size:
+                for rows in tables.values():
+                    for start in range(0, min(len(rows), _MOST * data.size), data.size):
+                        indices = np.resize(rows[start : start + data.size], data.shape).astype(data.dtype)
+                        yield _with(base, {at: indices}, "the indices of changed rows", slot.name)
         for limit in self._integer_limits():
             large = {
                 at: np.full_like(data, limit)
@@ -112,7 +116,9 @@ class Aims:
         for at, number in marks[:_MOST]:
             for value in _around(number, base.values[at]):
                 yield _with(base, {at: value}, f"the value {np.asarray(value).flat[0]}", slots[at].name)
-        for side in range(3) if len(together := dict(marks[::-1])) > 1 else ():  # for conditions inside conditions
+        if len(together := dict(marks[::-1])) < 2:
+            return
+        for side in range(3):  # for conditions inside conditions
             around = {at: _around(number, base.values[at]) for at, number in together.items()}
             yield _with(
                 base, {at: each[side] for at, each in around.items() if each}, "the values that branches test", ""
@@ -152,7 +158,9 @@ class Aims:
             if table.node is not None and not any(self._reads_input(user) for user in table.users()):
                 found[int(rows.max()) + 1] = self._change_of(table.node)
         for change in self._changes:
-            for node in _with_readers(change) if not change.quiet and change.kind != "fused" else ():
+            if change.quiet or change.kind == "fused":
+                continue
+            for node in _with_readers(change):
                 if has_trait(node, Trait.LIMITS) and (record(node).family == "shape" or node in self._shapes):
                     numbers = [x for value in (*node.inputs[1:], *node.attrs.values()) for x in _whole_numbers(value)]
                     found.update((number + 1, change) for number in numbers if number > 3)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -86,8 +87,8 @@ def edge_trials(base: Trial, slots: Sequence[Slot], sizes: Sizes, seed: int) -> 
     for edge in _EDGES:
         add(edge)
     data = [slot for slot in slots if slot.role.kind in ("data", "weights")]
-    for slot in data if 1 < len(data) <= _SEPARATE else ():
-        for edge in _EDGES:
+    if 1 < len(data) <= _SEPARATE:
+        for slot, edge in itertools.product(data, _EDGES):
             if edge[0] in _SEPARATELY:
                 add(edge, slot)
     return trials[1:]

@@ -108,7 +108,7 @@ def _changes(chosen: Mapping[str, bool], current: Mapping[str, int], stuck_at: N
         others = [size for other, size in current.items() if other != name and not chosen.get(other)]
         sums = {a + b for a, b in itertools.combinations_with_replacement(others, 2)} | {size + 1 for size in others}
         yield from ({name: size} for size in sorted(sums | {*others}, reverse=True))
-    shapes = (value.shape or () for value in (stuck_at.inputs if stuck_at else ()))
+    shapes = [] if stuck_at is None else [value.shape or () for value in stuck_at.inputs]
     nearby = sorted({size for shape in shapes for size in shape if isinstance(size, int) and size})
     for size in (*nearby, *_LARGER):
         yield dict.fromkeys(inner, size)

@@ -207,7 +207,7 @@ class OnnxSession(Session):
 
     def remarks(self) -> list[str]:
         stale = "The session gives other results than a new one of its model does: its file may have changed since."
-        return [stale] * self.is_stale + self._saturation
+        return [stale, *self._saturation] if self.is_stale else list(self._saturation)
 
     @functools.cached_property
     def _saturation(self) -> list[str]:

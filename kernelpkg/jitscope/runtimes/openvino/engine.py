@@ -170,7 +170,9 @@ def values(setup: Setup, feeds: Any, keys: Sequence[Any]) -> tuple[list[np.ndarr
     """
     model, ports = _model(setup.path), {}
     for op in model.get_ordered_ops():
-        for at, port in enumerate(op.outputs() if op.get_type_name() not in ("Result", "Constant", "Assign") else ()):
+        if op.get_type_name() in ("Result", "Constant", "Assign"):
+            continue
+        for at, port in enumerate(op.outputs()):
             if port.get_element_type().bitwidth >= 8 or port.get_element_type().get_type_name() == "boolean":
                 ports.update(dict.fromkeys([*port.get_names(), (op.get_friendly_name(), at)], port))
     count, found = len(model.outputs), [key for key in keys if key in ports]

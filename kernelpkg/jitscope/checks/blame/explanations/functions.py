@@ -69,14 +69,14 @@ def other_activation(site: Site) -> Iterator[Candidate]:
                 for name in (each for each in seen or ACTIVATIONS if each != own[0]):
                     yield Candidate(Function(both=(own[0], name)), _applying(site, source, node, name), bool(seen))
                 return
-    for name in _closest(site.expected, site.actual, site)[:1] if is_real(site.expected) else ():
+    for name in _closest(site.expected, site.actual, site)[:1]:
         alteration = site.finishing(lambda x, name=name: like(ACTIVATIONS[name](widened(x)), x))  # type: ignore[misc]
         yield Candidate(Function(both=("nothing", name)), alteration, is_seen=True)
 
 
-def _closest(source: np.ndarray, result: Any, site: Site) -> list[str]:
+def _closest(source: Any, result: Any, site: Site) -> list[str]:
     """The functions that give a result from a source, up to a few roundings, the closest first."""
-    if not is_real(result) or result.size != source.size:
+    if not is_real(source) or not is_real(result) or result.size != source.size:
         return []
     x, y = (as_doubles(each.flat[:: each.size // _SAMPLE | 1]) for each in (source, result))
     errors = {name: relative_error(y, function(x)) for name, function in ACTIVATIONS.items()}

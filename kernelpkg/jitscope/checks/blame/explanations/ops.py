@@ -50,10 +50,12 @@ def added_op(site: Site) -> Iterator[Candidate]:
     """The second side's last node works on what the first side gives, and the first has no such node."""
     values, roots = site.inside.values[1], site.inside.matching.roots[1]
     node = roots[site.step.pair.new].node
-    if not site.sees_second or node not in site.step.pieces[1].nodes or record(node).family != "elementwise":
+    if not site.sees_second or node is None or node not in site.step.pieces[1].nodes:
+        return
+    if record(node).family != "elementwise" or len(node.outputs) != 1:
         return
     operands = list(map(values.only, node.inputs))
-    for at, item in enumerate(operands if len(node.outputs) == 1 else ()):
+    for at, item in enumerate(operands):
         if not is_real(item) or not is_real(site.expected) or item.size != site.expected.size:
             continue
         if relative_error(site.expected.ravel(), item.ravel()) <= site.step.format.floors[1]:

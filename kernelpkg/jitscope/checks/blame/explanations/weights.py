@@ -48,7 +48,9 @@ def other_weight(site: Site) -> Iterator[Candidate]:
                     changed.setdefault(old, []).append((cause, change))
     # A layer that was never loaded, or is another layer, has all of its weights wrong.
     olds = sorted(changed, key=lambda value: (-value.constant.size, _noun(value) == "bias"))
-    for choice in itertools.product(*map(changed.__getitem__, olds)) if len(olds) > 1 else ():
+    if len(olds) < 2:
+        return
+    for choice in itertools.product(*map(changed.__getitem__, olds)):
         causes, changes = zip(*choice, strict=True)
         if len({each.both[1] for each in causes}) == len(causes):
             cause = replace(causes[0], others=tuple(value.name for value in olds[1:]))
@@ -84,8 +86,10 @@ def guessed_weight(site: Site) -> Iterator[Candidate]:
 
 def other_layer(site: Site) -> Iterator[Candidate]:
     """A node has all the weights of another node of its op, on a second side that shows none."""
+    if site.sees_second:
+        return
     side = site.splice.sides[0]
-    for node in () if site.sees_second else site.arithmetic:
+    for node in site.arithmetic:
         if len(own := _weights(node)) < 2:
             continue
         shapes = [value.constant.shape for value in own]
@@ -143,7 +147,9 @@ def _arrangements(old: np.ndarray, new: np.ndarray) -> Iterator[tuple[tuple[slic
         elif item.ndim == old.ndim and len(axes := [x for x in range(old.ndim) if old.shape[x] != item.shape[x]]) == 1:
             small, large = sorted((old.shape[axes[0]], item.shape[axes[0]]))
             starts = {*range(0, large - small + 1, small), *range(large - small, -1, -small)}
-            for start in sorted(starts) if len(starts) <= 2 * _FUSED else ():
+            if len(starts) > 2 * _FUSED:
+                continue
+            for start in sorted(starts):
                 part = (*[slice(None)] * axes[0], slice(start, start + small))
                 yield ((), item[part]) if item.size > old.size else (part, item)
 

@@ -135,6 +135,24 @@ def test_a_copy_in_another_dtype_agrees_though_a_keys_bias_has_no_gradient(dtype
     assert finding.ok and finding.error > 0 and "key.bias.grad is zero but for rounding" in str(finding.remarks)
 
 
+@pytest.mark.parametrize("name", ["Llama", "Bloom"])
+def test_a_copy_in_float64_agrees_though_it_computes_its_norms_or_softmax_in_float32(name):
+    from support import architectures
+
+    model, inputs = architectures.build(name)
+    finding = jit.compare(model, copy.deepcopy(model).double(), inputs, backward=True)
+    assert finding.ok and 0 < finding.error < 1e-5, str(finding)
+
+
+def test_a_cut_that_no_operator_shows_is_not_put_down_to_a_layer():
+    class Listed(nn.Module):
+        def forward(self, x):
+            return torch.tensor(x.tolist())
+
+    finding = jit.compare(net(nn.Identity()), net(Listed()), (X,), backward=True)
+    assert finding.verdict == "differ" and not finding.is_narrowed and not finding.cause.is_confirmed
+
+
 def test_a_side_without_gradients_is_refused():
     model = net(nn.Tanh())
     for other in (jit.load(model, (X,)), lambda x: np.tanh(x), torch.export.export(model, (X,))):

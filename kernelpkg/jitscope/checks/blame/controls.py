@@ -20,6 +20,7 @@ from jitscope.numerics.tolerance import error_of
 from jitscope.runtimes.session import Control, RunFailed
 
 _GONE = 0.25  # a difference that shrinks below this share of itself has gone
+_GONE_IF_NARROW = 0.5  # there the rounding that remains is not far below a fault
 
 
 def runtime_at_fault(comparison: Comparison, step: Step) -> int | None:
@@ -102,7 +103,8 @@ def _error_if_mended(comparison: Comparison, at: int, control: Control) -> float
         error = _error_with(comparison, at, control.run(comparison.sides.inputs(comparison.trial)[at]))
     except RunFailed:
         return None
-    return error if error < min(_GONE * comparison.error, 1.0) else None
+    is_narrow = all(x and x.is_narrow for x in comparison.sides.formats(comparison.before, comparison.after))
+    return error if error < min((_GONE_IF_NARROW if is_narrow else _GONE) * comparison.error, 1.0) else None
 
 
 def error_on_simple(comparison: Comparison, at: int) -> float:

@@ -45,6 +45,10 @@ def blame_gradient(inside: Inside, step: Step, like: causes.Cause | None) -> Fou
             return found
     nodes = [_backward_nodes(inside, step, side) for side in (0, 1)]
     side, guilty = _own_nodes(inside, step)
+    if not guilty and (unreached := _unreached_side(inside, step)) is not None:
+        shown = [value.node for value in step.pair.values]
+        place = Suspects((nodes[0], nodes[1]), (shown[0], shown[1]), ("", ""), is_few=False)
+        return Found(causes.Unknown(shape="are all zero", side=unreached), place, None)
     is_addition = bool(guilty) and _follows_other_work(inside, step, side, guilty[-1])
     nodes[side] = guilty or nodes[side]
     shown = [each[-1] if each else value.node for each, value in zip(nodes, step.pair.values, strict=True)]
@@ -83,6 +87,14 @@ def _both(inside: Inside, step: Step) -> list[Any]:
 def _fits(step: Step, one: Any, other: Any) -> bool:
     floor = step.format.floors[1] if step.format.is_narrow else 16 * step.format.floors[1]
     return worst(deviations(one, other)) <= min(floor, (step.local or step.error) / 3)
+
+
+def _unreached_side(inside: Inside, step: Step) -> int | None:
+    """The side whose backward never came to a step's value, so that its gradient is only filled in with zeros."""
+    for at, side in enumerate(inside.matching.gradients):
+        if side.parts.get(step.pair.values[at]) == []:
+            return at
+    return None
 
 
 def _share_paths(inside: Inside) -> bool:

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jitscope.base.dtypes import is_float, widened
+from jitscope.base.dtypes import float_info, is_float, widened
 from jitscope.base.trees import map_leaves
 from jitscope.checks.verdict.replay import Piece, Replay, ReplayFailed
 from jitscope.checks.verdict.steps import array_pairs, deviations
@@ -87,7 +87,7 @@ class _Part:
         self._effects: tuple[list[Deviation], list[Deviation]] = [], []
         self._beyond, self._distance, self._noise = None, 0.0, 0.0
         if each_element and found.distances[0] and not self._is_exact:
-            spread = gap(old, new.astype(old.dtype), Tolerance(atol=format.least, epsilon=format.eps))
+            spread = gap(old, _in_dtype_of(old, new), Tolerance(atol=format.least, epsilon=format.eps))
             if spread is not None and spread.beyond.any():
                 self._beyond = spread.beyond
                 self._distance = self._largest(old, new)
@@ -110,6 +110,14 @@ class _Part:
         effects = [x.distances_at(self._found.scale)[0] for group in self._effects for x in group]
         is_large = self._found.counts[0] >= 64 and self._found.error > 4 * self._format.floors[0]
         return is_large and not self._is_exact and self._found.distances[0] > _HOPELESS**2 * max(effects, default=0)
+
+
+def _in_dtype_of(old: np.ndarray, new: np.ndarray) -> np.ndarray:
+    """A mask's fill is the least number of its dtype, so that of float64 stands for that of `old`."""
+    if new.dtype == np.float64 and old.dtype.kind != "c":
+        least = float(float_info(old.dtype).min)
+        new = np.where((widened(old) == least) & (new < least), least, new)
+    return new.astype(old.dtype)
 
 
 def _tries(side: Replayable, format: Format, seed: int, plain: Any, rounds_operands: bool) -> Iterator[tuple[Any, Any]]:

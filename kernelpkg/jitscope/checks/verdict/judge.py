@@ -185,7 +185,10 @@ class _Judge:
         floats = [x.dtype for x in sides.inputs(self.trial)[side] if format_of(getattr(x, "dtype", None))]
         is_code = sides[side].session.is_eager or not sides[side].has_graph  # such as under autocast
         takes_it = is_code or dtype in (*floats, *sides[side].simple.weight_dtypes)
-        if not takes_it or not (sides.ports.are_unlike or (self.narrowing and self.narrowing.side == side)):
+        wider = (new, old)[side].dtype  # the other may have such weights, and yet compute its norms in the narrower
+        is_wider_copy = wider in sides[1 - side].simple.weight_dtypes and wider not in sides[side].simple.weight_dtypes
+        is_narrowed = self.narrowing is not None and self.narrowing.side == side
+        if not takes_it or not (sides.ports.are_unlike or is_narrowed or is_wider_copy):
             return old, new
         self.comparison.gives_narrower = True
         return (old, new.astype(old.dtype)) if side else (old.astype(new.dtype), new)

@@ -124,7 +124,7 @@ class Inside:
         return {
             old
             for old, new in hints.items()
-            if (x := old.node) and (y := new.node) and x.scope and x.source
+            if (x := old.node) and (y := new.node) and x.source
             if (x.op, x.scope, x.source) == (y.op, y.scope, y.source)
         }
 

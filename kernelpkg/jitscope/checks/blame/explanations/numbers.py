@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import functools
 import inspect
 import itertools
@@ -37,7 +38,7 @@ class _Knob(NamedTuple):
 
 def other_number(site: Site) -> Iterator[Candidate]:
     """Each number is set to those that only the second side has, and else to what fits best."""
-    knobs = list(_knobs(site))[:6]
+    knobs = _with_joint(list(_knobs(site)))[:6]
     theirs = [x for x in _numbers(site, 1) if not any(_is_about(x, knob.value, site) for knob in knobs)]
     for knob in knobs:
         if any(_is_about(knob.value, x, site) for x in _numbers(site, 1)) and len(knobs) > 1:
@@ -214,6 +215,18 @@ def _knobs(site: Site) -> Iterator[_Knob]:
                 and record(node).family == "elementwise"
             ):
                 yield _Knob(_role(node, number), number, functools.partial(_with_number, site, node, value))
+
+
+def _with_joint(knobs: list[_Knob]) -> list[_Knob]:
+    """A number that several nodes have is first set in all of them, as a factor in a loop would be."""
+    groups = collections.defaultdict(list)
+    for knob in knobs:
+        groups[knob.value].append(knob)
+
+    def set_all(group: list[_Knob], number: float) -> Alteration:
+        return {node: how for knob in group for node, how in knob.set(number).items()}
+
+    return [x[0]._replace(set=functools.partial(set_all, x)) for x in groups.values() if len(x) > 1] + knobs
 
 
 def _with_number(site: Site, node: Node, value: Value, number: float) -> Alteration:

@@ -147,7 +147,7 @@ class ForeseeingView(CanvasView):
         """
         search = _Search(self, set(have), _HELD_SLICE if held else _SLICE)
         if moves := self.moves():
-            search.run(moves, self._latest_move if self._latest_move in moves else moves[0])
+            search.run(moves, next((move for move in moves if move == self._latest_move), moves[0]))
         self._pages = {key: page for key, page in self._pages.items() if key in search.links}
         self._effort += search.seconds
         more = search.is_cut_short and self._effort < _EFFORT

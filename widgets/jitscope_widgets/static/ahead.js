@@ -4,6 +4,7 @@ import { named } from "./dom.js";
 
 const REST_MS = 250;
 const DUE_MS = 500; // for so long, pages that were asked for are worth waiting for
+const AMPLE = 12; // so many repeats of a held key outlast the kernel's long slice of looking ahead
 const RESERVE = 32; // while this many repeats of a move are here, the kernel is not asked for more
 
 export class Foresight {
@@ -14,6 +15,7 @@ export class Foresight {
   isWanting = true;
   isYielding = false; // to the user's other actions, such as a drag of the slider, until they rest
   isHeld = false; // a key is repeating. Each message has the notebook repaint its kernel's status, so few are sent.
+  inHand = 0; // how many repeats of the latest move are here
   untold = []; // moves that the kernel has yet to hear of
 
   /** `changed` hears the names of the state that a move changed. `rested` is called when nothing has for a while. */
@@ -52,7 +54,8 @@ export class Foresight {
     this.show({ key, page: { ...page, _marks: { ...page._marks, sighting: this.get("_marks").sighting + 1 } } });
     this.untold.push(action);
     this.isYielding = false;
-    this.stir(this.reserve(action) < RESERVE);
+    this.inHand = this.reserve(action);
+    this.stir(this.inHand < RESERVE);
     return true;
   }
 
@@ -78,6 +81,7 @@ export class Foresight {
   notice(action) {
     const isMove = this.placeOf(action) >= 0;
     this.isWanting ||= isMove;
+    this.inHand = 0;
     this.isYielding = !isMove && action.name !== "settle";
   }
 
@@ -103,7 +107,8 @@ export class Foresight {
     if (!this.isWanting || this.isYielding || this.ticket !== null || !this.here.moves.length) return;
     Object.assign(this, { ticket: Math.random(), isWanting: false, askedAt: performance.now() });
     this.tell();
-    this.model.send({ action: named("look_ahead", { ticket: this.ticket, have: [...this.pages.keys()], held: this.isHeld }), ticket: null });
+    const request = { ticket: this.ticket, have: [...this.pages.keys()], long: this.isHeld && this.inHand >= AMPLE };
+    this.model.send({ action: named("look_ahead", request), ticket: null });
   }
 
   /** Take the kernel's reply to `speak`, unless it is for another view of the widget. */

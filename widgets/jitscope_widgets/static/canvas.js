@@ -88,7 +88,7 @@ export class Canvas {
     }
   }
 
-  paint({ states, selected, matches, inSight, sighting, doubleClick, traced = [] }) {
+  paint({ states, selected, matches, inSight, doubleClick, traced = [] }) {
     const isFaded = (...ids) => traced.length > 0 && !ids.every((id) => traced.includes(Number(id)));
     if (traced.length || this.isTraced) for (const edge of this.edges) edge.classList.toggle("js-untraced", isFaded(edge.dataset.from, edge.dataset.to));
     this.isTraced = traced.length > 0;
@@ -108,6 +108,10 @@ export class Canvas {
     }
     this.highlight(selected);
     this.inSight = this.groups.filter((group) => group.dataset.node && inSight.includes(Number(group.dataset.id)));
+  }
+
+  /** Pan to what is to be in sight, once for each sighting. */
+  follow({ inSight, sighting }) {
     if (sighting !== this.sighting && this.inSight.length) {
       const all = unionOf(this.inSight);
       const { width, height } = this.camera.project(all);

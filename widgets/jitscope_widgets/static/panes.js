@@ -24,11 +24,15 @@ export class Panes {
     this.wasHidden = main.element.hidden;
     const isRearranged = this.split(titles) || wasHidden !== this.wasHidden;
     for (const canvas of this.canvases) canvas.camera.partner = null; // each keeps its own picture still
-    for (const canvas of this.isSplit ? this.canvases : [main]) {
+    const shown = this.isSplit ? this.canvases : [main];
+    for (const canvas of shown) {
       const isNew = canvas.picture !== picture;
       if (isNew) canvas.draw(picture);
       if (isNew || canvas.marks !== marks) canvas.paint(marks);
       Object.assign(canvas, { picture, marks });
+    }
+    for (const canvas of shown) {
+      canvas.follow(marks); // which measures, so both are painted first
       if (isRearranged) canvas.start();
     }
     main.element.parentElement?.querySelector(".js-modules")?.follow(main.groups);

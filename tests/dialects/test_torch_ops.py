@@ -333,7 +333,8 @@ def test_promotion_equals_torch():
     operands = [torch.ones(shape, dtype=getattr(torch, kind)) for kind in kinds for shape in ((), (2,))]
     for a, b in itertools.product(operands, [*operands, True, 1, 1.0]):
         want = str(torch.result_type(a, b)).removeprefix("torch.")
-        assert dtypes.result_type(*to_numpy((a, b))).name == want.replace("complex32", "complex64"), (a, b)
+        want = "complex64" if want.endswith("complex32") else want  # NumPy has no pairs of halves
+        assert dtypes.result_type(*to_numpy((a, b))).name == want, (a, b)
 
 
 @pytest.mark.parametrize("name", OURS)

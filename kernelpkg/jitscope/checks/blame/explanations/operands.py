@@ -22,7 +22,8 @@ _EARLIER = 24  # values that are tried in place of an operand, where the second 
 
 
 def other_operand(site: Site) -> Iterator[Candidate]:
-    for one, other in itertools.combinations(site.data[:4], 2):
+    data = [value for value in site.data if not _is_written_through_view(site, value)][:4]
+    for one, other in itertools.combinations(data, 2):
         if site.given(one).size == site.given(other).size:
             cause = Operand(how="swaps", names=(site.label(one), site.label(other)))
             yield Candidate(
@@ -32,12 +33,20 @@ def other_operand(site: Site) -> Iterator[Candidate]:
     read = (x for node in site.arithmetic if node not in site.inside.sound_nodes for x in node.inputs)
     inner = (x for x in read if x.node in site.nodes and x not in site.data and is_real(site.inner[x]))
     shared = [x for x in inner if x.node in site.inside.sound_nodes]  # other steps must go on reading these
-    for value in (*shared[:2], *site.data[:4]):
+    for value in (*shared[:2], *data):
         size = site.inner[value].size
         fitting = (x for x in _earlier(site) if x.entry.size == size and x.root is not roots[value])
         for other in itertools.islice(fitting, _EARLIER):
             cause = Operand(how="reads", names=(site.label(value), other.label))
             yield Candidate(cause, site.replacing({value: _giving(other.read())}), site.sees_second)
+
+
+def _is_written_through_view(site: Site, value: Value) -> bool:
+    """Another array in place of such a value would lose the write, which may be the very fault."""
+    writers = site.splice.sides[0].writers(value)
+    return any(
+        node in site.piece.nodes and value not in node.inputs for node in writers if node is not site.piece.end.node
+    )
 
 
 class _Earlier(NamedTuple):

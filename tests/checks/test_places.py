@@ -214,3 +214,43 @@ def test_a_mask_of_minus_infinity_is_no_overflow():
 
     finding = compare(lambda x: F.scaled_dot_product_attention(x, x, x, visible), port, x)
     assert "a scale of 0.25 in the first and 0.1 in the second" in finding.headline
+
+
+class ShiftedNorm(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.weight = nn.Parameter(0.3 * torch.randn(16))
+
+    def forward(self, x):
+        return x * x.square().mean(-1, keepdim=True).rsqrt() * (1 + self.weight)
+
+
+@pytest.mark.parametrize("library", [torch, np])
+def test_a_port_that_forgets_to_add_one_to_a_weight(library):
+    torch.manual_seed(0)
+    model = nn.Sequential(ShiftedNorm(), nn.Tanh())
+    weight = model[0].weight.detach().clone() if library is torch else model[0].weight.detach().numpy()
+
+    def port(x):
+        normed = x / (x * x).mean(-1)[..., None] ** 0.5 * weight
+        return library.tanh(normed)
+
+    finding = compare(model, port, torch.randn(8, 16))
+    assert "0 has a weight that is 1 smaller" in finding.headline and finding.cause.is_confirmed, finding
+
+
+@pytest.mark.parametrize("then", [lambda y: F.dropout(y, training=False).tanh(), lambda y: y.view(8, 4, 4).softmax(-1)])
+def test_a_result_that_is_moved_about_is_not_blamed_on_the_view_or_the_dropout_after_it(then):
+    class Block(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.dense = nn.Linear(16, 16)
+
+        def forward(self, x):
+            return then(self.dense(x)).sum(0)
+
+    torch.manual_seed(0)
+    other = copy.deepcopy(model := Block()).bfloat16()
+    other.dense.register_forward_hook(lambda layer, args, result: torch.cat(result.chunk(2, -1)[::-1], -1))
+    finding = compare(model, other, torch.randn(8, 16))
+    assert finding.modules[0] == "dense" and "swaps the two halves" in finding.headline, finding

@@ -63,11 +63,12 @@ def _inner_faults(inside: Inside, step: Step) -> Iterator[Step]:
     ops = {node.op for node in step.pieces[0].nodes} if is_compiled else set()
     for pair in itertools.islice(_pairs(inside, step, values), _TRIES):
         inner = Step(pair, source=inside.splice.stand_ins.get(pair.old))
-        if inner.source is not None and roots[pair.new] is roots[step.pair.new]:
-            continue  # the second side does no more after it, so it stands for the first side's op, and is not added
+        is_last = inner.source is not None and roots[pair.new] is roots[step.pair.new]
+        if is_last and (inside.computes(step) or pair.entries[0].shape != pair.entries[1].shape):
+            continue  # the second side does no more after it, so it stands for the first side's op
         # Where both sides work in its module or have its op, it may be half of an op that a norm would not notice.
         node = pair.new.node if inner.source is not None else None
-        needs_cause = node is not None and (module_name(node) in modules or node.op in ops)
+        needs_cause = node is not None and inside.computes(step) and (module_name(node) in modules or node.op in ops)
         inner.compare()
         with contextlib.suppress(ReplayFailed):
             if np.isfinite(inner.error) and _mends(inside, step, inner, values[1]):

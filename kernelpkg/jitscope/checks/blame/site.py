@@ -176,7 +176,7 @@ class Site:
         node, inner = self.piece.end.node, dict(inner or {})
         if node is None or len(node.outputs) != 1 or node.op in SOURCE_OPS:
             return {}
-        if node not in self.piece.nodes and self.step.source is None:
+        if self.piece.nodes and node not in self.piece.nodes:
             return {}
         first = inner.get(node, lambda kernel, *operands: kernel(*operands))
         return inner | {node: lambda kernel, *operands: change(first(kernel, *operands))}

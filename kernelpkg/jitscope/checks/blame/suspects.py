@@ -47,6 +47,8 @@ def suspects(inside: Inside, step: Step, chosen: Sequence[Node] = ()) -> Suspect
         working = tuple(
             [x for x in nodes if not inside.matching.roots[side].moves_only(x)] for side, nodes in enumerate(working)
         )
+    elif working[1]:  # the second side moves numbers about, which no cast or idle dropout of the first is to blame for
+        working = [node for node in working[0] if record(node).family == "shape"], working[1]
     first = list(chosen) or working[0]
     nodes = (first, working[1])
     shown = [next(reversed(each), None) or _neighbour(inside, step, side) for side, each in enumerate(nodes)]

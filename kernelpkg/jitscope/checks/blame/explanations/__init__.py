@@ -35,6 +35,7 @@ from jitscope.ops.record import Effect, record
 TABLE: tuple[tuple[str, Callable[[Site], Iterator[Candidate]]], ...] = (
     ("number", numbers.other_base),
     ("weight", weights.other_weight),
+    ("weight", weights.prepared_weight),
     ("mask", masks.other_mask),
     ("operand", operands.other_operand),
     ("order", orders.other_order),

@@ -101,7 +101,12 @@ def _orders(shape: tuple[int, ...]) -> Iterator[tuple[str, Reorder]]:
     if shape and shape[-1] % 2 == 0:
         yield "{} interleaves what the other has in split halves", _interleaved
         yield "{} has split halves where the other interleaves", _halves
-        yield "only one side swaps the two halves of the last axis", lambda x: np.roll(x, x.shape[-1] // 2, -1)
+    for axis in (each for each in reversed(range(len(shape))) if shape[each] > 2 and shape[each] % 2 == 0):
+        where = "the last axis" if axis == len(shape) - 1 else f"axis {axis}"
+        yield (
+            f"only one side swaps the two halves of {where}",
+            functools.partial(np.roll, shift=shape[axis] // 2, axis=axis),
+        )
     for axis in (each for each, size in enumerate(shape) if size > 1):
         yield f"only one side reverses axis {axis}", functools.partial(_reversed, axis)
         for shift, way in ((1, "on"), (-1, "back")):

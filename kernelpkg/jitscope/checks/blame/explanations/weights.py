@@ -13,7 +13,9 @@ from jitscope.base.dtypes import widened
 from jitscope.base.words import format_number
 from jitscope.checks.blame.explanations.numbers import fitted
 from jitscope.checks.blame.site import Alteration, Candidate, Site, is_real, like
+from jitscope.checks.blame.suspects import working_nodes
 from jitscope.checks.causes import Weight
+from jitscope.checks.verdict.replay import cut
 from jitscope.ir.graph import SOURCE_OPS, Node, Value
 from jitscope.numerics.error import relative_error
 from jitscope.numerics.sketches import distances, layouts, sketch
@@ -57,6 +59,31 @@ def other_weight(site: Site) -> Iterator[Candidate]:
             yield Candidate(cause, site.replacing(dict(zip(olds, changes, strict=True))), is_seen=True)
 
 
+def prepared_weight(site: Site) -> Iterator[Candidate]:
+    """One side computes a weight from what it holds, as `1 + w`, and the other has folded that or reads `w` itself."""
+    mine, theirs = (list(_as_read(site, side)) for side in (0, 1))
+    for (old, own, name), (new, item, other) in itertools.product(mine, theirs):
+        if own.size != item.size or (old.is_constant and new.is_constant):
+            continue
+        if not _is_close(own, item := item.reshape(own.shape), site):
+            cause = Weight(noun="weight", how=_relation(site, old, own, item), both=(name, other))
+            yield Candidate(cause, site.replacing({old: _with_part((), item)}), is_seen=True)
+
+
+def _as_read(site: Site, side: int) -> Iterator[tuple[Value, np.ndarray, str]]:
+    """The vectors that a side's working nodes read and that follow from one weight, each with that weight's name."""
+    values, piece = site.inside.values[side], site.step.pieces[side]
+    for value in {x: None for node in working_nodes(site.inside, piece, side)[0] for x in node.inputs}:
+        is_fixed = value.is_constant or (value.node in values.side.constant_nodes and value.node in piece.nodes)
+        if is_fixed and is_real(item := values.only(value)) and item.size == max(item.shape):
+            made = [value.node] if value.is_constant else cut(values.side, value, lambda _: False).nodes
+            if (
+                len(names := [x.output.name for x in made if x and x.op in SOURCE_OPS and is_real(x.attrs["value"])])
+                == 1
+            ):
+                yield value, item, names[0]
+
+
 def guessed_weight(site: Site) -> Iterator[Candidate]:
     """For a weight that the second side does not show as it is: it has no graph, or has folded the weight."""
     theirs = [value for value in site.constants(1) if is_real(value.constant)]
@@ -80,6 +107,8 @@ def guessed_weight(site: Site) -> Iterator[Candidate]:
             yield guess("is transposed", weight.T.reshape(weight.shape))
         if abs(factor := fitted(site, scaled, 1.0)) > 1e-2:
             yield Candidate(Weight(noun=_noun(old), how=_times(factor), both=names), scaled(factor))
+        if weight.ndim == 1 and _noun(old) == "weight":  # some norms keep their weight less one
+            yield from (guess("is 1 larger", weight + 1), guess("is 1 smaller", weight - 1))
         for other in itertools.islice(_siblings(site, old), _OTHERS):
             yield guess(f"holds the numbers of {other.name!r}", other.constant)
 
@@ -167,6 +196,8 @@ def _with_part(part: tuple[slice, ...], item: np.ndarray) -> Change:
 
 def _siblings(site: Site, old: Value) -> Iterator[Value]:
     """The first side's other weights of the same shape, the nearest first."""
+    if not old.is_constant:
+        return iter(())
     side = site.splice.sides[0]
     nodes = [
         x
@@ -189,6 +220,8 @@ def _relation(site: Site, value: Value, old: np.ndarray, new: np.ndarray) -> str
     factor = float(np.sum(x * y, dtype=np.float64) / np.sum(x * x, dtype=np.float64))
     if _is_close(x * factor, y, site):
         return _times(factor)
+    if _is_close(y, x + (offset := float(np.mean(y - x, dtype=np.float64))), site):
+        return f"is {format_number(abs(offset), 3)} {'larger' if offset > 0 else 'smaller'}"
     if _is_close(np.sort(x, axis=None), np.sort(y, axis=None), site) and x.size > 8:
         for axis in range(x.ndim if x.ndim > 1 else 0):
             if _is_close(np.sort(x, axis=axis), np.sort(y, axis=axis), site):

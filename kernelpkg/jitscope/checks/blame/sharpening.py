@@ -124,7 +124,9 @@ def _values(inside: Inside, step: Step, side: int) -> list[Value]:
         value
         for value in found
         if (entry := values.entry(value)) is not None and entry.size > 1
-        if value in piece.operands or not values.side.writers(value) or not roots.moves_only(value.node)
+        if value in piece.operands
+        or not values.side.writers(value)
+        or not (value.node and roots.moves_only(value.node))
         if format_of(entry.dtype) or (side and quantization_of(value, values))
         if is_static or value.node not in values.side.shape_nodes
     ]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import math
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -77,7 +78,7 @@ def _open_step(models: Models, inputs: Inputs, question: Question, whole: Findin
 
 
 def _at_step(headline: str, step: int) -> str:
-    verdict, colon, rest = headline.replace(f" on step {step}.", ".").partition(": ")
+    verdict, colon, rest = re.sub(rf"( on|, with) step {step}\.$", ".", headline).partition(": ")
     return cut(f"{verdict} at step {step}{colon}{rest}")
 
 

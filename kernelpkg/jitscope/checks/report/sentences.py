@@ -22,6 +22,7 @@ from jitscope.checks.trials.suite import SuiteResult
 from jitscope.checks.verdict.judge import Comparison, Excuse
 from jitscope.checks.verdict.replay import computing
 from jitscope.diffing.changes import Change, op_list
+from jitscope.diffing.modules import module_name
 from jitscope.ir.graph import SOURCE_OPS, Node, Source
 from jitscope.ops.record import record
 from jitscope.runtimes.outline import OUTLINED
@@ -155,8 +156,11 @@ def headline(comparison: Comparison, blame: Blame) -> str:
 def _place(blame: Blame) -> str:
     """The module, if the guilty nodes are in one, and else the node."""
     found = blame.place
-    shown = [node for node in found.shown[::-1] if node is not None]
-    node = min(shown, key=lambda node: node.op.startswith(OUTLINED), default=None)
+    shown = [(node, nodes) for node, nodes in zip(found.shown, found.nodes, strict=True) if node is not None][::-1]
+    node = min(shown, key=lambda each: (each[0].op.startswith(OUTLINED), not each[1]), default=(None,))[0]
+    inner = [name for name in dict.fromkeys(map(module_name, computing(found.nodes[0]))) if name]
+    if blame.cause.kind == "unknown" and len(inner) > 1 and found.modules[0] not in inner:
+        return f"the part from {inner[0]} to {inner[-1].removeprefix(f'{found.modules[0]}.')}"
     if found.modules[0] and found.modules[1] and not _is_one_path(*found.modules):
         return f"{'the module ' if found.modules[0][0].isdigit() else ''}{found.modules[0]} ({found.modules[1]})"
     module = found.modules[0] or found.modules[1]
@@ -206,9 +210,11 @@ def _undone(comparison: Comparison, blame: Blame) -> Iterator[str]:
         return
     formats = [each for each in comparison.sides.formats(comparison.before, comparison.after) if each]
     most = max((each.cap if each.is_narrow else each.floors[1] for each in formats), default=0.0)
-    if blame.later or blame.unlisted:
-        where = _place((blame.later or [blame])[0])
+    if blame.later:
+        where = _place(blame.later[0])
         yield f"With that undone, the error is {format_error(blame.undone)}, and the next fault is at {where}."
+    elif blame.unlisted:
+        yield f"With that undone, the error is still {format_error(blame.undone)}."
     elif blame.undone <= most:
         yield "With that undone, the results agree."
     else:
@@ -221,11 +227,14 @@ def _where(comparison: Comparison, blame: Blame) -> Iterator[str]:
         return
     if _is_told_by_change(comparison, blame) or (_is_like(blame) and blame.cause.kind in _OF_PRECISION):
         return
-    parts = [
-        f"{_spelled(computing(nodes) or [node], node)} in {name}"
+    spelled = [
+        (_spelled(computing(nodes) or [node], node), name)
         for nodes, node, name, side in zip(found.nodes, found.shown, names, comparison.sides, strict=False)  # type: ignore[call-overload]
         if node is not None and side.has_graph and nodes
     ]
+    parts = [f"{text} in {name}" for text, name in spelled]
+    if len(spelled) == 2 and spelled[0][0] == spelled[1][0]:
+        parts = [f"{spelled[0][0]} in both"]
     if parts:
         share = "" if blame.share is None else f", with {max(0.0, min(blame.share, 1.0)):.0%} of the error,"
         yield f"{'That is' if blame.is_narrowed else f'The likeliest place{share} is'} {', and '.join(parts)}."

@@ -36,7 +36,7 @@ def other_mask(site: Site) -> Iterator[Candidate]:
 def _mask_from(site: Site) -> Mask | None:
     """How the mask differs that both sides make alike from the step's positions, if nothing else is made from them."""
     step = site.step
-    while len(followers := site.inside.followers.get(step, ())) == 1 and followers[0].local == 0:
+    while len(followers := site.inside.followers.get(step, [])) == 1 and followers[0].local == 0:
         step = followers[0]
         mine, theirs = _flags(item := step.pair.entries[0].load()), _flags(step.pair.read())
         if is_real(item) and mine is None:

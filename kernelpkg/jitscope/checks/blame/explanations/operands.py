@@ -36,9 +36,9 @@ def other_operand(site: Site) -> Iterator[Candidate]:
     for value in (*shared[:2], *data):
         size = site.inner[value].size
         fitting = (x for x in _earlier(site) if x.entry.size == size and x.root is not roots[value])
-        for other in itertools.islice(fitting, _EARLIER):
-            cause = Operand(how="reads", names=(site.label(value), other.label))
-            yield Candidate(cause, site.replacing({value: _giving(other.read())}), site.sees_second)
+        for earlier in itertools.islice(fitting, _EARLIER):
+            cause = Operand(how="reads", names=(site.label(value), earlier.label))
+            yield Candidate(cause, site.replacing({value: _giving(earlier.read())}), site.sees_second)
 
 
 def _is_written_through_view(site: Site, value: Value) -> bool:

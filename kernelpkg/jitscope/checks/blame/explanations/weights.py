@@ -137,7 +137,7 @@ def _weights(node: Node) -> list[Value]:
 
 
 def _flipped(weight: np.ndarray) -> np.ndarray:
-    return np.flip(weight, range(2, weight.ndim))
+    return np.flip(weight, tuple(range(2, weight.ndim)))
 
 
 def _noun(value: Value) -> str:

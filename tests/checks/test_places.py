@@ -254,3 +254,11 @@ def test_a_result_that_is_moved_about_is_not_blamed_on_the_view_or_the_dropout_a
     other.dense.register_forward_hook(lambda layer, args, result: torch.cat(result.chunk(2, -1)[::-1], -1))
     finding = compare(model, other, torch.randn(8, 16))
     assert finding.modules[0] == "dense" and "swaps the two halves" in finding.headline, finding
+
+
+def test_a_scaled_weight_in_a_port_is_a_fault_though_the_norm_after_it_hides_it():
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Linear(16, 16, bias=False), nn.LayerNorm(16, 1e-12, elementwise_affine=False))
+    weight = 1.03 * model[0].weight.detach()
+    finding = compare(model, lambda x: F.layer_norm(x @ weight.T, (16,), eps=1e-12), torch.randn(8, 16))
+    assert finding.error < 1e-6 and "0 has a weight that is scaled by 1.03" in finding.headline

@@ -20,6 +20,7 @@ from jitscope.checks.verdict.splice import Splice
 from jitscope.checks.verdict.steps import Step, deviations
 from jitscope.diffing.modules import module_results
 from jitscope.ir.graph import SOURCE_OPS, Node, Value
+from jitscope.numerics.error import as_doubles, norm
 from jitscope.numerics.rounding import FLOAT32, Deviation
 from jitscope.numerics.tolerance import Tolerance, error_of, has_numbers
 from jitscope.runtimes.session import Run
@@ -284,16 +285,18 @@ class Inside:
         return True
 
     def _reads_changed_weight(self, step: Step) -> bool:
-        """Whether each side reads one matrix at a step, of one size, by a name or a place that the diff has paired."""
-        weights = [
-            [node.output for node in piece.nodes if node.op in SOURCE_OPS and np.ndim(node.attrs["value"]) > 1]
+        """Whether the sides read other matrices of one size at a step. Of a dump, that is all that can be told."""
+        old, new = (
+            [x.attrs["value"] for x in piece.nodes if x.op in SOURCE_OPS and np.ndim(x.attrs["value"]) > 1]
             for piece in step.pieces
-        ]
-        if step.pair.basis is Basis.NAME:
-            return bool(weights[0])
-        return step.pair.basis is Basis.HINT and any(
-            x.constant.size == y.constant.size for x in weights[0] for y in weights[1]
         )
+        if step.pair.basis is Basis.NAME:
+            return bool(old)
+        pairs = [(x, y) for x in old for y in new if x.size == y.size]
+        if step.pair.basis is Basis.NUMBERS:  # its partner may only lack a bias, so the weights must show it
+            most = step.format.floors[0]
+            return bool(pairs) and not any(math.isclose(*map(_size, each), rel_tol=most) for each in pairs)
+        return step.pair.basis is Basis.HINT and bool(pairs)
 
     def explains(self, result: Result) -> bool:
         """Whether all of a result's error was seen to be rounding."""
@@ -320,6 +323,10 @@ def _heals(operand: Step, step: Step, level: float) -> bool:
     if step.error > min(level, operand.error / _SHRUNK) or step.distance > operand.distance / _SHRUNK:
         return False
     return all(x.worst_error <= _SLICES * level for x in deviations(step.pair.entries[0].load(), step.pair.read()))
+
+
+def _size(weight: np.ndarray) -> float:
+    return norm(as_doubles(weight))
 
 
 def _is_real(step: Step) -> bool:

@@ -31,7 +31,7 @@ from jitscope_widgets.frame.panels import Data
 DEPTH = 64
 """How many times each move is foreseen in a row. A held key uses up half of that in a second."""
 _ASIDE = 4  # the latest move is foreseen so many times as fast as each of the others
-_SLICE, _LONG_SLICE = 0.03, 0.2  # seconds of making pages, after which the next action gets its turn
+_SLICE, _LONG_SLICE = 0.03, 0.1  # seconds of making pages, after which the next action gets its turn
 _EFFORT = 3.0  # seconds of making pages, after which the kernel rests until the view changes
 _SLOW_PAGE = 0.5  # after a page of so many seconds, looking further would only keep actions waiting
 _DELIVERY = 0.02  # seconds that a kernel may take from one message to the next
@@ -143,7 +143,7 @@ class ForeseeingView(CanvasView):
 
         `pages` has each as its `changes` from a page before it. It is JSON text, which the widget libraries pass on
         without walking through it. `links` has all pages worth keeping, each with the keys that the moves lead to.
-        `more` says whether asking again would give more. A `long` slice is for when no action is likely to wait.
+        `more` says whether asking again would give more. A `long` slice saves messages, when no move is in need.
         """
         search = _Search(self, set(have), _LONG_SLICE if long else _SLICE)
         if moves := self.moves():

@@ -4,7 +4,7 @@ import { named } from "./dom.js";
 
 const REST_MS = 250;
 const DUE_MS = 500; // for so long, pages that were asked for are worth waiting for
-const AMPLE = 12; // so many repeats of a held key outlast the kernel's long slice of looking ahead
+const AMPLE = 8; // so many repeats of a held key outlast the kernel's long slice of looking ahead
 const RESERVE = 32; // while this many repeats of a move are here, the kernel is not asked for more
 
 export class Foresight {
@@ -15,7 +15,7 @@ export class Foresight {
   isWanting = true;
   isYielding = false; // to the user's other actions, such as a drag of the slider, until they rest
   isHeld = false; // a key is repeating. Each message has the notebook repaint its kernel's status, so few are sent.
-  inHand = 0; // how many repeats of the latest move are here
+  inHand = Infinity; // how many repeats of the latest action are here, if it was a move
   untold = []; // moves that the kernel has yet to hear of
 
   /** `changed` hears the names of the state that a move changed. `rested` is called when nothing has for a while. */
@@ -81,7 +81,7 @@ export class Foresight {
   notice(action) {
     const isMove = this.placeOf(action) >= 0;
     this.isWanting ||= isMove;
-    this.inHand = 0;
+    this.inHand = isMove ? 0 : Infinity;
     this.isYielding = !isMove && action.name !== "settle";
   }
 
@@ -107,7 +107,8 @@ export class Foresight {
     if (!this.isWanting || this.isYielding || this.ticket !== null || !this.here.moves.length) return;
     Object.assign(this, { ticket: Math.random(), isWanting: false, askedAt: performance.now() });
     this.tell();
-    const request = { ticket: this.ticket, have: [...this.pages.keys()], long: this.isHeld && this.inHand >= AMPLE };
+    const long = this.pages.size > 0 && this.inHand >= AMPLE; // the first pages are needed soon
+    const request = { ticket: this.ticket, have: [...this.pages.keys()], long };
     this.model.send({ action: named("look_ahead", request), ticket: null });
   }
 

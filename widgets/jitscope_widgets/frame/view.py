@@ -249,8 +249,8 @@ class View(anywidget.AnyWidget):
     def _still_output(self) -> dict[str, str]:
         sentence, image = html.escape(self._sentence()), ""
         if (svg := self.still()) is not None:
-            source = f"data:image/svg+xml;base64,{base64.b64encode(svg.encode()).decode()}"
-            image = f'<img alt="{sentence}" style="max-width: 100%" loading="lazy" src="{source}">'
+            source = base64.b64encode(svg.encode()).decode()
+            image = f'<img alt="{sentence}" style="max-width: 100%" src="data:image/svg+xml;base64,{source}">'
         content = f"{_HIDE_DEAD_WIDGET}<p>{sentence}</p>{image}"
         self._still_markup = f'<div class="jitscope-still {self._still_class}">{content}</div>'
         return {"text/html": self._still_markup, "text/plain": ""}

@@ -2,7 +2,7 @@
 
 import { named } from "./dom.js";
 
-const REST_MS = 250;
+const REST_MS = 600; // longer than between taps of a key, since the notebook takes two frames to show a new still picture
 const DUE_MS = 500; // for so long, pages that were asked for are worth waiting for
 const AMPLE = 8; // so many repeats of a held key outlast the kernel's long slice of looking ahead
 const RESERVE = 32; // while this many repeats of a move are here, the kernel is not asked for more

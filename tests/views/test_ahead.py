@@ -22,9 +22,9 @@ class Browser:
     def __init__(self, view):
         self.view, self.pages, self.links = view, {}, {}
 
-    def look(self):
+    def look(self, far=False):
         while True:
-            act(self.view, "look_ahead", ticket=1, have=list(self.pages))
+            act(self.view, "look_ahead", ticket=1, have=list(self.pages), far=far)
             reply = self.view._ahead
             for page in json.loads(reply["pages"]):
                 self.pages[page["key"]] = with_changes(self.pages.get(page["before"]), page["changes"])
@@ -99,9 +99,10 @@ def test_both_ways_are_foreseen_in_full_and_a_page_is_sent_once(monkeypatch):
     debugger = jit.debug(jit.trace(layered, (X,)), (X,))
     debugger.seek(80)
     browser = Browser(jit.show(debugger)).look()
-    assert (browser.reach(STEP), browser.reach(BACK)) == (ahead.DEPTH, ahead.DEPTH)
+    assert (browser.reach(STEP), browser.reach(BACK)) == (ahead.NEAR, ahead.NEAR)
     act(browser.view, "look_ahead", ticket=2, have=list(browser.pages))
     assert json.loads(browser.view._ahead["pages"]) == []
+    assert (browser.look(far=True).reach(STEP), browser.reach(BACK)) == (100, 80)
 
 
 def test_the_kernel_rests_after_its_effort(monkeypatch):

@@ -28,8 +28,8 @@ from jitscope.stepping.preview import NotYet, Unforeseeable
 from jitscope_widgets.frame.canvas import CanvasView
 from jitscope_widgets.frame.panels import Data
 
-DEPTH = 64
-"""How many times each move is foreseen in a row. A held key uses up half of that in a second."""
+NEAR, FAR = 64, 256
+"""How many times each move is foreseen in a row: at first, and in a pause between moves."""
 _ASIDE = 4  # the latest move is foreseen so many times as fast as each of the others
 _SLICE, _LONG_SLICE = 0.03, 0.1  # seconds of making pages, after which the next action gets its turn
 _EFFORT = 3.0  # seconds of making pages, after which the kernel rests until the view changes
@@ -138,14 +138,14 @@ class ForeseeingView(CanvasView):
         finally:
             self._depth -= 1
 
-    def _look_ahead(self, ticket: float, have: Sequence[str], long: bool = False) -> Data:
+    def _look_ahead(self, ticket: float, have: Sequence[str], long: bool = False, far: bool = False) -> Data:
         """The pages around this one that the browser lacks, as many as one slice of time allows.
 
         `pages` has each as its `changes` from a page before it. It is JSON text, which the widget libraries pass on
         without walking through it. `links` has all pages worth keeping, each with the keys that the moves lead to.
         `more` says whether asking again would give more. A `long` slice saves messages, when no move is in need.
         """
-        search = _Search(self, set(have), _LONG_SLICE if long else _SLICE)
+        search = _Search(self, set(have), FAR if far else NEAR, _LONG_SLICE if long else _SLICE)
         if moves := self.moves():
             search.run(moves, next((move for move in moves if move == self._latest_move), moves[0]))
         self._pages = {key: page for key, page in self._pages.items() if key in search.links}
@@ -188,8 +188,8 @@ class ForeseeingView(CanvasView):
 class _Search:
     """One slice of looking ahead. Passing a page that the browser has costs little, so each starts from the view."""
 
-    def __init__(self, view: ForeseeingView, have: Set[str], allowance: float) -> None:
-        self.view, self.have, self.allowance = view, have, allowance
+    def __init__(self, view: ForeseeingView, have: Set[str], depth: int, allowance: float) -> None:
+        self.view, self.have, self.depth, self.allowance = view, have, depth, allowance
         self.pages: list[Data] = []
         self.links: dict[str, list[str | None]] = {}
         self.seconds = 0.0  # that new pages have taken
@@ -207,7 +207,7 @@ class _Search:
 
     def _walk(self, double: ForeseeingView, key: str, move: Data, is_onward: bool) -> Iterator[float]:
         """Repeat a move. It yields how far along it is before each, so that all walks can take turns."""
-        for done in range(DEPTH):
+        for done in range(self.depth):
             yield done if is_onward else done * _ASIDE
             try:
                 began, double = time.monotonic(), double._after(move)

@@ -3,9 +3,11 @@
 import { named } from "./dom.js";
 
 const REST_MS = 600; // longer than between taps of a key, since the notebook takes two frames to show a new still picture
+const PAUSE_MS = 200;
 const DUE_MS = 500; // for so long, pages that were asked for are worth waiting for
 const AMPLE = 8; // so many repeats of a held key outlast the kernel's long slice of looking ahead
 const RESERVE = 32; // while this many repeats of a move are here, the kernel is not asked for more
+const FAR_RESERVE = 192; // the same in a pause between moves, when making pages takes no time from painting them
 
 export class Foresight {
   pages = new Map();
@@ -14,6 +16,7 @@ export class Foresight {
   ticket = null; // of the request for pages that is under way
   isWanting = true;
   isYielding = false; // to the user's other actions, such as a drag of the slider, until they rest
+  isPaused = false; // between moves
   isHeld = false; // a key is repeating. Each message has the notebook repaint its kernel's status, so few are sent.
   inHand = Infinity; // how many repeats of the latest action are here, if it was a move
   untold = []; // moves that the kernel has yet to hear of
@@ -53,17 +56,25 @@ export class Foresight {
     const page = this.pages.get(key);
     this.show({ key, page: { ...page, _marks: { ...page._marks, sighting: this.get("_marks").sighting + 1 } } });
     this.untold.push(action);
-    this.isYielding = false;
-    this.inHand = this.reserve(action);
+    this.isYielding = this.isPaused = false;
+    clearTimeout(this.pausing);
+    this.pausing = setTimeout(() => this.pause(), PAUSE_MS);
+    this.inHand = this.reserve(action, RESERVE);
     this.stir(this.inHand < RESERVE);
     return true;
   }
 
-  /** How often a move can be repeated from the pages that are here. */
-  reserve(action) {
+  pause() {
+    this.isPaused = true;
+    this.isWanting ||= this.here.moves.some((move) => this.reserve(move, FAR_RESERVE) < FAR_RESERVE);
+    this.speak();
+  }
+
+  /** How often a move can be repeated from the pages that are here, up to a limit. */
+  reserve(action, limit) {
     const place = this.placeOf(action);
     let count = 0;
-    for (let key = this.shown.key; count < RESERVE && this.pages.has(this.links[key]?.[place]); count++) key = this.links[key][place];
+    for (let key = this.shown?.key ?? this.here.key; count < limit && this.pages.has(this.links[key]?.[place]); count++) key = this.links[key][place];
     return count;
   }
 
@@ -95,7 +106,7 @@ export class Foresight {
 
   /** Call it when the view has moved or changed. */
   stir(isWanting = true) {
-    if (this.here.era !== this.era) Object.assign(this, { era: this.here.era, pages: new Map(), links: {} });
+    if (this.here.era !== this.era) Object.assign(this, { era: this.here.era, isPaused: false, pages: new Map(), links: {} });
     this.isWanting ||= isWanting;
     clearTimeout(this.resting);
     if (this.here.moves.length) this.resting = setTimeout(this.rested, REST_MS);
@@ -105,10 +116,10 @@ export class Foresight {
   speak() {
     if (!this.isHeld) this.tell();
     if (!this.isWanting || this.isYielding || this.ticket !== null || !this.here.moves.length) return;
-    Object.assign(this, { ticket: Math.random(), isWanting: false, askedAt: performance.now() });
+    Object.assign(this, { ticket: Math.random(), isWanting: false, askedAt: performance.now(), askedFar: this.isPaused });
     this.tell();
     const long = this.pages.size > 0 && this.inHand >= AMPLE; // the first pages are needed soon
-    const request = { ticket: this.ticket, have: [...this.pages.keys()], long };
+    const request = { ticket: this.ticket, have: [...this.pages.keys()], long, far: this.isPaused };
     this.model.send({ action: named("look_ahead", request), ticket: null });
   }
 
@@ -122,12 +133,14 @@ export class Foresight {
       const merged = ([key, next]) => [key, next.map((each, at) => each ?? this.links[key]?.[at])];
       this.links = Object.fromEntries(Object.entries(links).map(merged));
     }
-    this.isWanting = more || (this.isWanting && !this.isHeld);
+    const isOvertaken = this.askedFar && !this.isPaused; // by moves, which ask again when they need to
+    this.isWanting = (more && !isOvertaken) || (this.isWanting && (this.isPaused || !this.isHeld));
   }
 
   /** Forget all pages, and ask for no more until the view changes. */
   close() {
     clearTimeout(this.resting);
+    clearTimeout(this.pausing);
     Object.assign(this, { pages: new Map(), untold: [], ticket: null, isWanting: false });
   }
 }

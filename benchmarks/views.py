@@ -41,8 +41,13 @@ HOLD = """positions => {
     const watch = ({key, timeStamp}) => {
         const way = key == "ArrowRight" ? 1 : -1, due = positions[presses++];
         const painted = () => held.push((performance.now() - timeStamp) / 1000);
+        // While keys keep coming, Chromium may put off timers for seconds. The next frame also proves this one painted.
+        const afterPaint = () => {
+            const timer = setTimeout(() => (cancelAnimationFrame(frame), painted()));
+            const frame = requestAnimationFrame(() => (clearTimeout(timer), painted()));
+        };
         const isThere = () => way * (view.dataset.position - due) >= 0;
-        const look = () => isThere() ? setTimeout(painted) : requestAnimationFrame(look);
+        const look = () => isThere() ? afterPaint() : requestAnimationFrame(look);
         requestAnimationFrame(look);
     };
     addEventListener("keydown", watch, true);

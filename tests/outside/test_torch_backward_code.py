@@ -5,6 +5,7 @@ import copy
 import pytest
 
 import jitscope as jit
+from jitscope.checks.report.module_table import module_tree
 from support.torch_models import nn, torch
 
 X = torch.randn(4, 8, generator=torch.Generator().manual_seed(1))
@@ -245,3 +246,11 @@ def test_one_wrong_use_among_many_in_a_transformer():
     finding = jit.compare(model, other, inputs, backward=True)
     assert finding.modules == (guilty, guilty) and "transposed" in str(finding.cause)
     assert "With that undone, the results agree." in str(finding)
+
+
+def test_the_table_by_module_tells_the_backward_from_the_forward():
+    finding = compare(torch.mul, SWAPPED)
+    rows = module_tree(finding.depth)
+    assert [row.label for row in rows[:5]] == ["left", "right", "mix", "last", "last, backward"]
+    assert [row.label for row in rows if row.stands_out] == ["mix, backward"]
+    assert finding.backward[finding.before[-1]].op == "aten::mul"

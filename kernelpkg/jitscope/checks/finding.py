@@ -44,6 +44,7 @@ class DepthPoint(NamedTuple):
     local: float | None
     module: str = ""  # in the first side, if that has modules
     stands_out: bool = False
+    is_gradient: bool = False
 
 
 class DecodedStep(NamedTuple):
@@ -102,6 +103,7 @@ class Finding:
     local_errors: dict[Node, float] = field(default_factory=dict)
     tolerance: float = 0.0  # the relative one for values inside the graphs
     depth: list[DepthPoint] = field(default_factory=list)
+    backward: dict[Node, Node | None] = field(default_factory=dict)  # each backward op, with its forward op
 
     step: int | None = None  # with `generate=`, the first that is wrong
     steps: list[DecodedStep] = field(default_factory=list)

@@ -110,7 +110,10 @@ def origin(
 
 def kernel(found: Kernel | None) -> Data | None:
     """The generated code that a node went into."""
-    return found and panels.code(f"Kernel · {found.name}", ((line, "") for line in found.code.splitlines()))
+    if found is None:
+        return None
+    lines = [(found.name, "context"), *((line, "") for line in found.code.splitlines())]
+    return panels.code("Kernel", lines) | {"wrap": True}
 
 
 def ahead_of_tables(sections: Sequence[Data | None], *more: Data | None) -> list[Data | None]:

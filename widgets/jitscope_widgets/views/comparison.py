@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from jitscope.checks.finding import Finding
-from jitscope.checks.report.wording import format_error
+from jitscope.checks.report.wording import format_error, short
 from jitscope.diffing.changes import Change
 from jitscope.draw.layout.scene import Mark
 from jitscope.draw.outline.flatten import flatten, is_large
@@ -93,9 +93,16 @@ class Errors(Evidence, CanvasView):
         return [*super().embeds(), "the error of each matched value"]
 
     def paint(self, outline: Outline, marks: dict[Part, Mark]) -> None:
-        """A node whose result has parted says by how much, and a folded box gives the most in it."""
+        """A node whose result has parted says by how much, and a folded box gives the most in it.
+
+        A backward op names its forward op.
+        """
         worst: dict[Part, float] = {}
         for part in outline.parts:
+            if part.node in self.finding.backward and part.kind == "op":
+                origin = self.finding.backward[part.node]
+                part.row_states = ("", *part.row_states) if part.row_states else part.row_states
+                part.rows = (f"↩ backward{f' of {short(origin)}' if origin else ''}", *part.rows)
             error = self.finding.errors.get(part.node, 0.0) if part.node is not None else 0.0
             if self._threshold is not None and error >= self._threshold:
                 for each in (part, *part.ancestors()):

@@ -164,6 +164,9 @@ def _add_errors(finding: Finding, comparison: Comparison, drawn: int, blamed: St
     format = coarsest(comparison.sides.formats(comparison.before, comparison.after))
     finding.matched = inside.counts
     finding.tolerance = Tolerance(epsilon=format.eps if format else 0).relative(np.dtype(np.float64))
+    for side in (comparison.sides.a, comparison.sides.b):
+        known, named = side.session.backward.forward_of, {node.name: node for node in side.graph.body}
+        finding.backward.update((named[name], named.get(origin)) for name, origin in known.items() if name in named)
     for step in inside.steps:
         nodes = [value.node for value in step.pair.values][:: -1 if inside.flipped else 1]
         for node in filter(None, nodes):
@@ -174,7 +177,7 @@ def _add_errors(finding: Finding, comparison: Comparison, drawn: int, blamed: St
         if shown not in comparison.sides[drawn].shape_nodes or step.stands_out:
             module = (nodes[0] and module_name(nodes[0])) or module_name(shown)
             is_fault = step in inside.faults or step is blamed
-            finding.depth.append(DepthPoint(shown, step.error, step.local, module, is_fault))
+            finding.depth.append(DepthPoint(shown, step.error, step.local, module, is_fault, shown in finding.backward))
     if not comparison.sides.ports.outputs and not comparison.error and inside.steps:
         finding.error = comparison.error = inside.steps[-1].error
 

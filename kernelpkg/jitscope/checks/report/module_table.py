@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from jitscope.checks.finding import DepthPoint
 from jitscope.checks.report.wording import format_error
 
+_BACKWARD = ", backward"
 _AROUND = 3  # rows on each side of the fault, in a terminal
 
 
@@ -40,7 +41,13 @@ class ModuleRow:
 
 
 def module_tree(points: Sequence[DepthPoint]) -> list[ModuleRow]:
-    """The outermost modules. One that only holds another shares its row, as `encoder.layer` does."""
+    """The outermost modules, and then those of the backward, which say so."""
+    forward, backward = (_tree([x for x in points if x.is_gradient == phase]) for phase in (False, True))
+    return forward + [replace(row, label=f"{row.label}{_BACKWARD}") for row in backward]
+
+
+def _tree(points: Sequence[DepthPoint]) -> list[ModuleRow]:
+    """A module that only holds another shares its row, as `encoder.layer` does."""
     root = ModuleRow("", "")
     for point in points:
         row, words = root, point.module.split(".") if point.module else []
@@ -71,8 +78,9 @@ def lines_around_fault(points: Sequence[DepthPoint]) -> Iterator[str]:
     """A table for a terminal: the innermost modules before and after the first that stands out."""
     rows: list[ModuleRow] = []
     for point in points:
-        if not rows or rows[-1].path != point.module:
-            rows.append(ModuleRow(point.module, point.module or "(the model itself)"))
+        label = (point.module or "(the model itself)") + (_BACKWARD if point.is_gradient else "")
+        if not rows or rows[-1].label != label:
+            rows.append(ModuleRow(point.module, label))
         rows[-1].points.append(point)
     first = next((at for at, row in enumerate(rows) if row.stands_out), None)
     if first is None or len(rows) < 2:

@@ -262,3 +262,157 @@ def test_a_scaled_weight_in_a_port_is_a_fault_though_the_norm_after_it_hides_it(
     weight = 1.03 * model[0].weight.detach()
     finding = compare(model, lambda x: F.layer_norm(x @ weight.T, (16,), eps=1e-12), torch.randn(8, 16))
     assert finding.error < 1e-6 and "0 has a weight that is scaled by 1.03" in finding.headline
+
+
+class Gated(nn.Module):
+    """A residual with two norms that do not mind the scale of a row, which wrong partners can hide behind."""
+
+    def __init__(self, share):
+        super().__init__()
+        self.share = share
+        self.first, self.gate, self.up, self.down = (nn.Linear(16, 16, bias=False) for _ in range(4))
+
+    def forward(self, x):
+        x = x + 3 * self.first(x)
+        h = x * x.pow(2).mean(-1, keepdim=True).rsqrt()
+        x = x + self.down(F.silu(self.gate(h)) * self.up(h)) * self.share
+        return x * x.pow(2).mean(-1, keepdim=True).rsqrt()
+
+
+@pytest.mark.parametrize(("fault", "share", "op"), [("sum", 0.02, "aten::mean"), ("dropped", 3.0, "aten::add")])
+def test_a_partner_that_fits_only_by_chance_is_not_kept(fault, share, op):
+    torch.manual_seed(0)
+    model = Gated(share)
+
+    def port(x):
+        x = x if fault == "dropped" else x + 3 * model.first(x)
+        squares = x.pow(2)
+        h = x * (squares.sum(-1, keepdim=True) if fault == "sum" else squares.mean(-1, keepdim=True)).rsqrt()
+        x = x + model.down(F.silu(model.gate(h)) * model.up(h)) * model.share
+        return x * x.pow(2).mean(-1, keepdim=True).rsqrt()
+
+    finding = compare(model, port, torch.randn(24, 16))
+    assert [node.op for node in finding.before] == [op] and finding.cause.is_confirmed and not finding.later, finding
+
+
+def test_an_op_that_is_added_does_not_take_the_partner_of_a_later_op_with_its_name():
+    class Block(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.dense = nn.Linear(16, 16)
+
+        def forward(self, x):
+            return torch.cat([self.dense(x).tanh(), x], -1)
+
+    torch.manual_seed(0)
+    model = nn.Sequential(Block(), nn.Linear(32, 16), Block())
+    other = copy.deepcopy(model).bfloat16()
+    other[0].dense.register_forward_hook(lambda layer, args, result: torch.cat(result.chunk(2, -1)[::-1], -1))
+    finding = compare(model, other, torch.randn(8, 16))
+    assert finding.modules[0] == "0.dense" and finding.cause.kind == "order" and not finding.later, finding
+
+
+class Experts(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.router, self.experts = nn.Linear(16, 4, bias=False), nn.ModuleList(nn.Linear(16, 16) for _ in range(4))
+        self.normalizes, self.detaches = True, False
+
+    def forward(self, x):
+        weights, chosen = self.router(x).softmax(-1).topk(2, -1)
+        weights = weights / weights.sum(-1, keepdim=True) if self.normalizes else weights
+        weights, total = weights.detach() if self.detaches else weights, x
+        for at, expert in enumerate(self.experts):
+            rows, ranks = torch.where(chosen == at)
+            total = total.index_add(0, rows, 3 * expert(x[rows]) * weights[rows, ranks, None])
+        return total
+
+
+@pytest.fixture
+def experts():
+    torch.manual_seed(0)
+    model = nn.Sequential(Experts(), Experts(), Experts())
+    return model, copy.deepcopy(model), torch.randn(48, 16)
+
+
+def test_a_router_with_two_rows_swapped_is_blamed_and_not_its_experts(experts):
+    model, other, x = experts
+    other[1].router.weight.data = other[1].router.weight.data[[0, 2, 1, 3]]
+    finding = compare(model, other, x)
+    assert finding.modules[0] == "1.router" and "rows in another order" in finding.headline and not finding.later
+
+
+def test_a_fault_that_sends_other_rows_to_the_later_experts(experts):
+    model, other, x = experts
+    for layer in other:
+        layer.normalizes = False
+    finding = compare(model, lambda x: other(x), x)
+    assert finding.modules[0] == "0" and "computes div in the first and nothing" in finding.headline
+
+
+def test_a_detach_in_every_layer_is_found_in_each(experts):
+    model, other, x = experts
+    for layer in other:
+        layer.detaches = True
+    finding = jit.compare(model, other, (x,), backward=True, edge_values=False)
+    assert "a detach" in finding.headline and [finding.modules[0], *(each[0] for each in finding.later)] == list("210")
+
+
+def test_the_gradients_of_a_convolution_with_no_bias_agree_in_bfloat16():
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Conv2d(8, 8, 3, bias=False), nn.BatchNorm2d(8), nn.SiLU(), nn.Conv2d(8, 4, 1)).eval()
+    finding = jit.compare(model, copy.deepcopy(model).bfloat16(), (torch.randn(2, 8, 6, 6),), backward=True)
+    assert finding.ok, finding
+    assert sum(node.op == "aten::convolution_backward" for node in finding.graph.nodes()) == 2
+
+
+def test_another_order_of_a_pixel_shuffle_is_not_blamed_on_the_sum_after_it():
+    class Up(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.shuffle = nn.PixelShuffle(2)
+
+        def forward(self, x):
+            return self.shuffle(x.tanh()) + x[:, :2].repeat(1, 1, 2, 2).sin()
+
+    def port(x):
+        squashed = np.tanh(x)
+        shuffled = squashed.reshape(2, 2, 2, 2, 6, 6).transpose(0, 3, 4, 1, 5, 2).reshape(2, 2, 12, 12)
+        skip = np.sin(np.tile(x[:, :2], (1, 1, 2, 2)))
+        return shuffled + skip
+
+    finding = compare(Up(), port, torch.randn(2, 8, 6, 6, generator=torch.Generator().manual_seed(0)))
+    assert (finding.modules[0], finding.cause.kind) == ("shuffle", "order") and "shuffled = " in finding.explanation
+
+
+def test_a_dump_does_not_lend_the_name_of_the_next_module_to_an_op_outside_it():
+    class Head(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.box = nn.Conv2d(4, 4, 1)
+
+        def forward(self, x, counts=True):
+            return self.box(F.avg_pool2d(x, 3, 1, 1, count_include_pad=counts))
+
+    torch.manual_seed(0)
+    head, x = Head().requires_grad_(False), torch.randn(1, 4, 6, 6)
+    finding = compare(head, {"box": head(x, False)}, x)
+    assert finding.headline.startswith("Results differ: avg_pool2d has the attribute count_include_pad of True")
+
+
+def test_one_cast_whose_rounding_is_blown_up_is_named():
+    class Waves(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layers, self.dtype = nn.Sequential(*(nn.Linear(16, 16) for _ in range(4))), torch.float32
+
+        def forward(self, time):
+            rounded = time.to(self.dtype)
+            waves = (rounded.float()[:, None] * torch.linspace(0.5, 1, 16)).sin()
+            return self.layers(4 * waves.to(self.dtype))
+
+    torch.manual_seed(0)
+    other = copy.deepcopy(model := Waves()).bfloat16()
+    other.dtype = torch.bfloat16
+    finding = compare(model, other, torch.tensor([981, 37, 515, 777]))
+    assert finding.cause.kind == "rounding" and finding.is_narrowed and "time.to" in finding.after[-1].source.text

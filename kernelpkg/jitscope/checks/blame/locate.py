@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -11,7 +12,7 @@ from jitscope.checks import causes
 from jitscope.checks.blame import controls, gradients, shares
 from jitscope.checks.blame.explanations import explain, is_random
 from jitscope.checks.blame.sharpening import sharpen
-from jitscope.checks.blame.site import Alteration, error_with
+from jitscope.checks.blame.site import Alteration, Site, error_with
 from jitscope.checks.blame.suspects import Suspects, real_changes, suspects, working_nodes
 from jitscope.checks.causes import Cause
 from jitscope.checks.matching.values import is_source
@@ -27,6 +28,7 @@ from jitscope.numerics.rounding import coarsest
 from jitscope.ops.record import Trait, has_trait, record
 
 _MOST, _SOME = 0.35, 0.2  # shares of the error: from which a quantizer is the cause, and from which a gross one is
+_LITTLE = 0.05  # a share below which a step is not worth naming
 _GROSS = 0.3  # a local error that no quantizer's rounding gives
 _LISTED, _EXPLAINED = 8, 2  # of the later faults, so many are placed, and so many get a cause of any kind
 _NOBODY = Suspects(([], []), (None, None), ("", ""), is_few=False)
@@ -73,9 +75,10 @@ def blame(comparison: Comparison) -> Blame:
     faults = inside.faults if result or not comparison.mismatch else [x for x in inside.steps if x.stands_out]
     if result is not None:
         upstream = {result, *inside.ancestors(result)}
-        faults = [step for step in faults if step in upstream] or faults
-        if any(step.is_quantized and step.local for step in upstream) and not (faults and not faults[0].is_quantized):
-            return _of_quantized(comparison, faults, result)
+        leading = [step for step in faults if step in upstream] or faults
+        if any(step.is_quantized and step.local for step in upstream) and not (leading and not leading[0].is_quantized):
+            return _of_quantized(comparison, leading, result)
+        faults = faults[faults.index(leading[0]) :] if leading else []
     return _of_faults(comparison, faults) if faults else _of_no_fault(comparison, result)
 
 
@@ -85,8 +88,6 @@ def _of_faults(comparison: Comparison, faults: list[Step]) -> Blame:
         faults = [x for x in faults if x.pair.old.node not in inside.values[0].side.shape_nodes] or faults
     first = _at_step(comparison, faults[0])
     others = [step for step in faults[1:] if not step.is_quantized and step.local is not None]
-    if gradients.in_backward(inside, faults[0]):
-        others = [step for step in others if not gradients.is_same_fault(inside, first.place, step)]
     doubtful = 0 if faults[0].local is None else _add_later(comparison, first, faults[0], others)
     if first.alteration is not None and not _is_on_one_branch(inside, faults[0]):
         alteration = {node: how for each in (first, *first.repeats) for node, how in (each.alteration or {}).items()}
@@ -104,16 +105,17 @@ def _of_faults(comparison: Comparison, faults: list[Step]) -> Blame:
 def _add_later(comparison: Comparison, first: Blame, start: Step, others: list[Step]) -> int:
     """Give the first fault its repeats and its later ones. Returns how many more may only come of wrong pairs."""
     inside, doubtful = comparison.inside, 0
-    blamed = _own_nodes(inside, start)
+    blamed = [(first, _own_nodes(inside, start))]
     for step in others:
-        if not blamed.isdisjoint(nodes := _own_nodes(inside, step)):
-            continue  # one fault shows in each step that reads its unmatched result
-        blamed |= nodes
+        nodes = _own_nodes(inside, step)
+        if any(_is_same_fault(inside, *each, step, nodes) for each in blamed):
+            continue
         is_sure = all(inside.is_borne_out(x) for x in (step, *step.operands) if x.is_off)
         if len(first.later) >= _LISTED:
             first.unlisted += is_sure
             continue
         found = _at_step(comparison, step, first.cause, tries_all=len(first.later) < _EXPLAINED)
+        blamed.append((found, nodes))
         if found.cause == first.cause and found.alteration:
             listed = [each.place.modules for each in (first, *first.repeats)]
             if any(found.place.modules) and found.place.modules in listed:  # a module that runs several times
@@ -125,6 +127,19 @@ def _add_later(comparison: Comparison, first: Blame, start: Step, others: list[S
         else:
             doubtful += 1
     return doubtful
+
+
+def _is_same_fault(inside: Inside, earlier: Blame, blamed: set[Node], step: Step, nodes: set[Node]) -> bool:
+    """One fault shows in each step that reads its unmatched result. If it has a cause, that must explain the step."""
+    is_backward = earlier.step is not None and gradients.in_backward(inside, earlier.step)
+    if blamed.isdisjoint(nodes) and not (is_backward and gradients.is_same_fault(inside, earlier.place, step)):
+        return False
+    if earlier.alteration is None or earlier.step is None or earlier.step.source is not None:
+        return True
+    try:
+        return Site(inside, step).misfit(earlier.alteration) < math.inf
+    except ReplayFailed:
+        return True
 
 
 def _is_on_one_branch(inside: Inside, step: Step) -> bool:
@@ -278,6 +293,8 @@ def _of_no_fault(comparison: Comparison, result: Step | None) -> Blame:
     if not found_shares:
         return _of_rounding(comparison, result)
     step = max(found_shares, key=found_shares.__getitem__)
+    if found_shares[step] < _LITTLE and not range_fault(inside, step):
+        return replace(_of_rounding(comparison, step), place=_NOBODY, step=None, is_narrowed=False)
     blamed = _at_step(comparison, step) if range_fault(inside, step) else _of_rounding(comparison, step)
     return replace(blamed, share=found_shares[step], is_narrowed=blamed.is_narrowed and found_shares[step] > 2 * _MOST)
 

@@ -20,10 +20,17 @@ MEASURED = 6
 
 
 def costliest(inside: Inside, result: Step, also: Iterable[Step] = ()) -> dict[Step, float]:
-    """The shares of the steps with the largest local errors, and of some others, in order."""
+    """The shares of the steps with the largest local errors, of where the error jumps most, and of some others."""
     steps = [step for step in (*inside.ancestors(result), result) if step.local]
     count = MEASURED if any(step.is_quantized for step in steps) else 2
     chosen = {*sorted(steps, key=lambda step: (-step.typical, inside.steps.index(step)))[:count], *also}
+    # A small error can be blown up by what follows, as that of an angle is by a sine.
+    jumps = (step for step in (*inside.ancestors(result), result) if math.isfinite(step.error))
+    near = [max(jumps, key=lambda step: (step.error - inside.prior(step), step.distance), default=result)]
+    for step in near:
+        if not step.local:
+            near += [each for each in step.operands if each.error and each not in near]
+    chosen.update([step for step in near if step.local][:2])
     return {step: share(inside, step, result) for step in inside.steps if step in chosen}
 
 

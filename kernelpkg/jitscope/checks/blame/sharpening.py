@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import functools
 import itertools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -61,6 +62,8 @@ def _inner_faults(inside: Inside, step: Step) -> Iterator[Step]:
     modules = set(filter(None, map(module_name, computing(step.pieces[0].nodes))))
     is_compiled = any(each.side.session.is_compiled for each in inside.values)
     ops = {node.op for node in step.pieces[0].nodes} if is_compiled else set()
+    # A pair can fit by chance, so it must not cost the first fault its cause.
+    is_explained = functools.cache(lambda: step is inside.faults[0] and _has_cause(inside, step))
     for pair in itertools.islice(_pairs(inside, step, values), _TRIES):
         inner = Step(pair, source=inside.splice.stand_ins.get(pair.old))
         is_last = inner.source is not None and roots[pair.new] is roots[step.pair.new]
@@ -75,7 +78,7 @@ def _inner_faults(inside: Inside, step: Step) -> Iterator[Step]:
                 inner = _with_bias(inside, step, inner, values)
                 inside.splice.measure(inner)
                 is_off = inner.stands_out or (inner.is_quantized and (inner.local or 0) > local / 2)
-                if is_off and (not needs_cause or _has_cause(inside, inner)):
+                if is_off and ((not needs_cause and not is_explained()) or _has_cause(inside, inner)):
                     yield inner
             elif inner.source is None and _are_one_op(pair):
                 alike.append(inner)
@@ -118,7 +121,8 @@ def _with_bias(inside: Inside, step: Step, inner: Step, values: list[list[Value]
 def _values(inside: Inside, step: Step, side: int) -> list[Value]:
     """The real arrays that a piece computes from data, in order. The first side's may also be its operands."""
     piece, values, roots = step.pieces[side], inside.values[side], inside.matching.roots[side]
-    found = [value for node in computing(piece.nodes) for value in node.outputs] + ([] if side else piece.operands)
+    nodes = inside.leading_to(step) if side else computing(piece.nodes)
+    found = [value for node in nodes for value in node.outputs] + ([] if side else piece.operands)
     is_static = piece.end.node in values.side.shape_nodes
     return [
         value
@@ -156,7 +160,8 @@ def _options(inside: Inside, step: Step, side: int, values: list[Value], sizes: 
         origins.update((value, read) for value in node.outputs if value not in piece.operands)
     found: dict[tuple[Value, bytes], _Option] = {}
     values = [value for value in values if value is not piece.end and run.entries(value)[0].size in sizes]
-    unlikely = [value for value in values if value in piece.operands or value.node in inside.sound_nodes]
+    sound = inside.sound_nodes if run.side.has_graph else set()
+    unlikely = [value for value in values if value in piece.operands or value.node in sound]
     turns, given = collections.Counter[frozenset[Value]](), {roots[value] for value in piece.operands}
     for group, most in (([x for x in values if x not in unlikely], _FIRST), (unlikely, _FIRST + _UNLIKELY)):
         for value in itertools.takewhile(lambda _, most=most: len(found) < most, group):  # type: ignore[misc]
@@ -219,7 +224,7 @@ def _mends(inside: Inside, step: Step, inner: Step, theirs: list[Value]) -> bool
         if value in reached and is_computed and isinstance(item, np.ndarray) and format_of(item.dtype):
             entries = [x for each in later if (x := inside.values[1].entries(each)[0]).size == item.size > 1]
             own = inside.values[0].entry(value)
-            if entries and own is not None:
+            if entries and own is not None and own.size == item.size:
                 apart = distances([sketch(item), own.sketch], [each.sketch for each in entries])
                 for at in np.flatnonzero((apart[0] < _CLOSE) & (3 * apart[0] < apart[1])):
                     fits.append(deviation(item, entries[at].load().reshape(item.shape)).error <= most)

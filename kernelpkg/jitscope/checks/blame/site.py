@@ -37,7 +37,7 @@ class Candidate(NamedTuple):
     cause: Cause
     alteration: Alteration
     is_seen: bool = False
-    is_vague: bool = False  # it gives way to any guess before it
+    is_vague: bool = False  # it counts only if no other guess fits
 
 
 class Altered(Replay):

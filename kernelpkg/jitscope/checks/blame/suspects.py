@@ -17,7 +17,7 @@ from jitscope.diffing.modules import module_path
 from jitscope.ir.graph import SOURCE_OPS, Node, Value, free_values
 from jitscope.numerics.rounding import is_converted
 from jitscope.numerics.tolerance import Tolerance
-from jitscope.ops.record import Trait, has_trait, record
+from jitscope.ops.record import Alias, Trait, has_trait, record
 
 FEW = 8
 """A cause that lies among more nodes than this, on both sides, has not been narrowed down."""
@@ -44,9 +44,7 @@ def suspects(inside: Inside, step: Step, chosen: Sequence[Node] = ()) -> Suspect
     """`chosen` are nodes of the first side that an explanation has singled out."""
     working, feeders = zip(*(working_nodes(inside, piece, side) for side, piece in enumerate(step.pieces)), strict=True)
     if any(_has_arithmetic(inside, nodes, side) for side, nodes in enumerate(working)):
-        working = tuple(
-            [x for x in nodes if not inside.matching.roots[side].moves_only(x)] for side, nodes in enumerate(working)
-        )
+        working = tuple(_without_views(inside, nodes, side) for side, nodes in enumerate(working))
     elif working[1]:  # the second side moves numbers about, which no cast or idle dropout of the first is to blame for
         working = [node for node in working[0] if record(node).family == "shape"], working[1]
     first = list(chosen) or working[0]
@@ -74,9 +72,23 @@ def suspects(inside: Inside, step: Step, chosen: Sequence[Node] = ()) -> Suspect
     ]
     if not inside.values[1].side.has_graph and step.pair.new.node is not None:
         modules[1] = common_module([step.pair.new.node])
-        if inside.values[1].side.session.names_outputs and modules[0] and not modules[0].startswith(modules[1]):
-            modules[1] = modules[1] if _module_of(step.pair.old).startswith(modules[1]) else ""
+        if inside.values[1].side.session.names_outputs and not modules[0].startswith(modules[1]):
+            modules[1] = modules[1] if not chosen and _module_of(step.pair.old).startswith(modules[1]) else ""
     return found._replace(modules=(modules[0], modules[1]))
+
+
+def _without_views(inside: Inside, nodes: list[Node], side: int) -> list[Node]:
+    """The arithmetic among some nodes. If there is room, those stay too that copy numbers into another order."""
+    roots = inside.matching.roots[side]
+    arithmetic = [node for node in nodes if not roots.moves_only(node)]
+    shuffles = {
+        node
+        for node in nodes
+        if (op := record(node)).family == "shape" and op.alias is Alias.FRESH and not op.reads_shape
+        if node.outputs[0] not in roots and node not in inside.sound_nodes
+    }
+    kept = [node for node in nodes if node in shuffles or node in arithmetic]
+    return kept if len(kept) <= FEW else arithmetic
 
 
 def working_nodes(inside: Inside, piece: Piece, side: int) -> tuple[list[Node], list[Node]]:

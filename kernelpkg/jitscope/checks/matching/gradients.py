@@ -73,7 +73,8 @@ def _part_pairs(sides: Sequence[Gradients], *wholes: Value) -> Iterator[tuple[Va
         return
     apart = distances([each.sketch for each in olds.values()], [each.sketch for each in news.values()])
     options = [(apart[i, j], old, new) for i, old in enumerate(olds) for j, new in enumerate(news)]
-    for _, old, new in sorted((each for each in options if each[0] <= _CLOSE), key=lambda each: each[0]):
+    most = _CLOSE if len(olds) == len(news) else _SAME  # one side may have added up a part and a far smaller one
+    for _, old, new in sorted((each for each in options if each[0] <= most), key=lambda each: each[0]):
         if old in olds and new in news:
             del olds[old], news[new]
             yield old, new

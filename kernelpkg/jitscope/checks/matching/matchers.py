@@ -156,11 +156,13 @@ class Matching:
 
     def _by_sure_hints(self) -> None:
         for old, new in self._live_hints():
+            entries = self._free[0][old], self._free[1][new]
+            is_reshaped = entries[0].shape != entries[1].shape and entries[0].size == entries[1].size
+            if old in self._certain and not is_reshaped and _is_real(entries[0]) == _is_real(entries[1]):
+                self._add(old, new, Basis.HINT)
+                continue
             kind = self._kind(0, old)
             if kind is None or kind != self._kind(1, new):
-                continue
-            if old in self._certain and self._free[0][old].shape == self._free[1][new].shape:
-                self._add(old, new, Basis.HINT)
                 continue
             mine, theirs = self._free[0][old].sketch, self._sketch(new)
             apart = mine - theirs

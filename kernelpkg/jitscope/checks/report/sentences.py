@@ -164,6 +164,8 @@ def _place(blame: Blame) -> str:
     if found.modules[0] and found.modules[1] and not _is_one_path(*found.modules):
         return f"{'the module ' if found.modules[0][0].isdigit() else ''}{found.modules[0]} ({found.modules[1]})"
     module = found.modules[0] or found.modules[1]
+    if not module and blame.cause.kind == "unknown" and 1 < len(ops := computing(found.nodes[0])) <= 3:
+        return " or ".join(map(named, ops))
     return f"the module {module}" if module[:1].isdigit() else module or ("" if node is None else named(node))
 
 
@@ -174,7 +176,7 @@ def _is_one_path(one: str, other: str) -> bool:
 def evidence(comparison: Comparison, blame: Blame, title: str) -> Iterator[str]:
     """What supports the headline `title`."""
     cause = worded(blame.cause, comparison.sides)
-    if blame.is_narrowed and cause.predicate() not in title and _adds_to(cause, comparison):
+    if (blame.is_narrowed or cause.is_confirmed) and cause.predicate() not in title and _adds_to(cause, comparison):
         yield f"It {cause.predicate()}."
     if blame.repeats:
         yield f"The same holds in {plural(len(blame.repeats), 'more place')}, up to {_place(blame.repeats[-1])}."
@@ -218,7 +220,7 @@ def _undone(comparison: Comparison, blame: Blame) -> Iterator[str]:
     elif blame.undone <= most:
         yield "With that undone, the results agree."
     else:
-        yield f"With that undone, the error is {format_error(blame.undone)}, and no other step stands out."
+        yield f"With that undone, the error is still {format_error(blame.undone)}, which no step was seen to explain."
 
 
 def _where(comparison: Comparison, blame: Blame) -> Iterator[str]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import functools
+import itertools
 import math
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -16,6 +17,7 @@ from jitscope.checks.matching.matchers import Matching
 from jitscope.checks.matching.pairs import Basis, Pair
 from jitscope.checks.matching.sides import Result, Sides
 from jitscope.checks.matching.values import Entry, RunValues, is_source
+from jitscope.checks.verdict.replay import computing
 from jitscope.checks.verdict.splice import Splice
 from jitscope.checks.verdict.steps import Step, deviations
 from jitscope.diffing.modules import module_results
@@ -122,6 +124,8 @@ class Inside:
         sessions = self.sides.a.session, self.sides.b.session
         if self.sides.ports.are_unlike or not all(each.is_eager and not each.is_compiled for each in sessions):
             return set()
+        if any(old.shape != new.shape for old, new in self._inputs().items()):
+            return set()
         return {
             old
             for old, new in hints.items()
@@ -223,6 +227,15 @@ class Inside:
         """Whether the first side does any arithmetic at a step."""
         roots = self.matching.roots[0]
         return any(node.op not in SOURCE_OPS and not roots.moves_only(node) for node in step.pieces[0].nodes)
+
+    def leading_to(self, step: Step) -> list[Node]:
+        """The second side's nodes that compute a step. With no graph, the unmatched ones since its first operand."""
+        side, end = self.values[1].side, step.pair.new.node
+        if side.has_graph or end is None:
+            return computing(step.pieces[1].nodes)
+        start = min((side.position.get(x.pair.new.node, -1) for x in step.operands), default=-1)  # type: ignore[arg-type]
+        between = itertools.islice(side.position, start + 1, side.position[end] + 1)
+        return [node for node in between if node is end or self.splice.by_new.keys().isdisjoint(node.outputs)]
 
     def is_borne_out(self, step: Step) -> bool | None:
         """Whether a step's values are known to be partners: by their names, or since a step that reads them fits.

@@ -35,6 +35,7 @@ from jitscope.ops.record import record
 from jitscope.passes.registry import decomposition_for
 from jitscope.runtimes.session import Run
 
+_SLIGHT = 1000  # a result whose error is so many times below the largest is no good example
 _AS_BEFORE = 3  # a made-up trial with up to this many times the first one's error is not looked into
 
 
@@ -144,6 +145,7 @@ class _Judge:
     def decide(self) -> None:
         comparison = self.comparison
         mismatches = list(self._mismatches())
+        mismatches.sort(key=lambda each: each.difference.error < comparison.error / _SLIGHT)
         comparison.is_beyond = bool(mismatches)
         for each in mismatches:
             if (excuse := self._excuse(each)) is False:

@@ -6,6 +6,7 @@ wrong partner makes them worse. Such a pair gets a better partner, or is dropped
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Collection
 
@@ -34,7 +35,10 @@ def drop_circular(inside: Inside) -> bool:
     """Whether any pair had to go."""
     count = len(inside.steps)
     for _ in range(_LATER):
-        if not _drop(inside, [step for step in inside.steps if step.is_off and _is_circular(inside, step)][:1]):
+        off = [step for step in inside.steps if step.is_off]
+        behind = {x for step in off[:1] if inside.is_borne_out(step) for x in inside.ancestors(step) if x.error}
+        suspects = (step for step in inside.steps if step.is_off or step in behind)
+        if not _drop(inside, list(itertools.islice((x for x in suspects if _is_circular(inside, x)), 1))):
             break
     return len(inside.steps) < count
 

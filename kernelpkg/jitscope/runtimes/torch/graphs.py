@@ -16,7 +16,7 @@ from jitscope.importers.torch.emit import Emitter, Entry, Store, settle
 from jitscope.importers.torch.fx import example_type
 from jitscope.importers.torch.origins import scope_of
 from jitscope.ir.graph import Node, Value
-from jitscope.ir.types import Type
+from jitscope.ir.types import Type, type_of
 from jitscope.runtimes.backward import Backward, Cut, OwnCode
 from jitscope.runtimes.torch.flow import Flow, Function
 from jitscope.runtimes.torch.places import Place
@@ -32,8 +32,8 @@ _LEAST_GAP = 16  # elements
 class Ref:
     """A tensor that a run was given or has made."""
 
-    def __init__(self, tensor: torch.Tensor) -> None:
-        self.type: Type = example_type(tensor)
+    def __init__(self, tensor: torch.Tensor | None) -> None:
+        self.type: Type = type_of(None) if tensor is None else example_type(tensor)
 
 
 class Call(NamedTuple):
@@ -56,14 +56,16 @@ class Stop(NamedTuple):
     place: Place
 
 
-def results_of(schema: Any, result: Any) -> list[torch.Tensor] | None:
-    """None for a number that the model takes out of a tensor. That is no value of the graph: its uses are literals."""
-    if isinstance(result, torch.Tensor):
-        return [result]
+def results_of(schema: Any, result: Any) -> list[torch.Tensor | None] | None:
+    """A result that was not asked for is None, as the gradient of a bias is that a convolution lacks.
+
+    There are none for a number that is taken out of a tensor. That is no value of the graph: its uses are literals.
+    """
     results = list(result) if isinstance(result, list | tuple) else [result]
-    if schema.returns and not all(isinstance(each, torch.Tensor) for each in results):
-        return None
-    return [each for each in results if each is not None]
+    if not schema.returns:
+        return []
+    made = [each for each in results if each is not None]
+    return results if (made or not results) and all(isinstance(each, torch.Tensor) for each in made) else None
 
 
 class Calls:
@@ -112,7 +114,7 @@ class Calls:
             place = place_in(self._state, is_backward=self.flow.has_begun)
             if self._follows_gradients and not place.is_backward:
                 self._follow(schema, given, place)
-            refs = list(map(self._new, results))
+            refs = [Ref(None) if each is None else self._new(each) for each in results]
             self.calls.append(Call(schema, entries, refs, place, seconds, self.flow.function))
         elif self._follows_gradients and not self.flow.has_begun and getattr(given.get("self"), "requires_grad", False):
             self._stop_at_maker(given["self"], "its conversion to a number", place_in(self._state, is_backward=False))

@@ -56,6 +56,8 @@ class _Tapper:
                 self._tap = None
                 return
             for name, tensor in zip(names, results, strict=False):
+                if tensor is None:
+                    continue
                 if self.is_rehearsal:
                     self._rehearsed[tensor] = name
                 else:
@@ -243,6 +245,7 @@ class EagerSession(Session):
         other = copy.copy(self)
         try:
             other._record(inputs)
+            other.vanishing = self.vanishing  # the same outputs are compared on all inputs
         except RunFailed:
             return self
         return other

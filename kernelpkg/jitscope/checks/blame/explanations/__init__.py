@@ -37,13 +37,13 @@ TABLE: tuple[tuple[str, Callable[[Site], Iterator[Candidate]]], ...] = (
     ("weight", weights.other_weight),
     ("weight", weights.prepared_weight),
     ("mask", masks.other_mask),
+    ("operand", operands.left_out),
     ("operand", operands.other_operand),
     ("order", orders.other_order),
     ("function", functions.other_variance),
     ("number", numbers.other_number),
     ("function", functions.other_activation),
     ("number", numbers.other_attribute),
-    ("operand", operands.left_out),
     ("weight", weights.guessed_weight),
     ("weight", weights.other_layer),
     ("number", windows.other_padding),
@@ -71,8 +71,8 @@ def explain(inside: Inside, step: Step, like: Cause | None = None) -> tuple[Caus
             if candidate.alteration and (error := site.misfit(candidate.alteration)) < math.inf:
                 if candidate.is_seen:
                     return replace(candidate.cause, is_confirmed=True), candidate.alteration
-                if not (guesses and candidate.is_vague):
-                    guesses.append((error, candidate))
+                guesses.append((error, candidate))
+    guesses = [each for each in guesses if not each[1].is_vague] or guesses[:1]
     if guesses:
         least, best = min(guesses, key=lambda each: each[0])
         floor = step.format.floors[0] / 10

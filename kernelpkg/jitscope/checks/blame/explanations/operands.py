@@ -64,7 +64,8 @@ def _earlier(site: Site) -> Iterator[_Earlier]:
     if site.sees_second:
         steps = [site.splice.by_new[x] for x in piece.operands if x in site.splice.by_new]
     else:
-        steps = inside.steps[: inside.steps.index(site.step)][::-1] if site.step in inside.steps else []
+        places = inside.values[0].side.position | {None: -1}
+        steps = [x for x in reversed(inside.steps) if places[x.pair.old.node] < places[site.step.pair.old.node]]
     for step in steps:
         old, entry = step.pair.old, step.pair.entries[0]
         yield _Earlier(entry, functools.partial(replacement, step), site.label(old), inside.matching.roots[0][old])

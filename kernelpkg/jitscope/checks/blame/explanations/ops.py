@@ -32,7 +32,8 @@ def other_op(site: Site) -> Iterator[Candidate]:
             compute = site.kernel_like(new, 1)
             if record(old).alias is Alias.UPDATE:
                 compute = functools.partial(_in_place, compute)
-            yield Candidate(cause, {old: compute}, is_seen=True)
+            is_seen = old.op.rpartition("::")[0] == new.op.rpartition("::")[0]  # two dialects name one op otherwise
+            yield Candidate(cause, {old: compute}, is_seen, is_vague=True)
 
 
 def skipped_op(site: Site) -> Iterator[Candidate]:

@@ -15,6 +15,7 @@ from jitscope.numerics.error import relative_error
 from jitscope.numerics.sketches import sketch
 
 Reorder = Callable[[np.ndarray], np.ndarray]
+_ANY = "{} shuffles them"
 _MOST_ELEMENTS = 1 << 24
 _SHUFFLED = 0.1  # the least error of another order. Sorting would smooth away a small fault of any kind
 
@@ -23,7 +24,7 @@ def other_order(site: Site) -> Iterator[Candidate]:
     """The result is reordered, or an operand is, or the piece pairs up the elements of its operand otherwise."""
     if is_real(site.expected) and is_real(site.actual) and _hold_same_numbers(site.expected, site.actual, site):
         for how, reorder in _named_orders(site.expected, site.actual.reshape(site.expected.shape), site):
-            yield Candidate(Order(how=how), site.finishing(reorder), is_seen=True)
+            yield Candidate(Order(how=how), site.finishing(reorder), is_seen=how != _ANY, is_vague=True)
     for value in site.data[:3]:
         if (item := site.given(value)).shape[-1] % 2 == 0 and item.size == getattr(site.expected, "size", 0):
             for how, there, back in (
@@ -37,7 +38,12 @@ def other_order(site: Site) -> Iterator[Candidate]:
                 _orders(site.inner[value].shape) if not site.sees_second else _seen_orders(site, site.inner[value])
             )
             for how, reorder in itertools.islice(options, 24):
-                yield Candidate(Order(how=how), {node: site.replacing({value: reorder})[node]}, site.sees_second)
+                yield Candidate(
+                    Order(how=how),
+                    {node: site.replacing({value: reorder})[node]},
+                    site.sees_second and how != _ANY,
+                    how == _ANY,
+                )
 
 
 def _seen_orders(site: Site, mine: np.ndarray) -> Iterator[tuple[str, Reorder]]:
@@ -70,7 +76,7 @@ def _named_orders(mine: np.ndarray, theirs: np.ndarray, site: Site) -> Iterator[
         return
     places = np.empty(mine.size, np.intp)
     places[np.argsort(widened(theirs), axis=None, kind="stable")] = np.argsort(widened(mine), axis=None, kind="stable")
-    yield "{} shuffles them", lambda item: like(item.reshape(-1)[places].reshape(item.shape), item)
+    yield _ANY, lambda item: like(item.reshape(-1)[places].reshape(item.shape), item)
 
 
 def _orders(shape: tuple[int, ...]) -> Iterator[tuple[str, Reorder]]:

@@ -63,7 +63,8 @@ def _inner_faults(inside: Inside, step: Step) -> Iterator[Step]:
     is_compiled = any(each.side.session.is_compiled for each in inside.values)
     ops = {node.op for node in step.pieces[0].nodes} if is_compiled else set()
     # A pair can fit by chance, so it must not cost the first fault its cause.
-    is_explained = functools.cache(lambda: step is inside.faults[0] and _has_cause(inside, step))
+    is_short_first = step is inside.faults[0] and len(computing(step.pieces[0].nodes)) <= _AHEAD
+    is_explained = functools.cache(lambda: is_short_first and _has_cause(inside, step))
     for pair in itertools.islice(_pairs(inside, step, values), _TRIES):
         inner = Step(pair, source=inside.splice.stand_ins.get(pair.old))
         is_last = inner.source is not None and roots[pair.new] is roots[step.pair.new]

@@ -298,18 +298,19 @@ class Inside:
         return True
 
     def _reads_changed_weight(self, step: Step) -> bool:
-        """Whether the sides read other matrices of one size at a step. Of a dump, that is all that can be told."""
+        """Whether the sides read other weights of one size at a step. Of a dump, that is all that can be told."""
         old, new = (
-            [x.attrs["value"] for x in piece.nodes if x.op in SOURCE_OPS and np.ndim(x.attrs["value"]) > 1]
+            [x.attrs["value"] for x in piece.nodes if x.op in SOURCE_OPS and _is_weight(x.attrs["value"])]
             for piece in step.pieces
         )
-        if step.pair.basis is Basis.NAME:
-            return bool(old)
-        pairs = [(x, y) for x in old for y in new if x.size == y.size]
         if step.pair.basis is Basis.NUMBERS:  # its partner may only lack a bias, so the weights must show it
             most = step.format.floors[0]
-            return bool(pairs) and not any(math.isclose(*map(_size, each), rel_tol=most) for each in pairs)
-        return step.pair.basis is Basis.HINT and bool(pairs)
+            alike = ([math.isclose(_size(x), _size(y), rel_tol=most) for y in new if y.size == x.size] for x in old)
+            return any(each and not any(each) for each in alike)
+        matrices = [x for x in old if x.ndim > 1]
+        if step.pair.basis is Basis.NAME:
+            return bool(matrices)
+        return step.pair.basis is Basis.HINT and any(x.size == y.size for x in matrices for y in new if y.ndim > 1)
 
     def explains(self, result: Result) -> bool:
         """Whether all of a result's error was seen to be rounding."""
@@ -336,6 +337,10 @@ def _heals(operand: Step, step: Step, level: float) -> bool:
     if step.error > min(level, operand.error / _SHRUNK) or step.distance > operand.distance / _SHRUNK:
         return False
     return all(x.worst_error <= _SLICES * level for x in deviations(step.pair.entries[0].load(), step.pair.read()))
+
+
+def _is_weight(item: Any) -> bool:
+    return isinstance(item, np.ndarray) and (item.ndim > 1 or (item.size > 1 and is_float(item.dtype)))
 
 
 def _size(weight: np.ndarray) -> float:

@@ -20,7 +20,7 @@ from jitscope.ir.attributes import options
 from jitscope.ir.graph import SOURCE_OPS, Node, Value
 from jitscope.numerics.error import as_doubles
 from jitscope.numerics.tolerance import has_numbers
-from jitscope.ops.record import record
+from jitscope.ops.record import Trait, has_trait, record
 
 _NAMES = {"eps": "an epsilon", "epsilon": "an epsilon", "scale": "a scale", "negative_slope": "a slope"}
 _ROUNDS = 8
@@ -200,6 +200,8 @@ def _is_arithmetic(constant: Node) -> bool:
 def _knobs(site: Site) -> Iterator[_Knob]:
     static = site.splice.sides[0].shape_nodes
     for node in site.arithmetic:
+        if has_trait(node, Trait.QUANTIZES):  # a quantizer's scale is told with what it clips
+            continue
         for name, item in _attributes(site, node, 0).items():
             if isinstance(item, float) and name not in ("momentum", "p", "dropout_p", "ratio"):
                 noun = "a slope" if name == "alpha" and "relu" in node.op.lower() else _NAMES.get(name)

@@ -23,6 +23,7 @@ from jitscope.numerics.sketches import distances, layouts, sketch
 Change = Callable[[np.ndarray], np.ndarray]
 _FUSED = 4  # the most weights that one holds
 _OTHERS = 24  # of the first side's weights that are tried in place of one
+_CHOICES = 256  # ways to give several weights one partner each, which can be very many
 _UNRELATED = 1.0  # the distance of two sketches
 _SAMPLE = 1 << 16
 _FLIPPED = "has its kernel flipped"
@@ -52,7 +53,7 @@ def other_weight(site: Site) -> Iterator[Candidate]:
     olds = sorted(changed, key=lambda value: (-value.constant.size, _noun(value) == "bias"))
     if len(olds) < 2:
         return
-    for choice in itertools.product(*map(changed.__getitem__, olds)):
+    for choice in itertools.islice(itertools.product(*map(changed.__getitem__, olds)), _CHOICES):
         causes, changes = zip(*choice, strict=True)
         if len({each.both[1] for each in causes}) == len(causes):
             cause = replace(causes[0], others=tuple(value.name for value in olds[1:]))

@@ -13,6 +13,7 @@ import numpy as np
 
 from jitscope.checks.blame.locate import Blame, blame
 from jitscope.checks.matching.forms import Form
+from jitscope.checks.matching.hints import stays_in_its_change
 from jitscope.checks.matching.values import Entry
 from jitscope.checks.verdict.inside import Inside
 from jitscope.checks.verdict.judge import Comparison
@@ -123,7 +124,7 @@ def _in_blocks(inside: Inside, step: Step, blamed: Blame | None) -> Iterator[_Pl
             mine, theirs = inside.values[0].entries(old), inside.values[1].entries(new)
             guilty_turn = blamed.place.turn if blamed and blamed.place.shown == (node, new.node) else None
             is_sure = len(mine) == len(theirs) and not (
-                inside.stays_in_its_change(old) or inside.stays_in_its_change(new)
+                stays_in_its_change(inside.sides, old) or stays_in_its_change(inside.sides, new)
             )
             if guilty_turn is None and (not is_sure or (len(mine) > 1 and _is_forked(node))):
                 continue  # tasks that run the same node may do so in another order on each side

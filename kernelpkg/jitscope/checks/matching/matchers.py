@@ -156,9 +156,7 @@ class Matching:
 
     def _by_sure_hints(self) -> None:
         for old, new in self._live_hints():
-            entries = self._free[0][old], self._free[1][new]
-            is_reshaped = entries[0].shape != entries[1].shape and entries[0].size == entries[1].size
-            if old in self._certain and not is_reshaped and _is_real(entries[0]) == _is_real(entries[1]):
+            if old in self._certain and _is_real(self._free[0][old]) == _is_real(self._free[1][new]):
                 self._add(old, new, Basis.HINT)
                 continue
             kind = self._kind(0, old)

@@ -13,6 +13,7 @@ import numpy as np
 
 from jitscope.base.dtypes import is_float
 from jitscope.base.process import paused_gc
+from jitscope.checks.matching.hints import from_same_code, hints_of, paired_inputs
 from jitscope.checks.matching.matchers import Matching
 from jitscope.checks.matching.pairs import Basis, Pair
 from jitscope.checks.matching.sides import Result, Sides
@@ -20,7 +21,6 @@ from jitscope.checks.matching.values import Entry, RunValues, is_source
 from jitscope.checks.verdict.replay import computing
 from jitscope.checks.verdict.splice import Splice
 from jitscope.checks.verdict.steps import Step, deviations
-from jitscope.diffing.modules import module_results
 from jitscope.ir.graph import SOURCE_OPS, Node, Value
 from jitscope.numerics.error import as_doubles, norm
 from jitscope.numerics.rounding import FLOAT32, Deviation
@@ -57,8 +57,8 @@ class Inside:
             and not each_element
         )
         self.values = values[::-1] if self.flipped else values
-        hints = self._turned(self._hints(results))
-        self.matching = Matching(self.values, self._turned(self._inputs()), hints, self._same_code(hints))
+        hints = self._turned(hints_of(sides, results))
+        self.matching = Matching(self.values, self._turned(paired_inputs(sides)), hints, from_same_code(sides, hints))
         self.splice = Splice(self.values, each_element=each_element)
         self.steps: list[Step] = []
         self._own: dict[Step, list[Deviation]] = {}
@@ -98,46 +98,6 @@ class Inside:
 
     def _turned(self, pairs: dict[Value, Value]) -> dict[Value, Value]:
         return {new: old for old, new in pairs.items()} if self.flipped else pairs
-
-    def _inputs(self) -> dict[Value, Value]:
-        a, b = self.sides.a.graph, self.sides.b.graph
-        return {a.inputs[i]: b.inputs[j] for i, j in self.sides.ports.inputs.items()}
-
-    def _hints(self, results: Sequence[Result]) -> dict[Value, Value]:
-        hints: dict[Value, Value] = {}
-        ports = self.sides.ports
-        if (diff := self.sides.diff) is not None and (ports.is_export or not ports.are_unlike):
-            hints.update(pair for pair in diff.values.items() if not any(map(self.stays_in_its_change, pair)))
-        else:
-            old, new = (module_results(self.sides[side].graph) for side in (0, 1))
-            for path in (each for each in old if len(new.get(each, ())) == len(old[each])):
-                hints.update(zip(old[path], new[path], strict=True))
-            if diff is None and self.sides.a.graph.name == self.sides.b.graph.name:
-                mine, theirs = (
-                    {(x.name, x.node.scope): x for x in self.sides[side].graph.values() if x.node} for side in (0, 1)
-                )
-                hints = {value: theirs[key] for key, value in mine.items() if key in theirs} | hints
-        return hints | {result.old: result.new for result in results if result.old and result.new}
-
-    def _same_code(self, hints: dict[Value, Value]) -> set[Value]:
-        """Of two copies of one module, the values that the same line of the same submodule makes on both sides."""
-        sessions = self.sides.a.session, self.sides.b.session
-        if self.sides.ports.are_unlike or not all(each.is_eager and not each.is_compiled for each in sessions):
-            return set()
-        if any(old.shape != new.shape for old, new in self._inputs().items()):
-            return set()
-        return {
-            old
-            for old, new in hints.items()
-            if (x := old.node) and (y := new.node) and x.source
-            if (x.op, x.scope, x.source) == (y.op, y.scope, y.source)
-        }
-
-    def stays_in_its_change(self, value: Value) -> bool:
-        """Whether a value never leaves its change, so that its partner need not mean the same."""
-        diff = self.sides.diff
-        change = diff and value.node and not self.sides.ports.is_export and diff.change_of(value.node)
-        return bool(diff and change and all(diff.change_of(user) is change for user in value.users()))
 
     # Measuring
 

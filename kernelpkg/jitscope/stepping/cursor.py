@@ -121,7 +121,8 @@ class Cursor:
             (node.outputs[0] for node in self.graph.nodes() if node.name == bare and node.outputs), None
         )
         if value is None:
-            own = (each.name for each in (self.node.outputs if self.node else ()) if each.name.endswith(str(bare)))
+            outputs = self.node.outputs if self.node else []
+            own = (each.name for each in outputs if each.name.endswith(str(bare)))
             hint = next((f" Did you mean {each!r}?" for each in own), "") or suggest(str(name), self._values)
             raise ArgumentError(f"{self.graph.name} has no value named {name!r}.{hint}")
         return value

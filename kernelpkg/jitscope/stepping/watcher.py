@@ -121,8 +121,9 @@ class Watcher:
                 self._blocks.update({(frame, value): data} if value in self._followed else {})
             if facts.changing_roots(value):
                 self.changing[frame, value] = data
-                for root in facts.aliases.reach(value) if facts.reuses_memory else ():
-                    self._views.setdefault(root, set()).add((frame, value))
+                if facts.reuses_memory:
+                    for root in facts.aliases.reach(value):
+                        self._views.setdefault(root, set()).add((frame, value))
                 is_cheap = not isinstance(data, CONTAINERS) and getattr(data, "nbytes", 0) <= _CHEAP_BYTES
                 kept = snapshot(data) if is_cheap else UNKEPT
             else:

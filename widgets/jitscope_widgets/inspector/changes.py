@@ -178,8 +178,10 @@ def _write(nodes: Sequence[Node], names: Mapping[str, str], typed: bool, notes: 
 
     def write(node: Node) -> str:
         kinds = (text.type_label(value) if typed and not value.is_constant else "" for value in node.outputs)
-        declared = (name(value) + f": {kind}" * bool(kind) for value, kind in zip(node.outputs, kinds, strict=True))
-        results = ", ".join(declared) + " = " * bool(node.outputs)
+        declared = (
+            f"{name(value)}: {kind}" if kind else name(value) for value, kind in zip(node.outputs, kinds, strict=True)
+        )
+        results = f"{', '.join(declared)} = " if node.outputs else ""
         if node.op in SOURCE_OPS:
             return results + text.clip(text.literal(node.attrs["value"]), 60) + (notes or {}).get(node, "")
         named = [(key, item) for key, item in options(readable_attributes(node)).items() if key != "callee"]

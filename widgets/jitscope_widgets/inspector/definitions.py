@@ -59,7 +59,7 @@ def _bindings(function: FunctionType) -> Iterator[str]:
             yield from _bindings(value)
         elif callable(value) and hasattr(value, "__name__"):
             is_numpys = getattr(np, value.__name__, None) is value
-            yield f"{name} = {'np.' * is_numpys}{value.__name__.lstrip('_')}"
+            yield f"{name} = {'np.' if is_numpys else ''}{value.__name__.lstrip('_')}"
         elif isinstance(value, int | float | str | None):
             yield f"{name} = {value!r}"
 

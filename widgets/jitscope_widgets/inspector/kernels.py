@@ -30,7 +30,7 @@ class Kernels:
     def label(self, node: Node | None) -> str:
         """A line for the node's box, or nothing."""
         numbers = self._numbers.get(node, ())
-        return f"kernel{'s' * (len(numbers) > 1)} {', '.join(map(str, numbers))}" if numbers else ""
+        return f"kernel{'s' if len(numbers) > 1 else ''} {', '.join(map(str, numbers))}" if numbers else ""
 
     def members(self, node: Node | None, outline: Outline) -> list[Data | None]:
         sections = []

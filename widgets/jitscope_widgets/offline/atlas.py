@@ -61,8 +61,9 @@ class Atlas:
     def new_sheet(self, viewpoint: Viewpoint) -> Sheet:
         sheet = Sheet(viewpoint, len(self.sheets))
         self.sheets.append(sheet)
-        for part in sheet.outline.parts[1:] if len(sheet.outline.parts) <= WHOLE_PARTS else ():
-            self.number(sheet, part)
+        if len(sheet.outline.parts) <= WHOLE_PARTS:
+            for part in sheet.outline.parts[1:]:
+                self.number(sheet, part)
         return sheet
 
     def number(self, sheet: Sheet, part: Part) -> int:

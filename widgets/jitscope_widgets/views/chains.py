@@ -159,7 +159,9 @@ class ChainsView(CanvasView):
         ops = ([inspector.link_to(parts[(), op], text.op_label(op)), muted(_name(op))] for op in chain)
         parents = (self.chains[number] for number in chain.parents)
         device = " and ".join(text.device_label(str(option)) for option in chain.device_options)
-        facts = f" {plural(len(chain), 'op')} on {device}" + f" · {CRITICAL}" * (chain in self.bands.critical)
+        facts = f" {plural(len(chain), 'op')} on {device}"
+        if chain in self.bands.critical:
+            facts += f" · {CRITICAL}"
         return [
             panels.title(strong(f"Chain {chain.number}"), muted(facts)),
             panels.line(self.chains.why_ends(chain)),

@@ -202,7 +202,7 @@ class GraphView(CanvasView):
         remarks: list[Data | None] = []
         if support in ("delegated", "opaque"):
             mark, meaning, _ = _SUPPORT[support]
-            advice = f" jit.register_decomposition({node.op!r}, fn) gives it a meaning." * (support == "opaque")
+            advice = f" jit.register_decomposition({node.op!r}, fn) gives it a meaning." if support == "opaque" else ""
             remarks.append(panels.line(panels.strong(f"{mark.glyph} "), f"{meaning.capitalize()}.{advice}"))
         elif (decomposition := decomposition_for(node, self._graph_of(part).meta)) is not None:
             is_open = part.name in self._bodies

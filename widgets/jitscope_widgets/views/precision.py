@@ -59,8 +59,9 @@ class PrecisionView(CanvasView):
                 self._site_of[self._part_of[site]] = site
             for part in drawn:
                 self._site_of.setdefault(part, site)
-                for each in (part, *part.ancestors()) if site.is_measured else ():
-                    self._costs[each] = max(self._costs.get(each, 0.0), site.error)
+                if site.is_measured:
+                    for each in (part, *part.ancestors()):
+                        self._costs[each] = max(self._costs.get(each, 0.0), site.error)
         return outline
 
     def marks(self, shown: Sequence[Part]) -> Mapping[Part, Mark]:
@@ -129,7 +130,7 @@ class PrecisionView(CanvasView):
         if self.back:
             legend.append(panels.legend("↩", "put back", style.GREEN))
         return Page(
-            [strong(lead + "." * bool(rest)), " ", rest],
+            [strong(f"{lead}." if rest else lead), " ", rest],
             controls=[*controls, *self.canvas_controls()],
             keys=[*keys, *self.canvas_keys()],
             legend=[*legend, *self.fold_legend()],

@@ -67,10 +67,12 @@ def _finding_lines(finding: Finding) -> Iterator[str]:
 
 def _precision_lines(report: Precision) -> Iterator[str]:
     yield str(report)
-    yield from [f"{'error':>9} {'local':>9} {'SNR':>8}  site"] * bool(report.sites)
+    if report.sites:
+        yield f"{'error':>9} {'local':>9} {'SNR':>8}  site"
     for site in report.sites[:_LINES]:
         yield f"{site.error:9.2g} {site.local_error:9.2g} {site.snr:5.0f} dB  {site.name} ({site.reason.kind})"
-    yield from [f"and {plural(len(report.sites) - _LINES, 'more site')}"] * (len(report.sites) > _LINES)
+    if len(report.sites) > _LINES:
+        yield f"and {plural(len(report.sites) - _LINES, 'more site')}"
 
 
 def _precision_data(report: Precision) -> dict[str, Any]:

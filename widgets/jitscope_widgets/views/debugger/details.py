@@ -162,7 +162,7 @@ class Details:
 
     def _edit_link(self, outputs: Sequence[Value]) -> list[Span]:
         on_click = action("peek", editing=not self.peek.editing)
-        return [panels.span("Edit", "strong" * self.peek.editing, on_click)] if self._edited(outputs) else []
+        return [panels.span("Edit", "strong" if self.peek.editing else "", on_click)] if self._edited(outputs) else []
 
     def _commands(self, links: list[Span], outputs: Sequence[Value]) -> list[Data | None]:
         line = panels.line(*[each for link in links for each in (muted(" · "), link)][1:]) if links else None

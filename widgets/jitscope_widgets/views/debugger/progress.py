@@ -117,7 +117,9 @@ class Progress:
             elif part.value is not None and part.kind != "input" and debugger.has_value(part.value.name):
                 marks[part] = Mark("reached")
         edited = {self.named_parts.get(edit.name) for edit in debugger.edits if edit.position <= debugger.position}
-        for part in shown if edited else ():
+        if not edited:
+            return marks
+        for part in shown:
             is_frame = bool(part.children) and part.children[0] in shown
             if not is_frame and any(part.holds(each) for each in edited if each is not None):
                 old = marks.get(part, Mark(""))

@@ -56,7 +56,7 @@ def futures(moment: Moment, outline: Outline, brief: Callable[[Value], str]) -> 
 
     def row(future: FutureState) -> list[Span]:
         name, waiters = moment.names[future.task], [moment.names[task] for task in future.waiters]
-        remark = f"{', '.join(waiters[:3])} wait{'s' * (len(waiters) == 1)}" if waiters else ""
+        remark = f"{', '.join(waiters[:3])} wait{'s' if len(waiters) == 1 else ''}" if waiters else ""
         if future.state == "done" and name == future.name and not waiters:
             remark = ", ".join(map(brief, future.node.blocks[0].outputs))
         offer = _run_next(moment, future.task)

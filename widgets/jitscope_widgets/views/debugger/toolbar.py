@@ -170,4 +170,6 @@ def _recent_order(moment: Moment) -> str:
     steps = moment.debugger.steps[first : moment.position]
     runs = [(task, len(list(run))) for task, run in itertools.groupby(step.task for step in steps)]
     words = [moment.names[task] + (f" × {count}" if count > 1 else "") for task, count in runs[-_RECENT_RUNS:]]
-    return " → ".join(["…"] * bool(first or len(runs) > _RECENT_RUNS) + words) or "No op has run yet."
+    if first or len(runs) > _RECENT_RUNS:
+        words.insert(0, "…")
+    return " → ".join(words) or "No op has run yet."

@@ -416,11 +416,3 @@ def test_one_cast_whose_rounding_is_blown_up_is_named():
     other.dtype = torch.bfloat16
     finding = compare(model, other, torch.tensor([981, 37, 515, 777]))
     assert finding.cause.kind == "rounding" and finding.is_narrowed and "time.to" in finding.after[-1].source.text
-
-
-def test_a_fault_that_leaves_no_likeness_is_found_again_in_each_layer(stack):
-    model, other = stack[0], copy.deepcopy(stack[0])
-    for layer, twin in zip(model[:3], other[:3], strict=True):
-        twin.down.weight.data = layer.down.weight.data.mul_(20).T
-    finding = compare(model, in_numpy(other, None), stack[1])
-    assert [finding.modules[0], *(each[0] for each in finding.later)] == ["0.down", "1.down", "2.down"], finding

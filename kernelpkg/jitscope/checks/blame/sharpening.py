@@ -33,7 +33,7 @@ _FIRST = 20  # values of each side's piece that are tried
 _UNLIKELY = 8  # and then so many of its operands, and of the values that a step which fits is computed from
 _TRIES = 48
 _EXPLAINED = 3  # pairs on which explanations are tried
-_ROUNDS = 10
+_FAULTS = 6
 _AHEAD = 24  # nodes that are computed from a pair that is tried
 _CLOSE = 0.1  # the distance of two sketches up to which the arrays are compared
 
@@ -47,14 +47,11 @@ def sharpen(inside: Inside) -> None:
 
 
 def _add_steps(inside: Inside) -> None:
-    """A step that has given up one fault is tried again if it still stands out, since it may hold several."""
-    settled: set[Step] = set()
-    for _ in range(_ROUNDS):
-        if (step := next((x for x in inside.faults if x not in settled), None)) is None:
-            return
-        can_look = step.local is not None and step.source is None and not inside.values[1].side.session.names_outputs
-        if not can_look or not any(map(inside.insert, _inner_faults(inside, step))):
-            settled.add(step)
+    tried: set[Step] = set()
+    while len(tried) < _FAULTS and (step := next((x for x in inside.faults if x not in tried), None)):
+        tried.add(step)
+        if step.local is not None and step.source is None and not inside.values[1].side.session.names_outputs:
+            any(map(inside.insert, _inner_faults(inside, step)))
 
 
 def _inner_faults(inside: Inside, step: Step) -> Iterator[Step]:

@@ -77,7 +77,6 @@ def measure(name, form, kinds, seed, verbose):
             misplaced=int(not passed and not is_placed and finding.is_narrowed),
             explained=int(is_placed and is_true and finding.cause.is_confirmed),
             wrong=int(not passed and not is_true and finding.cause.is_confirmed),
-            more=int(bool(finding.later)),
         )
         if verbose and not (is_placed and is_true and finding.cause.is_confirmed and not finding.later):
             what = "placed" if is_placed else "NOT PLACED"
@@ -98,15 +97,15 @@ def main():
     plan = dict.fromkeys(architectures.DEVELOPED, architectures.KINDS)
     if options.held_out:
         plan = dict.fromkeys(plan, architectures.HELD_OUT_KINDS) | dict.fromkeys(architectures.HELD_OUT, every)
-    print("| form | faults | passed | placed | misplaced | true cause | wrong cause | a second fault | alarms |")
-    print("|---" * 9 + "|")
+    print("| form | faults | passed | placed | misplaced | true cause | wrong cause | alarms |")
+    print("|---" * 8 + "|")
     for form in options.forms:
         total = collections.Counter()
         for name in options.models or plan:
             total += (counts := measure(name, form, plan[name], options.seed, options.verbose))
             if options.verbose:
                 print(f"= {name}, {form}: {dict(counts)}", file=sys.stderr)
-        figures = [total[key] for key in ("faults", "passed", "placed", "misplaced", "explained", "wrong", "more")]
+        figures = [total[key] for key in ("faults", "passed", "placed", "misplaced", "explained", "wrong")]
         print(f"| {form} | {' | '.join(map(str, figures))} | {total['alarms']} of {total['sound']} |", flush=True)
 
 

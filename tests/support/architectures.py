@@ -26,6 +26,15 @@ _BOTH = {"d_model": 48, "decoder_start_token_id": 1} | {
     for key, size in {"layers": 2, "attention_heads": 4, "ffn_dim": 80}.items()
 }
 _IMAGE = _WIDTHS | {"image_size": 32, "patch_size": 8}
+_STAGES = {
+    "hidden_sizes": [16, 32],
+    "depths": [1, 2],
+    "num_encoder_blocks": 2,
+    "patch_sizes": [7, 3],
+    "strides": [4, 2],
+}
+_SOUND = _WIDTHS | {"conv_dim": [16, 16], "conv_kernel": [10, 3], "conv_stride": [5, 4], "num_conv_pos_embeddings": 8}
+_ENCODER = _TOKENS | _WIDTHS
 
 DEVELOPED = {
     "Bert": ("Model", "text", _TOKENS | _WIDTHS),
@@ -65,21 +74,7 @@ DEVELOPED = {
     ),
     "Dinov2": ("Model", "image", _IMAGE),
     "RegNet": ("Model", "image", {"embedding_size": 8, "hidden_sizes": [16, 32], "depths": [1, 2], "groups_width": 8}),
-    "Wav2Vec2": (
-        "Model",
-        "sound",
-        _WIDTHS | {"conv_dim": [16, 16], "conv_kernel": [10, 3], "conv_stride": [5, 4], "num_conv_pos_embeddings": 8},
-    ),
-}
-"""The head, the kind of inputs and the configuration of those that the comparison was developed on."""
-_STAGES = {
-    "hidden_sizes": [16, 32],
-    "depths": [1, 2],
-    "num_encoder_blocks": 2,
-    "patch_sizes": [7, 3],
-    "strides": [4, 2],
-}
-HELD_OUT = {
+    "Wav2Vec2": ("Model", "sound", _SOUND),
     "CodeGen": ("ForCausalLM", "text", _TOKENS | {"n_embd": 64, "n_layer": 3, "n_head": 4, "rotary_dim": 8}),
     "GPTBigCode": ("ForCausalLM", "text", _TOKENS | {"n_embd": 48, "n_layer": 3, "n_head": 4}),
     "Persimmon": ("ForCausalLM", "text", _TOKENS | _WIDTHS),
@@ -112,7 +107,44 @@ HELD_OUT = {
         _STAGES | {"sr_ratios": [2, 1], "num_attention_heads": [1, 2], "mlp_ratios": [2, 2]},
     ),
     "PoolFormer": ("Model", "image", _STAGES | {"padding": [2, 1]}),
-    "WavLM": DEVELOPED["Wav2Vec2"],
+    "WavLM": ("Model", "sound", _SOUND),
+}
+"""The head, the kind of inputs and the configuration of those that the comparison was developed on."""
+HELD_OUT = {
+    "Starcoder2": ("ForCausalLM", "text", _DECODER | {"sliding_window": 6}),
+    "Granite": ("ForCausalLM", "text", _DECODER | {"residual_multiplier": 0.5, "attention_multiplier": 0.25}),
+    "Olmoe": ("ForCausalLM", "text", _DECODER | {"num_experts": 4, "num_experts_per_tok": 2}),
+    "Nemotron": ("ForCausalLM", "text", _DECODER | {"head_dim": 16}),
+    "Glm": ("ForCausalLM", "text", _DECODER | {"head_dim": 16}),
+    "SmolLM3": ("ForCausalLM", "text", _DECODER | {"no_rope_layer_interval": 2}),
+    "BioGpt": ("ForCausalLM", "text", _ENCODER),
+    "Helium": ("ForCausalLM", "text", _DECODER | {"head_dim": 12}),
+    "GPTNeo": (
+        "ForCausalLM",
+        "text",
+        _TOKENS | {"hidden_size": 48, "num_layers": 2, "num_heads": 4, "attention_types": [[["global", "local"], 1]]},
+    ),
+    "Rwkv": ("ForCausalLM", "text", _TOKENS | {"hidden_size": 32, "num_hidden_layers": 2, "context_length": 16}),
+    "XLMRobertaXL": ("Model", "text", _ENCODER),
+    "ConvBert": ("Model", "text", _ENCODER | {"embedding_size": 16, "conv_kernel_size": 3}),
+    "SqueezeBert": ("Model", "text", _ENCODER | {"embedding_size": 48}),
+    "Nystromformer": ("Model", "text", _ENCODER | {"conv_kernel_size": 3}),
+    "Esm": ("Model", "text", _ENCODER | {"position_embedding_type": "rotary"}),
+    "RemBert": ("Model", "text", _ENCODER | {"input_embedding_size": 16}),
+    "M2M100": ("Model", "both", _TOKENS | _BOTH | {"max_position_embeddings": 32}),
+    "UMT5": ("Model", "both", _TOKENS | {"d_model": 48, "d_kv": 12, "d_ff": 80, "num_layers": 2, "num_heads": 4}),
+    "CLIPVision": ("Model", "image", _IMAGE),
+    "SiglipVision": ("Model", "image", _IMAGE),
+    "MobileNetV1": ("Model", "image", {"depth_multiplier": 0.25, "image_size": 32}),
+    "Bit": ("Model", "image", {"embedding_size": 8, "hidden_sizes": [32, 64], "depths": [1, 2], "num_groups": 4}),
+    "ConvNextV2": ("Model", "image", {"hidden_sizes": [16, 32], "depths": [1, 2], "num_stages": 2}),
+    "Swinv2": (
+        "Model",
+        "image",
+        {"image_size": 32, "embed_dim": 16, "depths": [2, 1], "num_heads": [2, 4], "window_size": 4},
+    ),
+    "Data2VecAudio": ("Model", "sound", _SOUND | {"num_conv_pos_embeddings": 2, "conv_pos_kernel_size": 5}),
+    "SEW": ("Model", "sound", _SOUND),
 }
 """These were chosen once its design stood."""
 
@@ -158,6 +190,11 @@ def _is_product(module):
     return type(module).__name__ in ("Linear", "Conv1D", "Conv2d", "Conv1d") and "weight" in module._parameters
 
 
+def _is_activation(module):
+    name = type(module).__name__.lower()
+    return any(word in name for word in ("gelu", "silu", "relu")) and not list(module.children())
+
+
 def _set(module, name, value):
     setattr(module, name, nn.Parameter(value.detach().contiguous()))  # a tied weight stays as it is elsewhere
 
@@ -199,6 +236,11 @@ def _saturate(module, rng, size):
     module.register_forward_hook(lambda layer, args, result: result.clamp(-layer.limit, layer.limit))
 
 
+def _swap_halves(module, rng, size):
+    axis = 1 if type(module).__name__ in ("Conv1d", "Conv2d") else -1
+    module.register_forward_hook(lambda layer, args, result: torch.cat(result.chunk(2, axis)[::-1], axis))
+
+
 KINDS = (
     Kind("weight times 1.03", ("weight",), _is_product, lambda x, *_: _set(x, "weight", x.weight * 1.03)),
     Kind(
@@ -216,7 +258,7 @@ KINDS = (
     Kind(
         "activation",
         ("function",),
-        lambda x: any(word in type(x).__name__.lower() for word in ("gelu", "silu", "relu")) and not list(x.children()),
+        _is_activation,
         _other_activation,
     ),
     Kind(
@@ -228,15 +270,6 @@ KINDS = (
     Kind("attention's scale", ("number",), lambda x: isinstance(getattr(x, "scaling", None), float), _scale),
     Kind("two rows swapped", ("weight", "order"), lambda x: _is_product(x) and len(x.weight) > 1, _swap_rows),
     Kind("result clamped", ("clipping", "function"), lambda x: "Norm" in type(x).__name__, _saturate, is_hook=True),
-)
-
-
-def _swap_halves(module, rng, size):
-    axis = 1 if type(module).__name__ in ("Conv1d", "Conv2d") else -1
-    module.register_forward_hook(lambda layer, args, result: torch.cat(result.chunk(2, axis)[::-1], axis))
-
-
-HELD_OUT_KINDS = (
     Kind(
         "a norm's weight plus one",
         ("weight",),
@@ -244,6 +277,21 @@ HELD_OUT_KINDS = (
         lambda x, *_: _set(x, "weight", x.weight + 1),
     ),
     Kind("halves of a result swapped", ("order", "operand"), _is_product, _swap_halves, is_hook=True),
+)
+
+
+def _round_weight(module, rng, size):
+    step = module.weight.abs().max() / 7
+    _set(module, "weight", (module.weight / step).round() * step)
+
+
+def _apply_twice(module, rng, size):
+    module.register_forward_hook(lambda layer, args, result: layer.forward(result))
+
+
+HELD_OUT_KINDS = (
+    Kind("weight rounded to 4 bits", ("weight", "quantization"), _is_product, _round_weight),
+    Kind("activation applied twice", ("function",), _is_activation, _apply_twice, is_hook=True),
 )
 
 

@@ -159,7 +159,7 @@ def test_autocast_may_give_its_outputs_in_its_own_dtype(net):
 
 
 def test_a_dump_of_a_container_and_its_last_child_and_of_what_an_output_is_cut_from():
-    import torch
+    torch = pytest.importorskip("torch")
 
     class Block(torch.nn.Module):
         def __init__(self):

@@ -129,7 +129,7 @@ def _in_blocks(inside: Inside, step: Step, blamed: Blame | None) -> Iterator[_Pl
             if guilty_turn is None and (not is_sure or (len(mine) > 1 and _is_forked(node))):
                 continue  # tasks that run the same node may do so in another order on each side
             for turn, entries in enumerate(zip(mine, theirs, strict=False)):
-                is_fault = turn == guilty_turn
+                is_fault = guilty_turn is not None and turn >= guilty_turn
                 alarm = _rounding(step) / _HEALED if is_fault else _NEVER
                 link = Link((old.name, new.name), turn, *_AS_IT_IS, _rounding(step), alarm, is_fault)
                 is_size = node in inside.values[0].side.shape_nodes

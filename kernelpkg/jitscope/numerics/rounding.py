@@ -150,6 +150,8 @@ class Deviation(NamedTuple):
         allowed[0] = whole * math.sqrt(self.sizes[0]) + margin * math.sqrt(noise[0])
         if not exact:
             allowed += roots * (format.least / self.scale)
+            if noise[0] >= self.sizes[0] and self.distances[0] <= noise[0]:
+                return True  # it is zero but for rounding, so its slices say nothing
         has_no_slope = abs(self.slope) <= whole + _SLICE_MARGIN * slope or self.distances[0] <= noise[0]
         if has_no_slope and (np.sqrt(self.distances) <= allowed).all():
             return True

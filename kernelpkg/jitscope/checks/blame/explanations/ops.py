@@ -36,9 +36,14 @@ def other_op(site: Site) -> Iterator[Candidate]:
             yield Candidate(cause, {old: compute}, is_seen, is_vague=True)
 
 
+def _are_like_files(site: Site) -> bool:
+    """Their diff says better which op one of them lacks."""
+    return not site.inside.sides.ports.are_unlike and not site.splice.sides[0].session.is_eager
+
+
 def skipped_op(site: Site) -> Iterator[Candidate]:
-    """The second side passes on the operand of a node, and does not compute it. Of two like files, the diff says so."""
-    if not site.inside.sides.ports.are_unlike and not site.splice.sides[0].session.is_eager:
+    """The second side passes on the operand of a node, and does not compute it."""
+    if _are_like_files(site):
         return
     for node in site.arithmetic[:8]:
         given, made = site.inner.get(node.inputs[0]), site.inner[node.outputs[0]]
@@ -51,7 +56,7 @@ def added_op(site: Site) -> Iterator[Candidate]:
     """The second side's last node works on what the first side gives, and the first has no such node."""
     values, roots = site.inside.values[1], site.inside.matching.roots[1]
     node = roots[site.step.pair.new].node
-    if not site.sees_second or node is None or node not in site.step.pieces[1].nodes:
+    if _are_like_files(site) or not site.sees_second or node is None or node not in site.step.pieces[1].nodes:
         return
     if record(node).family != "elementwise" or len(node.outputs) != 1:
         return

@@ -416,3 +416,14 @@ def test_one_cast_whose_rounding_is_blown_up_is_named():
     other.dtype = torch.bfloat16
     finding = compare(model, other, torch.tensor([981, 37, 515, 777]))
     assert finding.cause.kind == "rounding" and finding.is_narrowed and "time.to" in finding.after[-1].source.text
+
+
+def test_an_activation_that_is_applied_twice_is_not_taken_for_the_next_layers(stack):
+    model, x = stack
+    other = copy.deepcopy(model).bfloat16()
+    for each in (model, other):
+        for layer in each[:3]:
+            layer.act.forward = lambda x: x.relu().square()
+    other[1].act.register_forward_hook(lambda layer, args, result: layer.forward(result))
+    finding = compare(model, other, x)
+    assert (finding.modules[0], finding.cause.kind) == ("1.act", "function"), finding

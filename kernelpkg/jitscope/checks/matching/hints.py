@@ -18,6 +18,8 @@ def hints_of(sides: Sides, results: Sequence[Result]) -> dict[Value, Value]:
     hints: dict[Value, Value] = {}
     if (diff := sides.diff) is not None and (sides.ports.is_export or not sides.ports.are_unlike):
         hints.update(pair for pair in diff.values.items() if not any(stays_in_its_change(sides, x) for x in pair))
+        if sides.a.session.is_eager and not sides.ports.are_unlike:
+            hints = _within_modules(sides, hints)
     else:
         old, new = (module_results(sides[side].graph) for side in (0, 1))
         for path in (each for each in old if len(new.get(each, ())) == len(old[each])):
@@ -26,6 +28,18 @@ def hints_of(sides: Sides, results: Sequence[Result]) -> dict[Value, Value]:
             mine, theirs = ({(x.name, x.node.scope): x for x in sides[at].graph.values() if x.node} for at in (0, 1))
             hints = {value: theirs[key] for key, value in mine.items() if key in theirs} | hints
     return hints | {result.old: result.new for result in results if result.old and result.new}
+
+
+def _within_modules(sides: Sides, hints: Mapping[Value, Value]) -> dict[Value, Value]:
+    """Eager code gets made-up names, so one added op gives all later ones of its kind the names of others."""
+    shared = {node.scope for node in sides.a.graph.body} & {node.scope for node in sides.b.graph.body}
+    return {
+        old: new
+        for old, new in hints.items()
+        if not (
+            old.node and new.node and old.node.scope != new.node.scope and {old.node.scope, new.node.scope} <= shared
+        )
+    }
 
 
 def stays_in_its_change(sides: Sides, value: Value) -> bool:

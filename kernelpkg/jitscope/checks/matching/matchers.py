@@ -269,8 +269,6 @@ class Matching:
                 continue
             if _is_real(mine) != (_is_real(theirs) or (new in self._forms and _is_real(mine))) and mine.size > 1:
                 continue
-            if mine.size != theirs.size and _are_in_other_modules(old, new):  # only their made-up names are alike
-                continue
             is_view = roots[0] in partners and (old is not roots[0] or new is not roots[1])
             layout = self._best_layout(old, new) if mine.shape is not None and mine.shape != theirs.shape else None
             if is_view and mine.shape == theirs.shape and self._pairs_in_other_layout(roots[0]):
@@ -326,10 +324,6 @@ def _converts(value: Value) -> bool:
 
 def _is_real(entry: Entry) -> bool:
     return entry.dtype is not None and is_float(entry.dtype)
-
-
-def _are_in_other_modules(old: Value, new: Value) -> bool:
-    return bool(old.node and new.node and old.node.scope and new.node.scope) and not _share_module(old, new)
 
 
 def _share_module(old: Value, new: Value) -> bool:

@@ -13,6 +13,7 @@ import numpy as np
 from jitscope.checks.blame.site import Candidate, Site, is_real, like
 from jitscope.checks.blame.suspects import working_nodes
 from jitscope.checks.causes import Cause, Function, Operand
+from jitscope.checks.verdict.replay import computing
 from jitscope.diffing.changes import op_list
 from jitscope.ir.graph import Node
 from jitscope.numerics.error import relative_error
@@ -65,9 +66,11 @@ def added_op(site: Site) -> Iterator[Candidate]:
         if not is_real(item) or not is_real(site.expected) or item.size != site.expected.size:
             continue
         if relative_error(site.expected.ravel(), item.ravel()) <= site.step.format.floors[1]:
-            terms = [x.name for x, own in zip(node.inputs, operands, strict=True) if is_real(own) and own is not item]
-            cause: Cause = Function(both=("nothing", op_list([node])))
-            cause = Operand(how="drops", names=(repr(terms[0]),), side=0) if terms else cause
+            terms = [x for x, own in zip(node.inputs, operands, strict=True) if is_real(own) and own is not item]
+            makers = computing(x.node for x in terms if x.node and x.node in site.step.pieces[1].nodes)
+            cause: Cause = Function(both=("nothing", op_list([*makers, node])))
+            if terms and all(roots.moves_only(each) or each in site.inside.sound_nodes for each in makers):
+                cause = Operand(how="drops", names=(repr(terms[0].name),), side=0)
             then = functools.partial(_followed_by, site.kernel_like(node, 1), operands, at)
             yield Candidate(cause, site.finishing(then), is_vague=True)
 

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import gc
+import sys
 import threading
 import warnings
 from collections.abc import Iterator
@@ -61,3 +63,9 @@ def _numpys_blas() -> Any:
 def quiet_blas(wanted: bool = True) -> AbstractContextManager[Any]:
     """Keeps BLAS to one thread. Its idle threads spin, which slows another library's threads on few cores."""
     return _numpys_blas().limit(limits=1) if wanted else nullcontext()
+
+
+def release_freed_memory() -> None:
+    """Have glibc give back what was freed. Small objects between large arrays keep it from doing so by itself."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)) is not None:
+        trim(0)

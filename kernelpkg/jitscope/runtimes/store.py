@@ -13,6 +13,7 @@ from typing import BinaryIO
 import numpy as np
 
 from jitscope.base.files import writing_temp_files
+from jitscope.base.process import release_freed_memory
 
 MEMORY = 192 << 20
 DISK = 32 << 30
@@ -50,6 +51,8 @@ class Store:
             self._file.seek(start)
             self._file.write(dense.reshape(-1).view(np.uint8).data)
         self._on_disk += array.nbytes
+        if self._on_disk // MEMORY > start // MEMORY:
+            release_freed_memory()
         return functools.partial(self._read, start, dense.shape, dense.dtype, np.argsort(order))
 
     def _read(self, start: int, shape: tuple[int, ...], dtype: np.dtype, order: np.ndarray) -> np.ndarray:

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from jitscope.analysis.inference import infer_types
+from jitscope.base.process import release_freed_memory
 from jitscope.checks.matching.side import Side
 from jitscope.devices.copies import snapshot
 from jitscope.errors import CannotRun, Error
@@ -87,6 +88,7 @@ class RunValues:
             own = self.run.outputs[at] if at < len(self.run.outputs) else None
             if isinstance(item, np.ndarray) and item.nbytes > _GIANT and np.array_equal(own, item):  # type: ignore[arg-type]
                 self.run.outputs[at] = item
+                release_freed_memory()
                 if (entry := self.entry(value)) is not None and not self.side.writers(value):
                     entry.load = functools.partial(np.asarray, item)
 

@@ -64,7 +64,7 @@ def _inner_faults(inside: Inside, step: Step) -> Iterator[Step]:
     ops = {node.op for node in step.pieces[0].nodes} if is_compiled else set()
     # A pair can fit by chance, so it must not cost the first fault its cause.
     is_short_first = step is inside.faults[0] and len(computing(step.pieces[0].nodes)) <= _AHEAD
-    is_explained = functools.cache(lambda: is_short_first and _has_cause(inside, step))
+    is_explained = functools.cache(lambda: _has_cause(inside, step))
     for pair in itertools.islice(_pairs(inside, step, values), _TRIES):
         inner = Step(pair, source=inside.splice.stand_ins.get(pair.old))
         is_last = inner.source is not None and roots[pair.new] is roots[step.pair.new]
@@ -79,14 +79,14 @@ def _inner_faults(inside: Inside, step: Step) -> Iterator[Step]:
                 inner = _with_bias(inside, step, inner, values)
                 inside.splice.measure(inner)
                 is_off = inner.stands_out or (inner.is_quantized and (inner.local or 0) > local / 2)
-                if is_off and ((not needs_cause and not is_explained()) or _has_cause(inside, inner)):
+                if is_off and (not (needs_cause or (is_short_first and is_explained())) or _has_cause(inside, inner)):
                     yield inner
             elif inner.source is None and _are_one_op(pair):
                 alike.append(inner)
     # Between two faults in a row, no pair makes what follows fit. A cause that is confirmed bears it out instead.
     for inner in alike[:_EXPLAINED]:
         inside.splice.measure(inner)
-        if inner.stands_out and not inner.is_quantized and _has_cause(inside, inner) and not _has_cause(inside, step):
+        if inner.stands_out and not inner.is_quantized and _has_cause(inside, inner) and not is_explained():
             yield inner
 
 

@@ -165,8 +165,9 @@ def _add_errors(finding: Finding, comparison: Comparison, drawn: int, blamed: St
     finding.matched = inside.counts
     finding.tolerance = Tolerance(epsilon=format.eps if format else 0).relative(np.dtype(np.float64))
     for side in (comparison.sides.a, comparison.sides.b):
-        known, named = side.session.backward.forward_of, {node.name: node for node in side.graph.body}
-        finding.backward.update((named[name], named.get(origin)) for name, origin in known.items() if name in named)
+        if known := side.session.backward.forward_of:
+            named = {node.name: node for node in side.graph.body}
+            finding.backward.update((named[x], named.get(origin)) for x, origin in known.items() if x in named)
     for step in inside.steps:
         nodes = [value.node for value in step.pair.values][:: -1 if inside.flipped else 1]
         for node in filter(None, nodes):

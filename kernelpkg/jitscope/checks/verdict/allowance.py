@@ -127,6 +127,9 @@ def _tries(side: Replayable, format: Format, seed: int, plain: Any, rounds_opera
     if is_measurable and seed:
         return
     plain = read(replay.compute(piece, given)) if plain is None else plain
+    if is_measurable:
+        yield plain, in_float32(side)
+        return
     constants = {node.output for node in piece.nodes if node.op in SOURCE_OPS}
     has_large = any(getattr(value.constant, "size", 0) > _LARGE for value in constants)
     moves_operands = rounds_operands or has_large or not format.is_narrow
@@ -134,10 +137,10 @@ def _tries(side: Replayable, format: Format, seed: int, plain: Any, rounds_opera
     def moved(value: Value) -> Any:
         item = map_leaves(given(value), _wide)
         is_moved = getattr(item, "size", 0) <= _LARGE if value in constants else moves_operands
-        return jittered(item, format, seed) if is_moved and not is_measurable else item
+        return jittered(item, format, seed) if is_moved else item
 
     def wrap(node: Node, kernel: Kernel) -> Kernel:
-        return functools.partial(_rounded, node, kernel, None if is_measurable else format, seed)
+        return functools.partial(_rounded, node, kernel, format, seed)
 
     yield plain, read(replay.compute(piece, moved, wrap))
 

@@ -269,22 +269,3 @@ def test_runs_of_other_sizes_are_held_over_the_rows_that_they_share(sizes):
     debugger.carry_over()
     debugger.resume()
     np.testing.assert_allclose(debugger.other.result[-1], np.tanh(np.exp(X[-1] - 2) * 2), rtol=1e-6)
-
-
-def test_a_fault_in_a_loop_is_stopped_at_in_each_turn():
-    def looping(function):
-        def run(x):
-            for _ in range(3):
-                x = function(x) + 1
-            return x
-
-        return jit.script(run)
-
-    debugger, stops = jit.debug(looping(np.sin), (np.linspace(0, 1, 4),), beside=looping(np.cos)), 0
-    debugger.break_on("difference")
-    debugger.resume()
-    while debugger.pair.is_difference:
-        stops += 1
-        debugger.carry_over()
-        debugger.resume()
-    assert stops == 3 and np.array_equal(debugger.result, debugger.other.result)

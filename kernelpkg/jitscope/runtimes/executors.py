@@ -55,10 +55,9 @@ class ExecutorSession(Session):
 
     def _stepped(self, inputs: Sequence[Any], tap: Tap | None) -> Any:
         def hear(run: SteppedRun, event: Entered | Ran) -> None:
-            if tap is not None and isinstance(event, Ran):
-                for value, item in zip(event.instruction.node.outputs, event.outputs, strict=True):
-                    if value.name in tap.wanted:
-                        tap.hear(value.name, transfer(snapshot(item), CPU))
+            for value, item in zip(*event.defined, strict=True):
+                if tap is not None and value.name in tap.wanted:
+                    tap.hear(value.name, transfer(snapshot(item), CPU))
 
         run = SteppedRun(self._storage, self._seed, Order(), hear)
         self._executor.start(self._program, self._fresh(inputs), run.main)

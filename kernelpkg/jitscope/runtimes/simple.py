@@ -163,10 +163,7 @@ class SimpleRun:
 
     def _hear(self, run: SteppedRun, event: Entered | Ran) -> None:
         self._on_event(event)
-        if isinstance(event, Entered):
-            node, values, items = None, event.block.inputs, event.inputs
-        else:
-            node, values, items = event.instruction.node, event.instruction.node.outputs, event.outputs
+        node, (values, items) = None if isinstance(event, Entered) else event.instruction.node, event.defined
         for value, item in zip(values, items, strict=True):
             if isinstance(item, np.ndarray | np.generic):
                 self.outcome.dtypes.setdefault(item.dtype, value)

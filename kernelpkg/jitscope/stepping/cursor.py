@@ -109,9 +109,9 @@ class Cursor:
         """A copy of a value as it was at this position. A name assigned twice in the source is `x`, then `x.1`."""
         return self._read(self._value_named(name), self._position)
 
-    def value_at(self, name: str, position: int) -> Any:
-        """A copy of a value as it was at any position that the run has reached."""
-        return self._read(self._value_named(name), position)
+    def value_at(self, name: str, position: int, *, before: bool = False) -> Any:
+        """A copy of a value as it was at any position that the run has reached, or `before` the op that led there."""
+        return self._read(self._value_named(name), position, before=before)
 
     def _value_named(self, name: str) -> Value:
         """A node's name stands for its first result."""

@@ -120,7 +120,7 @@ class PairedDebugger(Debugger):
             if stride.is_difference or stride.fails:
                 self.seek_step(number)
                 return True
-            if stride.is_last or number > len(self.strides.pairing.links) + 1:
+            if stride.is_last or max(stride.positions) > self.strides.pairing.op_limit:
                 break
         return False
 

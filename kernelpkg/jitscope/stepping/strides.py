@@ -12,7 +12,7 @@ from __future__ import annotations
 import bisect
 import threading
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -26,16 +26,21 @@ from jitscope.stepping.debugger import Debugger
 
 LONGEST = 20_000
 """The most ops of one run in a stride with no pair in sight, so that a step ends even if the run does not."""
+TURNS = 1000
+"""How often one value is held against its partner. After that, a loop runs on with no pairs."""
 SIDES = (0, 1)
 Positions = tuple[int, int]
+Turns = tuple[int, ...]
+"""The turn of each loop around an op. It tells the runs of a node apart, in whatever order tasks go."""
+Operands = Callable[[int, str], Any]
+"""Gives a value of one side, by its name, as the op that made a pair found it."""
 
 
 @dataclass(frozen=True, eq=False)
 class Link:
-    """A value of the first graph and its partner in the second."""
+    """A value of the first graph and its partner in the second. In loops, they are partners in each turn."""
 
     names: tuple[str, str]
-    turn: int  # how often each has been made before, in a loop
     read: Callable[[Any], Any]  # gives the second's value in the layout and the units of the first's
     write: Callable[[Any, Any], Any]  # the reverse, given the first's value and the second's that it is to replace
     rounding: float  # the error that its number format accounts for
@@ -44,6 +49,9 @@ class Link:
     is_stop: bool = False  # a stride ends here
     is_result: bool = False
     at_end: bool = False  # it is of the values as the runs leave them, and not as they are made
+    count: int = 1  # how often the comparison saw it made
+    inner: frozenset[tuple[str, str]] = frozenset()  # the names of the links in the blocks that lead to it
+    adds_error: Callable[[tuple[Any, Any], Operands], bool | None] | None = None  # in one turn; None if it cannot tell
 
 
 class Pairing(NamedTuple):
@@ -63,6 +71,7 @@ class Pair:
     positions: Positions
     error: float
     is_difference: bool
+    turns: Turns = field(default=(), repr=False)
 
 
 @dataclass(frozen=True)
@@ -87,24 +96,25 @@ class Stride:
 
 
 class _Births:
-    """The position at which one run has made each value, by the value's name and its turn."""
+    """The position at which one run has made each value, by the value's name and its turns."""
 
     def __init__(self, run: Debugger) -> None:
         sources = (node.output for node in run.graph.nodes() if node.op in SOURCE_OPS)
-        self.made = [[(value.name, 0) for value in (*run.graph.inputs, *sources)]]  # at each position
+        given: list[tuple[str, Turns]] = [(value.name, ()) for value in (*run.graph.inputs, *sources)]
+        self.made = [given]  # at each position
         self.positions = dict.fromkeys(self.made[0], 0)
         self.failures: set[int] = set()
-        self._turns: Counter[str] = Counter()
+        self._counts: Counter[str] = Counter()
 
     def reach(self, run: Debugger, position: int) -> bool:
         """Take in the run up to a position. Gives False if it ends before."""
         while len(self.made) <= position and run.reach(len(self.made)):
             step, keys = run.steps[len(self.made) - 1], []
             if step.error is None:
-                keys = [(value.name, self._turns[value.name]) for value in step.node.outputs]
+                keys = [(x.name, step.turns) for x in step.node.outputs if self._counts[x.name] < TURNS]
             else:
                 self.failures.add(len(self.made))
-            self._turns.update(name for name, _ in keys)
+            self._counts.update(name for name, _ in keys)
             self.positions.update(dict.fromkeys(keys, len(self.made)))
             self.made.append(keys)
         return position < len(self.made)
@@ -113,7 +123,7 @@ class _Births:
         while len(self.made) > max(position, 1):
             for key in self.made.pop():
                 del self.positions[key]
-                self._turns[key[0]] -= 1
+                self._counts[key[0]] -= 1
             self.failures.discard(len(self.made))
 
 
@@ -122,17 +132,18 @@ class Strides:
 
     def __init__(self, pairing: Pairing, runs: Sequence[Debugger]) -> None:
         self.pairing = pairing
-        self.expected_count = sum(link.is_stop for link in pairing.links)
+        self.expected_count = sum(link.count for link in pairing.links if link.is_stop)
         self.known: list[Stride] = []
         self.lock = threading.RLock()  # a view may look ahead on one thread while a cell moves the runs on another
         self._births = [_Births(run) for run in runs]
-        self._links: list[dict[tuple[str, int], list[Link]]] = [defaultdict(list), defaultdict(list)]
+        self._links: list[dict[str, list[Link]]] = [defaultdict(list), defaultdict(list)]
         for link in pairing.links:
             if not link.at_end:
                 for side in SIDES:
-                    self._links[side][link.names[side], link.turn].append(link)
+                    self._links[side][link.names[side]].append(link)
         self._has_faults = any(link.is_fault for link in pairing.links)
         self._surprise: int | None = None  # the stride of the first difference that the comparison did not see
+        self._parted: dict[tuple[str, str], int] = {}  # the stride of each link's first difference
 
     def get(self, runs: Sequence[Debugger], number: int) -> Stride:
         """The stride of a number, or the last one if there are fewer. Stride 0 is the start."""
@@ -161,8 +172,6 @@ class Strides:
         with self.lock:
             del self.known[bisect.bisect_left(self.known, position, key=lambda stride: stride.positions[side]) :]
             self._births[side].forget_from(position)
-            if self._surprise is not None and self._surprise >= len(self.known):
-                self._surprise = None
 
     def _extend(self, runs: Sequence[Debugger], is_enough: Callable[[], bool]) -> None:
         with self.lock:
@@ -180,8 +189,8 @@ class Strides:
         births = self._births[0]
         while first < start[0] + LONGEST and births.reach(runs[0], first + 1):
             first += 1
-            stops = [link for key in births.made[first] for link in self._links[0].get(key, ()) if link.is_stop]
-            found = [at for link in stops if (at := self._find(runs[1], link, second)) is not None]
+            stops = [(link.names[1], turns) for link, turns in self._made(0, first) if link.is_stop]
+            found = [at for key in stops if (at := self._find(runs[1], key, second)) is not None]
             if found or first in births.failures:
                 second = max([second, *found])
                 break
@@ -189,12 +198,17 @@ class Strides:
             second = self._run_out(runs[1], second)
         return first, second
 
+    def _made(self, side: int, position: int) -> Iterator[tuple[Link, Turns]]:
+        """The links of which one run makes a value at a position."""
+        made = self._births[side].made[position]
+        return ((link, turns) for name, turns in made for link in self._links[side].get(name, ()))
+
     def _fails(self, position: int) -> bool:
         return position in self._births[1].failures
 
-    def _find(self, run: Debugger, link: Link, position: int) -> int | None:
+    def _find(self, run: Debugger, key: tuple[str, Turns], position: int) -> int | None:
         """Where the second run makes a partner, or fails on the way. None if it does neither."""
-        births, key = self._births[1], (link.names[1], link.turn)
+        births = self._births[1]
         while key not in births.positions and max(births.failures, default=0) <= position:
             if len(births.made) > self.pairing.op_limit or not births.reach(run, len(births.made)):
                 break
@@ -215,20 +229,33 @@ class Strides:
     def _add(self, runs: Sequence[Debugger], start: Positions, end: Positions, *, replaces: bool = False) -> None:
         is_last = self._have_ended(runs, end)
         number = len(self.known) - replaces
-        surprise = self._surprise if self._surprise is not None and self._surprise < number else None
-        pairs = []
-        for link, positions in self._completed(start, end, is_last):
-            with np.errstate(all="ignore"):
-                error = error_of(*values_of(runs, link, positions))
-            is_difference = error > 0 and error >= link.alarm and (link.is_fault or surprise is None)
-            if is_difference and not link.is_fault:
-                surprise = number
-            pairs.append(Pair(link, link.names, positions, error, is_difference))
+        self._parted = {names: at for names, at in self._parted.items() if at < number}
+        if self._surprise is not None and self._surprise >= number:
+            self._surprise = None
+        pairs = [self._judged(runs, *each, number) for each in self._completed(start, end, is_last)]
         fails = any(start[side] < end[side] and end[side] in self._births[side].failures for side in SIDES)
         stride = Stride(end, tuple(pairs), is_last, any(pair.is_difference for pair in pairs), fails)
         if is_last and not self.pairing.agrees and not self._has_faults and not any(run.edits for run in runs):
             stride = replace(stride, is_difference=True)  # in what no pair holds, such as what is printed
-        self.known[number:], self._surprise = [stride], surprise
+        self.known[number:] = [stride]
+
+    def _judged(self, runs: Sequence[Debugger], link: Link, turns: Turns, positions: Positions, number: int) -> Pair:
+        """A pair of the stride of a `number`. A fault that has shown inside a block does not count again at its end."""
+
+        def operands(side: int, name: str) -> Any:
+            return transfer(runs[side].value_at(name, positions[side], before=True), CPU)
+
+        with np.errstate(all="ignore"):
+            error = error_of(*(values := values_of(runs, link, positions)))
+            adds_error = link.adds_error(values, operands) if error and link.adds_error else None
+        is_alarming = error > 0 and error >= link.alarm
+        if adds_error or link.is_fault:
+            is_difference = adds_error or (adds_error is None and is_alarming and link.inner.isdisjoint(self._parted))
+        elif is_difference := is_alarming and self._surprise is None:
+            self._surprise = number
+        if is_difference:
+            self._parted.setdefault(link.names, number)
+        return Pair(link, link.names, positions, error, is_difference, turns)
 
     @staticmethod
     def _have_ended(runs: Sequence[Debugger], positions: Positions) -> bool:
@@ -236,18 +263,17 @@ class Strides:
             runs[side].reach(positions[side])
         return all(runs[side].ends_at(positions[side]) for side in SIDES)
 
-    def _completed(self, start: Positions, end: Positions, is_last: bool) -> list[tuple[Link, Positions]]:
+    def _completed(self, start: Positions, end: Positions, is_last: bool) -> list[tuple[Link, Turns, Positions]]:
         """The links whose later value is made between two places, each with the positions of both its values."""
-        found: dict[Link, Positions] = {}
-        for side, births in enumerate(self._births):
-            keys = (key for made in births.made[start[side] + 1 : end[side] + 1] for key in made)
-            for link in (link for key in keys for link in self._links[side].get(key, ())):
-                first, second = (self._births[at].positions.get((link.names[at], link.turn)) for at in SIDES)
+        found: dict[tuple[Link, Turns], Positions] = {}
+        for side in SIDES:
+            for link, turns in (x for at in range(start[side] + 1, end[side] + 1) for x in self._made(side, at)):
+                first, second = (self._births[at].positions.get((link.names[at], turns)) for at in SIDES)
                 if first is not None and second is not None and first <= end[0] and second <= end[1]:
-                    found[link] = first, second
+                    found[link, turns] = first, second
         if is_last and not any(births.failures for births in self._births):
-            found.update((link, end) for link in self.pairing.links if link.at_end)
-        return list(found.items())
+            found.update(((link, ()), end) for link in self.pairing.links if link.at_end)
+        return [(*key, positions) for key, positions in found.items()]
 
 
 def values_of(runs: Sequence[Debugger], link: Link, positions: Positions) -> tuple[Any, Any]:

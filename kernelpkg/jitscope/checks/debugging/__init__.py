@@ -1,1 +1,4 @@
-"""Opens debuggers. `start` has `jit.debug`, `beside` compares two runs, and `links` says where both are to stop."""
+"""Opens debuggers. `start` has `jit.debug`, `beside` compares two runs, and `links` says where both are to stop.
+
+`blocks` adds the pairs inside loops, branches and forks.
+"""

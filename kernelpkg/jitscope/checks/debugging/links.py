@@ -12,15 +12,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jitscope.checks.blame.locate import Blame, blame
+from jitscope.checks.debugging.blocks import Blocks
 from jitscope.checks.matching.forms import Form
-from jitscope.checks.matching.hints import stays_in_its_change
 from jitscope.checks.matching.values import Entry
 from jitscope.checks.verdict.inside import Inside
 from jitscope.checks.verdict.judge import Comparison
-from jitscope.checks.verdict.replay import computing
 from jitscope.checks.verdict.steps import Step
-from jitscope.ir.graph import Node
-from jitscope.numerics.tolerance import Tolerance
+from jitscope.numerics.tolerance import Tolerance, error_of
 from jitscope.runtimes.simple import step_limit
 from jitscope.stepping.strides import Link, Pairing
 
@@ -46,14 +44,14 @@ def pairing_of(comparison: Comparison) -> Pairing:
         first = blame(comparison)  # which may add steps to `inside`
         faults = [first, *first.repeats, *first.later]
     placed: list[_Placed] = []
+    blocks = Blocks(inside)
     for step in inside.steps:
         blamed = next((each for each in faults if each.step is step), None)
-        inner = list(_in_blocks(inside, step, blamed))
-        is_fault = blamed is not None and not any(each.link.is_fault for each in inner)
+        inner = list(_in_blocks(blocks, step, blamed))
         placed += inner
         if (form := _form_of(inside, step)) is not None:
-            placed.append(_of_step(inside, step, form, is_fault))
-    placed = sorted({(x.link.names, x.link.turn, x.link.at_end): x for x in placed}.values(), key=lambda x: x.orders)
+            placed.append(_of_step(inside, step, form, blamed is not None, [each.link.names for each in inner]))
+    placed = sorted({(x.link.names, x.link.at_end): x for x in placed}.values(), key=lambda x: x.orders)
     links = [each.link for each in placed]
     if faults and faults[0].step is None and comparison.mismatch is not None:  # no step is to blame, so the result is
         result = next((x for x in inside.steps if x.result == comparison.mismatch.result.name), None)
@@ -73,11 +71,16 @@ def _of_outputs(comparison: Comparison) -> Iterator[Link]:
     rounding = sides.tolerance(comparison.before, comparison.after).relative(np.dtype(float))
     for i, j in sides.ports.outputs.items():
         names = sides.a.graph.outputs[i].name, sides.b.graph.outputs[j].name
-        yield Link(names, 0, *_AS_IT_IS, rounding, _NEVER, is_result=True, at_end=True)
+        yield Link(names, *_AS_IT_IS, rounding, _NEVER, is_result=True, at_end=True)
 
 
 def _rounding(step: Step) -> float:
     return Tolerance(epsilon=step.format.eps).relative(np.dtype(float))
+
+
+def _alarm(rounding: float, error: float) -> float:
+    """For a pair that is no fault, given its error in the comparison."""
+    return max(rounding, _WORSE * error) if math.isfinite(error) else _NEVER
 
 
 def _form_of(inside: Inside, step: Step) -> Form | None:
@@ -88,15 +91,11 @@ def _form_of(inside: Inside, step: Step) -> Form | None:
     return next((x.pair.form for x in inside.steps if x.pair.values == pair.values and not x.at_end), None)
 
 
-def _of_step(inside: Inside, step: Step, form: Form, is_fault: bool) -> _Placed:
+def _of_step(inside: Inside, step: Step, form: Form, is_fault: bool, inner: Sequence[tuple[str, str]]) -> _Placed:
     pair, rounding = step.pair, _rounding(step)
-    if is_fault:
-        alarm = min(step.error, step.local or math.inf, 1.0) / _HEALED
-    else:
-        alarm = max(rounding, _WORSE * step.error) if math.isfinite(step.error) else _NEVER
+    alarm = min(step.error, step.local or math.inf, 1.0) / _HEALED if is_fault else _alarm(rounding, step.error)
     link = Link(
         (pair.old.name, pair.new.name),
-        0,
         form.read,
         functools.partial(_in_form, form),
         rounding,
@@ -104,6 +103,7 @@ def _of_step(inside: Inside, step: Step, form: Form, is_fault: bool) -> _Placed:
         is_fault,
         is_result=step.result is not None,
         at_end=step.at_end,
+        inner=frozenset(inner),
     )
     is_size = pair.old.node in inside.values[0].side.shape_nodes
     return _Placed(_orders(pair.entries), link, not is_size and all(_orders(pair.entries)))
@@ -114,30 +114,19 @@ def _orders(entries: Sequence[Entry]) -> tuple[int, int]:
     return entries[0].order, entries[1].order
 
 
-def _in_blocks(inside: Inside, step: Step, blamed: Blame | None) -> Iterator[_Placed]:
-    """Inside loops, branches and forks, a comparison pairs what the diff does, turn by turn."""
-    if (diff := inside.sides.diff) is None or inside.sides.ports.are_unlike:
-        return
-    for node in computing(inner for top in step.pieces[0].nodes for inner in top.subtree()[1:]):
-        for old in filter(diff.values.__contains__, node.outputs):
-            new = diff.values[old]
-            mine, theirs = inside.values[0].entries(old), inside.values[1].entries(new)
-            guilty_turn = blamed.place.turn if blamed and blamed.place.shown == (node, new.node) else None
-            is_sure = len(mine) == len(theirs) and not (
-                stays_in_its_change(inside.sides, old) or stays_in_its_change(inside.sides, new)
-            )
-            if guilty_turn is None and (not is_sure or (len(mine) > 1 and _is_forked(node))):
-                continue  # tasks that run the same node may do so in another order on each side
-            for turn, entries in enumerate(zip(mine, theirs, strict=False)):
-                is_fault = guilty_turn is not None and turn >= guilty_turn
-                alarm = _rounding(step) / _HEALED if is_fault else _NEVER
-                link = Link((old.name, new.name), turn, *_AS_IT_IS, _rounding(step), alarm, is_fault)
-                is_size = node in inside.values[0].side.shape_nodes
-                yield _Placed(_orders(entries), link, not is_size and all(_orders(entries)))
-
-
-def _is_forked(node: Node) -> bool:
-    return node.parent is not None and (node.parent.op == "fork" or _is_forked(node.parent))
+def _in_blocks(blocks: Blocks, step: Step, blamed: Blame | None) -> Iterator[_Placed]:
+    """Only in a step that is blamed can an op be a fault. In any other, what it adds has no effect."""
+    values, rounding, guilty = blocks.inside.values, _rounding(step), blamed.place.shown[0] if blamed else None
+    pairs = blocks.pairs(step, guilty)
+    for old, new in pairs.items():
+        mine, theirs = values[0].entries(old), values[1].entries(new)
+        errors = (error_of(x.load(), y.load()) for x, y in zip(mine, theirs, strict=True))
+        error, is_fault = max(errors) if len(mine) == len(theirs) else math.inf, old.node is guilty
+        alarm = rounding / _HEALED if is_fault else _alarm(rounding, error)
+        check = blocks.check(old, pairs, step.format) if blamed else None
+        link = Link((old.name, new.name), *_AS_IT_IS, rounding, alarm, is_fault, adds_error=check, count=len(mine))
+        orders = _orders((mine[0], theirs[0]))
+        yield _Placed(orders, link, old.node not in values[0].side.shape_nodes and all(orders))
 
 
 def _stops(placed: Sequence[_Placed]) -> set[Link]:

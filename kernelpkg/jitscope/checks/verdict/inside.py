@@ -200,8 +200,10 @@ class Inside:
     def is_borne_out(self, step: Step) -> bool | None:
         """Whether a step's values are known to be partners: by their names, or since a step that reads them fits.
 
-        It is None if nothing that is computed from them could be replayed.
+        So are the results of a loop that both graphs have. It is None if nothing that reads them could be replayed.
         """
+        if step.pair.basis is Basis.HINT and all(x.node and x.node.op == "loop" for x in step.pair.values):
+            return True
         if step.pair.basis in (Basis.PORT, Basis.NAME) or step.result is not None:
             return True
         pending, is_doubted = list(self.followers[step]), False

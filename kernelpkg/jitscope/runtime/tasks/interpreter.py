@@ -19,7 +19,7 @@ from jitscope.devices import is_device_array
 from jitscope.devices.base import Accelerator
 from jitscope.devices.transfers import accelerators_in
 from jitscope.errors import ArgumentError, DeviceError, Error
-from jitscope.ir.graph import Block, Node
+from jitscope.ir.graph import Block, Node, Value
 from jitscope.ops.futures import Future
 from jitscope.ops.numpy.portable import as_element
 from jitscope.ops.numpy.random import generator
@@ -41,6 +41,10 @@ class Ran(NamedTuple):
     instruction: Instruction
     outputs: tuple[Any, ...]
 
+    @property
+    def defined(self) -> tuple[Sequence[Value], Sequence[Any]]:
+        return self.instruction.node.outputs, self.outputs
+
 
 class Entered(NamedTuple):
     """A block's inputs have their values."""
@@ -49,6 +53,10 @@ class Entered(NamedTuple):
     inputs: Sequence[Any]
     program: Program | None = None  # where the block is a whole task's, with that task's slots
     slots: list[Any] | None = None
+
+    @property
+    def defined(self) -> tuple[Sequence[Value], Sequence[Any]]:
+        return self.block.inputs, self.inputs
 
 
 class Waiting(NamedTuple):

@@ -192,7 +192,7 @@ def legend() -> list[Data]:
 def sections(debugger: PairedDebugger, pair: Pair, look: Mapping[str, Any]) -> list[Data | None]:
     """Both values of a pair and their difference. `look` chooses the slice and the element, as `Contrast` takes it."""
     names = [text.clip(f"%{text.short_name(name)}", 30) for name in pair.names]
-    turn = muted(f" · turn {pair.link.turn + 1:,}" if pair.link.turn else "")
+    turn = muted(f" · turn {' / '.join(f'{each + 1:,}' for each in pair.turns)}" if pair.turns else "")
     if pair.is_difference:
         verdict = panels.span(f"{OFF} The runs part here: {error_words(pair.error)}.", "failed")
     elif is_off(pair):

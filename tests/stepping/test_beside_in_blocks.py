@@ -1,0 +1,185 @@
+"""Two runs in step inside loops, branches and forks. They must stop at the planted faults, and nowhere else."""
+
+import random
+
+import numpy as np
+import onnx.parser
+import pytest
+
+import jitscope as jit
+from jitscope.stepping import strides
+
+X = np.linspace(0.1, 1, 8)
+
+
+def stops(a, b, inputs=(X,), carries=False, **options):
+    """The first run's op and the turns at each difference, and the debugger at its end."""
+    debugger, found = jit.debug(a, inputs, beside=b, **options), []
+    debugger.break_on("difference")
+    while not debugger.done:
+        debugger.resume()
+        if debugger.pair.is_difference:
+            found.append((debugger.steps[debugger.pair.positions[0] - 1].node.op, *debugger.pair.turns))
+            if carries:
+                debugger.carry_over()
+    return found, debugger
+
+
+def chain(before, first, second, after, turns=3):
+    def run(x):
+        x = before(x)
+        for _ in range(turns):
+            x = second(first(x) * 2) + 1
+        return after(x) + 1
+
+    return jit.script(run)
+
+
+@pytest.mark.parametrize("carries", [False, True])
+def test_each_fault_before_in_and_after_a_loop_is_a_stop(carries):
+    right, wrong = chain(np.sqrt, np.sin, np.tanh, np.exp), chain(np.square, np.cos, np.arcsinh, np.log1p)
+    found, debugger = stops(right, wrong, carries=carries)
+    assert found == [("sqrt",), *((op, turn) for turn in range(3) for op in ("sin", "tanh")), ("exp",)]
+    assert np.array_equal(debugger.result, debugger.other.result) == carries
+
+
+def test_a_comparison_names_a_fault_right_after_a_faulty_loop():
+    finding = jit.compare(chain(np.sqrt, np.sin, np.tanh, np.exp), chain(np.sqrt, np.cos, np.tanh, np.arctan), (X,))
+    assert finding.node.op == "cos" and len(finding.later) == 1 and "arctan" in finding.explanation
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_random_bodies_stop_at_their_faults_alone(seed):
+    rng, functions = random.Random(seed), [np.sin, np.cos, np.tanh, np.arctan, np.arcsinh]
+    right = rng.sample(functions, 4)
+    planted = sorted(rng.sample(range(4), rng.randint(1, 3)))
+    wrong = [np.expm1 if at in planted else each for at, each in enumerate(right)]
+
+    def nested(f, g, h, k):
+        def run(x):
+            for i in range(2):
+                x = f(x * 0.5) * 0.7
+                for j in range(2):
+                    x = g(x * 0.4) * 0.6 + 0.1 if i == j else h(x * 0.3) * 0.8 + 0.2
+                x = jit.wait(jit.fork(k, x * 0.9)) * 0.5 + 0.3
+            return x
+
+        return jit.script(run)
+
+    turns = [[(0,), (1,)], [(0, 0), (1, 1)], [(0, 1), (1, 0)], [(0,), (1,)]]
+    executor = rng.choice(["simple", "static", "parallel"])
+    found, _ = stops(nested(*right), nested(*wrong), carries=seed % 2, executor=("simple", executor))
+    assert sorted(found) == sorted((right[at].__name__, *each) for at in planted for each in turns[at])
+
+
+def test_a_sound_rewrite_beside_a_fault_is_no_stop():
+    """The diff pairs the two `divide` and the two `multiply` by name. The first true pair to differ is the sum."""
+
+    @jit.script
+    def right(x):
+        for _ in range(3):
+            x = np.sin(x) / 3 + np.sqrt(x * x + 1)
+        return x
+
+    @jit.script
+    def wrong(x):
+        for _ in range(3):
+            x = np.cos(x) * (1 / 3) + np.hypot(x, 1)
+        return x
+
+    for dtype in (np.float64, np.float32):
+        assert stops(right, wrong, (X.astype(dtype),))[0] == [("add", turn) for turn in range(3)]
+
+
+@pytest.mark.parametrize("schedule", [None, 1, 2])
+def test_forks_of_one_node_are_paired_by_their_turns(schedule):
+    def fan(function):
+        def run(x):
+            futures = [jit.fork(lambda y: function(y + 1) * 2, x * i) for i in range(len(x) // 2)]
+            return sum([jit.wait(each) for each in futures])
+
+        return jit.script(run)
+
+    _, debugger = stops(fan(np.sin), fan(np.tanh), schedule=schedule, executor=("simple", "parallel"))
+    parted = [pair for pair in debugger.pairs if pair.is_difference]
+    assert sorted(pair.turns for pair in parted) == [(0,), (1,), (2,), (3,)]
+    for pair in parted:
+        y = X * pair.turns[0] + 1
+        np.testing.assert_array_equal(debugger.values(pair), [np.sin(y), np.tanh(y)])
+
+
+def test_writes_in_place_are_replayed_on_what_they_found():
+    def accumulate(step):
+        def run(x):
+            total = np.zeros_like(x)
+            for _ in range(3):
+                total += step(x + total)
+                total *= 0.5
+            return total
+
+        return jit.script(run)
+
+    assert stops(accumulate(np.sin), accumulate(np.cos))[0] == [("sin", turn) for turn in range(3)]
+
+
+def test_a_fault_that_changes_how_often_a_loop_turns():
+    def halving(factor, function):
+        def run(x):
+            while x.max() > 0.1:
+                x = function(x * factor + 0.001)
+            return x
+
+        return jit.script(run)
+
+    found, debugger = stops(halving(0.5, np.sin), halving(0.25, np.tanh))
+    assert found[:4] == [("multiply", 0), ("sin", 0), ("multiply", 1), ("sin", 1)] and debugger.other.done
+
+
+def test_a_fault_that_no_inner_pair_shows_is_a_stop_at_the_end_of_its_loop():
+    def filling(last):
+        def run(x):
+            out = np.zeros_like(x)
+            for i in range(3):
+                out[i : i + last] = 1.0
+                x = x + out
+            return x * 2
+
+        return jit.script(run)
+
+    found, _ = stops(filling(1), filling(2))
+    assert found and all(op != "multiply" for op, *_ in found)
+
+
+def test_an_edit_in_a_loop_is_a_difference_in_its_turn():
+    same = chain(np.sqrt, np.sin, np.tanh, np.exp)
+    debugger = jit.debug(same, (X,), beside=same)
+    debugger.run_to("sin")
+    debugger.run_to("sin")
+    debugger.other.edit("sin", 0.5)
+    debugger.seek(0)
+    assert debugger.seek_difference() and (debugger.node.op, debugger.pair.turns) == ("sin", (1,))
+
+
+def test_a_fault_after_a_long_loop_is_found(monkeypatch):
+    monkeypatch.setattr(strides, "LONGEST", 2)
+    debugger = jit.debug(
+        chain(np.sqrt, np.sin, np.tanh, np.exp, 1_050), (X,), beside=chain(np.sqrt, np.sin, np.tanh, np.log, 1_050)
+    )
+    assert debugger.seek_difference() and debugger.other.node.op == "log"
+
+
+def test_the_loop_of_an_onnx_model():
+    def model(first, second):
+        return jit.load(
+            onnx.parser.parse_model(
+                f"""<ir_version: 10, opset_import: ["" : 21]>
+                turning (double[8] x) => (double[8] y) <int64 n = {{3}}, bool go = {{1}}> {{
+                    y = Loop <body = body (int64 i, bool c, double[8] h) => (bool on, double[8] out) {{
+                        on = Identity(c) a = {first}(h) b = Add(a, x) d = {second}(b) out = Mul(d, x)
+                    }}> (n, go, x)
+                }}"""
+            )
+        )
+
+    found, _ = stops(model("Sin", "Tanh"), model("Cos", "Sigmoid"))
+    assert found == [(op, turn) for turn in range(3) for op in ("onnx::Sin", "onnx::Tanh")]

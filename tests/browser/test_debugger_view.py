@@ -1,3 +1,4 @@
+import contextlib
 import json
 import re
 
@@ -239,16 +240,23 @@ def test_stepping_minilm_keeps_the_current_node_in_sight(notebook):
     assert is_in_sight(view, name)
 
 
-HOLD_THE_VIEW = """
-import threading, time
+@contextlib.contextmanager
+def held_view(notebook, folder):
+    """The kernel answers no action inside the `with`. A file ends that, since a cell would be queued behind them."""
+    notebook.execute(f"""
+import os, threading, time
 def hold():
     with shown._busy:
         held.set()
-        release.wait(60)
-held, release = threading.Event(), threading.Event()
-threading.Thread(target=hold).start()
-held.wait()
-"""
+        while not os.path.exists({str(folder / "release")!r}):
+            time.sleep(0.02)
+held = threading.Event()
+threading.Thread(target=hold, daemon=True).start()
+held.wait()""")
+    try:
+        yield
+    finally:
+        (folder / "release").touch()
 
 
 def wait_for_pages(notebook, view):
@@ -257,19 +265,40 @@ def wait_for_pages(notebook, view):
         view.page.wait_for_timeout(50)
 
 
-def test_keys_repaint_while_the_kernel_cannot_answer_and_python_catches_up(notebook):
+def test_keys_repaint_while_the_kernel_cannot_answer_and_python_catches_up(notebook, tmp_path):
     view = notebook.show(CHAIN, "shown = jit.show(debugger)\nshown")
     wait_for_pages(notebook, view)
     assert notebook.value("(debugger.position, len(debugger.steps))") == (0, 0)
-    notebook.execute(HOLD_THE_VIEW)
-    for key in ("ArrowRight", "ArrowRight", "ArrowRight", "ArrowLeft"):
-        view.press(key)
-    expect(node(view, "b")).to_have_attribute("data-state", "current")
-    expect(view.locator(".js-right")).to_contain_text("NaN 1 inf 1")
-    notebook.execute("release.set()")
+    with held_view(notebook, tmp_path):
+        for key in ("ArrowRight", "ArrowRight", "ArrowRight", "ArrowLeft"):
+            view.press(key)
+        expect(node(view, "b")).to_have_attribute("data-state", "current")
+        expect(view.locator(".js-right")).to_contain_text("NaN 1 inf 1")
     node(view, "a").click()
     expect(view.locator(".js-right")).to_contain_text("min −1 max 10")
     assert notebook.value("(debugger.position, len(debugger.steps))") == (2, 3)
+
+
+TAPS_THEN_A_CELL = """async view => {
+    const kernel = jupyterapp.shell.currentWidget.sessionContext.session.kernel, sent = [];
+    const note = (_, {msg, direction}) => direction == "send" && sent.push(msg.header.msg_type);
+    kernel.anyMessage.connect(note);
+    for (let tap = 0; tap < 6; tap++) {
+        for (const type of ["keydown", "keyup"]) view.dispatchEvent(new KeyboardEvent(type, {key: "ArrowRight"}));
+    }
+    const reply = await kernel.requestExecute({code: "", user_expressions: {at: "debugger.position"}}).done;
+    kernel.anyMessage.disconnect(note);
+    return [reply.content.user_expressions.at.data["text/plain"], sent, Object.hasOwn(kernel, "requestExecute")];
+}"""
+
+
+def test_a_cell_sees_quick_taps_though_they_are_not_sent_one_by_one(notebook):
+    source = "def long(x):\n    for _ in range(30):\n        x = x + 1\n    return x"
+    view = notebook.show(source, "debugger = jit.debug(jit.script(long), (0,))\nshown = jit.show(debugger)\nshown")
+    wait_for_pages(notebook, view)
+    for position in (6, 12, 18):
+        seen, sent, is_wrapped = view.evaluate(TAPS_THEN_A_CELL)
+        assert int(seen) == position and sent.index("execute_request") < 6 and not is_wrapped
 
 
 def test_no_key_is_lost_when_keys_outrun_the_pages(notebook):
@@ -334,18 +363,17 @@ PAINTED = """view => {
 }"""
 
 
-def test_a_held_key_paints_what_a_new_view_would_and_tells_python_when_it_is_let_go(notebook):
+def test_a_held_key_paints_what_a_new_view_would_and_tells_python_when_it_is_let_go(notebook, tmp_path):
     view = notebook.show(VARIED, "shown = jit.show(debugger)\nshown")
     wait_for_pages(notebook, view)
     view.focus()
-    notebook.execute(HOLD_THE_VIEW)
-    painted = {}
-    for position in range(1, 7):
-        notebook.page.keyboard.down("ArrowRight")
-        expect(view).to_have_attribute("data-position", str(position))
-        painted[position] = view.evaluate(PAINTED)
-    notebook.page.keyboard.up("ArrowRight")
-    notebook.execute("release.set()")
+    with held_view(notebook, tmp_path):
+        painted = {}
+        for position in range(1, 7):
+            notebook.page.keyboard.down("ArrowRight")
+            expect(view).to_have_attribute("data-position", str(position))
+            painted[position] = view.evaluate(PAINTED)
+        notebook.page.keyboard.up("ArrowRight")
     button(view, "Break here").click()
     expect(button(view, "Clear breakpoint")).to_be_visible()
     assert notebook.value("debugger.position, len(debugger.breakpoints)") == (6, 1)

@@ -31,7 +31,7 @@ from jitscope_widgets.frame.panels import Data
 NEAR, FAR = 64, 256
 """How many times each move is foreseen in a row: at first, and in a pause between moves."""
 _ASIDE = 4  # the latest move is foreseen so many times as fast as each of the others
-_SLICE, _LONG_SLICE = 0.03, 0.1  # seconds of making pages, after which the next action gets its turn
+_SLICE, _LONG_SLICE = 0.03, 0.15  # seconds of making pages, after which the next action gets its turn
 _EFFORT = 3.0  # seconds of making pages, after which the kernel rests until the view changes
 _SLOW_PAGE = 0.5  # after a page of so many seconds, looking further would only keep actions waiting
 _DELIVERY = 0.02  # seconds that a kernel may take from one message to the next
@@ -55,6 +55,7 @@ class ForeseeingView(CanvasView):
         self._action_thread = 0
         self._acted_at = self._effort = 0.0
         self._is_acting = self._is_cell_waiting = False
+        self._walked: dict[tuple[str, int], tuple[ForeseeingView, str]] = {}  # by the latest slice, if it was cut short
         super().__init__(large)
 
     def moves(self) -> Sequence[Data]:
@@ -99,12 +100,13 @@ class ForeseeingView(CanvasView):
         if not self._is_same_era:
             self._era += 1
         super().publish()
-        self._effort = 0.0
+        self._effort, self._walked = 0.0, {}
         self._here = {"era": self._era, "key": self._key(), "moves": list(self.moves())}
 
     def perform(self, action: Data) -> None:
         with self._busy:
-            is_idle = self._is_cell_waiting and action["name"] == "look_ahead"  # so it must not prolong the wait
+            is_looking = action["name"] == "look_ahead" and not action["arguments"].get("moves")
+            is_idle = self._is_cell_waiting and is_looking  # so it must not prolong the wait
             self._action_thread, self._is_acting = threading.get_ident(), True
             try:
                 self._perform(action)
@@ -114,21 +116,26 @@ class ForeseeingView(CanvasView):
 
     def _perform(self, action: Data) -> None:
         if action["name"] == "look_ahead":
-            self._ahead = self._look_ahead(**action["arguments"])
+            request = dict(action["arguments"])
+            self._catch_up(request.pop("moves", ()))
+            self._ahead = self._look_ahead(**request)
         elif action["name"] == "settle":
             self._is_same_era = True
             with self.hold_sync():
                 self.publish()
             self.renew_still()
         elif action["name"] == "catch_up":
-            self._effort = 0.0
-            with self._unpublished():
-                for move in action["arguments"]["moves"]:
-                    self._perform(move)
+            self._catch_up(action["arguments"]["moves"])
         else:
             if action in self.moves():
                 self._latest_move, self._is_same_era = action, True
             super().perform(action)
+
+    def _catch_up(self, moves: Sequence[Data]) -> None:
+        with self._unpublished():
+            for move in moves:
+                self._effort = 0.0
+                self._perform(move)
 
     @contextlib.contextmanager
     def _unpublished(self) -> Iterator[None]:
@@ -151,6 +158,7 @@ class ForeseeingView(CanvasView):
         self._pages = {key: page for key, page in self._pages.items() if key in search.links}
         self._effort += search.seconds
         more = search.is_cut_short and self._effort < _EFFORT
+        self._walked = search.walked if more else {}
         return {
             "ticket": ticket,
             "era": self._era,
@@ -159,12 +167,12 @@ class ForeseeingView(CanvasView):
             "more": more,
         }
 
-    def _after(self, move: Data) -> Self:
-        """A double that has made a move."""
+    def _after(self, move: Data) -> tuple[Self, str]:
+        """A double that has made a move, and its key."""
         double = self.double()
         with double._unpublished():
             getattr(double, f"do_{move['name']}")(**move["arguments"])
-        return double
+        return double, double._key()
 
     def cell_hooks(self) -> dict[str, Any]:
         return {"pre_execute": self._let_moves_arrive, "post_run_cell": self._after_cell}
@@ -186,12 +194,13 @@ class ForeseeingView(CanvasView):
 
 
 class _Search:
-    """One slice of looking ahead. Passing a page that the browser has costs little, so each starts from the view."""
+    """One slice of looking ahead. Each starts from the view, and passes quickly where the slice before has been."""
 
     def __init__(self, view: ForeseeingView, have: Set[str], depth: int, allowance: float) -> None:
         self.view, self.have, self.depth, self.allowance = view, have, depth, allowance
         self.pages: list[Data] = []
         self.links: dict[str, list[str | None]] = {}
+        self.walked: dict[tuple[str, int], tuple[ForeseeingView, str]] = {}  # what each move from a key leads to
         self.seconds = 0.0  # that new pages have taken
         self.is_cut_short = self.is_slow = False
 
@@ -199,7 +208,7 @@ class _Search:
         self.moves = moves
         try:
             with self.view.previewing() as start:
-                here = self._learn(start, None, time.monotonic())
+                self._learn(start, here := start._key(), None, time.monotonic())
                 for _ in heapq.merge(*(self._walk(start, here, move, move == onward) for move in moves)):
                     pass
         except (Exception, KeyboardInterrupt) as reason:  # if it is a fault, the real move will show it
@@ -210,23 +219,24 @@ class _Search:
         for done in range(self.depth):
             yield done if is_onward else done * _ASIDE
             try:
-                began, double = time.monotonic(), double._after(move)
-                before, key = key, self._learn(double, key, began)
+                began, before, place = time.monotonic(), key, self.moves.index(move)
+                double, key = self.walked[before, place] = self.view._walked.get((key, place)) or double._after(move)
+                self._learn(double, key, before, began)
             except Unforeseeable as reason:
                 self.is_cut_short |= isinstance(reason, NotYet)
                 return
-            self.links[before][self.moves.index(move)] = key
+            self.links[before][place] = key
             for at, other in enumerate(self.moves):  # for a turn on the way, which mostly leads to a page that it has
                 if other != move and key not in self.have:
                     with contextlib.suppress(Unforeseeable):
-                        self.links[key][at] = double._after(other)._key()
+                        self.links[key][at] = double._after(other)[1]
             if key == before:
                 return
 
-    def _learn(self, double: ForeseeingView, before: str | None, began: float) -> str:
-        """Add a double's page if the browser lacks it, and give its key. `began` is when its move did."""
+    def _learn(self, double: ForeseeingView, key: str, before: str | None, began: float) -> None:
+        """Add a double's page if the browser lacks it. `began` is when its move did."""
         known = self.view._pages
-        if (key := double._key()) not in self.have and key not in self.links:
+        if key not in self.have and key not in self.links:
             if self.is_slow:
                 raise Unforeseeable
             if self.seconds > self.allowance or self.view._is_cell_waiting:
@@ -239,7 +249,6 @@ class _Search:
             self.seconds += time.monotonic() - began
             self.is_slow = time.monotonic() - moved > _SLOW_PAGE
         self.links.setdefault(key, [None] * len(self.moves))
-        return key
 
 
 def _changes(old: Any, new: Any) -> Data | list[Any]:

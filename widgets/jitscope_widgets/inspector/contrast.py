@@ -5,6 +5,7 @@ static/contrast.js draws the section.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -23,6 +24,8 @@ _CELLS = 64, 96
 _DOTS, _WORST_DOTS = 500, 100
 _FEW = 4  # so many elements are all in the inspector's table
 _FULL_COLOUR = 99  # the percentile of the sizes from which a cell has it, so that one outlier does not bleach the rest
+_SAMPLED = 5_000  # about so many sizes give that percentile
+_GRID = 250  # the places of dots along each axis
 _ROOM = 100  # pixels that the picture gives up for the section
 
 
@@ -61,7 +64,8 @@ class Contrast:
         index = _within(self._along, leading)
         exact = [each[_within(index, each.shape[:-2])] for each in self._arrays]
         sheets = list(map(_doubles, exact))
-        scale = _scale(np.concatenate([each.ravel() for each in sheets]), _FULL_COLOUR)
+        sizes, bound = _plain_sizes(np.concatenate([each.ravel() for each in sheets]))
+        scale = float(np.percentile(sizes[:: sizes.size // _SAMPLED | 1], _FULL_COLOUR)) if sizes.size else 0.0
         arrays = self._choices[self._choice][1].arrays or ()
         maps = [
             _map(side, sheet, scale, f"{kind(np.asarray(array))} ")
@@ -70,8 +74,8 @@ class Contrast:
         plot, element = None, list[Span]()
         if old.shape == new.shape:
             gap = _gap(*sheets)
-            maps.append(_map(f"{self._sides[1]} − {self._sides[0]}", gap, _scale(gap, 100)))
-            plot = _plot(sheets[0], sheets[1], gap, self._sides)
+            maps.append(_map(f"{self._sides[1]} − {self._sides[0]}", gap, float(_plain_sizes(gap)[0].max(initial=0))))
+            plot = _plot(sheets[0], sheets[1], gap, bound, self._sides)
             at = _largest(gap, near)
             place = list((*index, *at)[-np.ndim(next(iter(arrays))) :])
             before, after = tell_apart(*(each[at] for each in exact))
@@ -112,7 +116,9 @@ def _within(index: Sequence[int], shape: Sequence[int]) -> tuple[int, ...]:
 
 def _gap(old: np.ndarray, new: np.ndarray) -> np.ndarray:
     """The same NaN or infinity on both sides is no difference."""
-    return np.where((old == new) | (np.isnan(old) & np.isnan(new)), 0, new - old)
+    if not np.isnan(gap := new - old).any():
+        return gap
+    return np.where((old == new) | (np.isnan(old) & np.isnan(new)), 0, gap)
 
 
 def _sizes(gap: np.ndarray) -> np.ndarray:
@@ -121,7 +127,7 @@ def _sizes(gap: np.ndarray) -> np.ndarray:
 
 def _worst_slice(old: np.ndarray, new: np.ndarray) -> Sequence[int]:
     """The index of the slice with the largest difference."""
-    if old.shape != new.shape or old.ndim < 3:
+    if old.shape != new.shape or math.prod(old.shape[:-2]) == 1:
         return ()
     with np.errstate(all="ignore"):
         peaks = np.stack([_sizes(_gap(*map(_doubles, pair))).max(axis=(-2, -1)) for pair in zip(old, new, strict=True)])
@@ -141,37 +147,34 @@ def _largest(gap: np.ndarray, near: Sequence[float] | None) -> tuple[int, int]:
     return int(bands[0].start + row), int(bands[1].start + column)
 
 
-def _plain_bound(array: np.ndarray) -> float:
-    """The size from which an element is a mask's fill, which would leave no colour and no room for the others."""
-    return fill_bound(np.abs(array[np.isfinite(array)]))
-
-
-def _scale(array: np.ndarray, percentile: float) -> float:
-    sizes = np.abs(array[np.isfinite(array) & (array != 0)])
-    plain = sizes[sizes < _plain_bound(array)]
-    return float(np.percentile(plain if plain.size else sizes, percentile)) if sizes.size else 0.0
+def _plain_sizes(array: np.ndarray) -> tuple[np.ndarray, float]:
+    """The finite sizes above 0, but for a mask's fill, which would bleach the rest. And the size of a fill."""
+    sizes = np.abs(array).ravel()
+    sizes = sizes[(sizes > 0) & (sizes < np.inf)]
+    bound = fill_bound(sizes)
+    return sizes[sizes < bound] if sizes.min(initial=np.inf) < bound < np.inf else sizes, bound
 
 
 def _map(name: str, sheet: np.ndarray, scale: float, lead: str = "") -> Data:
-    limited = np.where(np.isfinite(sheet), np.clip(sheet, -scale, scale), sheet)
     reach = f"±{format_number(scale, 2)}" if scale else "all 0" if not sheet.any() else ""
-    return {"name": text.printable(name), "heat": heat(limited, scale or 1.0, _CELLS), "caption": lead + reach}
+    return {"name": text.printable(name), "heat": heat(sheet, scale or 1.0, _CELLS), "caption": lead + reach}
 
 
-def _plot(old: np.ndarray, new: np.ndarray, gap: np.ndarray, sides: tuple[str, str]) -> Data | None:
+def _plot(old: np.ndarray, new: np.ndarray, gap: np.ndarray, bound: float, sides: tuple[str, str]) -> Data | None:
     """A sample of the elements, with those that differ most. Both axes have one range."""
     x, y = old.ravel(), new.ravel()
-    bound = _plain_bound(np.concatenate([x, y]))
     places = np.flatnonzero((np.abs(x) < bound) & (np.abs(y) < bound))
     if not places.size:
         return None
-    count = min(_WORST_DOTS, places.size)
-    worst = places[np.argpartition(np.abs(gap.ravel()[places]), -count)[-count:]]
+    worst = places[gap.ravel()[places] != 0]
+    if worst.size > _WORST_DOTS:
+        worst = worst[np.argpartition(np.abs(gap.ravel()[worst]), -_WORST_DOTS)[-_WORST_DOTS:]]
     sample = np.random.default_rng(0).choice(places, min(_DOTS, places.size), replace=False)
     dots: Any = np.stack([each[np.union1d(sample, worst)] for each in (x, y)], axis=1)
     low, high = float(dots.min()), float(dots.max())
+    grid = np.rint((dots / 2 - low / 2) / ((high / 2 - low / 2) or 1) * _GRID)
     return {
         "name": text.printable(f"{sides[1]} ↑ against {sides[0]} →"),
-        "dots": ((dots / 2 - low / 2) / ((high / 2 - low / 2) or 1)).round(3).tolist(),
+        "dots": [[x / _GRID, y / _GRID] for x, y in dict.fromkeys(map(tuple, grid.tolist()))],
         "caption": f"{format_number(low, 2)} to {format_number(high, 2)}",
     }

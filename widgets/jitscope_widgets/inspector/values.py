@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import base64
 import io
+import itertools
 import reprlib
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -29,6 +30,7 @@ _BINS = 24
 _HEAT_ROWS, _HEAT_COLUMNS = 24, 40
 NAN_CELL, INF_CELL = 126, 127
 _NUMBER_ROWS, _NUMBER_COLUMNS = 6, 4  # the front end hides the columns that do not fit whole
+_COPIED = 1 << 20  # the elements of a sheet that is quicker to shrink through a copy
 _FEW = 8  # this many elements are simply written out
 
 
@@ -154,27 +156,28 @@ def _number(number: Any) -> str:
     return (str(number) if isinstance(number, int | np.integer) else f"{float(number):.4g}").replace("-", "−", 1)
 
 
-def _shrunk(sheet: Array, reduce: Callable[..., Array], pairwise: np.ufunc, cells: tuple[int, int]) -> np.ndarray:
-    """A sheet with no more elements than the heat map has cells. `reduce` and `pairwise` both give the extreme."""
-    for axis, most in enumerate(cells):
-        if (size := sheet.shape[axis]) > most:
-            edges = [at * size // most for at in range(most + 1)]
-            if isinstance(sheet, np.ndarray):
-                sheet = pairwise.reduceat(sheet, edges[:-1], axis)
-            else:  # CuPy has no `reduceat` for these
-                bands = map(slice, edges, edges[1:])
-                sheet = np.stack([reduce(sheet[:, band] if axis else sheet[band], axis=axis) for band in bands], axis)
+def _shrunk(sheet: Array, reduce: Callable[..., Array], cells: tuple[int, int]) -> np.ndarray:
+    """A sheet with no more elements than the heat map has cells. Each has the extreme that `reduce` gives."""
+    for most in cells:
+        if (size := len(sheet)) > most:
+            edges = np.arange(most + 1) * size // most
+            if isinstance(sheet, np.ndarray) and sheet.size <= _COPIED:  # a shorter band repeats its last row
+                sheet = reduce(sheet[np.minimum(edges[:-1] + np.arange(-(-size // most))[:, None], edges[1:] - 1)], 0)
+            else:
+                sheet = np.stack([reduce(sheet[start:end], 0) for start, end in itertools.pairwise(edges.tolist())])
+        sheet = sheet.T
     return move(sheet, CPU).astype(np.float64)
 
 
 def heat(sheet: Array, scale: float, most: tuple[int, int] = (_HEAT_ROWS, _HEAT_COLUMNS)) -> Data:
-    """A heat map, with a signed byte for each cell: its percentage of `scale`, or the code of a NaN or an inf.
+    """A heat map, with a signed byte for each cell: its percentage of `scale` up to 100, or the code of a NaN or inf.
 
     A cell that covers many elements shows the most extreme of them.
     """
     real = as_real(sheet)
-    highs, lows = _shrunk(real, np.max, np.maximum, most), _shrunk(real, np.min, np.minimum, most)
-    shares = np.where(np.abs(lows) > np.abs(highs), lows, highs) / scale
+    highs, lows = _shrunk(real, np.max, most), _shrunk(real, np.min, most)
+    extremes = np.where(np.abs(lows) > np.abs(highs), lows, highs)
+    shares = np.where(np.isinf(extremes), extremes, np.clip(extremes / scale, -1, 1))
     cells = np.nan_to_num(100 * shares, nan=NAN_CELL, posinf=INF_CELL, neginf=INF_CELL).round().astype(np.int8)
     return {"shape": cells.shape, "cells": base64.b64encode(cells.tobytes()).decode()}
 

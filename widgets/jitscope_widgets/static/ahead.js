@@ -17,7 +17,9 @@ export class Foresight {
   isWanting = true;
   isYielding = false; // to the user's other actions, such as a drag of the slider, until they rest
   isPaused = false; // between moves
-  isHeld = false; // a key is repeating. Each message has the notebook repaint its kernel's status, so few are sent.
+  isHeld = false; // a key is repeating
+  isHurried = false; // the latest move came before any pause
+  movedAt = -Infinity;
   inHand = Infinity; // how many repeats of the latest action are here, if it was a move
   untold = []; // moves that the kernel has yet to hear of
 
@@ -56,7 +58,8 @@ export class Foresight {
     const page = this.pages.get(key);
     this.show({ key, page: { ...page, _marks: { ...page._marks, sighting: this.get("_marks").sighting + 1 } } });
     this.untold.push(action);
-    this.isYielding = this.isPaused = false;
+    this.isHurried = performance.now() < this.movedAt + PAUSE_MS;
+    Object.assign(this, { isYielding: false, isPaused: false, movedAt: performance.now() });
     clearTimeout(this.pausing);
     this.pausing = setTimeout(() => this.pause(), PAUSE_MS);
     this.inHand = this.reserve(action, RESERVE);
@@ -65,7 +68,7 @@ export class Foresight {
   }
 
   pause() {
-    this.isPaused = true;
+    Object.assign(this, { isPaused: true, isHurried: false });
     this.isWanting ||= this.here.moves.some((move) => this.reserve(move, FAR_RESERVE) < FAR_RESERVE);
     this.speak();
   }
@@ -80,7 +83,33 @@ export class Foresight {
 
   /** Have the kernel make the moves that it has not heard of, and send no page for them. */
   tell() {
-    if (this.untold.length) this.model.send({ action: named("catch_up", { moves: this.untold.splice(0) }), ticket: null });
+    if (this.untold.length) this.post("catch_up", { moves: this.takeUntold() });
+  }
+
+  takeUntold() {
+    this.endWithholding?.();
+    this.endWithholding = null;
+    return this.untold.splice(0);
+  }
+
+  /** Keep the moves back until a cell is run, since each message has the notebook repaint its kernel's status.
+   * Jupyter has no signal ahead of a cell, so its method is wrapped meanwhile. Gives false if that cannot be done, or if
+   * the moves would go to a subshell, where the cell could overtake them. */
+  withhold() {
+    const kernel = this.model.widget_manager?.kernel;
+    const keepsOrder = kernel?.requestExecute && (!kernel.supportsSubshells || kernel.commsOverSubshells === "disabled");
+    if (!this.endWithholding && keepsOrder && !Object.hasOwn(kernel, "requestExecute")) {
+      this.endWithholding = () => delete kernel.requestExecute;
+      kernel.requestExecute = (...request) => {
+        this.tell();
+        return kernel.requestExecute(...request);
+      };
+    }
+    return Boolean(this.endWithholding);
+  }
+
+  post(name, values) {
+    this.model.send({ action: named(name, values), ticket: null });
   }
 
   hold(isHeld) {
@@ -114,16 +143,17 @@ export class Foresight {
 
   /** Tell the kernel of the moves, and ask it for pages, as far as each is due. */
   speak() {
-    if (!this.isHeld) this.tell();
-    if (!this.isWanting || this.isYielding || this.ticket !== null || !this.here.moves.length) return;
-    Object.assign(this, { ticket: Math.random(), isWanting: false, askedAt: performance.now(), askedFar: this.isPaused });
-    this.tell();
-    const long = this.pages.size > 0 && this.inHand >= AMPLE; // the first pages are needed soon
-    const request = { ticket: this.ticket, have: [...this.pages.keys()], long, far: this.isPaused };
-    this.model.send({ action: named("look_ahead", request), ticket: null });
+    if (this.isWanting && !this.isYielding && this.ticket === null && this.here.moves.length) this.ask();
+    else if (this.untold.length && !(this.isHurried && this.withhold()) && !this.isHeld) this.tell();
   }
 
-  /** Take the kernel's reply to `speak`, unless it is for another view of the widget. */
+  ask() {
+    Object.assign(this, { ticket: Math.random(), isWanting: false, askedAt: performance.now(), askedFar: this.isPaused });
+    const long = this.pages.size > 0 && this.inHand >= AMPLE; // the first pages are needed soon
+    this.post("look_ahead", { moves: this.takeUntold(), ticket: this.ticket, have: [...this.pages.keys()], long, far: this.isPaused });
+  }
+
+  /** Take the kernel's reply to `ask`, unless it is for another view of the widget. */
   receive({ ticket, era, pages, links, more }) {
     if (ticket !== this.ticket) return;
     this.ticket = null;
@@ -134,14 +164,15 @@ export class Foresight {
       this.links = Object.fromEntries(Object.entries(links).map(merged));
     }
     const isOvertaken = this.askedFar && !this.isPaused; // by moves, which ask again when they need to
-    this.isWanting = (more && !isOvertaken) || (this.isWanting && (this.isPaused || !this.isHeld));
+    this.isWanting = (more && !isOvertaken) || (this.isWanting && (this.isPaused || !(this.isHeld || this.isHurried)));
   }
 
   /** Forget all pages, and ask for no more until the view changes. */
   close() {
     clearTimeout(this.resting);
     clearTimeout(this.pausing);
-    Object.assign(this, { pages: new Map(), untold: [], ticket: null, isWanting: false });
+    Object.assign(this, { pages: new Map(), ticket: null, isWanting: false });
+    this.takeUntold();
   }
 }
 

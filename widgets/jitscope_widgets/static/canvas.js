@@ -62,9 +62,9 @@ export class Canvas {
     const anchors = [...selected, ...visible.filter((group) => group.dataset.node === toggled), ...visible];
     const isFirst = !this.groups.length;
 
-    const picture = new DOMParser().parseFromString(svg, "image/svg+xml").documentElement;
+    this.sheet.innerHTML = svg; // svg.py has escaped all text
+    const picture = this.sheet.firstElementChild;
     this.isCropped = cropToRun(picture, this.element.dataset.side === "after" ? 1 : 0);
-    this.sheet.replaceChildren(picture);
     this.groups = [...picture.querySelectorAll("[data-id]")];
     this.edges = [...picture.querySelectorAll(".edge")];
     for (const badge of picture.querySelectorAll(".badge")) badge.dataset.note = badge.textContent;

@@ -1,6 +1,6 @@
 // Making elements. Text always goes in as text, so no name can become markup.
 
-const HAVE_STATE = ["CANVAS", "INPUT"]; // beyond their attributes
+const RENEWED_LISTENERS = ["onclick", "onchange", "onkeydown"];
 
 /** An element with attributes (`on…` ones are listeners; null, undefined and false are left out) and children. */
 export function element(tag, attributes = {}, ...children) {
@@ -13,7 +13,7 @@ export function svgElement(tag, attributes = {}, ...children) {
 
 function furnish(made, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) {
-    if (name === "onclick") made.onclick = (event) => void value(event); // where `renew` can find it
+    if (RENEWED_LISTENERS.includes(name)) made[name] = (event) => void value(event); // where `renew` can find it
     else if (name.startsWith("on")) made.addEventListener(name.slice(2), value);
     else setAttribute(made, name, value);
   }
@@ -27,17 +27,19 @@ export function setAttribute(target, name, value) {
 }
 
 /** Make an element's children like some new nodes. It keeps what it can, which then needs no new style and little layout.
- * Of listeners only `onclick` is taken over, and it must not refer to the new nodes. */
+ * It takes over the RENEWED_LISTENERS, which must not refer to the new nodes. A new node that is not used gets an `heir`. */
 export function renew(target, children) {
   const old = [...target.childNodes];
   for (const [at, made] of children.entries()) {
     const kept = old[at];
     if (!kept) target.append(made);
-    else if (kept.nodeName !== made.nodeName || HAVE_STATE.includes(made.nodeName)) kept.replaceWith(made);
+    else if (kept.nodeName !== made.nodeName) kept.replaceWith(made);
     else if (made.nodeType === Node.TEXT_NODE) setText(kept, made.data);
     else {
       for (const name of new Set([...kept.getAttributeNames(), ...made.getAttributeNames()])) setAttribute(kept, name, made.getAttribute(name));
-      kept.onclick = made.onclick;
+      for (const name of RENEWED_LISTENERS) if (kept[name] || made[name]) kept[name] = made[name];
+      if (made.nodeName === "INPUT") kept.value = made.value;
+      made.heir = kept;
       renew(kept, [...made.childNodes]);
     }
   }

@@ -69,13 +69,17 @@ export function heatCanvas(heat, name, choose) {
     role: "img",
     "aria-label": name,
     title: "Red is positive, blue negative, magenta NaN and yellow infinite. Click for the numbers there.",
-    onclick: ({ offsetX, offsetY }) => choose([offsetY / canvas.clientHeight, offsetX / canvas.clientWidth]),
+    onclick: ({ offsetX, offsetY, target }) => choose([offsetY / target.clientHeight, offsetX / target.clientWidth]),
   });
-  const image = new ImageData(canvas.width, canvas.height);
+  queueMicrotask(() => drawHeat(canvas.heir ?? canvas, heat)); // a context takes long to make, so the old one is used
+  return canvas;
+}
+
+function drawHeat(canvas, heat) {
+  const image = new ImageData(heat.shape[1], heat.shape[0]);
   const [pixels, cells] = [new Uint32Array(image.data.buffer), atob(heat.cells)];
   for (let at = 0; at < cells.length; at++) pixels[at] = HEAT_PIXELS[cells.charCodeAt(at)];
   canvas.getContext("2d", { willReadFrequently: true }).putImageData(image, 0, 0); // so it needs no layer of its own
-  return canvas;
 }
 
 /** A window of exact numbers, with fields and buttons that move it. Columns that would be cut are left out. */

@@ -30,6 +30,7 @@ from jitscope_widgets.views.debugger.progress import Progress
 from jitscope_widgets.views.debugger.view import DebuggerView
 
 _LANES_IN_SIGHT = 4  # of each run
+_KEPT_PAIRS = 300
 
 
 def view_of_debugger(debugger: Debugger) -> DebuggerView:
@@ -43,6 +44,7 @@ class BesideView(DebuggerView):
 
     def __init__(self, debugger: PairedDebugger) -> None:
         self._look: dict[str, Any] = {}  # the slice and the element of the pair that show
+        self._pair_sections: dict[Pair, list[Data | None]] = {}  # of the latest pairs, for stepping back over them
         super().__init__(debugger)
 
     def _runs(self) -> Sequence[PairedDebugger]:
@@ -220,13 +222,22 @@ class BesideView(DebuggerView):
         is_following = not self.selected or self._follows
         if is_following and self.debugger.positions == (0, 0) and not (pair and pair.is_difference):
             return self._start(moments[0])
-        both = [] if pair is None else pairs.sections(self.debugger, pair, self._look)
+        both = [] if pair is None else list(self._sections_of(pair))
         if pair is None or not is_following:
             return [*both, *self._inspector(moments[subject])]
         for side, moment in enumerate(moments):
             tasks = filter(None, self._details(self.progresses[side], moment).of_tasks())
             both += [{**each, "heading": f"{ORDINALS[side]} · {each['heading']}"} for each in tasks]
         return both
+
+    def _sections_of(self, pair: Pair) -> list[Data | None]:
+        if self._look:
+            return pairs.sections(self.debugger, pair, self._look)
+        kept = self._pair_sections
+        kept[pair] = kept.pop(pair, None) or pairs.sections(self.debugger, pair, {})
+        if len(kept) > _KEPT_PAIRS:
+            del kept[next(iter(kept))]
+        return kept[pair]
 
     def _start(self, moment: Moment) -> list[Data | None]:
         hint = "Press Step, or →, to run both to the next pair of values. Click a node for its value and its partner's."

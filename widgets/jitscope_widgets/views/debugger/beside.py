@@ -234,7 +234,7 @@ class BesideView(DebuggerView):
         if self._look:
             return pairs.sections(self.debugger, pair, self._look)
         kept = self._pair_sections
-        kept[pair] = kept.pop(pair, None) or pairs.sections(self.debugger, pair, {})
+        kept[pair] = kept.pop(pair, []) or pairs.sections(self.debugger, pair, {})
         if len(kept) > _KEPT_PAIRS:
             del kept[next(iter(kept))]
         return kept[pair]

@@ -20,7 +20,7 @@ import numpy as np
 
 from jitscope.devices.cpu import CPU
 from jitscope.devices.transfers import transfer
-from jitscope.ir.graph import SOURCE_OPS
+from jitscope.ir.graph import SOURCE_OPS, Value
 from jitscope.numerics.tolerance import error_of
 from jitscope.stepping.debugger import Debugger
 
@@ -32,8 +32,8 @@ SIDES = (0, 1)
 Positions = tuple[int, int]
 Turns = tuple[int, ...]
 """The turn of each loop around an op. It tells the runs of a node apart, in whatever order tasks go."""
-Operands = Callable[[int, str], Any]
-"""Gives a value of one side, by its name, as the op that made a pair found it."""
+Operands = Callable[[int, Value], Any]
+"""Gives a value of one side as the op that made a pair found it."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -242,15 +242,16 @@ class Strides:
     def _judged(self, runs: Sequence[Debugger], link: Link, turns: Turns, positions: Positions, number: int) -> Pair:
         """A pair of the stride of a `number`. A fault that has shown inside a block does not count again at its end."""
 
-        def operands(side: int, name: str) -> Any:
-            return transfer(runs[side].value_at(name, positions[side], before=True), CPU)
+        def operands(side: int, value: Value) -> Any:
+            return transfer(runs[side].value_at(value.name, positions[side], before=True), CPU)
 
+        has_shown = not link.inner.isdisjoint(self._parted)
         with np.errstate(all="ignore"):
             error = error_of(*(values := values_of(runs, link, positions)))
-            adds_error = link.adds_error(values, operands) if error and link.adds_error else None
+            adds_error = link.adds_error(values, operands) if error and link.adds_error and not has_shown else None
         is_alarming = error > 0 and error >= link.alarm
         if adds_error or link.is_fault:
-            is_difference = adds_error or (adds_error is None and is_alarming and link.inner.isdisjoint(self._parted))
+            is_difference = adds_error or (adds_error is None and is_alarming and not has_shown)
         elif is_difference := is_alarming and self._surprise is None:
             self._surprise = number
         if is_difference:

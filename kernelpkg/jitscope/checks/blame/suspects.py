@@ -6,22 +6,19 @@ import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import numpy as np
-
 from jitscope.base.dtypes import is_float
+from jitscope.checks.verdict.blocks import Blocks
 from jitscope.checks.verdict.inside import Inside
 from jitscope.checks.verdict.replay import Piece, computing
-from jitscope.checks.verdict.steps import Step, deviations, worst
+from jitscope.checks.verdict.steps import Step
 from jitscope.diffing.changes import Change
 from jitscope.diffing.modules import module_path
 from jitscope.ir.graph import SOURCE_OPS, Node, Value, free_values
 from jitscope.numerics.rounding import is_converted
-from jitscope.numerics.tolerance import Tolerance
 from jitscope.ops.record import Alias, Trait, has_trait, record
 
 FEW = 8
 """A cause that lies among more nodes than this, on both sides, has not been narrowed down."""
-_JUMP = 10
 
 
 class Suspects(NamedTuple):
@@ -198,34 +195,17 @@ def _by_change(inside: Inside, step: Step, found: Suspects) -> Suspects:
 
 
 def _in_blocks(inside: Inside, step: Step) -> Suspects | None:
-    """Inside a loop, a branch or a fork nothing is replayed, so the first value whose error jumps is taken."""
-    diff = inside.sides.diff
-    assert diff is not None
-    nested = [x for node in step.pieces[0].nodes for x in node.subtree()[1:]]
-    found = []
-    for old in (value for node in nested for value in node.outputs if value in diff.values):
-        entries = zip(inside.values[0].entries(old), inside.values[1].entries(diff.values[old]), strict=False)
-        if old.node is not None and old.node.op not in SOURCE_OPS:
-            found += [(y.order, turn, old, x, y) for turn, (x, y) in enumerate(entries)]
-    most = max(inside.prior(step), Tolerance(epsilon=step.format.eps).relative(np.dtype(float)) / _JUMP)
-    agreeing: set[Value] = set()
-    for _, turn, old, mine, theirs in sorted(found, key=lambda each: each[0]):
-        if (error := worst(deviations(mine.load(), theirs.load()))) <= _JUMP * most:
-            most = max(most, error)
-            agreeing.update((old, diff.values[old]))
-            continue
-        behind = [_behind(value, agreeing - {old, diff.values[old]}) for value in (diff.values[old], old)]
-        for change in real_changes(inside, behind[0] + behind[1])[:1]:
-            shown = old.node, diff.values[old].node
-            return Suspects((change.before, change.after), shown, ("", ""), change, turn=turn, is_change=True)
+    """In a step with a loop, a branch or a fork, the pair that was the first to add an error."""
+    blocks, entries = Blocks(inside, [step], [step]), inside.values[1].entries
+    faults = [(entries(x.new)[x.turn].order, x.turn, x) for x in blocks.pairs.values() if x.turn is not None]
+    if not faults:
         return None
-    return None
-
-
-def _behind(value: Value, agreeing: set[Value]) -> list[Node]:
-    """The nodes that lead to a value inside a block from values that agree, the nearest first."""
-    nodes = [value.node] if value.node else []
-    for node in nodes:
-        makers = (x.node for x in node.inputs if x.node is not None and x not in agreeing)
-        nodes += [x for x in makers if x not in nodes and (x.parent is not None or x.op in SOURCE_OPS)]
-    return nodes
+    _, turn, (old, new, *_) = min(faults, key=lambda each: each[0])
+    check, shown = blocks.check(old, new), (old.node, new.node)
+    behind = [check.nodes(side) if check else list(filter(None, [shown[side]])) for side in (0, 1)]
+    if not (changes := real_changes(inside, [*behind[1][::-1], *behind[0][::-1]])):
+        return None
+    if sum(not each.quiet for each in changes) > 1:  # any of them may be a sound rewrite
+        nodes = computing(behind[0]), computing(behind[1])
+        return Suspects(nodes, shown, ("", ""), changes[0], turn=turn, is_few=min(map(len, nodes)) <= FEW)
+    return Suspects((changes[0].before, changes[0].after), shown, ("", ""), changes[0], turn=turn, is_change=True)

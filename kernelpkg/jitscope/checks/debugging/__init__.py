@@ -1,4 +1,1 @@
-"""Opens debuggers. `start` has `jit.debug`, `beside` compares two runs, and `links` says where both are to stop.
-
-`blocks` adds the pairs inside loops, branches and forks.
-"""
+"""Opens debuggers. `start` has `jit.debug`, `beside` compares two runs, and `links` says where both are to stop."""

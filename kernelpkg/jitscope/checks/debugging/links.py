@@ -12,13 +12,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jitscope.checks.blame.locate import Blame, blame
-from jitscope.checks.debugging.blocks import Blocks
 from jitscope.checks.matching.forms import Form
 from jitscope.checks.matching.values import Entry
+from jitscope.checks.verdict.blocks import Blocks, inner_values
 from jitscope.checks.verdict.inside import Inside
 from jitscope.checks.verdict.judge import Comparison
 from jitscope.checks.verdict.steps import Step
-from jitscope.numerics.tolerance import Tolerance, error_of
+from jitscope.ir.graph import Value
+from jitscope.numerics.tolerance import Tolerance
 from jitscope.runtimes.simple import step_limit
 from jitscope.stepping.strides import Link, Pairing
 
@@ -43,14 +44,14 @@ def pairing_of(comparison: Comparison) -> Pairing:
     if not comparison.ok:
         first = blame(comparison)  # which may add steps to `inside`
         faults = [first, *first.repeats, *first.later]
-    placed: list[_Placed] = []
-    blocks = Blocks(inside)
+    blamed = {each.step for each in faults}
+    faulty = [step for step in inside.steps if step in blamed or (faults and step in inside.faults)]
+    blocks = Blocks(inside, inside.steps, faulty)
+    placed = list(_in_blocks(blocks, faulty))
     for step in inside.steps:
-        blamed = next((each for each in faults if each.step is step), None)
-        inner = list(_in_blocks(blocks, step, blamed))
-        placed += inner
         if (form := _form_of(inside, step)) is not None:
-            placed.append(_of_step(inside, step, form, blamed is not None, [each.link.names for each in inner]))
+            own = _of_step(inside, step, form, step in blamed)
+            placed.append(own._replace(link=_past_blocks(blocks, step, own.link)) if step in faulty else own)
     placed = sorted({(x.link.names, x.link.at_end): x for x in placed}.values(), key=lambda x: x.orders)
     links = [each.link for each in placed]
     if faults and faults[0].step is None and comparison.mismatch is not None:  # no step is to blame, so the result is
@@ -91,7 +92,7 @@ def _form_of(inside: Inside, step: Step) -> Form | None:
     return next((x.pair.form for x in inside.steps if x.pair.values == pair.values and not x.at_end), None)
 
 
-def _of_step(inside: Inside, step: Step, form: Form, is_fault: bool, inner: Sequence[tuple[str, str]]) -> _Placed:
+def _of_step(inside: Inside, step: Step, form: Form, is_fault: bool) -> _Placed:
     pair, rounding = step.pair, _rounding(step)
     alarm = min(step.error, step.local or math.inf, 1.0) / _HEALED if is_fault else _alarm(rounding, step.error)
     link = Link(
@@ -103,7 +104,6 @@ def _of_step(inside: Inside, step: Step, form: Form, is_fault: bool, inner: Sequ
         is_fault,
         is_result=step.result is not None,
         at_end=step.at_end,
-        inner=frozenset(inner),
     )
     is_size = pair.old.node in inside.values[0].side.shape_nodes
     return _Placed(_orders(pair.entries), link, not is_size and all(_orders(pair.entries)))
@@ -114,19 +114,35 @@ def _orders(entries: Sequence[Entry]) -> tuple[int, int]:
     return entries[0].order, entries[1].order
 
 
-def _in_blocks(blocks: Blocks, step: Step, blamed: Blame | None) -> Iterator[_Placed]:
-    """Only in a step that is blamed can an op be a fault. In any other, what it adds has no effect."""
-    values, rounding, guilty = blocks.inside.values, _rounding(step), blamed.place.shown[0] if blamed else None
-    pairs = blocks.pairs(step, guilty)
-    for old, new in pairs.items():
-        mine, theirs = values[0].entries(old), values[1].entries(new)
-        errors = (error_of(x.load(), y.load()) for x, y in zip(mine, theirs, strict=True))
-        error, is_fault = max(errors) if len(mine) == len(theirs) else math.inf, old.node is guilty
-        alarm = rounding / _HEALED if is_fault else _alarm(rounding, error)
-        check = blocks.check(old, pairs, step.format) if blamed else None
-        link = Link((old.name, new.name), *_AS_IT_IS, rounding, alarm, is_fault, adds_error=check, count=len(mine))
+def _in_blocks(blocks: Blocks, faulty: Sequence[Step]) -> Iterator[_Placed]:
+    """Only in a `faulty` step can an op be a difference. In any other, what it adds has no effect."""
+    values, judged = blocks.inside.values, {value for step in faulty for value in inner_values(step)}
+    for old, new, errors, turn in blocks.pairs.values():
+        mine, theirs, rounding = values[0].entries(old), values[1].entries(new), blocks.rounding
+        alarm = _alarm(rounding, max(errors) if len(mine) == len(theirs) else math.inf)
+        link = Link((old.name, new.name), *_AS_IT_IS, rounding, alarm, count=len(mine))
+        if turn is not None:
+            link = replace(link, is_fault=True, alarm=min(errors[turn], 1.0) / _HEALED)
+        if old in judged:
+            link = _checked(blocks, link, old, new)
         orders = _orders((mine[0], theirs[0]))
         yield _Placed(orders, link, old.node not in values[0].side.shape_nodes and all(orders))
+
+
+def _past_blocks(blocks: Blocks, step: Step, link: Link) -> Link:
+    """The link of a faulty step. If a fault was seen within it, only the nodes after the last inner pair count."""
+    inner = [blocks.pairs[value] for value in inner_values(step) if value in blocks.pairs]
+    link = replace(link, inner=frozenset((pair.old.name, pair.new.name) for pair in inner))
+    is_seen = any(pair.turn is not None for pair in inner)
+    return _checked(blocks, link, *step.pair.values) if is_seen and not step.at_end else link
+
+
+def _checked(blocks: Blocks, link: Link, old: Value, new: Value) -> Link:
+    if (check := blocks.check(old, new)) is None:
+        return link
+    made = (value for node in check.nodes(0) if node is not old.node for value in node.outputs)
+    inner = (blocks.pairs[value] for value in made if value in blocks.pairs)
+    return replace(link, adds_error=check, inner=frozenset((pair.old.name, pair.new.name) for pair in inner))
 
 
 def _stops(placed: Sequence[_Placed]) -> set[Link]:

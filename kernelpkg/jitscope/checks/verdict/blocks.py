@@ -1,0 +1,222 @@
+"""Looks into the steps that have loops, branches or forks, which the verdict takes as wholes.
+
+The diff of two like graphs suggests partners, which are partners in each turn. It goes by names too, so the numbers
+decide, as in wrong_pairs.py: a pair that adds an error stays only if what follows bears that out.
+"""
+
+from __future__ import annotations
+
+import bisect
+from collections.abc import Iterator, Mapping, Sequence, Sized
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jitscope.checks.matching.values import is_source
+from jitscope.checks.verdict.inside import Inside
+from jitscope.checks.verdict.local_check import LocalCheck, Partner, cut_in_block
+from jitscope.checks.verdict.replay import Replay, ReplayFailed, computing
+from jitscope.checks.verdict.steps import Step, deviations, worst
+from jitscope.devices.copies import snapshot
+from jitscope.ir.graph import Node, Value
+from jitscope.numerics.rounding import FLOAT64, coarsest
+from jitscope.numerics.tolerance import Tolerance
+from jitscope.runtimes.simple import step_limit
+
+_JUMP = 10  # by this factor an error must pass that of the step's operands, to count with no replay
+_LATER = 12  # so many pairs are asked whether they undo an earlier one
+
+
+class InnerPair(NamedTuple):
+    """`errors` are the accumulated ones, each time that it was made. In `turn`, it was first seen to add an error."""
+
+    old: Value
+    new: Value
+    errors: list[float]
+    turn: int | None = None
+
+
+class Blocks:
+    """The `pairs` within some steps, in the first graph's order. Only in the `faulty` steps can one add an error."""
+
+    def __init__(self, inside: Inside, steps: Sequence[Step], faulty: Sequence[Step]) -> None:
+        self.inside, self.pairs = inside, dict[Value, InnerPair]()
+        diff, steps = inside.sides.diff, [step for step in steps if inner_values(step)]
+        self._partners: dict[Value, Value] = {}
+        if diff is None or inside.sides.ports.are_unlike or not steps:
+            return
+        self._diff, self._partners = diff, dict(diff.values)
+        self._format = coarsest(step.format for step in steps) or FLOAT64
+        self.rounding = Tolerance(epsilon=self._format.eps).relative(np.dtype(float))
+        first, second = (Replay(each.side.on_simple, step_limit(each.run.steps)) for each in inside.values)
+        self._replays = first, second
+        wanted = {value for step in steps for value in inner_values(step)}.difference(inside.splice.stand_ins)
+        self._candidates = self._likeliest([value for value in inside.sides.a.graph.values() if value in wanted])
+        priors = {value: inside.prior(step) for step in faulty for value in inner_values(step)}
+        for old in list(self._candidates):
+            turn = self._first_fault(old, priors.get(old, 0.0))
+            if turn is None or (old in priors and self._is_fault(old, turn)):
+                self.pairs[old] = self._pair(old, turn)
+            else:
+                del self._candidates[old]
+
+    # Candidates
+
+    def _likeliest(self, olds: Sequence[Value]) -> dict[Value, Value]:
+        """Of the diff's partner and those that stand in a value's place at its readers, the closest at first sight."""
+        found: dict[Value, Value] = {}
+        for old in reversed(olds):
+            options = filter(None, dict.fromkeys([self._partners.get(old), *self._in_place_of(old)]))
+            if fitting := [new for new in options if new.node and not is_source(new) and self._turn_alike(old, new)]:
+                found[old] = self._partners[old] = min(fitting, key=lambda new: next(self._errors(old, new)))
+            elif self.inside.values[0].entries(old):  # a future has none
+                self._partners.pop(old, None)
+        return dict(reversed(found.items()))
+
+    def _in_place_of(self, old: Value) -> Iterator[Value]:
+        for user, slot in old.uses:
+            other = self._twin(user)
+            if other is not None and (other.op, len(other.inputs)) == (user.op, len(user.inputs)):
+                yield other.inputs[slot]
+
+    def _twin(self, node: Node) -> Node | None:
+        """The second side's node for one of the first."""
+        if node.op == "return" and node.parent is not None and node.block is not None:
+            owner = self._twin(node.parent)
+            is_alike = owner is not None and len(owner.blocks) == len(node.parent.blocks)
+            return owner.blocks[node.parent.blocks.index(node.block)].end if owner and is_alike else None
+        partner = self._partners.get(node.outputs[0]) if node.outputs else None
+        return self._diff.nodes.get(node) if partner is None else partner.node
+
+    def _turn_alike(self, old: Value, new: Value) -> bool:
+        """Whether both were made, in loops of one length. One that was peeled or unrolled counts its turns anew."""
+        lengths = []
+        for values, value in zip(self.inside.values, (old, new), strict=True):
+            if not values.entries(value):
+                return False
+            items = (entry.load() for loop in _loops(value.node) for entry in values.entries(loop.inputs[0])[:1])
+            lengths.append([len(each) if isinstance(each, Sized) else None for each in items])
+        return lengths[0] == lengths[1]
+
+    def _errors(self, old: Value, new: Value) -> Iterator[float]:
+        entries = zip(self.inside.values[0].entries(old), self.inside.values[1].entries(new), strict=False)
+        return (worst(deviations(mine.load(), theirs.load())) for mine, theirs in entries)
+
+    def _pair(self, old: Value, turn: int | None = None) -> InnerPair:
+        new = self._candidates[old]
+        return InnerPair(old, new, list(self._errors(old, new)), turn)
+
+    # Judging them
+
+    def check(self, old: Value, new: Value, also: Mapping[Value, Value] | None = None) -> LocalCheck | None:
+        """From the pairs so far, and `also` from some others. None if an operand of the first side has no partner."""
+        entries, stand_ins = self.inside.values[1].entries, self.inside.splice.stand_ins
+        known = {x.old: x.new for x in self.pairs.values()} | dict(also or {})
+
+        def partner(value: Value) -> Partner | None:
+            is_given = value.node is None or value.node.op == "capture"
+            if value in stand_ins:
+                found: Partner = stand_ins[value].pair.new, stand_ins[value].pair.form.read
+            elif (other := (self._partners if is_given else known).get(value)) is not None:
+                found = other, lambda item: item
+            else:
+                return None
+            return found if any(x.order < entries(new)[0].order for x in entries(found[0])[:1]) else None
+
+        matched = {*known.values(), *self.inside.splice.by_new}
+        pieces = cut_in_block(old, lambda x: partner(x) is not None), cut_in_block(new, matched.__contains__)
+        given = {value: found for value in pieces[0].operands if (found := partner(value)) is not None}
+        if any(value not in given and value not in self.inside.sides.a.graph.inputs for value in pieces[0].operands):
+            return None
+        return LocalCheck(self._replays, pieces, given, self._format)
+
+    def _adds_error(self, old: Value, turn: int, also: Mapping[Value, Value] | None = None) -> bool | None:
+        values = self.inside.values
+        new = self._candidates[old] if old in self._candidates else self.inside.splice.stand_ins[old].pair.new
+        made = [entry for at, x in enumerate((old, new)) for entry in values[at].entries(x)[turn : turn + 1]]
+        if len(made) < 2 or (check := self.check(old, new, also)) is None:
+            return None
+
+        def operands(side: int, value: Value) -> Any:
+            entries = values[side].entries(value)
+            if not (count := bisect.bisect_left(entries, made[side].order, key=lambda entry: entry.order)):
+                raise ReplayFailed(f"The value {value.name!r} was not kept.")
+            item = entries[count - 1].load()
+            return snapshot(item) if values[side].side.is_written(value) else item
+
+        return check((made[0].load(), made[1].load()), operands)
+
+    def _first_fault(self, old: Value, prior: float) -> int | None:
+        """It is sought where the pair first differs, and where it first differs far more than the step's operands."""
+        errors, jump = self._pair(old).errors, max(_JUMP * prior, self.rounding)
+        beyond = (np.flatnonzero(np.greater(errors, level)) for level in (self._format.floors[0], jump))
+        for turn in sorted({int(turns[0]) for turns in beyond if turns.size}):
+            adds_error = self._adds_error(old, turn)
+            if adds_error or (adds_error is None and errors[turn] > jump and not self._is_unchanged(old.node)):
+                return turn
+        return None
+
+    def _is_wired_alike(self, node: Node | None) -> bool:
+        twin = node and self._twin(node)
+        if node is None or twin is None or len(node.inputs) != len(twin.inputs):
+            return False
+        operands = zip(node.inputs, twin.inputs, strict=True)
+        return all(self._partners.get(x) is y or (is_source(x) and is_source(y)) for x, y in operands)
+
+    def _is_unchanged(self, node: Node | None) -> bool:
+        makers = [node, *(x.node for x in node.inputs if is_source(x))] if node else []
+        return self._is_wired_alike(node) and not any(map(self._diff.change_of, filter(None, makers)))
+
+    def _followers(self, start: Value) -> list[Value | None]:
+        """The nearest pairs that are computed from a value. None stands for a write, a next turn or a result."""
+        found: dict[Value | None, None] = {}
+        pending = [start]
+        for value in pending:
+            for user in value.users():
+                owner = user.parent if user.op == "return" else user
+                if owner is None or not owner.outputs or (owner is not user and owner.op == "loop"):
+                    found[None] = None
+                    continue
+                for each in owner.outputs:
+                    if each in self._candidates or each in self.inside.splice.stand_ins:
+                        found[each] = None
+                    elif each not in pending:
+                        pending.append(each)
+        return list(found)
+
+    def _turn_after(self, old: Value, turn: int, follower: Value) -> int:
+        entries = self.inside.values[0].entries
+        return bisect.bisect(entries(follower), entries(old)[turn].order, key=lambda entry: entry.order)
+
+    def _later_fits(self, old: Value, turn: int, also: Mapping[Value, Value]) -> Iterator[bool]:
+        """For each way on from a pair, whether it leads to one that fits. Those between do not stand in."""
+        pending = self._followers(old)
+        for at, each in enumerate(pending):
+            if each is None or at >= _LATER:
+                yield False
+            elif self._adds_error(each, self._turn_after(old, turn, each), also) is False:
+                yield True
+            elif each in self.inside.splice.stand_ins:
+                yield False
+            else:
+                pending += [x for x in self._followers(each) if x not in pending]
+
+    def _is_fault(self, old: Value, turn: int) -> bool:
+        """Not if all that follows fits without the pair, as when a sign has moved. Nor if nothing fits with it."""
+        if all(self._later_fits(old, turn, {})):
+            return False
+        is_read_alike = None in self._followers(old) or any(map(self._is_wired_alike, old.users()))
+        return is_read_alike or any(self._later_fits(old, turn, {old: self._candidates[old]}))
+
+
+def inner_values(step: Step) -> list[Value]:
+    """Those that the first side computes on the way to a step, if that has any block."""
+    tops = step.pieces[0].nodes
+    nodes = (inner for top in tops for inner in top.subtree()) if any(top.blocks for top in tops) else ()
+    return [value for node in computing(nodes) for value in node.outputs]
+
+
+def _loops(node: Node | None) -> Iterator[Node]:
+    while node is not None and (node := node.parent) is not None:
+        if node.op == "loop":
+            yield node

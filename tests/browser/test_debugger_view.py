@@ -279,26 +279,31 @@ def test_keys_repaint_while_the_kernel_cannot_answer_and_python_catches_up(noteb
     assert notebook.value("(debugger.position, len(debugger.steps))") == (2, 3)
 
 
-TAPS_THEN_A_CELL = """async view => {
+TAPS_THEN_A_CELL = """async (view, taps) => {
     const kernel = jupyterapp.shell.currentWidget.sessionContext.session.kernel, sent = [];
     const note = (_, {msg, direction}) => direction == "send" && sent.push(msg.header.msg_type);
     kernel.anyMessage.connect(note);
-    for (let tap = 0; tap < 6; tap++) {
+    for (let tap = 0; tap < taps; tap++) {
         for (const type of ["keydown", "keyup"]) view.dispatchEvent(new KeyboardEvent(type, {key: "ArrowRight"}));
     }
     const reply = await kernel.requestExecute({code: "", user_expressions: {at: "debugger.position"}}).done;
     kernel.anyMessage.disconnect(note);
-    return [reply.content.user_expressions.at.data["text/plain"], sent, Object.hasOwn(kernel, "requestExecute")];
+    return [Number(reply.content.user_expressions.at.data["text/plain"]), sent.indexOf("execute_request")];
 }"""
+IS_WRAPPED = "Object.hasOwn(jupyterapp.shell.currentWidget.sessionContext.session.kernel, 'requestExecute')"
 
 
 def test_a_cell_sees_quick_taps_though_they_are_not_sent_one_by_one(notebook):
-    source = "def long(x):\n    for _ in range(30):\n        x = x + 1\n    return x"
+    source = "def long(x):\n    for _ in range(900):\n        x = x + 1\n    return x"
     view = notebook.show(source, "debugger = jit.debug(jit.script(long), (0,))\nshown = jit.show(debugger)\nshown")
+    view.focus()
     wait_for_pages(notebook, view)
-    for position in (6, 12, 18):
-        seen, sent, is_wrapped = view.evaluate(TAPS_THEN_A_CELL)
-        assert int(seen) == position and sent.index("execute_request") < 6 and not is_wrapped
+    for taps, position in ((6, 6), (6, 12), (400, 412)):  # the last outrun the pages
+        seen, messages = view.evaluate(TAPS_THEN_A_CELL, taps)
+        assert seen == position and messages < 6
+        expect(view).to_have_attribute("data-position", str(position))
+    view.blur()
+    assert not notebook.page.evaluate(IS_WRAPPED)
 
 
 def test_no_key_is_lost_when_keys_outrun_the_pages(notebook):

@@ -183,3 +183,123 @@ def test_the_loop_of_an_onnx_model():
 
     found, _ = stops(model("Sin", "Tanh"), model("Cos", "Sigmoid"))
     assert found == [(op, turn) for turn in range(3) for op in ("onnx::Sin", "onnx::Tanh")]
+
+
+def carrying(function):
+    def summed(h):
+        s = h
+        for _ in range(3):
+            h = function(h) + 0.5
+            s = s + h
+        return s
+
+    def both(h):
+        s = h
+        for _ in range(3):
+            h = function(h) + 0.5
+            s = s + h
+        return s, h
+
+    def counted(h):
+        k = 0
+        while k < 3:
+            h = function(h) + 0.5
+            k += 1
+        return h
+
+    return [jit.script(each) for each in (summed, both, counted)]
+
+
+@pytest.mark.parametrize("at", range(3), ids=["summed", "both", "counted"])
+def test_a_loop_that_carries_two_values(at):
+    found, debugger = stops(carrying(np.tanh)[at], carrying(np.sin)[at])
+    assert found == [("tanh", turn) for turn in range(3)] and debugger.pair.link.is_result
+
+
+def test_a_faulty_write_in_place_is_a_stop():
+    def shrinking(factor):
+        def run(x):
+            a, total = x.copy(), 0.0
+            for _ in range(3):
+                a *= factor
+                total = total + a.sum()
+            return a, total
+
+        return jit.script(run)
+
+    found, debugger = stops(shrinking(0.7), shrinking(0.75), carries=True)
+    assert found == [("imultiply", turn) for turn in range(3)]
+    np.testing.assert_array_equal(debugger.other.result[0], X * 0.7 * 0.7 * 0.7)
+
+
+def cell(gate, function, blend):
+    def run(h):
+        for _ in range(3):
+            z = gate(h)
+            h = blend(z, h, function(z + h) * 0.9)
+        return h
+
+    return jit.script(run)
+
+
+def bell(h):
+    return np.exp(-h * h)
+
+
+def bell_again(h):
+    return 1 / np.exp(h * h)
+
+
+def blend(z, h, c):
+    return (1 - z) * h + z * c
+
+
+def blend_again(z, h, c):
+    return h + z * (c - h)
+
+
+def blend_by_branch(z, h, c):
+    return h + z * (c - h) if h.sum() > 4.3 else z * c + h * (1 - z)
+
+
+@pytest.mark.parametrize(
+    ("gate", "other"), [(bell_again, blend), (bell, blend_again), (bell_again, blend_again), (bell, blend_by_branch)]
+)
+def test_values_that_only_share_a_name_are_neither_paired_nor_blamed(gate, other):
+    right = cell(bell, np.tanh, blend)
+    found, debugger = stops(right, cell(gate, np.tanh, other))
+    assert not found and max(pair.error for pair in debugger.pairs) < 1e-12
+    wrong = cell(gate, np.sin, other)
+    assert stops(right, wrong)[0] == [("tanh", turn) for turn in range(3)]
+    assert jit.compare(right, wrong, (X,)).node.op == "sin"
+
+
+def test_swapped_branches_beside_a_fault_are_no_stop():
+    @jit.script
+    def right(x):
+        for i in range(4):
+            x = np.tanh(x * 0.9 if i % 2 > 0 else x + 0.5) + 0.1
+        return x
+
+    @jit.script
+    def wrong(x):
+        for i in range(4):
+            x = np.arctan(x + 0.5 if i % 2 <= 0 else x * 0.9) + 0.1
+        return x
+
+    assert stops(right, wrong)[0] == [("tanh", turn) for turn in range(4)]
+
+
+def test_a_fault_in_a_branch_of_one_turn():
+    def damped(factor):
+        def run(x):
+            for i in range(5):
+                y = np.sin(x)
+                if i == 3:
+                    y = y * factor
+                x = x + y
+            return x
+
+        return jit.script(run)
+
+    assert stops(damped(0.5), damped(0.25))[0] == [("multiply", 3)]

@@ -83,29 +83,7 @@ export class Foresight {
 
   /** Have the kernel make the moves that it has not heard of, and send no page for them. */
   tell() {
-    if (this.untold.length) this.post("catch_up", { moves: this.takeUntold() });
-  }
-
-  takeUntold() {
-    this.endWithholding?.();
-    this.endWithholding = null;
-    return this.untold.splice(0);
-  }
-
-  /** Keep the moves back until a cell is run, since each message has the notebook repaint its kernel's status.
-   * Jupyter has no signal ahead of a cell, so its method is wrapped meanwhile. Gives false if that cannot be done, or if
-   * the moves would go to a subshell, where the cell could overtake them. */
-  withhold() {
-    const kernel = this.model.widget_manager?.kernel;
-    const keepsOrder = kernel?.requestExecute && (!kernel.supportsSubshells || kernel.commsOverSubshells === "disabled");
-    if (!this.endWithholding && keepsOrder && !Object.hasOwn(kernel, "requestExecute")) {
-      this.endWithholding = () => delete kernel.requestExecute;
-      kernel.requestExecute = (...request) => {
-        this.tell();
-        return kernel.requestExecute(...request);
-      };
-    }
-    return Boolean(this.endWithholding);
+    if (this.untold.length) this.post("catch_up", { moves: this.untold.splice(0) });
   }
 
   post(name, values) {
@@ -141,16 +119,17 @@ export class Foresight {
     if (this.here.moves.length) this.resting = setTimeout(this.rested, REST_MS);
   }
 
-  /** Tell the kernel of the moves, and ask it for pages, as far as each is due. */
-  speak() {
+  /** Tell the kernel of the moves, and ask it for pages, as far as each is due. Each message has the notebook
+   * repaint its kernel's status, so quick moves are kept back, if they are sure to be told before any cell runs. */
+  speak(isCellAwaited) {
     if (this.isWanting && !this.isYielding && this.ticket === null && this.here.moves.length) this.ask();
-    else if (this.untold.length && !(this.isHurried && this.withhold()) && !this.isHeld) this.tell();
+    else if (!this.isHeld && !(this.isHurried && isCellAwaited)) this.tell();
   }
 
   ask() {
     Object.assign(this, { ticket: Math.random(), isWanting: false, askedAt: performance.now(), askedFar: this.isPaused });
     const long = this.pages.size > 0 && this.inHand >= AMPLE; // the first pages are needed soon
-    this.post("look_ahead", { moves: this.takeUntold(), ticket: this.ticket, have: [...this.pages.keys()], long, far: this.isPaused });
+    this.post("look_ahead", { moves: this.untold.splice(0), ticket: this.ticket, have: [...this.pages.keys()], long, far: this.isPaused });
   }
 
   /** Take the kernel's reply to `ask`, unless it is for another view of the widget. */
@@ -171,8 +150,7 @@ export class Foresight {
   close() {
     clearTimeout(this.resting);
     clearTimeout(this.pausing);
-    Object.assign(this, { pages: new Map(), ticket: null, isWanting: false });
-    this.takeUntold();
+    Object.assign(this, { pages: new Map(), untold: [], ticket: null, isWanting: false });
   }
 }
 

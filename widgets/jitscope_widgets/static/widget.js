@@ -14,6 +14,7 @@ class Courier {
   ticket = null; // of the action that is under way
   isSettling = false; // that action changes nothing, so moves may overtake it
   isOvertaken = false;
+  unwatch = null; // while it hears of cells
 
   constructor(model, foresight, showWaiting, showGone) {
     Object.assign(this, { model, foresight, showWaiting, showGone });
@@ -52,17 +53,38 @@ class Courier {
     if (queue.length && this.ticket === null) {
       const patience = foresight.placeOf(queue[0]) >= 0 && foresight.patience;
       if (patience) this.pumping = setTimeout(() => this.pump(), patience);
-      else {
-        while (foresight.placeOf(queue[0]) >= 0 && foresight.placeOf(queue[1]) >= 0) foresight.untold.push(queue.shift());
-        foresight.tell();
-        this.dispatch(queue.shift());
-      }
+      else this.sendNext();
     }
-    foresight.speak(); // last, so that the pages are for where the moves have led
+    foresight.speak(Boolean(this.unwatch)); // last, so that the pages are for where the moves have led
+  }
+
+  /** While the view has the focus, no cell overtakes a move. */
+  watchCells(hasFocus) {
+    if (hasFocus) this.unwatch ??= beforeCells(this.model.widget_manager?.kernel, () => this.hurry());
+    else {
+      this.unwatch?.();
+      this.unwatch = null;
+      this.hurry();
+    }
+  }
+
+  /** Send all moves now, also those that wait for their turn behind another. */
+  hurry() {
+    const isMove = (action) => this.foresight.placeOf(action) >= 0;
+    if (isMove(this.queue[0]) && (this.ticket === null || this.isSettling || isMove(this.latest))) this.sendNext();
+    else this.foresight.tell();
+  }
+
+  sendNext() {
+    const { queue, foresight } = this;
+    while (foresight.placeOf(queue[0]) >= 0 && foresight.placeOf(queue[1]) >= 0) foresight.untold.push(queue.shift());
+    foresight.tell();
+    clearTimeout(this.timer);
+    this.dispatch(queue.shift());
   }
 
   dispatch(action) {
-    Object.assign(this, { ticket: Math.random(), isSettling: action.name === "settle", isOvertaken: false });
+    Object.assign(this, { ticket: Math.random(), latest: action, isSettling: action.name === "settle", isOvertaken: false });
     const wait = () => {
       this.showWaiting("");
       this.timer = setTimeout(wait, PATIENCE_MS);
@@ -85,6 +107,19 @@ class Courier {
     if (then && !this.queue.length && !this.model.get("_error").message) this.queue.push(then);
     this.pump();
   }
+}
+
+/** Have a function called before each cell, and give one that ends this. Jupyter has no such signal, so its method is
+ * wrapped. Gives null in other hosts, and where actions go to a subshell, in which the cell could overtake them. */
+function beforeCells(kernel, listener) {
+  const keepsOrder = kernel?.requestExecute && (!kernel.supportsSubshells || kernel.commsOverSubshells === "disabled");
+  if (!keepsOrder || Object.hasOwn(kernel, "requestExecute")) return null;
+  const execute = kernel.requestExecute.bind(kernel);
+  kernel.requestExecute = (...request) => {
+    listener();
+    return execute(...request);
+  };
+  return () => delete kernel.requestExecute;
 }
 
 function saveFile(name, content) {
@@ -116,6 +151,8 @@ export function render({ model, el, words = IN_NOTEBOOK }) {
   shell.addTool("Save as HTML", "Save", () => courier.send({ name: "save", arguments: {} }, true), " as HTML");
   shell.root.addEventListener("keydown", ({ repeat }) => foresight.hold(repeat), true);
   for (const event of ["keyup", "focusout"]) shell.root.addEventListener(event, () => foresight.hold(false));
+  shell.root.addEventListener("focusin", () => courier.watchCells(Boolean(model.get("_here"))));
+  shell.root.addEventListener("focusout", () => courier.watchCells(false));
   const below = element("div", { class: "js-guest" });
   let closeGuest = null;
   const showGuest = async () => {
@@ -145,9 +182,9 @@ export function render({ model, el, words = IN_NOTEBOOK }) {
   lookAround();
   return () => {
     for (const [event, listener] of listeners) model.off(event, listener);
+    courier.watchCells(false);
     clearTimeout(courier.timer);
     clearTimeout(courier.pumping);
-    foresight.tell();
     foresight.close();
     closeGuest?.();
     shell.close();

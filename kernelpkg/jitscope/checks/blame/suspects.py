@@ -196,11 +196,12 @@ def _by_change(inside: Inside, step: Step, found: Suspects) -> Suspects:
 
 def _in_blocks(inside: Inside, step: Step) -> Suspects | None:
     """In a step with a loop, a branch or a fork, the pair that was the first to add an error."""
-    blocks, entries = Blocks(inside, [step], [step]), inside.values[1].entries
-    faults = [(entries(x.new)[x.turn].order, x.turn, x) for x in blocks.pairs.values() if x.turn is not None]
-    if not faults:
+    blocks = Blocks(inside, [step])
+    blocks.judge([step], only_first=True)
+    if not blocks.faults:
         return None
-    _, turn, (old, new, *_) = min(faults, key=lambda each: each[0])
+    old, turn = min(blocks.faults.items(), key=lambda fault: inside.values[0].entries(fault[0])[fault[1]].order)
+    new = blocks.pairs[old]
     check, shown = blocks.check(old, new), (old.node, new.node)
     behind = [check.nodes(side) if check else list(filter(None, [shown[side]])) for side in (0, 1)]
     if not (changes := real_changes(inside, [*behind[1][::-1], *behind[0][::-1]])):

@@ -46,7 +46,8 @@ def pairing_of(comparison: Comparison) -> Pairing:
         faults = [first, *first.repeats, *first.later]
     blamed = {each.step for each in faults}
     faulty = [step for step in inside.steps if step in blamed or (faults and step in inside.faults)]
-    blocks = Blocks(inside, inside.steps, faulty)
+    blocks = Blocks(inside, inside.steps)
+    blocks.judge(faulty)
     placed = list(_in_blocks(blocks, faulty))
     for step in inside.steps:
         if (form := _form_of(inside, step)) is not None:
@@ -116,13 +117,14 @@ def _orders(entries: Sequence[Entry]) -> tuple[int, int]:
 
 def _in_blocks(blocks: Blocks, faulty: Sequence[Step]) -> Iterator[_Placed]:
     """Only in a `faulty` step can an op be a difference. In any other, what it adds has no effect."""
-    values, judged = blocks.inside.values, {value for step in faulty for value in inner_values(step)}
-    for old, new, errors, turn in blocks.pairs.values():
-        mine, theirs, rounding = values[0].entries(old), values[1].entries(new), blocks.rounding
-        alarm = _alarm(rounding, max(errors) if len(mine) == len(theirs) else math.inf)
-        link = Link((old.name, new.name), *_AS_IT_IS, rounding, alarm, count=len(mine))
-        if turn is not None:
-            link = replace(link, is_fault=True, alarm=min(errors[turn], 1.0) / _HEALED)
+    values = blocks.inside.values
+    judged = {value for step in faulty if not step.is_quantized for value in inner_values(step)}
+    for old, new in blocks.pairs.items():
+        mine, theirs, errors = values[0].entries(old), values[1].entries(new), list(blocks.errors(old, new))
+        alarm = _alarm(blocks.rounding, max(errors) if len(mine) == len(theirs) else math.inf)
+        link = Link((old.name, new.name), *_AS_IT_IS, blocks.rounding, alarm, count=len(mine))
+        if old in blocks.faults:
+            link = replace(link, is_fault=True, alarm=min(errors[blocks.faults[old]], 1.0) / _HEALED)
         if old in judged:
             link = _checked(blocks, link, old, new)
         orders = _orders((mine[0], theirs[0]))
@@ -131,18 +133,21 @@ def _in_blocks(blocks: Blocks, faulty: Sequence[Step]) -> Iterator[_Placed]:
 
 def _past_blocks(blocks: Blocks, step: Step, link: Link) -> Link:
     """The link of a faulty step. If a fault was seen within it, only the nodes after the last inner pair count."""
-    inner = [blocks.pairs[value] for value in inner_values(step) if value in blocks.pairs]
-    link = replace(link, inner=frozenset((pair.old.name, pair.new.name) for pair in inner))
-    is_seen = any(pair.turn is not None for pair in inner)
-    return _checked(blocks, link, *step.pair.values) if is_seen and not step.at_end else link
+    inner = inner_values(step)
+    if blocks.faults.keys().isdisjoint(inner) or step.at_end or step.is_quantized:
+        return replace(link, inner=_names(blocks, inner))
+    return _checked(blocks, replace(link, is_fault=False, alarm=_alarm(link.rounding, step.error)), *step.pair.values)
 
 
 def _checked(blocks: Blocks, link: Link, old: Value, new: Value) -> Link:
     if (check := blocks.check(old, new)) is None:
         return link
-    made = (value for node in check.nodes(0) if node is not old.node for value in node.outputs)
-    inner = (blocks.pairs[value] for value in made if value in blocks.pairs)
-    return replace(link, adds_error=check, inner=frozenset((pair.old.name, pair.new.name) for pair in inner))
+    made = [value for node in check.nodes(0) if node is not old.node for value in node.outputs]
+    return replace(link, adds_error=check, inner=_names(blocks, made))
+
+
+def _names(blocks: Blocks, olds: Sequence[Value]) -> frozenset[tuple[str, str]]:
+    return frozenset((old.name, blocks.pairs[old].name) for old in olds if old in blocks.pairs)
 
 
 def _stops(placed: Sequence[_Placed]) -> set[Link]:

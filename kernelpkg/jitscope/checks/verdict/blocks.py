@@ -7,8 +7,10 @@ decide, as in wrong_pairs.py: a pair that adds an error stays only if what follo
 from __future__ import annotations
 
 import bisect
+import collections
+import math
 from collections.abc import Iterator, Mapping, Sequence, Sized
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -18,31 +20,26 @@ from jitscope.checks.verdict.local_check import LocalCheck, Partner, cut_in_bloc
 from jitscope.checks.verdict.replay import Replay, ReplayFailed, computing
 from jitscope.checks.verdict.steps import Step, deviations, worst
 from jitscope.devices.copies import snapshot
-from jitscope.ir.graph import Node, Value
+from jitscope.ir.graph import Block, Node, Value
 from jitscope.numerics.rounding import FLOAT64, coarsest
 from jitscope.numerics.tolerance import Tolerance
 from jitscope.runtimes.simple import step_limit
 
 _JUMP = 10  # by this factor an error must pass that of the step's operands, to count with no replay
+_GROSS = 0.2  # an error that makes a pair doubtful even in a sound step
 _LATER = 12  # so many pairs are asked whether they undo an earlier one
 
 
-class InnerPair(NamedTuple):
-    """`errors` are the accumulated ones, each time that it was made. In `turn`, it was first seen to add an error."""
-
-    old: Value
-    new: Value
-    errors: list[float]
-    turn: int | None = None
-
-
 class Blocks:
-    """The `pairs` within some steps, in the first graph's order. Only in the `faulty` steps can one add an error."""
+    """The pairs within some steps. `judge` fills `pairs` and `faults`, in the order of the first graph."""
 
-    def __init__(self, inside: Inside, steps: Sequence[Step], faulty: Sequence[Step]) -> None:
-        self.inside, self.pairs = inside, dict[Value, InnerPair]()
+    def __init__(self, inside: Inside, steps: Sequence[Step]) -> None:
+        self.inside = inside
+        self.pairs: dict[Value, Value] = {}
+        self.faults: dict[Value, int] = {}  # how often each had been made before it was seen to add an error
+        self._matched: set[Value] = set(inside.splice.by_new)
+        self._candidates: dict[Value, Value] = {}
         diff, steps = inside.sides.diff, [step for step in steps if inner_values(step)]
-        self._partners: dict[Value, Value] = {}
         if diff is None or inside.sides.ports.are_unlike or not steps:
             return
         self._diff, self._partners = diff, dict(diff.values)
@@ -51,14 +48,28 @@ class Blocks:
         first, second = (Replay(each.side.on_simple, step_limit(each.run.steps)) for each in inside.values)
         self._replays = first, second
         wanted = {value for step in steps for value in inner_values(step)}.difference(inside.splice.stand_ins)
-        self._candidates = self._likeliest([value for value in inside.sides.a.graph.values() if value in wanted])
-        priors = {value: inside.prior(step) for step in faulty for value in inner_values(step)}
-        for old in list(self._candidates):
-            turn = self._first_fault(old, priors.get(old, 0.0))
-            if turn is None or (old in priors and self._is_fault(old, turn)):
-                self.pairs[old] = self._pair(old, turn)
-            else:
-                del self._candidates[old]
+        self._candidates = self._likeliest([x for x in _in_order(inside.sides.a.graph.body) if x in wanted])
+
+    def judge(self, faulty: Sequence[Step], *, only_first: bool = False) -> None:
+        """Only a `faulty` step can have faults. Every quantizer adds an error, so there only the first counts.
+
+        With `only_first`, it leaves out the values that are made after a fault.
+        """
+        steps = {value: step for step in faulty for value in inner_values(step)}
+        entries, latest = self.inside.values[0].entries, math.inf
+        for old, new in list(self._candidates.items()):
+            if only_first and entries(old)[0].order > latest:
+                continue
+            step = steps.get(old)
+            if (turn := self._first_fault(old, step)) is not None:
+                if step is None or not self._is_fault(old, turn):
+                    del self._candidates[old]
+                    continue
+                self.faults[old], latest = turn, min(latest, entries(old)[turn].order)
+                if step.is_quantized:
+                    steps = {value: each for value, each in steps.items() if each is not step}
+            self.pairs[old] = new
+            self._matched.add(new)
 
     # Candidates
 
@@ -68,7 +79,7 @@ class Blocks:
         for old in reversed(olds):
             options = filter(None, dict.fromkeys([self._partners.get(old), *self._in_place_of(old)]))
             if fitting := [new for new in options if new.node and not is_source(new) and self._turn_alike(old, new)]:
-                found[old] = self._partners[old] = min(fitting, key=lambda new: next(self._errors(old, new)))
+                found[old] = self._partners[old] = min(fitting, key=lambda new: next(self.errors(old, new)))
             elif self.inside.values[0].entries(old):  # a future has none
                 self._partners.pop(old, None)
         return dict(reversed(found.items()))
@@ -98,20 +109,17 @@ class Blocks:
             lengths.append([len(each) if isinstance(each, Sized) else None for each in items])
         return lengths[0] == lengths[1]
 
-    def _errors(self, old: Value, new: Value) -> Iterator[float]:
+    def errors(self, old: Value, new: Value) -> Iterator[float]:
+        """The accumulated ones, each time that both were made."""
         entries = zip(self.inside.values[0].entries(old), self.inside.values[1].entries(new), strict=False)
         return (worst(deviations(mine.load(), theirs.load())) for mine, theirs in entries)
-
-    def _pair(self, old: Value, turn: int | None = None) -> InnerPair:
-        new = self._candidates[old]
-        return InnerPair(old, new, list(self._errors(old, new)), turn)
 
     # Judging them
 
     def check(self, old: Value, new: Value, also: Mapping[Value, Value] | None = None) -> LocalCheck | None:
         """From the pairs so far, and `also` from some others. None if an operand of the first side has no partner."""
         entries, stand_ins = self.inside.values[1].entries, self.inside.splice.stand_ins
-        known = {x.old: x.new for x in self.pairs.values()} | dict(also or {})
+        known, taken = collections.ChainMap(dict(also or {}), self.pairs), set((also or {}).values())
 
         def partner(value: Value) -> Partner | None:
             is_given = value.node is None or value.node.op == "capture"
@@ -123,8 +131,8 @@ class Blocks:
                 return None
             return found if any(x.order < entries(new)[0].order for x in entries(found[0])[:1]) else None
 
-        matched = {*known.values(), *self.inside.splice.by_new}
-        pieces = cut_in_block(old, lambda x: partner(x) is not None), cut_in_block(new, matched.__contains__)
+        first = cut_in_block(old, lambda value: partner(value) is not None)
+        pieces = first, cut_in_block(new, lambda value: value in self._matched or value in taken)
         given = {value: found for value in pieces[0].operands if (found := partner(value)) is not None}
         if any(value not in given and value not in self.inside.sides.a.graph.inputs for value in pieces[0].operands):
             return None
@@ -146,13 +154,18 @@ class Blocks:
 
         return check((made[0].load(), made[1].load()), operands)
 
-    def _first_fault(self, old: Value, prior: float) -> int | None:
-        """It is sought where the pair first differs, and where it first differs far more than the step's operands."""
-        errors, jump = self._pair(old).errors, max(_JUMP * prior, self.rounding)
-        beyond = (np.flatnonzero(np.greater(errors, level)) for level in (self._format.floors[0], jump))
-        for turn in sorted({int(turns[0]) for turns in beyond if turns.size}):
+    def _first_fault(self, old: Value, faulty: Step | None) -> int | None:
+        """It is sought where the error first passes each level. Beyond the last, a changed node needs no replay."""
+        levels = [_GROSS]
+        if faulty is not None:
+            levels = [self._format.floors[0], max(_JUMP * self.inside.prior(faulty), self.rounding)]
+        errors, passed = enumerate(self.errors(old, self._candidates[old])), -math.inf
+        for level in levels:
+            if passed > level or (found := next(((at, x) for at, x in errors if x > level), None)) is None:
+                continue
+            turn, passed = found
             adds_error = self._adds_error(old, turn)
-            if adds_error or (adds_error is None and errors[turn] > jump and not self._is_unchanged(old.node)):
+            if adds_error or (adds_error is None and passed > levels[-1] and not self._is_unchanged(old.node)):
                 return turn
         return None
 
@@ -214,6 +227,14 @@ def inner_values(step: Step) -> list[Value]:
     tops = step.pieces[0].nodes
     nodes = (inner for top in tops for inner in top.subtree()) if any(top.blocks for top in tops) else ()
     return [value for node in computing(nodes) for value in node.outputs]
+
+
+def _in_order(block: Block) -> Iterator[Value]:
+    """The results of a node come after the values in its blocks."""
+    for node in block:
+        for inner in node.blocks:
+            yield from _in_order(inner)
+        yield from node.outputs
 
 
 def _loops(node: Node | None) -> Iterator[Node]:

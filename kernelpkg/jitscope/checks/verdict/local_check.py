@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from jitscope.analysis.aliases import runs_unknown_code
 from jitscope.checks.verdict import allowance
 from jitscope.checks.verdict.allowance import Replayable
 from jitscope.checks.verdict.replay import Piece, Replay, ReplayFailed
@@ -19,7 +20,6 @@ from jitscope.checks.verdict.steps import deviations, worst
 from jitscope.errors import ArgumentError
 from jitscope.ir.graph import Node, Value, free_values
 from jitscope.numerics.rounding import Format
-from jitscope.ops.record import Effect, record
 
 Partner = tuple[Value, Callable[[Any], Any]]
 """A value of the second side, and what reads it in the form of the first's."""
@@ -47,7 +47,7 @@ class LocalCheck:
             item, dtype = read(operands(1, partner)), getattr(operands(0, value), "dtype", None)
             return item.astype(dtype) if dtype is not None and isinstance(item, np.ndarray | np.generic) else item
 
-        if any(record(x).effect is Effect.VISIBLE and x.op != "print" for x in (*self.nodes(0), *self.nodes(1))):
+        if any(map(runs_unknown_code, (*self.nodes(0), *self.nodes(1)))):  # a user's callable is not called again
             return None
         runs = [Replayable(self.replays[at], self.pieces[at], functools.partial(operands, at)) for at in (0, 1)]
         first = runs[0]._replace(given=spliced)
@@ -65,7 +65,7 @@ class LocalCheck:
 
     def nodes(self, side: int) -> list[Node]:
         """Those of one piece, with all in their blocks."""
-        return [inner for node in self.pieces[side].nodes for inner in node.subtree()]
+        return [inner for node in self.pieces[side].nodes for inner in node.subtree() if inner.op != "return"]
 
 
 def cut_in_block(end: Value, is_operand: Callable[[Value], bool]) -> Piece:

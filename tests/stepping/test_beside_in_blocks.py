@@ -303,3 +303,135 @@ def test_a_fault_in_a_branch_of_one_turn():
         return jit.script(run)
 
     assert stops(damped(0.5), damped(0.25))[0] == [("multiply", 3)]
+
+
+def test_a_fault_that_a_state_of_zeros_masks_in_the_first_turn():
+    def gated(bias):
+        def run(xs, c):
+            for x in xs:
+                c = 1 / (1 + np.exp(-(x - bias))) * c + x
+            return c
+
+        return jit.script(run)
+
+    found, _ = stops(gated(1.0), gated(0.9), (np.stack([X, -X, 2 * X]), np.zeros(8)))
+    assert found == [("subtract", turn) for turn in range(3)]
+
+
+def rows(prepare):
+    def right(x, table):
+        prepare(table)
+        for t in range(4):
+            x = np.tanh(x + table[t])
+        return x * 2
+
+    def wrong(x, table):
+        prepare(table)
+        for t in range(4):
+            x = np.tanh(x + table[t + (t == 1)])
+        return x * 2
+
+    return jit.script(right), jit.script(wrong), (X, np.stack([X, -3 * X, X * X, -X]))
+
+
+def test_carrying_over_a_view_leaves_its_base():
+    found, debugger = stops(*rows(len), carries=True)
+    assert found == [("getitem", 1)]
+    np.testing.assert_array_equal(debugger.other.value("table"), debugger.value("table"))
+    np.testing.assert_array_equal(debugger.result, debugger.other.result)
+
+
+def test_runs_that_an_edit_has_not_healed_still_part():
+    def write(table):  # so the view that is carried over takes its base with it
+        table[0] += 1
+
+    assert stops(*rows(write), carries=True)[0] == [("getitem", 1), ("multiply",)]
+
+
+def test_a_loop_over_the_items_of_a_dict():
+    def layered(function):
+        def run(x, layers):
+            for _, w in layers.items():
+                x = function(x * w) + 1
+            return x
+
+        return jit.script(run)
+
+    inputs = X, {"a": X + 1, "b": -X}
+    assert not stops(layered(np.tanh), layered(np.tanh), inputs)[0]
+    assert stops(layered(np.tanh), layered(np.sin), inputs)[0] == [("tanh", 0), ("tanh", 1)]
+
+
+def test_a_numpy_integer_is_carried_over_for_an_int():
+    @jit.script
+    def right(table, picks):
+        total = np.zeros(2)
+        for t in range(3):
+            total = total + table[:, picks[t]]
+        return total
+
+    @jit.script
+    def wrong(table, picks):
+        total = np.zeros(2)
+        for t in range(3):
+            total = total + table[:, min(picks[t], 1)]
+        return total
+
+    found, debugger = stops(right, wrong, (np.arange(6.0).reshape(2, 3), np.array([0, 2, 1])), carries=True)
+    assert len(found) == 1 and debugger.other.result.tolist() == [3, 12]
+
+
+def test_shared_random_numbers_are_not_the_cause_of_a_fault_in_their_loop():
+    def sampler(least):
+        def run(x, scales):
+            rng = np.random.default_rng(3)
+            for t in range(4):
+                x = x * scales[max(t, least)] + rng.standard_normal(8)
+            return x
+
+        return jit.script(run)
+
+    finding = jit.compare(sampler(0), sampler(2), (X, X[:4]))
+    assert finding.node.op == "py.max" and finding.cause.kind != "randomness"
+
+
+def test_what_fits_the_result_of_a_loop_is_not_the_cause_of_a_fault_in_it():
+    @jit.script
+    def right(x):
+        picks = []
+        for _ in range(2):
+            picks.append(np.argmax(x))
+            x = x + 3
+        return x, np.stack(picks)
+
+    @jit.script
+    def wrong(x):
+        picks = []
+        for _ in range(2):
+            picks.append(np.argmax(x // 4))
+            x = x + 1  # so the result is lower by the 4 above
+        return x, np.stack(picks)
+
+    finding = jit.compare(right, wrong, (np.array([5, 6, 6, 5]),))
+    assert "floor_divide" in finding.headline and not finding.cause.is_confirmed
+    assert "same operands" not in finding.explanation
+
+
+def test_a_fault_in_a_quantized_branch_is_not_put_down_to_a_quantizer():
+    def model(first, last):
+        return jit.load(
+            onnx.parser.parse_model(
+                f"""<ir_version: 10, opset_import: ["" : 21]>
+                branching (float[8] x, bool c) => (float[8] y) <float s = {{0.01}}, int8 z = {{0}}> {{
+                    y = If(c) <then_branch = one () => (float[8] out) {{
+                        h = Sin(x) {first} t = Mul(a, x) u = {last}(t) out = Add(u, x)
+                    }}, else_branch = other () => (float[8] same) {{ same = Identity(x) }}>
+                }}"""
+            )
+        )
+
+    plain, quantized = "a = Identity(h)", "q = QuantizeLinear(h, s, z) a = DequantizeLinear(q, s, z)"
+    inputs, right, wrong = (X.astype(np.float32), np.array(True)), model(plain, "Tanh"), model(quantized, "Cos")
+    assert stops(right, wrong, inputs)[0] == [("onnx::Tanh",)]
+    finding = jit.compare(right, wrong, inputs)
+    assert finding.node.op == "onnx::Cos" and finding.cause.kind != "quantization"

@@ -126,3 +126,15 @@ def test_a_finding_opens_both_runs():
     assert words([view._header, view._right]).count('"name": "Debug here"') == 1
     act(view, "debug")
     assert view.debugger.other.node.name == "g" and "The runs part here" in repr(view.guest)
+
+
+def test_the_button_goes_from_difference_to_difference_and_says_when_none_is_left():
+    debugger = jit.debug(looped, (np.linspace(0, 1, 8), 5), beside=looped_wrongly)
+    view = jit.show(debugger)
+    for turn in (3, 4, 4):
+        assert not view._marks["remark"]
+        act(view, "difference")
+        assert debugger.pair.turns == (turn,)
+    assert view._marks["remark"] == "The runs part at no later step." and not view._error
+    act(view, "move", by=-1)
+    assert not view._marks["remark"]

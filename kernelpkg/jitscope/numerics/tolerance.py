@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import concurrent.futures
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, MappingView
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -95,8 +95,14 @@ def paired_leaves(name: str, old: Any, new: Any) -> Iterator[tuple[str, Any, Any
     for path, mine, theirs in zip_leaves(name, old, new):
         if has_result(mine) and has_result(theirs):
             yield from paired_leaves(path, mine.result(), theirs.result())
+        elif isinstance(mine, MappingView | slice) and type(mine) is type(theirs):
+            yield from paired_leaves(path, _parts(mine), _parts(theirs))
         else:
             yield path, mine, theirs
+
+
+def _parts(value: Any) -> list[Any]:
+    return [value.start, value.stop, value.step] if isinstance(value, slice) else list(value)
 
 
 def has_result(value: Any) -> bool:

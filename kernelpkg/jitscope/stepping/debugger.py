@@ -197,11 +197,11 @@ class Debugger(Cursor):
         self._edit(name, value, at, self._position)
         self._changed()
 
-    def _edit(self, name: str, value: Any, at: Any, position: int) -> None:
+    def _edit(self, name: str, value: Any, at: Any, position: int, *, alone: bool = False) -> None:
         """Make an edit at a position, and go there."""
         old, target = self.value_at(name, position), self._value_named(name)
         new = fitted(target.name, old, value, at)
-        self._recording.edit(target, self._frame(position).path, position, old, new)
+        self._recording.edit(target, self._frame(position).path, position, old, new, alone=alone)
         self._position, self._paused = min(position, len(self.steps)), None
 
     @property

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -32,6 +33,7 @@ class Edit:
     frame: str = field(repr=False)
     content: Any = field(repr=False)  # the run's own copy of `new`
     on_entry: bool = field(default=False, repr=False)  # as its block is entered, ahead of the op that leads there
+    writes_through: bool = field(default=False, repr=False)  # to all that shares the value's memory
 
 
 def fitted(name: str, old: Any, value: Any, at: Any) -> Any:
@@ -48,11 +50,24 @@ def fitted(name: str, old: Any, value: Any, at: Any) -> Any:
         return new[()] if device is None else finish(device.upload(new))
     if not (isinstance(at, tuple) and not at):
         raise ArgumentError(f"%{name} is {type_of(old)}, and only an array takes an index.")
-    if (type(old) is float and type(value) is int) or (type(old) is bool and type(value) is int and value in (0, 1)):
-        return type(old)(value)
+    value = _in_kinds_of(old, value)
     if type_of(value) != type_of(old):
         raise ArgumentError(f"%{name} is {type_of(old)}, and the new value is {type_of(value)}.")
     return snapshot(value)
+
+
+def _in_kinds_of(old: Any, new: Any) -> Any:
+    """`new`, with each number in the kind that `old` has in its place, unless a whole number would change."""
+    if type(old) in (tuple, list) and type(new) is type(old) and len(new) == len(old):
+        return type(old)(map(_in_kinds_of, old, new))
+    number = new.item() if isinstance(new, np.generic) else new
+    kind: Any = type(old)
+    if isinstance(old, float | np.floating) and isinstance(number, int | float):
+        return kind(number)
+    if isinstance(old, int | np.integer) and isinstance(number, int):
+        with contextlib.suppress(OverflowError):
+            return kind(number) if kind(number) == number else new
+    return new
 
 
 def _converted(given: np.ndarray, dtype: np.dtype) -> np.ndarray:

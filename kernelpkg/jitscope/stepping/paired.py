@@ -111,13 +111,13 @@ class PairedDebugger(Debugger):
         self._paused = self.other._paused = None
         self._changed()
 
-    def seek_difference(self) -> bool:
-        """Go to the first step at which the runs part or one of them fails. If there is none, stay and give False."""
+    def seek_difference(self, start: int = 0) -> bool:
+        """Go to the first step from `start` at which the runs part or one fails. If none does, stay and give False."""
         if self.strides.pairing.agrees and self.last_edited is None:
             return False
-        for number in itertools.count():
+        for number in itertools.count(start):
             stride = self.strides.get(self.runs, number)
-            if stride.is_difference or stride.fails:
+            if (stride.is_difference or stride.fails) and number < len(self.strides.known):
                 self.seek_step(number)
                 return True
             if stride.is_last or max(stride.positions) > self.strides.pairing.op_limit:
@@ -206,15 +206,15 @@ class PairedDebugger(Debugger):
         carried = values[self.side]
         if other.side:
             carried = pair.link.write(carried, transfer(other.value_at(name, position), CPU))
-        other._edit(name, carried, (), position)
+        other._edit(name, carried, (), position, alone=True)
         for number in itertools.count():
             stride = self.strides.get(self.runs, number)
             if stride.is_last or np.greater_equal(stride.positions, pair.positions).all():
                 return self.seek_step(number)
 
-    def _edit(self, name: str, value: Any, at: Any, position: int) -> None:
+    def _edit(self, name: str, value: Any, at: Any, position: int, *, alone: bool = False) -> None:
         with self.strides.lock:
-            super()._edit(name, value, at, position)
+            super()._edit(name, value, at, position, alone=alone)
             self._forget_from(position)
         self._made.append(self.edits[-1])
 

@@ -162,7 +162,7 @@ class Recording:
     def written_by(self, node: Node) -> set[Root]:
         return set() if node.blocks or not self.aliases.written else self.aliases.writes(node)
 
-    def writes_through(self, value: Value) -> bool:
+    def _writes_through(self, value: Value) -> bool:
         """Whether an edit of a value reaches its views. In a model that writes nothing, a view is just a saving."""
         has_views = self.graph.conventions is FUNCTION or self.aliases.is_written(value)
         return has_views and all(root is OUTSIDE or root.name in self._editable for root in self.aliases.roots(value))
@@ -200,7 +200,7 @@ class Recording:
         """Record anew up to a position. What it replaces stays as it was, so that `_or_not_at_all` can put it back."""
         old = self.run
         self.edits = [edit for edit in self.edits if edit.position <= position] if edits is None else edits
-        through = (edit.value for edit in self.edits if self.writes_through(edit.value))
+        through = (edit.value for edit in self.edits if edit.writes_through)
         self._written = self.aliases.written.union(*map(self.aliases.roots, through))
         self._versions, self._kept, self._bytes, self._act_counts = {}, OrderedDict(), 0, {}
         self._changing_roots, self._replay, self._acts = {}, None, dict(self._acts)
@@ -223,16 +223,22 @@ class Recording:
                 vars(self).update(before)
                 raise
 
-    def edit(self, value: Value, frame: str, position: int, old: Any, new: Any) -> None:
-        """Let a value hold `new` from a position on. An op that has just failed there is tried again."""
+    def edit(self, value: Value, frame: str, position: int, old: Any, new: Any, *, alone: bool = False) -> None:
+        """Let a value hold `new` from a position on. An op that has just failed there is tried again.
+
+        If it is to change `alone`, what it is a view of stays as it is, unless the graph writes to that.
+        """
+        through = self._writes_through(value) and (not alone or self.aliases.is_written(value))
         refusal = f"%{value.name} cannot be edited here:"
         made = self._birth(value, position, frame)
-        if made is None or not (value.name in self._editable or self.writes_through(value)):
+        if made is None or not (value.name in self._editable or through):
             raise ArgumentError(f"{refusal} it is a constant, or follows from constants alone.")
         retries = position > 0 and self.run.steps[position - 1].error is not None
         start, script = position - retries, self.run.picks[: self.run.picks_at[position]]
         on_entry = made.position > start
-        edit = Edit(value.name, position if on_entry else start, old, new, value, made.frame, snapshot(new), on_entry)
+        edit = Edit(
+            value.name, position if on_entry else start, old, new, value, made.frame, snapshot(new), on_entry, through
+        )
         with self._or_not_at_all():
             self._run_again(start, [*(each for each in self.edits if each.position - each.on_entry <= start), edit])
             if not on_entry:

@@ -50,7 +50,7 @@ class Link:
     is_result: bool = False
     at_end: bool = False  # it is of the values as the runs leave them, and not as they are made
     count: int = 1  # how often the comparison saw it made
-    inner: frozenset[tuple[str, str]] = frozenset()  # the names of the links in the blocks that lead to it
+    inner: frozenset[tuple[str, str]] = frozenset()  # the names of the links whose differences account for its own
     adds_error: Callable[[tuple[Any, Any], Operands], bool | None] | None = None  # in one turn; None if it cannot tell
 
 
@@ -240,7 +240,7 @@ class Strides:
         self.known[number:] = [stride]
 
     def _judged(self, runs: Sequence[Debugger], link: Link, turns: Turns, positions: Positions, number: int) -> Pair:
-        """A pair of the stride of a `number`. A fault that has shown inside a block does not count again at its end."""
+        """A pair of the stride of a `number`. A fault that has shown at an `inner` link does not count again."""
 
         def operands(side: int, value: Value) -> Any:
             return transfer(runs[side].value_at(value.name, positions[side], before=True), CPU)

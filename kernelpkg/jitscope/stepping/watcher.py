@@ -41,7 +41,6 @@ class Facts(Protocol):
 
     def changing_roots(self, value: Value) -> Sequence[Root]: ...
     def written_by(self, node: Node) -> set[Root]: ...
-    def writes_through(self, value: Value) -> bool: ...
 
 
 class Watcher:
@@ -98,7 +97,7 @@ class Watcher:
     def _apply(self, edit: Edit) -> None:
         """Write through to all that shares the value's memory, or else give its task a new one."""
         held = self.changing.get((edit.frame, edit.value))
-        if self.facts.writes_through(edit.value) and overwrite(held, edit.content):
+        if edit.writes_through and overwrite(held, edit.content):
             sharing = [key for key, data in self.changing.items() if any(_overlaps(x, held) for x in walk(data))]
             for key in sharing:
                 self.report(Version(edit.position, *key), snapshot(self.changing[key]))

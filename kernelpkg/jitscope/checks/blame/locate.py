@@ -25,7 +25,7 @@ from jitscope.checks.verdict.wrong_pairs import takes_rival
 from jitscope.ir.graph import Node, free_values
 from jitscope.numerics import ranges
 from jitscope.numerics.rounding import coarsest
-from jitscope.ops.record import Trait, has_trait, record
+from jitscope.ops.record import Effect, Trait, has_trait, record
 
 _MOST, _SOME = 0.35, 0.2  # shares of the error: from which a quantizer is the cause, and from which a gross one is
 _LITTLE = 0.05  # a share below which a step is not worth naming
@@ -182,6 +182,8 @@ def _at_step(comparison: Comparison, step: Step, like: Cause | None = None, *, t
         if step.is_quantized and not cause.is_confirmed:
             cause = _quantizer(inside, step)
         place = suspects(inside, step, _altered_nodes(inside, step, alteration or {}))
+        if place.is_inner and not cause.is_confirmed and not _draws_or_quantizes(place):
+            cause = causes.Unknown()
         if cause.kind == "unknown" and inside.matching.windows.starts and not inside.sides.ports.are_unlike:
             cause = causes.Surroundings(only_sizes=step.pair.old.node in inside.values[0].side.shape_nodes)
         elif cause.kind == "unknown" and _has_same_nodes(inside, step):
@@ -192,6 +194,11 @@ def _at_step(comparison: Comparison, step: Step, like: Cause | None = None, *, t
     if inside.flipped:
         cause, place = cause.swapped(), place.swapped()
     return Blame(cause, place, step, is_narrowed, alteration=alteration)
+
+
+def _draws_or_quantizes(place: Suspects) -> bool:
+    nodes = filter(None, (*place.nodes[0], *place.nodes[1], *place.shown))
+    return any(record(node).effect is Effect.RANDOM or has_trait(node, Trait.QUANTIZES) for node in nodes)
 
 
 def _altered_nodes(inside: Inside, step: Step, alteration: Alteration) -> list[Node]:

@@ -210,7 +210,7 @@ def _mends(inside: Inside, step: Step, inner: Step, theirs: list[Value]) -> bool
     splice, old = inside.splice, inner.pair.old
     reached, ahead = {old}, list[Node]()
     for node in step.pieces[0].nodes:
-        if not reached.isdisjoint(free_values(node)) and len(ahead) < _AHEAD:
+        if node.outputs and not reached.isdisjoint(free_values(node)) and len(ahead) < _AHEAD:
             reached.update(node.outputs)
             ahead.append(node)
     if not ahead:

@@ -174,7 +174,7 @@ class Site:
     def finishing(self, change: Callable[[Any], Any], inner: Alteration | None = None) -> Alteration:
         """The piece's result goes through a function, after any other alterations."""
         node, inner = self.piece.end.node, dict(inner or {})
-        if node is None or len(node.outputs) != 1 or node.op in SOURCE_OPS:
+        if node is None or len(node.outputs) != 1 or node.op in SOURCE_OPS or node.blocks:
             return {}
         if self.piece.nodes and node not in self.piece.nodes:
             return {}

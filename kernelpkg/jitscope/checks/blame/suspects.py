@@ -32,6 +32,7 @@ class Suspects(NamedTuple):
     turn: int = 0  # how often the shown nodes had run before, in a loop
     is_few: bool = True
     is_change: bool = False  # the nodes are all those of the `change`, so the diff's words for it fit
+    is_inner: bool = False  # they lie within a step that has blocks, so what was measured of the step is not theirs
 
     def swapped(self) -> Suspects:
         return self._replace(nodes=self.nodes[::-1], shown=self.shown[::-1], modules=self.modules[::-1])
@@ -206,7 +207,8 @@ def _in_blocks(inside: Inside, step: Step) -> Suspects | None:
     behind = [check.nodes(side) if check else list(filter(None, [shown[side]])) for side in (0, 1)]
     if not (changes := real_changes(inside, [*behind[1][::-1], *behind[0][::-1]])):
         return None
-    if sum(not each.quiet for each in changes) > 1:  # any of them may be a sound rewrite
-        nodes = computing(behind[0]), computing(behind[1])
-        return Suspects(nodes, shown, ("", ""), changes[0], turn=turn, is_few=min(map(len, nodes)) <= FEW)
-    return Suspects((changes[0].before, changes[0].after), shown, ("", ""), changes[0], turn=turn, is_change=True)
+    found = Suspects((changes[0].before, changes[0].after), shown, ("", ""), changes[0], turn=turn, is_inner=True)
+    if sum(not each.quiet for each in changes) <= 1:
+        return found._replace(is_change=True)
+    nodes = computing(behind[0]), computing(behind[1])  # any of the changes may be a sound rewrite
+    return found._replace(nodes=nodes, is_few=min(map(len, nodes)) <= FEW)

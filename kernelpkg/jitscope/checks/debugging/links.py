@@ -61,10 +61,24 @@ def pairing_of(comparison: Comparison) -> Pairing:
         links = [replace(x, is_fault=True, alarm=0.0) if x.is_result and x.names == names else x for x in links]
     stops = _stops([each._replace(link=link) for each, link in zip(placed, links, strict=True)])
     links = [replace(link, is_stop=link in stops) for link in links]
+    if faults and faults[0].share is None:  # a share is that of one among many roundings
+        links = _with_unhealed_results(inside, links)
     if comparison.before.failed or comparison.after.failed:
         links += _of_outputs(comparison)
     limit = step_limit(max(comparison.before.steps, comparison.after.steps))
     return Pairing(links, comparison.ok and not comparison.sides.ports.lost, limit)
+
+
+def _with_unhealed_results(inside: Inside, links: Sequence[Link]) -> list[Link]:
+    """A result is a difference if edits have removed all faults, and yet have left it about as wrong as it was."""
+    errors = {(step.pair.old.name, step.pair.new.name): step.error for step in inside.steps if step.result is not None}
+    judged = frozenset(link.names for link in links if link.is_fault or link.adds_error)
+    return [
+        replace(link, is_fault=True, alarm=min(errors[link.names], 1.0) / _WORSE, inner=judged)
+        if link.is_result and link.names not in judged and errors[link.names] > _WORSE * link.rounding
+        else link
+        for link in links
+    ]
 
 
 def _of_outputs(comparison: Comparison) -> Iterator[Link]:
@@ -118,7 +132,7 @@ def _orders(entries: Sequence[Entry]) -> tuple[int, int]:
 def _in_blocks(blocks: Blocks, faulty: Sequence[Step]) -> Iterator[_Placed]:
     """Only in a `faulty` step can an op be a difference. In any other, what it adds has no effect."""
     values = blocks.inside.values
-    judged = {value for step in faulty if not step.is_quantized for value in inner_values(step)}
+    judged = {value for step in faulty for value in inner_values(step)}
     for old, new in blocks.pairs.items():
         mine, theirs, errors = values[0].entries(old), values[1].entries(new), list(blocks.errors(old, new))
         alarm = _alarm(blocks.rounding, max(errors) if len(mine) == len(theirs) else math.inf)
@@ -134,7 +148,7 @@ def _in_blocks(blocks: Blocks, faulty: Sequence[Step]) -> Iterator[_Placed]:
 def _past_blocks(blocks: Blocks, step: Step, link: Link) -> Link:
     """The link of a faulty step. If a fault was seen within it, only the nodes after the last inner pair count."""
     inner = inner_values(step)
-    if blocks.faults.keys().isdisjoint(inner) or step.at_end or step.is_quantized:
+    if blocks.faults.keys().isdisjoint(inner) or step.at_end:
         return replace(link, inner=_names(blocks, inner))
     return _checked(blocks, replace(link, is_fault=False, alarm=_alarm(link.rounding, step.error)), *step.pair.values)
 

@@ -346,7 +346,7 @@ def _effect(comparison: Comparison, blame: Blame, title: str) -> Iterator[str]:
     elif comparison.before.failed:
         yield f"{subject} gives a result where the first graph {wording.failing(comparison.before)}{given}."
     else:
-        local = blame.step and blame.step.local
+        local = blame.step and not blame.place.is_inner and blame.step.local
         there = (
             f"{format_error(local)} there, on the same operands, and "
             if local and blame.is_narrowed and math.isfinite(local)
@@ -357,7 +357,7 @@ def _effect(comparison: Comparison, blame: Blame, title: str) -> Iterator[str]:
                 yield f"{subject} {_turns(comparison)}."
             elif (shown := blame.place.shown[0 if computing(blame.place.nodes[0]) else 1]) and shown.source:
                 yield f"That is at {_line(shown.source)}."
-            error, where = comparison.error, " in the results" if there else ""
+            error, where = comparison.error, " in the results" if there or blame.place.is_inner else ""
             if len(comparison.sides.ports.outputs) > 1:  # another output may have a larger one
                 error, where = comparison.mismatch.difference.error, f" in {comparison.mismatch.difference.name}"
             yield f"The error is {there}{format_error(error)}{where}."

@@ -26,7 +26,6 @@ from jitscope.numerics.tolerance import Tolerance
 from jitscope.runtimes.simple import step_limit
 
 _JUMP = 10  # by this factor an error must pass that of the step's operands, to count with no replay
-_GROSS = 0.2  # an error that makes a pair doubtful even in a sound step
 _LATER = 12  # so many pairs are asked whether they undo an earlier one
 
 
@@ -51,10 +50,7 @@ class Blocks:
         self._candidates = self._likeliest([x for x in _in_order(inside.sides.a.graph.body) if x in wanted])
 
     def judge(self, faulty: Sequence[Step], *, only_first: bool = False) -> None:
-        """Only a `faulty` step can have faults. Every quantizer adds an error, so there only the first counts.
-
-        With `only_first`, it leaves out the values that are made after a fault.
-        """
+        """Only a `faulty` step can have faults. With `only_first`, values that are made after one are left out."""
         steps = {value: step for step in faulty for value in inner_values(step)}
         entries, latest = self.inside.values[0].entries, math.inf
         for old, new in list(self._candidates.items()):
@@ -66,20 +62,22 @@ class Blocks:
                     del self._candidates[old]
                     continue
                 self.faults[old], latest = turn, min(latest, entries(old)[turn].order)
-                if step.is_quantized:
-                    steps = {value: each for value, each in steps.items() if each is not step}
             self.pairs[old] = new
             self._matched.add(new)
 
     # Candidates
 
     def _likeliest(self, olds: Sequence[Value]) -> dict[Value, Value]:
-        """Of the diff's partner and those that stand in a value's place at its readers, the closest at first sight."""
+        """The closest of the diff's partner, those that stand in a value's place at its readers, and its namesake."""
         found: dict[Value, Value] = {}
+        named = {value.name: value for value in self.inside.sides.b.graph.values()}
         for old in reversed(olds):
-            options = filter(None, dict.fromkeys([self._partners.get(old), *self._in_place_of(old)]))
+            options = filter(
+                None, dict.fromkeys([self._partners.get(old), *self._in_place_of(old), named.get(old.name)])
+            )
             if fitting := [new for new in options if new.node and not is_source(new) and self._turn_alike(old, new)]:
-                found[old] = self._partners[old] = min(fitting, key=lambda new: next(self.errors(old, new)))
+                best = min(fitting, key=lambda new: sum(self.errors(old, new))) if fitting[1:] else fitting[0]
+                found[old] = self._partners[old] = best
             elif self.inside.values[0].entries(old):  # a future has none
                 self._partners.pop(old, None)
         return dict(reversed(found.items()))
@@ -156,9 +154,9 @@ class Blocks:
 
     def _first_fault(self, old: Value, faulty: Step | None) -> int | None:
         """It is sought where the error first passes each level. Beyond the last, a changed node needs no replay."""
-        levels = [_GROSS]
+        levels = [self._format.floors[0]]
         if faulty is not None:
-            levels = [self._format.floors[0], max(_JUMP * self.inside.prior(faulty), self.rounding)]
+            levels.append(max(_JUMP * self.inside.prior(faulty), self.rounding))
         errors, passed = enumerate(self.errors(old, self._candidates[old])), -math.inf
         for level in levels:
             if passed > level or (found := next(((at, x) for at, x in errors if x > level), None)) is None:
@@ -214,12 +212,19 @@ class Blocks:
             else:
                 pending += [x for x in self._followers(each) if x not in pending]
 
-    def _is_fault(self, old: Value, turn: int) -> bool:
-        """Not if all that follows fits without the pair, as when a sign has moved. Nor if nothing fits with it."""
-        if all(self._later_fits(old, turn, {})):
+    def _is_fault(self, old: Value, first: int) -> bool:
+        """Not if all that follows fits without the pair, as when a sign has moved. Nor if nothing fits with it.
+
+        One turn may mask a fault, as a state of zeros does, so a middle one and the last are asked too.
+        """
+        new = self._candidates[old]
+        turns = [at for at, error in enumerate(self.errors(old, new)) if at >= first and error > self._format.floors[0]]
+        asked = dict.fromkeys((first, turns[len(turns) // 2], turns[-1]))
+        turn = next((each for each in asked if not all(self._later_fits(old, each, {}))), None)
+        if turn is None:
             return False
         is_read_alike = None in self._followers(old) or any(map(self._is_wired_alike, old.users()))
-        return is_read_alike or any(self._later_fits(old, turn, {old: self._candidates[old]}))
+        return is_read_alike or any(self._later_fits(old, turn, {old: new}))
 
 
 def inner_values(step: Step) -> list[Value]:

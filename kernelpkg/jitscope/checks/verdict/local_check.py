@@ -16,10 +16,11 @@ from jitscope.analysis.aliases import runs_unknown_code
 from jitscope.checks.verdict import allowance
 from jitscope.checks.verdict.allowance import Replayable
 from jitscope.checks.verdict.replay import Piece, Replay, ReplayFailed
-from jitscope.checks.verdict.steps import deviations, worst
+from jitscope.checks.verdict.steps import GROSS, deviations, worst
 from jitscope.errors import ArgumentError
 from jitscope.ir.graph import Node, Value, free_values
 from jitscope.numerics.rounding import Format
+from jitscope.ops.record import Trait, has_trait
 
 Partner = tuple[Value, Callable[[Any], Any]]
 """A value of the second side, and what reads it in the form of the first's."""
@@ -59,6 +60,8 @@ class LocalCheck:
         except (ReplayFailed, ArgumentError):  # the second is for an operand that a stepped run has not made
             return None
         found = deviations(expected, made[1])
+        if any(has_trait(node, Trait.QUANTIZES) for side in (0, 1) for node in self.nodes(side)):
+            return worst(found) > GROSS
         return not allowance.is_rounding(
             expected, made[1], found, self.format, (first, runs[1]), rounds_operands=False, each_element=False
         )

@@ -14,7 +14,8 @@ from jitscope.checks.verdict.replay import Piece
 from jitscope.numerics.rounding import FLOAT64, SAME, UNLIKE, Deviation, Format, deviation
 from jitscope.numerics.tolerance import error_of, has_numbers, paired_leaves
 
-_GROSS = 0.2
+GROSS = 0.2
+"""A local error that no quantizer's rounding gives."""
 
 
 @dataclass(eq=False)
@@ -38,7 +39,7 @@ class Step:
     @property
     def is_off(self) -> bool:
         """Whether it stands out, or is further off than any quantizer's rounding takes a step."""
-        return self.stands_out or (self.is_quantized and (self.local or 0) > _GROSS)
+        return self.stands_out or (self.is_quantized and (self.local or 0) > GROSS)
 
     def compare(self) -> list[Deviation]:
         """Set the accumulated error, and give its deviations."""

@@ -14,7 +14,6 @@ from jitscope.draw.layout.scene import Mark
 from jitscope.draw.layout.viewpoint import Viewpoint
 from jitscope.draw.outline.parts import Outline, Part
 from jitscope.draw.render import text
-from jitscope.errors import ArgumentError
 from jitscope.ir.graph import Names
 from jitscope.stepping.debugger import Debugger
 from jitscope.stepping.paired import PairedDebugger
@@ -96,7 +95,7 @@ class BesideView(DebuggerView):
         return found
 
     def state(self) -> Any:
-        return super().state(), self._look
+        return super().state(), self._look, self._remark
 
     # An exported file.
 
@@ -109,7 +108,7 @@ class BesideView(DebuggerView):
 
     def dials(self) -> list[Dial]:
         number, known = self.debugger.step_number, self.debugger.strides.known
-        last = len(known) - 1
+        last, parted = len(known) - 1, [at for at, x in enumerate(known) if x.is_difference or x.fails]
 
         def stop(move: str) -> int | None:
             return next((at for at in range(number + 1, last) if known[at].fails), last) if move == "resume" else None
@@ -117,7 +116,7 @@ class BesideView(DebuggerView):
         moves: dict[str, Callable[..., int | None]] = {
             "move": lambda by: min(max(number + by, 0), last),
             "run": stop,
-            "difference": lambda: next((at for at, x in enumerate(known) if x.is_difference or x.fails), None),
+            "difference": lambda: next((at for at in parted if at > number or number not in parted), None),
         }
         return [
             Dial("steps", "seek", "value", range(last + 1), number, moves, "marks", "", ("Futures", "Chains", "Stack"))
@@ -138,7 +137,7 @@ class BesideView(DebuggerView):
 
     def _moved(self) -> None:
         if self._shown_positions != self._positions():
-            self._look = {}
+            self._look, self._remark = {}, self._remark if self._traced else ""
         super()._moved()
 
     def _set_selected(self, parts: Sequence[Part]) -> None:
@@ -167,8 +166,12 @@ class BesideView(DebuggerView):
         self._runs()[side].seek(value)
 
     def do_difference(self) -> None:
-        if not self.debugger.seek_difference():
-            raise ArgumentError(f"The runs do not part. {pairs.replacement_note(self.debugger)}".strip())
+        """From a difference, go to the next one. From anywhere else, go to the first."""
+        debugger = self.debugger
+        is_at_one = not debugger.is_within_step and (debugger.stride.is_difference or debugger.stride.fails)
+        if not debugger.seek_difference(debugger.step_number + 1 if is_at_one else 0):
+            words = "The runs part at no later step." if is_at_one else "The runs do not part."
+            self._traced, self._remark = [], f"{words} {pairs.replacement_note(debugger)}".strip()
 
     def do_carry_over(self, side: int) -> None:
         self._runs()[side].carry_over(self._inspected_pair())
@@ -192,7 +195,12 @@ class BesideView(DebuggerView):
             headline,
             tone=tone,
             controls=toolbar.paired_controls(debugger, moving=moving, has_forks=any(self._forks), selected=selected),
-            keys=[*toolbar.keys(moving=moving), panels.key("x", action("difference"), "go to where the runs part")],
+            keys=[
+                *toolbar.keys(moving=moving),
+                panels.key(
+                    "x", action("difference"), "go to where the runs first part, and then to the next such step"
+                ),
+            ],
             legend=[*pairs.legend(), *self._change_legend(), *self.fold_legend()],
             right=self._paired_inspector(moments),
             bottom=[self._lanes(side, moments[side]) for side in SIDES] if has_lanes else [],

@@ -35,7 +35,7 @@ def is_off(pair: Pair) -> bool:
 
 
 def error_words(error: float) -> str:
-    return "another shape, NaN or inf" if math.isinf(error) else f"error {error:.2g}"
+    return "another shape or kind, NaN or inf" if math.isinf(error) else f"error {error:.2g}"
 
 
 def just_ran(run: PairedDebugger) -> list[Node]:

@@ -59,7 +59,7 @@ def paired_controls(debugger: PairedDebugger, *, moving: bool, has_forks: bool, 
     edited = debugger.last_edited
     undo = f"%{edited.edits[-1].name} was edited in the {('first', 'second')[edited.side]} run" if edited else ""
     may_part = edited is not None or not strides.pairing.agrees
-    hint = "To the first step at which the runs part (x)" if may_part else "The runs do not part"
+    hint = "To where the runs first part, and then to the next such step (x)" if may_part else "The runs do not part"
     return [
         panels.button("Back", BACK, face="◀ Back", hint="To the pair of values before (←)", enabled=behind),
         panels.button("Step", STEP, face="Step ▶", hint="To the next pair of values (→)", primary=True, enabled=ahead),

@@ -47,7 +47,7 @@ def _writers(graph: Graph, starts: list[Value], ends: list[Value]) -> set[Node]:
     last = len(places) if any(x in graph.outputs for x in ends) else max(places.get(x.node, 0) for x in ends)  # type: ignore[arg-type]
     found: set[Node] = set()
     while True:
-        nodes, boundary = upstream([*ends, *(x for node in found for x in free_values(node))], set(starts))
+        nodes, boundary = upstream([*ends, *(x for node in found for x in free_values(node))], set(starts).__contains__)
         made = [*boundary, *(value for node in nodes for value in node.outputs)]
         born = {root: places.get(x.node, -1) for x in made[::-1] for root in aliases.reach(x)}  # type: ignore[arg-type]
         more = {x for x, at in places.items() if any(born.get(root, last) < at <= last for root in aliases.writes(x))}

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
 from jitscope.ir.builder import copy_node
 from jitscope.ir.graph import Graph, Names, Node, Value, free_values
 
 
-def upstream(results: Sequence[Value], stops: Container[Value]) -> tuple[list[Node], list[Value]]:
-    """The nodes that compute some values, producers first, and the `stops` and block inputs that they start from."""
+def upstream(
+    results: Sequence[Value], is_stop: Callable[[Value], bool] = lambda value: False
+) -> tuple[list[Node], list[Value]]:
+    """The nodes that compute some values, producers first, and the stops and block inputs that they start from."""
     nodes: dict[Node, None] = {}
     boundary: dict[Value, None] = {}
     entered: set[Node] = set()
@@ -18,7 +20,7 @@ def upstream(results: Sequence[Value], stops: Container[Value]) -> tuple[list[No
         item = pending.pop()
         if isinstance(item, Node):
             nodes[item] = None
-        elif item.node is None or item in stops:
+        elif item.node is None or is_stop(item):
             boundary[item] = None
         elif item.node not in entered:
             entered.add(item.node)
@@ -51,7 +53,9 @@ def subgraph(
 
 def between(graph: Graph, inputs: Sequence[Value], outputs: Sequence[Value], more: Collection[Node] = ()) -> Graph:
     """The nodes that compute some top-level values from others, and `more`. Further inputs that they need stay."""
-    nodes, boundary = upstream([*outputs, *(value for node in more for value in free_values(node))], set(inputs))
+    nodes, boundary = upstream(
+        [*outputs, *(value for node in more for value in free_values(node))], set(inputs).__contains__
+    )
     wanted = {*boundary}
     feeds = {x: Value(x.name, x.type) for x in (*inputs, *(x for x in graph.inputs if x in wanted))}
     kept = {*nodes, *more}

@@ -196,6 +196,16 @@ class Node:
         """The `if`, `loop` or `fork` node that this one stands in."""
         return self.block.owner if self.block is not None else None
 
+    @property
+    def loops(self) -> list[Node]:
+        """The loops that this node stands in, the innermost first."""
+        found, outer = [], self.parent
+        while outer is not None:
+            if outer.op == "loop":
+                found.append(outer)
+            outer = outer.parent
+        return found
+
     def subtree(self) -> Sequence[Node]:
         """This node and all inside it, the blocks' `end` nodes too."""
         if not self.blocks:

@@ -163,7 +163,8 @@ class SimpleRun:
 
     def _hear(self, run: SteppedRun, event: Entered | Ran) -> None:
         self._on_event(event)
-        node, (values, items) = None if isinstance(event, Entered) else event.instruction.node, event.defined
+        node = None if isinstance(event, Entered) else event.instruction.node
+        values, items = event.defined
         for value, item in zip(values, items, strict=True):
             if isinstance(item, np.ndarray | np.generic):
                 self.outcome.dtypes.setdefault(item.dtype, value)

@@ -183,7 +183,7 @@ class Readers:
 
     def _start_of_turn(self, loop: Node, frame: str, at: int) -> int:
         """The position to which the first op of a turn led, given that of any op in the turn."""
-        steps, depth, inside = self.run.steps, _loop_depth(loop), set(loop.subtree()) - {loop}
+        steps, depth, inside = self.run.steps, len(loop.loops) + 1, set(loop.subtree()) - {loop}
         turn = steps[at - 1].turns[:depth]
         for earlier in range(at - 1, 0, -1):
             step = steps[earlier - 1]
@@ -197,7 +197,7 @@ class Readers:
         """Whether the turn of the op at a position is known to be the last: no item is left, or it has said to stop."""
         items = self.held(loop.inputs[0], frame, 0)
         is_counted = isinstance(items, range | tuple) or device_of(items) is not None
-        if is_counted and self.run.steps[at - 1].turns[_loop_depth(loop) - 1] + 1 == len(items):
+        if is_counted and self.run.steps[at - 1].turns[len(loop.loops)] + 1 == len(items):
             return True
         go = self.held(loop.blocks[0].outputs[0], frame, self._start_of_turn(loop, frame, at))
         return go is not None and not go
@@ -214,8 +214,3 @@ def _home_of(value: Value, user: Node) -> Block | None:
     if value.node is None:
         return next(block for block in _blocks_around(user) if value in block.inputs)
     return None if value.node.op in SOURCE_OPS else value.node.block
-
-
-def _loop_depth(loop: Node) -> int:
-    """How many loops a loop's body stands in."""
-    return 1 + sum(block.owner is not None and block.owner.op == "loop" for block in _blocks_around(loop))

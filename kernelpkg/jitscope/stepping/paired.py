@@ -117,7 +117,7 @@ class PairedDebugger(Debugger):
             return False
         for number in itertools.count(start):
             stride = self.strides.get(self.runs, number)
-            if (stride.is_difference or stride.fails) and number < len(self.strides.known):
+            if stride.parts and number < len(self.strides.known):
                 self.seek_step(number)
                 return True
             if stride.is_last or max(stride.positions) > self.strides.pairing.op_limit:

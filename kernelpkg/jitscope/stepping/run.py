@@ -15,6 +15,9 @@ from jitscope.ir.graph import Node
 from jitscope.runtime.failure import ExecutionError
 from jitscope.runtime.tasks.interpreter import Entered, Ran, Run, Storage, Task, Waiting
 
+TURNS = 1000
+"""How often one value of a loop is kept for a comparison, and held against its partner in two runs in step."""
+
 
 class Step(NamedTuple):
     """One op of a run. `task` is the path of the task that ran it, and `turns` the turn of each loop around it."""

@@ -23,11 +23,10 @@ from jitscope.devices.transfers import transfer
 from jitscope.ir.graph import SOURCE_OPS, Value
 from jitscope.numerics.tolerance import error_of
 from jitscope.stepping.debugger import Debugger
+from jitscope.stepping.run import TURNS
 
 LONGEST = 20_000
 """The most ops of one run in a stride with no pair in sight, so that a step ends even if the run does not."""
-TURNS = 1000
-"""How often one value is held against its partner. After that, a loop runs on with no pairs."""
 SIDES = (0, 1)
 Positions = tuple[int, int]
 Turns = tuple[int, ...]
@@ -83,6 +82,11 @@ class Stride:
     is_last: bool
     is_difference: bool
     fails: bool  # the last op of one run or of both
+
+    @property
+    def parts(self) -> bool:
+        """Whether the runs part here, by a difference or a failure."""
+        return self.is_difference or self.fails
 
     @property
     def pair(self) -> Pair | None:

@@ -68,7 +68,7 @@ class Submodels:
         outputs = [value for node in nodes for value in node.outputs if not inside.issuperset(value.users())]
         if not outputs:
             raise Error("Nothing outside it uses a result of it.")
-        needed, _ = upstream([value for value in taken if value not in feeds], ())
+        needed, _ = upstream([value for value in taken if value not in feeds])
         part = subgraph(graph, [*needed, *nodes], feeds.values(), feeds, outputs)
         part.header = graph.header
         return part
@@ -77,7 +77,7 @@ class Submodels:
         """Of the nodes that lead to some values, the weights, and those that follow from constants and never change."""
         if graph not in self._aliases:
             self._aliases[graph] = Aliases(graph)
-        nodes, _ = upstream(values, ())
+        nodes, _ = upstream(values)
         steady = [node for node in nodes if not any(map(self._aliases[graph].is_written, node.outputs))]
         return constant_nodes(steady) | {node for node in steady if node.op in SOURCE_OPS}
 

@@ -12,12 +12,17 @@ const IN_NOTEBOOK = { gone: "The kernel that made this view is gone. Run the cel
 class Courier {
   queue = [];
   ticket = null; // of the action that is under way
-  isSettling = false; // that action changes nothing, so moves may overtake it
+  latest = null; // that action, or else the last
   isOvertaken = false;
   unwatch = null; // while it hears of cells
 
   constructor(model, foresight, showWaiting, showGone) {
     Object.assign(this, { model, foresight, showWaiting, showGone });
+  }
+
+  /** Whether a move need not wait: no action is under way, or only one that changes nothing. */
+  get isClear() {
+    return this.ticket === null || this.latest.name === "settle";
   }
 
   /** Whether the kernel is gone, so that no action will be answered. Only Jupyter's models have `comm_live`. */
@@ -45,7 +50,7 @@ class Courier {
   /** Follow the moves that were foreseen, and send the next action. Of a backlog of moves, only the last is shown. */
   pump() {
     const { queue, foresight } = this;
-    while (queue.length && (this.ticket === null || this.isSettling) && foresight.follow(queue[0])) {
+    while (queue.length && this.isClear && foresight.follow(queue[0])) {
       queue.shift();
       this.isOvertaken = true;
     }
@@ -71,7 +76,7 @@ class Courier {
   /** Send all moves now, also those that wait for their turn behind another. */
   hurry() {
     const isMove = (action) => this.foresight.placeOf(action) >= 0;
-    if (isMove(this.queue[0]) && (this.ticket === null || this.isSettling || isMove(this.latest))) this.sendNext();
+    if (isMove(this.queue[0]) && (this.isClear || isMove(this.latest))) this.sendNext();
     else this.foresight.tell();
   }
 
@@ -84,7 +89,7 @@ class Courier {
   }
 
   dispatch(action) {
-    Object.assign(this, { ticket: Math.random(), latest: action, isSettling: action.name === "settle", isOvertaken: false });
+    Object.assign(this, { ticket: Math.random(), latest: action, isOvertaken: false });
     const wait = () => {
       this.showWaiting("");
       this.timer = setTimeout(wait, PATIENCE_MS);

@@ -25,8 +25,8 @@ from jitscope.runtime.failure import ExecutionError
 from jitscope.runtimes.session import Run, Tap
 from jitscope.runtimes.simple import step_limit
 from jitscope.runtimes.store import Store
+from jitscope.stepping.run import TURNS
 
-_TURNS = 1000  # the most times that one value of a loop is kept
 _WEIGHT = 1 << 16  # elements, from which a weight in another form is computed again and not kept
 _GIANT, _TIMES_USUAL = 32 << 20, 8  # a value over both is not kept, such as attention's scores for a long text
 
@@ -96,7 +96,7 @@ class RunValues:
         value = self._named[name]
         self._blocks.add(value.node.block if value.node else None)
         self._nodes.add(value.node)
-        if isinstance(item, concurrent.futures.Future) or len(self._entries.get(value, ())) >= _TURNS:
+        if isinstance(item, concurrent.futures.Future) or len(self._entries.get(value, ())) >= TURNS:
             return
         self._count += 1
         is_written = self._may_change or self.side.is_written(value)

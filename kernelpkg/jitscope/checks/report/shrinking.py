@@ -70,7 +70,7 @@ def _cut(
     feeds = [{old: old for old, _ in starts}, {new: old for old, new in reversed(starts)}]
     if any(value in feed for value, feed in zip(end, feeds, strict=True)):
         return None  # one graph would have no node left
-    parts = [upstream([value], feed) for value, feed in zip(end, feeds, strict=True)]
+    parts = [upstream([value], feed.__contains__) for value, feed in zip(end, feeds, strict=True)]
     if any(value not in feed for (_, edge), feed in zip(parts, feeds, strict=True) for value in edge):
         return None
     sources = list(dict.fromkeys(feed[value] for (_, edge), feed in zip(parts, feeds, strict=True) for value in edge))

@@ -75,7 +75,7 @@ class Blocks:
             options = filter(
                 None, dict.fromkeys([self._partners.get(old), *self._in_place_of(old), named.get(old.name)])
             )
-            if fitting := [new for new in options if new.node and not is_source(new) and self._turn_alike(old, new)]:
+            if fitting := [new for new in options if not is_source(new) and self._turn_alike(old, new)]:
                 best = min(fitting, key=lambda new: sum(self.errors(old, new))) if fitting[1:] else fitting[0]
                 found[old] = self._partners[old] = best
             elif self.inside.values[0].entries(old):  # a future has none
@@ -101,9 +101,9 @@ class Blocks:
         """Whether both were made, in loops of one length. One that was peeled or unrolled counts its turns anew."""
         lengths = []
         for values, value in zip(self.inside.values, (old, new), strict=True):
-            if not values.entries(value):
+            if value.node is None or not values.entries(value):
                 return False
-            items = (entry.load() for loop in _loops(value.node) for entry in values.entries(loop.inputs[0])[:1])
+            items = (entry.load() for loop in value.node.loops for entry in values.entries(loop.inputs[0])[:1])
             lengths.append([len(each) if isinstance(each, Sized) else None for each in items])
         return lengths[0] == lengths[1]
 
@@ -240,9 +240,3 @@ def _in_order(block: Block) -> Iterator[Value]:
         for inner in node.blocks:
             yield from _in_order(inner)
         yield from node.outputs
-
-
-def _loops(node: Node | None) -> Iterator[Node]:
-    while node is not None and (node := node.parent) is not None:
-        if node.op == "loop":
-            yield node

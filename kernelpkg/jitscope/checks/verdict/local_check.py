@@ -10,14 +10,14 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from jitscope.analysis.aliases import runs_unknown_code
 from jitscope.checks.verdict import allowance
 from jitscope.checks.verdict.allowance import Replayable
 from jitscope.checks.verdict.replay import Piece, Replay, ReplayFailed
+from jitscope.checks.verdict.splice import in_dtype
 from jitscope.checks.verdict.steps import GROSS, deviations, worst
 from jitscope.errors import ArgumentError
+from jitscope.ir.extract import upstream
 from jitscope.ir.graph import Node, Value, free_values
 from jitscope.numerics.rounding import Format
 from jitscope.ops.record import Trait, has_trait
@@ -45,8 +45,7 @@ class LocalCheck:
             if value not in self.stand_ins:
                 return operands(0, value)
             partner, read = self.stand_ins[value]
-            item, dtype = read(operands(1, partner)), getattr(operands(0, value), "dtype", None)
-            return item.astype(dtype) if dtype is not None and isinstance(item, np.ndarray | np.generic) else item
+            return in_dtype(read(operands(1, partner)), getattr(operands(0, value), "dtype", None))
 
         if any(map(runs_unknown_code, (*self.nodes(0), *self.nodes(1)))):  # a user's callable is not called again
             return None
@@ -73,14 +72,6 @@ class LocalCheck:
 
 def cut_in_block(end: Value, is_operand: Callable[[Value], bool]) -> Piece:
     """Unlike `cut`, it leaves out writes, since its operands are read as the last node finds them."""
-    nodes: dict[Node, None] = {}
-    operands: dict[Value, None] = {}
-    pending = [end.node] if end.node else []
-    while pending:
-        reads = free_values(pending[-1])
-        operands.update((value, None) for value in reads if value.node is None or is_operand(value))
-        if missing := [x.node for x in reads if x not in operands and x.node is not None and x.node not in nodes]:
-            pending += missing
-        else:
-            nodes[pending.pop()] = None
-    return Piece(end, list(nodes), list(operands))
+    assert end.node is not None
+    nodes, operands = upstream(free_values(end.node), is_operand)
+    return Piece(end, [*nodes, end.node], operands)

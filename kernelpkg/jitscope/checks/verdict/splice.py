@@ -196,7 +196,11 @@ class Splice:
 
 def replacement(step: Step) -> Any:
     """What the second side holds at a step, in the kind of number in which the first holds it."""
-    item, dtype = step.pair.read(), step.pair.entries[0].dtype
+    return in_dtype(step.pair.read(), step.pair.entries[0].dtype)
+
+
+def in_dtype(item: Any, dtype: np.dtype | None) -> Any:
+    """An array in a dtype, if there is one. Anything else stays as it is."""
     if dtype is None or not isinstance(item, np.ndarray | np.generic):
         return item
     with np.errstate(all="ignore"):

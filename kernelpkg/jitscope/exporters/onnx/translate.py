@@ -87,13 +87,13 @@ def translate(graph: Graph, opset: int = OPSET) -> Graph:
             outputs.append(written[value, name])
     if not graph.header and (vague := [value.name for value in outputs if value.shape is None or value.dtype is None]):
         raise NotOnnx(f"The dtype or the number of axes of {vague[0]!r} depends on the inputs, and ONNX needs both.")
-    needed = set(upstream(outputs, ())[0])
+    needed = set(upstream(outputs)[0])
     needed.update(
         node
         for node in e.graph.body
         if node.op == "loop" and any(x.op == "method.append" and x.inputs[0].node in needed for x in node.blocks[0])
     )
-    needed.update(upstream([x for node in needed for x in free_values(node)], ())[0])
+    needed.update(upstream([x for node in needed for x in free_values(node)])[0])
     feeds = {value: Value(value.name, value.type) for value in e.graph.inputs}
     made = subgraph(e.graph, (node for node in e.graph.body if node in needed), feeds.values(), feeds, outputs)
     made.header, made.leeway = graph.header, Leeway(graph.leeway.weights)

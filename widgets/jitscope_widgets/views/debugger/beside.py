@@ -108,7 +108,7 @@ class BesideView(DebuggerView):
 
     def dials(self) -> list[Dial]:
         number, known = self.debugger.step_number, self.debugger.strides.known
-        last, parted = len(known) - 1, [at for at, x in enumerate(known) if x.is_difference or x.fails]
+        last, parted = len(known) - 1, [at for at, x in enumerate(known) if x.parts]
 
         def stop(move: str) -> int | None:
             return next((at for at in range(number + 1, last) if known[at].fails), last) if move == "resume" else None
@@ -168,7 +168,7 @@ class BesideView(DebuggerView):
     def do_difference(self) -> None:
         """From a difference, go to the next one. From anywhere else, go to the first."""
         debugger = self.debugger
-        is_at_one = not debugger.is_within_step and (debugger.stride.is_difference or debugger.stride.fails)
+        is_at_one = not debugger.is_within_step and debugger.stride.parts
         if not debugger.seek_difference(debugger.step_number + 1 if is_at_one else 0):
             words = "The runs part at no later step." if is_at_one else "The runs do not part."
             self._traced, self._remark = [], f"{words} {pairs.replacement_note(debugger)}".strip()

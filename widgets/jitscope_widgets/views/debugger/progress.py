@@ -142,7 +142,7 @@ class Progress:
             return Mark("current", "▶" if current.node is part.node else "▷")
         if step is None or current is None:
             return Mark("later")
-        shared = len(set(_loops(part.node)) & set(_loops(current.node)))
+        shared = len(set(part.node.loops) & set(current.node.loops))
         return Mark("done", GLYPHS["done"]) if step.turns[:shared] == current.turns[:shared] else Mark("later")
 
     def _box_mark(self, box: Part) -> Mark:
@@ -158,8 +158,8 @@ class Progress:
             if current.node is box.node:
                 return Mark("current", badge="▶ just ended")
             # An attached op may be drawn in the loop without running in it.
-            if box.node is not None and box.node in _loops(current.node):
-                return Mark("current", badge=f"▶ turn {current.turns[len(_loops(box.node))] + 1:,}")
+            if box.node is not None and box.node in current.node.loops:
+                return Mark("current", badge=f"▶ turn {current.turns[len(box.node.loops)] + 1:,}")
             return Mark("current", badge=f"▶ {ran:,} of {total:,}")
         if not ran:
             return Mark("later")
@@ -168,15 +168,6 @@ class Progress:
         if ran == total or ended:
             return Mark("done", badge=f"{GLYPHS['done']} done")
         return Mark("partly", badge=f"{ran:,} of {total:,} ran")
-
-
-def _loops(node: Node) -> list[Node]:
-    """The loops around a node."""
-    found, outer = [], node.parent
-    while outer is not None:
-        found += [outer] if outer.op == "loop" else []
-        outer = outer.parent
-    return found
 
 
 def _fork_mark(futures: list[FutureState]) -> Mark:

@@ -269,3 +269,8 @@ def test_runs_of_other_sizes_are_held_over_the_rows_that_they_share(sizes):
     debugger.carry_over()
     debugger.resume()
     np.testing.assert_allclose(debugger.other.result[-1], np.tanh(np.exp(X[-1] - 2) * 2), rtol=1e-6)
+
+
+def test_a_search_for_a_difference_refuses_a_start_that_is_no_step():
+    with pytest.raises(jit.Error, match="whole number from 0 up"):
+        at_difference(PLAIN, WRONG).seek_difference(-1)

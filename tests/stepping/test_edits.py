@@ -311,3 +311,14 @@ def is_read_later(debugger, value, position):
         if value in step.node.inputs and not step.node.blocks:
             return True
     return False
+
+
+def test_a_number_takes_the_kind_of_the_old_one_only_if_that_can_hold_it():
+    debugger = jit.debug(jit.script(lambda pair, n: pair[0] + pair[1] + n), ((np.float32(1), 2), 3))
+    for name, value in [("pair", (1e300, 2)), ("pair", (1.0, 2.5)), ("n", True)]:
+        with pytest.raises(jit.Error, match="the new value is"):
+            debugger.edit(name, value)
+    debugger.edit("pair", (0.5, np.int64(4)))
+    assert list(map(type, debugger.value("pair"))) == [np.float32, int]
+    debugger.resume()
+    assert debugger.result == 7.5

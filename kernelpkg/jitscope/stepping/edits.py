@@ -57,17 +57,16 @@ def fitted(name: str, old: Any, value: Any, at: Any) -> Any:
 
 
 def _in_kinds_of(old: Any, new: Any) -> Any:
-    """`new`, with each number in the kind that `old` has in its place, unless a whole number would change."""
+    """`new`, with each number in the kind that `old` has in its place, if that kind can hold it."""
     if type(old) in (tuple, list) and type(new) is type(old) and len(new) == len(old):
         return type(old)(map(_in_kinds_of, old, new))
-    number = new.item() if isinstance(new, np.generic) else new
-    kind: Any = type(old)
-    if isinstance(old, float | np.floating) and isinstance(number, int | float):
-        return kind(number)
-    if isinstance(old, int | np.integer) and isinstance(number, int):
-        with contextlib.suppress(OverflowError):
-            return kind(number) if kind(number) == number else new
-    return new
+    if isinstance(old, np.number) and type(new) in (int, float):
+        with contextlib.suppress(ValueError, OverflowError):
+            return _converted(np.asarray(new), old.dtype)[()]
+    number = new.item() if isinstance(new, np.number) else new
+    if type(number) is int and (type(old) is float or (type(old) is bool and number in (0, 1))):
+        return type(old)(number)
+    return number if type(number) is type(old) else new
 
 
 def _converted(given: np.ndarray, dtype: np.dtype) -> np.ndarray:

@@ -105,14 +105,13 @@ class PairedDebugger(Debugger):
 
     def seek_step(self, number: int) -> None:
         """Go to where both runs have completed so many steps, or to the end if they have fewer."""
-        if not isinstance(number, int | np.integer) or number < 0:
-            raise ArgumentError(f"A step's number is a whole number from 0 up, not {number!r}.")
-        self._place(self.strides.get(self.runs, int(number)).positions)
+        self._place(self.strides.get(self.runs, _step_number(number)).positions)
         self._paused = self.other._paused = None
         self._changed()
 
     def seek_difference(self, start: int = 0) -> bool:
         """Go to the first step from `start` at which the runs part or one fails. If none does, stay and give False."""
+        start = _step_number(start)
         if self.strides.pairing.agrees and self.last_edited is None:
             return False
         for number in itertools.count(start):
@@ -275,6 +274,12 @@ class PairedDebugger(Debugger):
         beside = f"beside {self.other.graph.name} ({self.other.executor}) at position {self.other.position}"
         error = "" if (pair := self.pair) is None else f", error {pair.error:.2g}"
         return f"{super().__repr__()[:-1]}; {beside}{error}>"
+
+
+def _step_number(number: Any) -> int:
+    if not isinstance(number, int | np.integer) or number < 0:
+        raise ArgumentError(f"A step's number is a whole number from 0 up, not {number!r}.")
+    return int(number)
 
 
 def shared_schedule(schedule: int | Sequence[str] | None) -> int | None:

@@ -100,13 +100,14 @@ def test_scores_that_share_a_scale_with_boxes_are_the_reason_and_no_goal_passes_
         b=MatMul(x,u) c=Sigmoid(b) boxes=Mul(c,size)
         s=MatMul(x,w) scores=Sigmoid(s) joined=Concat<axis=1>(boxes,scores)}"""
     made, inputs = parsed(text, u=normal(16, 4) / 4, w=normal(16, 3) / 4, size=np.float32(1000)), {"x": normal(64, 16)}
-    whole = onnx_nets.int8(made, inputs, tmp_path, op_types_to_quantize=None)
+    options = {"op_types_to_quantize": None, "reduce_range": True}  # the full range saturates on x86 without VNNI
+    whole = onnx_nets.int8(made, inputs, tmp_path, **options)
     assert not run_onnxruntime(whole, inputs)[0][:, 4:].any()
     report = jit.precision(made, whole, inputs)
     top = report.sites[0]
     assert report.error < 0.05 and "has only 0 in [:, 4:7]" in str(report)
     assert "joined" in top.name and top.reason.kind == "coarse" and "One scale" in top.reason.sentence
-    again = onnx_nets.int8(made, inputs, tmp_path, op_types_to_quantize=None, nodes_to_exclude=report.excluded(0.05))
+    again = onnx_nets.int8(made, inputs, tmp_path, nodes_to_exclude=report.excluded(0.05), **options)
     scores = run_onnxruntime(made, inputs)[0][:, 4:]
     for mended in (again, jit.export(report.repair(0.05), tmp_path / "mixed.onnx")):
         assert np.allclose(run_onnxruntime(mended, inputs)[0][:, 4:], scores, atol=0.03)

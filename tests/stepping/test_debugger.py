@@ -329,3 +329,36 @@ def test_a_real_model_steps_by_its_own_nodes(executor):
         node.name for node in graph.nodes() if "onstant" not in node.op
     )
     assert_close(debugger.result, jit.SimpleExecutor(graph)(**inputs))
+
+
+@each_executor
+@pytest.mark.parametrize(("size", "budget"), [(3, 1 << 28), (3, 0), (30_000, 1 << 28)])
+def test_the_inputs_of_a_write_that_opens_a_block(executor, size, budget):
+    def double(y):
+        y *= 2
+
+    def run(x):
+        x += 1
+        for i in range(3):
+            x[i] = 0.5
+            x = x * 2
+        for row in x.reshape(3, -1):
+            row += 1
+        jit.wait(jit.fork(double, x))
+        return x
+
+    x = np.arange(size, dtype=float)
+    expected, y = [(x, 1)], x + 1
+    for i in range(3):
+        expected.append((y.copy(), i, 0.5))
+        y[i] = 0.5
+        y = y * 2
+    expected += [*((row, 1) for row in y.reshape(3, -1)), (y + 1, 2)]
+
+    debugger = debug(run, x, executor=executor, budget=budget)
+    debugger.resume()
+    writes = [at for at, step in enumerate(debugger.steps, 1) if step.node.op in ("setitem", "iadd", "imultiply")]
+    pairs = list(zip(writes, expected, strict=True))
+    for position, inputs in pairs + pairs[::-1]:
+        debugger.seek(position)
+        assert_same(debugger.inputs, inputs)

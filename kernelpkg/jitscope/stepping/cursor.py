@@ -139,14 +139,8 @@ class Cursor:
     def _read(self, value: Value, position: int, *, before: bool = False) -> Any:
         if value.is_constant:
             return value.constant
-        recording = self._recording
-        frame = self._frame(position).path
-        version = recording.version(value, position, frame)
-        if before and version is not None and version.position == position:
-            earlier = recording.version(value, position - 1, frame)
-            entered_now = value.node is None and not (self.node and recording.aliases.writes(self.node))
-            version = version if entered_now or earlier is None or earlier.frame != version.frame else earlier
-        if version is None:
+        find = self._recording.version_before if before else self._recording.version
+        if (version := find(value, position, self._frame(position).path)) is None:
             raise ArgumentError(f"%{value.name} has not been computed at position {position}. Step further.")
         return snapshot(self._fetch(version))
 

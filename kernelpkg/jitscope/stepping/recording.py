@@ -245,7 +245,7 @@ class Recording:
                 readers, sharing = Readers(self.run, self._held), self._watcher(self.run).shared_with.get(edit)
                 if sharing is None and (fork := readers.taker(value, made.frame, made.position)) is not None:
                     raise ArgumentError(f"{refusal} the fork {fork.name!r} has taken it. Go back to before that fork.")
-                holders = filter(None, (self._birth(each, start, owner) for owner, each in sharing or [made[1:]]))
+                holders = filter(None, (self._birth(each, start, owner) for owner, each in sharing or [made.holder]))
                 if not any(readers.awaits(x.value, x.frame, x.position, shared=sharing is not None) for x in holders):
                     raise ArgumentError(f"{refusal} nothing reads it from now on.")
             if retries:
@@ -264,6 +264,18 @@ class Recording:
             return value.constant
         version = self.version(value, len(self.run.steps), frame)
         return self.fetch(version) if version and version.frame == frame and version.position >= since else None
+
+    def version_before(self, value: Value, position: int, frame: str) -> Version | None:
+        """The version that the op which led to a position found."""
+        version = self.version(value, position, frame)
+        if version is None or version.position != position or not position:
+            return version
+        made, step = self._birth(value, position, frame), self.run.steps[position - 1]
+        if value.node is None and made is not None and made.position == position:
+            is_written = step.error is None and not self.written_by(step.node).isdisjoint(self.changing_roots(value))
+            return version._replace(on_entry=is_written)
+        earlier = self.version(value, position - 1, frame)
+        return version if earlier is None or earlier.frame != version.frame else earlier
 
     def _birth(self, value: Value, position: int, frame: str) -> Version | None:
         """The version with which a value was last made, up to a position."""
@@ -311,9 +323,12 @@ class Recording:
 
     def _first_seen(self, version: Version, data: Any) -> None:
         versions = self._versions.setdefault(version.value, [])
-        if not versions or versions[-1] != version:
+        if not version.on_entry and (not versions or versions[-1] != version):
             versions.append(version)
         self._keep(version, data)
+
+    def seeks(self, version: Version) -> bool:
+        return version in self._sought
 
     def _keep(self, version: Version, data: Any) -> None:
         if version in self._sought:
@@ -336,7 +351,7 @@ class Recording:
         if (latest := next(own, versions[count - 1] if count else None)) is None:
             return None
         watcher = self._watcher(self.run)
-        ends = watcher.overwritten.get(latest[1:], [])
+        ends = watcher.overwritten.get(latest.holder, [])
         position = min([position, *(end - 1 for end in ends[bisect.bisect_right(ends, latest.position) :][:1])])
         writes = (watcher.writes.get(root, []) for root in self.changing_roots(value))
         last = max((each[at - 1] for each in writes if (at := bisect.bisect_right(each, position))), default=0)
@@ -354,24 +369,23 @@ class Recording:
             self._kept.move_to_end(version)
             return self._kept[version][0]
         live = self._watcher(self.run).changing
-        if version[1:] in live and version == self.version(version.value, len(self.run.steps) + 1, version.frame):
-            return live[version[1:]]
+        if version.holder in live and version == self.version(version.value, len(self.run.steps) + 1, version.frame):
+            return live[version.holder]
         return UNKEPT
 
     def _found_again(self, version: Version) -> Any:
         self._sought = {version: UNKEPT}
         try:
             replay, self._replay = self._replay, None  # one that is interrupted is not used again
-            if replay is None or len(replay.steps) >= version.position + (
-                version[1:] in self._watcher(replay).changing
-            ):
+            is_live = replay is not None and version.holder in self._watcher(replay).changing
+            if replay is None or len(replay.steps) >= version.position + (-1 if version.on_entry else is_live):
                 self._act_counts = {self.run: self._act_counts[self.run]}
                 replay = self._start_like_first(Order(self.run.picks, wishes=()), self._keep)
             while len(replay.steps) < version.position and self._step(replay):
                 pass
             self._replay = replay
             if self._sought[version] is UNKEPT:
-                self._keep(version, snapshot(self._watcher(replay).changing[version[1:]]))
+                self._keep(version, snapshot(self._watcher(replay).changing[version.holder]))
             return self._sought[version]
         finally:
             self._sought = {}

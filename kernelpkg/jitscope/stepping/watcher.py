@@ -29,6 +29,11 @@ class Version(NamedTuple):
     position: int
     frame: str
     value: Value
+    on_entry: bool = False  # as it entered its block, before the op at this position wrote to it
+
+    @property
+    def holder(self) -> tuple[str, Value]:
+        return self.frame, self.value
 
 
 class Facts(Protocol):
@@ -41,6 +46,7 @@ class Facts(Protocol):
 
     def changing_roots(self, value: Value) -> Sequence[Root]: ...
     def written_by(self, node: Node) -> set[Root]: ...
+    def seeks(self, version: Version) -> bool: ...
 
 
 class Watcher:
@@ -56,7 +62,7 @@ class Watcher:
         self._blocks: dict[tuple[str, Value], Any] = {}  # the values that own bytes of an arena, of those followed
         self._views: dict[Root, set[tuple[str, Value]]] = {}
         self._frames: dict[str, Entered] = {}
-        self._entered: list[Version] = []  # since the last op
+        self._entered: dict[Version, Any] = {}  # the changing values since the last op, with their data then
 
     @functools.cached_property
     def _followed(self) -> set[Root]:
@@ -69,7 +75,6 @@ class Watcher:
         if isinstance(event, Entered):
             self._frames.setdefault(frame, event)
             self.note(position, frame, event.block.inputs, event.inputs)
-            self._entered += [Version(position, frame, value) for value in event.block.inputs]
             for edit in self.facts.edits:
                 if (
                     edit.on_entry
@@ -77,17 +82,27 @@ class Watcher:
                     and edit.value in event.block.inputs
                 ):
                     self._apply(edit)
+            for version in (Version(position, frame, value, on_entry=True) for value in event.block.inputs):
+                if version.holder in self.changing:
+                    self._entered[version] = self._copy(version)
             return
-        node, entered, self._entered = event.instruction.node, self._entered, []
+        node, entered, self._entered = event.instruction.node, self._entered, {}
         if roots := self.facts.written_by(node):
             for root in roots:
                 self.writes.setdefault(root, []).append(position)
-            for version in {*entered, *(Version(position, frame, value) for value in node.inputs)}:
-                if version.position == position and version[1:] in self.changing:
-                    data = self.changing[version[1:]]
-                    is_cheap = device_of(data) and data.nbytes <= _CHEAP_BYTES
-                    self.report(version, snapshot(data) if is_cheap else UNKEPT)
+            holders = {(frame, value) for value in node.inputs}
+            for version, data in entered.items():
+                if version.position == position:
+                    self.report(version, data)
+                    holders.add(version.holder)
+            for version in (Version(position, *holder) for holder in holders if holder in self.changing):
+                self.report(version, self._copy(version))
         self.note(position, frame, node.outputs, event.outputs)
+
+    def _copy(self, version: Version) -> Any:
+        data = self.changing[version.holder]
+        is_cheap = device_of(data) and data.nbytes <= _CHEAP_BYTES
+        return snapshot(data) if is_cheap or self.facts.seeks(version) else UNKEPT
 
     def after_op(self, run: SteppedRun) -> None:
         for edit in self.facts.edits:

@@ -45,6 +45,22 @@ def test_a_difference_is_coloured_and_carried_over():
     assert debugger.pair.names == ("g", "g") and debugger.pair.is_difference
 
 
+def test_a_wrong_write_is_coloured_and_not_what_made_the_array():
+    def clearing(at):
+        def run(x):
+            out = x + 1
+            out[at] = 0
+            return np.sin(out)
+
+        return jit.script(run)
+
+    view = jit.show(jit.debug(clearing(0), (X,), beside=clearing(1)))
+    act(view, "difference")
+    assert "setitem beside setitem" in repr(view)
+    act(view, "move", by=1)
+    assert [glyph for _, glyph in states(view, "out", "setitem", "setitem (second)")] == ["✓", "≠", "≠"]
+
+
 def test_commands_go_to_the_run_whose_node_is_selected():
     view = jit.show(debugger := jit.debug(PLAIN, (X,), beside=PLAIN))
     view.selection = ["t (second)"]

@@ -12,7 +12,7 @@ from __future__ import annotations
 import bisect
 import threading
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -33,6 +33,9 @@ Turns = tuple[int, ...]
 """The turn of each loop around an op. It tells the runs of a node apart, in whatever order tasks go."""
 Operands = Callable[[int, Value], Any]
 """Gives a value of one side as the op that made a pair found it."""
+Key = tuple[str, str]
+"""("value", its name) or ("write", the name of its node): what a run makes at some position."""
+Keys = tuple[Key, Key]
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,8 +52,18 @@ class Link:
     is_result: bool = False
     at_end: bool = False  # it is of the values as the runs leave them, and not as they are made
     count: int = 1  # how often the comparison saw it made
-    inner: frozenset[tuple[str, str]] = frozenset()  # the names of the links whose differences account for its own
+    inner: frozenset[Keys] = frozenset()  # the links whose differences account for its own
+    fed_by: frozenset[Keys] = frozenset()  # writes that may account for it; `adds_error` is asked only if one differs
+    writers: tuple[str, str] | None = None  # it is of the values as the nodes of these names leave them
     adds_error: Callable[[tuple[Any, Any], Operands], bool | None] | None = None  # in one turn; None if it cannot tell
+
+    @property
+    def keys(self) -> Keys:
+        return keys_of("write", *self.writers) if self.writers else keys_of("value", *self.names)
+
+
+def keys_of(kind: str, first: str, second: str) -> Keys:
+    return (kind, first), (kind, second)
 
 
 class Pairing(NamedTuple):
@@ -100,25 +113,27 @@ class Stride:
 
 
 class _Births:
-    """The position at which one run has made each value, by the value's name and its turns."""
+    """The position at which one run has made each of the `wanted` values and writes, in each of its turns."""
 
-    def __init__(self, run: Debugger) -> None:
+    def __init__(self, run: Debugger, wanted: Container[Key]) -> None:
+        self._wanted = wanted
         sources = (node.output for node in run.graph.nodes() if node.op in SOURCE_OPS)
-        given: list[tuple[str, Turns]] = [(value.name, ()) for value in (*run.graph.inputs, *sources)]
+        given: list[tuple[Key, Turns]] = [(("value", value.name), ()) for value in (*run.graph.inputs, *sources)]
         self.made = [given]  # at each position
         self.positions = dict.fromkeys(self.made[0], 0)
         self.failures: set[int] = set()
-        self._counts: Counter[str] = Counter()
+        self._counts: Counter[Key] = Counter()
 
     def reach(self, run: Debugger, position: int) -> bool:
         """Take in the run up to a position. Gives False if it ends before."""
         while len(self.made) <= position and run.reach(len(self.made)):
             step, keys = run.steps[len(self.made) - 1], []
             if step.error is None:
-                keys = [(x.name, step.turns) for x in step.node.outputs if self._counts[x.name] < TURNS]
+                made = [("write", step.node.name), *(("value", x.name) for x in step.node.outputs)]
+                keys = [(key, step.turns) for key in made if key in self._wanted and self._counts[key] < TURNS]
             else:
                 self.failures.add(len(self.made))
-            self._counts.update(name for name, _ in keys)
+            self._counts.update(key for key, _ in keys)
             self.positions.update(dict.fromkeys(keys, len(self.made)))
             self.made.append(keys)
         return position < len(self.made)
@@ -139,15 +154,15 @@ class Strides:
         self.expected_count = sum(link.count for link in pairing.links if link.is_stop)
         self.known: list[Stride] = []
         self.lock = threading.RLock()  # a view may look ahead on one thread while a cell moves the runs on another
-        self._births = [_Births(run) for run in runs]
-        self._links: list[dict[str, list[Link]]] = [defaultdict(list), defaultdict(list)]
+        self._links: list[dict[Key, list[Link]]] = [defaultdict(list), defaultdict(list)]
         for link in pairing.links:
             if not link.at_end:
                 for side in SIDES:
-                    self._links[side][link.names[side]].append(link)
+                    self._links[side][link.keys[side]].append(link)
+        self._births = [_Births(runs[side], self._links[side]) for side in SIDES]
         self._has_faults = any(link.is_fault for link in pairing.links)
         self._surprise: int | None = None  # the stride of the first difference that the comparison did not see
-        self._parted: dict[tuple[str, str], int] = {}  # the stride of each link's first difference
+        self._parted: dict[Keys, int] = {}  # the stride of each link's first difference
 
     def get(self, runs: Sequence[Debugger], number: int) -> Stride:
         """The stride of a number, or the last one if there are fewer. Stride 0 is the start."""
@@ -193,7 +208,7 @@ class Strides:
         births = self._births[0]
         while first < start[0] + LONGEST and births.reach(runs[0], first + 1):
             first += 1
-            stops = [(link.names[1], turns) for link, turns in self._made(0, first) if link.is_stop]
+            stops = [(link.keys[1], turns) for link, turns in self._made(0, first) if link.is_stop]
             found = [at for key in stops if (at := self._find(runs[1], key, second)) is not None]
             if found or first in births.failures:
                 second = max([second, *found])
@@ -205,12 +220,12 @@ class Strides:
     def _made(self, side: int, position: int) -> Iterator[tuple[Link, Turns]]:
         """The links of which one run makes a value at a position."""
         made = self._births[side].made[position]
-        return ((link, turns) for name, turns in made for link in self._links[side].get(name, ()))
+        return ((link, turns) for key, turns in made for link in self._links[side].get(key, ()))
 
     def _fails(self, position: int) -> bool:
         return position in self._births[1].failures
 
-    def _find(self, run: Debugger, key: tuple[str, Turns], position: int) -> int | None:
+    def _find(self, run: Debugger, key: tuple[Key, Turns], position: int) -> int | None:
         """Where the second run makes a partner, or fails on the way. None if it does neither."""
         births = self._births[1]
         while key not in births.positions and max(births.failures, default=0) <= position:
@@ -233,7 +248,7 @@ class Strides:
     def _add(self, runs: Sequence[Debugger], start: Positions, end: Positions, *, replaces: bool = False) -> None:
         is_last = self._have_ended(runs, end)
         number = len(self.known) - replaces
-        self._parted = {names: at for names, at in self._parted.items() if at < number}
+        self._parted = {keys: at for keys, at in self._parted.items() if at < number}
         if self._surprise is not None and self._surprise >= number:
             self._surprise = None
         pairs = [self._judged(runs, *each, number) for each in self._completed(start, end, is_last)]
@@ -250,16 +265,18 @@ class Strides:
             return transfer(runs[side].value_at(value.name, positions[side], before=True), CPU)
 
         has_shown = not link.inner.isdisjoint(self._parted)
+        is_fed = not link.fed_by.isdisjoint(self._parted)
+        check = link.adds_error if not has_shown and (is_fed or not link.fed_by) else None
         with np.errstate(all="ignore"):
             error = error_of(*(values := values_of(runs, link, positions)))
-            adds_error = link.adds_error(values, operands) if error and link.adds_error and not has_shown else None
+            adds_error = check(values, operands) if error and check else None
         is_alarming = error > 0 and error >= link.alarm
         if adds_error or link.is_fault:
-            is_difference = adds_error or (adds_error is None and is_alarming and not has_shown)
+            is_difference = adds_error or (adds_error is None and is_alarming and not has_shown and not is_fed)
         elif is_difference := is_alarming and self._surprise is None:
             self._surprise = number
         if is_difference:
-            self._parted.setdefault(link.names, number)
+            self._parted.setdefault(link.keys, number)
         return Pair(link, link.names, positions, error, is_difference, turns)
 
     @staticmethod
@@ -273,7 +290,7 @@ class Strides:
         found: dict[tuple[Link, Turns], Positions] = {}
         for side in SIDES:
             for link, turns in (x for at in range(start[side] + 1, end[side] + 1) for x in self._made(side, at)):
-                first, second = (self._births[at].positions.get((link.names[at], turns)) for at in SIDES)
+                first, second = (self._births[at].positions.get((link.keys[at], turns)) for at in SIDES)
                 if first is not None and second is not None and first <= end[0] and second <= end[1]:
                     found[link, turns] = first, second
         if is_last and not any(births.failures for births in self._births):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import bisect
 import functools
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -12,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jitscope.checks.blame.locate import Blame, blame
+from jitscope.checks.debugging.writes import Write, suspect_writes
 from jitscope.checks.matching.forms import Form
 from jitscope.checks.matching.values import Entry
 from jitscope.checks.verdict.blocks import Blocks, inner_values
@@ -21,7 +23,7 @@ from jitscope.checks.verdict.steps import Step
 from jitscope.ir.graph import Value
 from jitscope.numerics.tolerance import Tolerance
 from jitscope.runtimes.simple import step_limit
-from jitscope.stepping.strides import Link, Pairing
+from jitscope.stepping.strides import Keys, Link, Pairing, keys_of
 
 _HEALED = 100  # a fault is gone if an edit has made its error smaller by this factor
 _WORSE = 10  # any other pair has parted if an edit has made its error larger by this factor
@@ -32,7 +34,7 @@ _AS_IT_IS = (lambda item: item), (lambda item, replaced: item)  # how a link in 
 class _Placed(NamedTuple):
     """A link, and the place of each of its values in the order of its run."""
 
-    orders: tuple[int, int]
+    orders: tuple[float, float]
     link: Link
     is_worth_a_stop: bool
 
@@ -48,12 +50,16 @@ def pairing_of(comparison: Comparison) -> Pairing:
     faulty = [step for step in inside.steps if step in blamed or (faults and step in inside.faults)]
     blocks = Blocks(inside, inside.steps)
     blocks.judge(faulty)
+    writes = {step: list(suspect_writes(blocks, step)) for step in faulty}
     placed = list(_in_blocks(blocks, faulty))
+    placed += filter(None, (_of_write(blocks, each) for each in dict.fromkeys(itertools.chain(*writes.values()))))
     for step in inside.steps:
         if (form := _form_of(inside, step)) is not None:
             own = _of_step(inside, step, form, step in blamed)
-            placed.append(own._replace(link=_past_blocks(blocks, step, own.link)) if step in faulty else own)
-    placed = sorted({(x.link.names, x.link.at_end): x for x in placed}.values(), key=lambda x: x.orders)
+            if step in writes:
+                own = own._replace(link=_past_writes(blocks, step, writes[step], _past_blocks(blocks, step, own.link)))
+            placed.append(own)
+    placed = sorted({(x.link.keys, x.link.at_end): x for x in placed}.values(), key=lambda x: x.orders)
     links = [each.link for each in placed]
     if faults and faults[0].step is None and comparison.mismatch is not None:  # no step is to blame, so the result is
         result = next((x for x in inside.steps if x.result == comparison.mismatch.result.name), None)
@@ -72,10 +78,10 @@ def pairing_of(comparison: Comparison) -> Pairing:
 def _with_unhealed_results(inside: Inside, links: Sequence[Link]) -> list[Link]:
     """A result is a difference if edits have removed all faults, and yet have left it about as wrong as it was."""
     errors = {(step.pair.old.name, step.pair.new.name): step.error for step in inside.steps if step.result is not None}
-    judged = frozenset(link.names for link in links if link.is_fault or link.adds_error)
+    judged = frozenset(link.keys for link in links if link.is_fault or link.adds_error)
     return [
         replace(link, is_fault=True, alarm=min(errors[link.names], 1.0) / _WORSE, inner=judged)
-        if link.is_result and link.names not in judged and errors[link.names] > _WORSE * link.rounding
+        if link.is_result and link.keys not in judged and errors[link.names] > _WORSE * link.rounding
         else link
         for link in links
     ]
@@ -149,7 +155,7 @@ def _past_blocks(blocks: Blocks, step: Step, link: Link) -> Link:
     """The link of a faulty step. If a fault was seen within it, only the nodes after the last inner pair count."""
     inner = inner_values(step)
     if blocks.faults.keys().isdisjoint(inner) or step.at_end:
-        return replace(link, inner=_names(blocks, inner))
+        return replace(link, inner=_keys(blocks, inner))
     return _checked(blocks, replace(link, is_fault=False, alarm=_alarm(link.rounding, step.error)), *step.pair.values)
 
 
@@ -157,11 +163,33 @@ def _checked(blocks: Blocks, link: Link, old: Value, new: Value) -> Link:
     if (check := blocks.check(old, new)) is None:
         return link
     made = [value for node in check.nodes(0) if node is not old.node for value in node.outputs]
-    return replace(link, adds_error=check, inner=_names(blocks, made))
+    return replace(link, adds_error=check, inner=_keys(blocks, made))
 
 
-def _names(blocks: Blocks, olds: Sequence[Value]) -> frozenset[tuple[str, str]]:
-    return frozenset((old.name, blocks.pairs[old].name) for old in olds if old in blocks.pairs)
+def _keys(blocks: Blocks, olds: Sequence[Value]) -> frozenset[Keys]:
+    return frozenset(keys_of("value", old.name, blocks.pairs[old].name) for old in olds if old in blocks.pairs)
+
+
+def _of_write(blocks: Blocks, write: Write) -> _Placed | None:
+    (old, new), (mine, theirs), values = write.arrays, write.nodes, blocks.inside.values
+    if (check := blocks.check(mine, theirs, {old: new})) is None:
+        return None
+    count = max(len(values[0].entries(value)) for value in mine.inputs)
+    link = Link((old.name, new.name), *_AS_IT_IS, blocks.rounding, _NEVER, count=count, adds_error=check)
+    orders = values[0].order(mine), values[1].order(theirs)
+    return _Placed(orders, replace(link, writers=(mine.name, theirs.name)), is_worth_a_stop=True)
+
+
+def _past_writes(blocks: Blocks, step: Step, writes: Sequence[Write], link: Link) -> Link:
+    """The link of a faulty step. Once a write to its operands has differed, only its own nodes count."""
+    if not writes:
+        return link
+    keys = frozenset(keys_of("write", *(node.name for node in write.nodes)) for write in writes)
+    arrays = dict(write.arrays for write in writes)
+    check = None if step.at_end or step.pair.old.node is None else blocks.check(*step.pair.values, arrays)
+    if check is None or not set(check.nodes(0)).isdisjoint(write.nodes[0] for write in writes):
+        return replace(link, inner=link.inner | keys)
+    return link if link.adds_error else replace(link, adds_error=check, fed_by=keys)
 
 
 def _stops(placed: Sequence[_Placed]) -> set[Link]:
@@ -172,7 +200,7 @@ def _stops(placed: Sequence[_Placed]) -> set[Link]:
         """Whether a stop would take one run beyond a fault that the other has yet to reach."""
         return any((each.orders[0] <= x.orders[0]) != (each.orders[1] <= x.orders[1]) for x in faults)
 
-    ends: list[int] = []  # for each length, the lowest order in the second run at which a sequence of it ends
+    ends: list[float] = []  # for each length, the lowest order in the second run at which a sequence of it ends
     sequences: list[tuple[Any, ...]] = []  # those sequences, each as its last link and the sequence before that
     for each in placed:
         if each.is_worth_a_stop and not each.link.at_end and not passes_a_fault(each):

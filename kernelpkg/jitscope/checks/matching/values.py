@@ -6,7 +6,7 @@ import concurrent.futures
 import contextlib
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -125,6 +125,15 @@ class RunValues:
             self._entries[value] = [Entry(value.constant)]
         return self._entries.get(value, [])
 
+    def order(self, made: Value | Node) -> float:
+        """That of a value's first entry. A node has none, so it gets a number between those of the values around it."""
+        if isinstance(made, Value):
+            return self.entries(made)[0].order
+        for distance, earlier in enumerate(_values_before(made), 1):
+            if latest := max((x.order for value in earlier for x in self.entries(value)[:1]), default=0):
+                return latest + distance / (distance + 1)
+        return 0.5
+
     def entry(self, value: Value) -> Entry | None:
         """That of a value which was defined just once."""
         entries = self.entries(value)
@@ -138,6 +147,18 @@ class RunValues:
 
 def is_source(value: Value) -> bool:
     return value.node is not None and value.node.op in SOURCE_OPS
+
+
+def _values_before(node: Node) -> Iterator[Sequence[Value]]:
+    """The results of each earlier node, nearest first, then its block's inputs, and so on outwards."""
+    assert node.block is not None
+    earlier = node.prev
+    while earlier is not node.block.end:
+        yield earlier.outputs
+        earlier = earlier.prev
+    yield node.block.inputs
+    if node.parent is not None:
+        yield from _values_before(node.parent)
 
 
 def _wanted(side: Side, inputs: Sequence[Any], keeps_all: bool) -> dict[str, int]:

@@ -7,7 +7,6 @@ decide, as in wrong_pairs.py: a pair that adds an error stays only if what follo
 from __future__ import annotations
 
 import bisect
-import collections
 import math
 from collections.abc import Iterator, Mapping, Sequence, Sized
 from typing import Any
@@ -38,7 +37,8 @@ class Blocks:
         self.faults: dict[Value, int] = {}  # how often each had been made before it was seen to add an error
         self._matched: set[Value] = set(inside.splice.by_new)
         self._candidates: dict[Value, Value] = {}
-        diff, steps = inside.sides.diff, [step for step in steps if inner_values(step)]
+        self._partners: dict[Value, Value] = {}
+        diff, steps = inside.sides.diff, [step for step in steps if inner_values(step) or step.pieces[0].writes]
         if diff is None or inside.sides.ports.are_unlike or not steps:
             return
         self._diff, self._partners = diff, dict(diff.values)
@@ -67,6 +67,10 @@ class Blocks:
 
     # Candidates
 
+    def suggested(self, old: Value) -> Value | None:
+        """The likely partner of any value, which no numbers have borne out."""
+        return self._partners.get(old)
+
     def _likeliest(self, olds: Sequence[Value]) -> dict[Value, Value]:
         """The closest of the diff's partner, those that stand in a value's place at its readers, and its namesake."""
         found: dict[Value, Value] = {}
@@ -75,7 +79,7 @@ class Blocks:
             options = filter(
                 None, dict.fromkeys([self._partners.get(old), *self._in_place_of(old), named.get(old.name)])
             )
-            if fitting := [new for new in options if not is_source(new) and self._turn_alike(old, new)]:
+            if fitting := [new for new in options if not is_source(new) and self._are_made_alike(old, new)]:
                 best = min(fitting, key=lambda new: sum(self.errors(old, new))) if fitting[1:] else fitting[0]
                 found[old] = self._partners[old] = best
             elif self.inside.values[0].entries(old):  # a future has none
@@ -97,13 +101,15 @@ class Blocks:
         partner = self._partners.get(node.outputs[0]) if node.outputs else None
         return self._diff.nodes.get(node) if partner is None else partner.node
 
-    def _turn_alike(self, old: Value, new: Value) -> bool:
-        """Whether both were made, in loops of one length. One that was peeled or unrolled counts its turns anew."""
+    def _are_made_alike(self, old: Value, new: Value) -> bool:
+        are_made = self.inside.values[0].entries(old) and self.inside.values[1].entries(new)
+        return bool(are_made and old.node and new.node and self.loops_are_alike(old.node, new.node))
+
+    def loops_are_alike(self, old: Node, new: Node) -> bool:
+        """Whether those around two nodes have one length. One that was peeled or unrolled counts its turns anew."""
         lengths = []
-        for values, value in zip(self.inside.values, (old, new), strict=True):
-            if value.node is None or not values.entries(value):
-                return False
-            items = (entry.load() for loop in value.node.loops for entry in values.entries(loop.inputs[0])[:1])
+        for values, node in zip(self.inside.values, (old, new), strict=True):
+            items = (entry.load() for loop in node.loops for entry in values.entries(loop.inputs[0])[:1])
             lengths.append([len(each) if isinstance(each, Sized) else None for each in items])
         return lengths[0] == lengths[1]
 
@@ -114,20 +120,23 @@ class Blocks:
 
     # Judging them
 
-    def check(self, old: Value, new: Value, also: Mapping[Value, Value] | None = None) -> LocalCheck | None:
+    def check(
+        self, old: Value | Node, new: Value | Node, also: Mapping[Value, Value] | None = None
+    ) -> LocalCheck | None:
         """From the pairs so far, and `also` from some others. None if an operand of the first side has no partner."""
         entries, stand_ins = self.inside.values[1].entries, self.inside.splice.stand_ins
-        known, taken = collections.ChainMap(dict(also or {}), self.pairs), set((also or {}).values())
+        also = also or {}
+        taken, order = set(also.values()), self.inside.values[1].order(new)
 
         def partner(value: Value) -> Partner | None:
             is_given = value.node is None or value.node.op == "capture"
-            if value in stand_ins:
+            if value in stand_ins and value not in also:
                 found: Partner = stand_ins[value].pair.new, stand_ins[value].pair.form.read
-            elif (other := (self._partners if is_given else known).get(value)) is not None:
+            elif (other := also.get(value) or (self._partners if is_given else self.pairs).get(value)) is not None:
                 found = other, lambda item: item
             else:
                 return None
-            return found if any(x.order < entries(new)[0].order for x in entries(found[0])[:1]) else None
+            return found if any(x.order < order for x in entries(found[0])[:1]) else None
 
         first = cut_in_block(old, lambda value: partner(value) is not None)
         pieces = first, cut_in_block(new, lambda value: value in self._matched or value in taken)

@@ -13,7 +13,7 @@ from typing import Any
 from jitscope.analysis.aliases import runs_unknown_code
 from jitscope.checks.verdict import allowance
 from jitscope.checks.verdict.allowance import Replayable
-from jitscope.checks.verdict.replay import Piece, Replay, ReplayFailed
+from jitscope.checks.verdict.replay import Piece, Replay, ReplayFailed, written_views
 from jitscope.checks.verdict.splice import in_dtype
 from jitscope.checks.verdict.steps import GROSS, deviations, worst
 from jitscope.errors import ArgumentError
@@ -70,8 +70,15 @@ class LocalCheck:
         return [inner for node in self.pieces[side].nodes for inner in node.subtree() if inner.op != "return"]
 
 
-def cut_in_block(end: Value, is_operand: Callable[[Value], bool]) -> Piece:
-    """Unlike `cut`, it leaves out writes, since its operands are read as the last node finds them."""
+def cut_in_block(end: Value | Node, is_operand: Callable[[Value], bool]) -> Piece:
+    """Unlike `cut`, it leaves out earlier writes, since its operands are read as the last node finds them.
+
+    A node stands for the whole array that it writes to, as it leaves that.
+    """
+    if isinstance(end, Node):
+        *views, array = written_views(end)
+        nodes, operands = upstream(free_values(end), lambda x: x is array or (x not in views and is_operand(x)))
+        return Piece(array, [*nodes, end], operands, writes=True)
     assert end.node is not None
     nodes, operands = upstream(free_values(end.node), is_operand)
     return Piece(end, [*nodes, end.node], operands)

@@ -75,6 +75,18 @@ def cut(side: Side, end: Value, is_operand: Callable[[Value], bool], *, at_end: 
     return Piece(end, sorted(nodes, key=side.position.__getitem__), list(operands), writes)
 
 
+def written_views(node: Node) -> list[Value]:
+    """The operand that a node writes to, what that is a view of, and so on. It is empty if the node writes to none."""
+    if "out" in node.keywords:
+        views = [node.named_inputs["out"]]
+    else:
+        views = node.inputs[:1] if alias_of(node) in (Alias.WRITE, Alias.UPDATE) else []
+    for view in (found := list(views)):
+        if view.node is not None and view.node.inputs and alias_of(view.node) in _VIEWS:
+            found.append(view.node.inputs[0])
+    return found
+
+
 class Replay:
     """Computes nodes of one side with that side's own kernels, or else with ours.
 

@@ -49,7 +49,10 @@ def latest_pairs(progress: Progress, pairs: Sequence[Pair], side: int) -> dict[P
     """For each part of one graph whose value has been compared, its latest pair. Of one op's results, the worst."""
     found: dict[Part, Pair] = {}
     for pair in pairs:
-        if (part := progress.named_parts.get(pair.names[side])) is not None:
+        part = progress.named_parts.get(pair.names[side])
+        if pair.link.writers:
+            part = progress.part(progress.debugger.steps[pair.positions[side] - 1].node)
+        if part is not None:
             old = found.get(part)
             if old is None or old.positions[side] != pair.positions[side] or _rank(pair) >= _rank(old):
                 found[part] = pair

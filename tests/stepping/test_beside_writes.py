@@ -156,3 +156,30 @@ def test_a_wrong_write_to_what_a_loop_carries():
         return jit.script(run)
 
     assert stops(clamping(1), clamping(2))[0] == [("setitem", turn) for turn in range(3)]
+
+
+def test_writes_that_have_no_pairs_show_at_the_next_read_in_a_loop():
+    def whole(x):
+        cache, out = np.zeros((3, 3)), np.zeros((3, 3))
+        for t in range(3):
+            k = np.sin(x[t])
+            cache[t] = k
+            out[t] = np.exp(cache @ x[t])
+        return np.tanh(out)
+
+    def split(start, function=np.sin):
+        def run(x):
+            cache, out = np.zeros((3, 3)), np.zeros((3, 3))
+            for t in range(3):
+                k = function(x[t])
+                cache[t, :1] = k[:1]
+                cache[t, 1:] = k[start : start + 2]
+                out[t] = np.exp(cache @ x[t])
+            return np.tanh(out)
+
+        return jit.script(run)
+
+    inputs, right = (np.random.default_rng(0).random((3, 3)),), jit.script(whole)
+    assert stops(right, split(1), inputs)[0] == []
+    assert stops(right, split(0), inputs)[0] == [("matmul", turn) for turn in range(3)]
+    assert stops(right, split(1, np.cos), inputs)[0] == [("sin", turn) for turn in range(3)]

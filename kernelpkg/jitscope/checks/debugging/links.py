@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import bisect
 import functools
-import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from jitscope.checks.blame.locate import Blame, blame
-from jitscope.checks.debugging.writes import Write, suspect_writes
+from jitscope.checks.debugging.writes import Suspects, Write, suspects_of
 from jitscope.checks.matching.forms import Form
 from jitscope.checks.matching.values import Entry
 from jitscope.checks.verdict.blocks import Blocks, inner_values
@@ -50,14 +49,15 @@ def pairing_of(comparison: Comparison) -> Pairing:
     faulty = [step for step in inside.steps if step in blamed or (faults and step in inside.faults)]
     blocks = Blocks(inside, inside.steps)
     blocks.judge(faulty)
-    writes = {step: list(suspect_writes(blocks, step)) for step in faulty}
-    placed = list(_in_blocks(blocks, faulty))
-    placed += filter(None, (_of_write(blocks, each) for each in dict.fromkeys(itertools.chain(*writes.values()))))
+    suspects = {step: suspects_of(blocks, step) for step in faulty}
+    writes = dict.fromkeys(write for each in suspects.values() for write in each.writes)
+    placed = [*_in_blocks(blocks, suspects), *filter(None, (_of_write(blocks, each) for each in writes))]
     for step in inside.steps:
         if (form := _form_of(inside, step)) is not None:
             own = _of_step(inside, step, form, step in blamed)
-            if step in writes:
-                own = own._replace(link=_past_writes(blocks, step, writes[step], _past_blocks(blocks, step, own.link)))
+            if step in suspects:
+                link = _past_blocks(blocks, step, own.link)
+                own = own._replace(link=_past_writes(blocks, step, suspects[step].writes, link))
             placed.append(own)
     placed = sorted({(x.link.keys, x.link.at_end): x for x in placed}.values(), key=lambda x: x.orders)
     links = [each.link for each in placed]
@@ -135,10 +135,13 @@ def _orders(entries: Sequence[Entry]) -> tuple[int, int]:
     return entries[0].order, entries[1].order
 
 
-def _in_blocks(blocks: Blocks, faulty: Sequence[Step]) -> Iterator[_Placed]:
+def _in_blocks(blocks: Blocks, faulty: Mapping[Step, Suspects]) -> Iterator[_Placed]:
     """Only in a `faulty` step can an op be a difference. In any other, what it adds has no effect."""
     values = blocks.inside.values
-    judged = {value for step in faulty for value in inner_values(step)}
+    judged: dict[Value, Suspects | None] = {}  # with the writes to suspect, unless a fault was seen
+    for step, suspects in faulty.items():
+        inner = inner_values(step)
+        judged |= dict.fromkeys(inner, suspects if blocks.faults.keys().isdisjoint(inner) else None)
     for old, new in blocks.pairs.items():
         mine, theirs, errors = values[0].entries(old), values[1].entries(new), list(blocks.errors(old, new))
         alarm = _alarm(blocks.rounding, max(errors) if len(mine) == len(theirs) else math.inf)
@@ -146,7 +149,7 @@ def _in_blocks(blocks: Blocks, faulty: Sequence[Step]) -> Iterator[_Placed]:
         if old in blocks.faults:
             link = replace(link, is_fault=True, alarm=min(errors[blocks.faults[old]], 1.0) / _HEALED)
         if old in judged:
-            link = _checked(blocks, link, old, new)
+            link = _of_reader(blocks, link, old, new, judged[old]) or _checked(blocks, link, old, new)
         orders = _orders((mine[0], theirs[0]))
         yield _Placed(orders, link, old.node not in values[0].side.shape_nodes and all(orders))
 
@@ -180,12 +183,25 @@ def _of_write(blocks: Blocks, write: Write) -> _Placed | None:
     return _Placed(orders, replace(link, writers=(mine.name, theirs.name)), is_worth_a_stop=True)
 
 
+def _write_keys(writes: Sequence[Write]) -> frozenset[Keys]:
+    return frozenset(keys_of("write", *(node.name for node in write.nodes)) for write in writes)
+
+
+def _of_reader(blocks: Blocks, link: Link, old: Value, new: Value, suspects: Suspects | None) -> Link | None:
+    """A pair that reads an array whose writes have no pairs. It answers for them, so that array is not spliced."""
+    if suspects is None or not suspects.unpaired or (check := blocks.check(old, new, suspects.unpaired)) is None:
+        return None
+    if suspects.unpaired.keys().isdisjoint(check.stand_ins):
+        return None
+    stand_ins = {value: partner for value, partner in check.stand_ins.items() if value not in suspects.unpaired}
+    return replace(link, adds_error=replace(check, stand_ins=stand_ins), inner=_write_keys(suspects.writes))
+
+
 def _past_writes(blocks: Blocks, step: Step, writes: Sequence[Write], link: Link) -> Link:
     """The link of a faulty step. Once a write to its operands has differed, only its own nodes count."""
     if not writes:
         return link
-    keys = frozenset(keys_of("write", *(node.name for node in write.nodes)) for write in writes)
-    arrays = dict(write.arrays for write in writes)
+    keys, arrays = _write_keys(writes), dict(write.arrays for write in writes)
     check = None if step.at_end or step.pair.old.node is None else blocks.check(*step.pair.values, arrays)
     if check is None or not set(check.nodes(0)).isdisjoint(write.nodes[0] for write in writes):
         return replace(link, inner=link.inner | keys)

@@ -6,7 +6,6 @@ Without them, the first op that reads the array would seem to be at fault.
 from __future__ import annotations
 
 import collections
-from collections.abc import Iterator
 from typing import NamedTuple
 
 from jitscope.analysis.aliases import alias_of
@@ -26,18 +25,29 @@ class Write(NamedTuple):
     arrays: tuple[Value, Value]
 
 
-def suspect_writes(blocks: Blocks, step: Step) -> Iterator[Write]:
-    """Those on the way to a faulty step, if both sides write alike to an array and yet leave it different."""
-    inside = blocks.inside
+class Suspects(NamedTuple):
+    """What writes do on the way to a faulty step, to the arrays that the two sides leave different."""
+
+    writes: list[Write]
+    unpaired: dict[Value, Value]  # the arrays that they write to in unlike ways
+
+
+def suspects_of(blocks: Blocks, step: Step) -> Suspects:
+    inside, found = blocks.inside, Suspects([], {})
     first, second = (_writers(inside.values[at], step.pieces[at]) for at in (0, 1))
     for old, mine in first.items():
-        if (new := blocks.suggested(old)) not in second or len(mine) != len(second[new]):
+        if (new := blocks.suggested(old)) is None:
             continue
-        twins = list(zip(mine, second[new], strict=True))
-        if inside.values[0].entries(old)[0].shape != inside.values[1].entries(new)[0].shape:
+        if [x.shape for x in inside.values[1].entries(new)[:1]] != [inside.values[0].entries(old)[0].shape]:
             continue
-        if all(blocks.loops_are_alike(*each) for each in twins) and not _end_alike(inside, step, old, new):
-            yield from (Write(each, (old, new)) for each in twins)
+        if (differ := _end_differently(inside, step, old, new)) is False:
+            continue
+        theirs = second.get(new, [])
+        if len(mine) == len(theirs) and all(map(blocks.loops_are_alike, mine, theirs)):
+            found.writes.extend(Write(each, (old, new)) for each in zip(mine, theirs, strict=True))
+        elif differ:
+            found.unpaired[old] = new
+    return found
 
 
 def _writers(values: RunValues, piece: Piece) -> dict[Value, list[Node]]:
@@ -51,18 +61,18 @@ def _writers(values: RunValues, piece: Piece) -> dict[Value, list[Node]]:
     return found
 
 
-def _end_alike(inside: Inside, step: Step, old: Value, new: Value) -> bool:
-    """Whether two arrays are the same after a step, on the same operands. Other writes may then be just as right."""
+def _end_differently(inside: Inside, step: Step, old: Value, new: Value) -> bool | None:
+    """Whether two arrays differ after a step, on the same operands. None if no replay can tell."""
     splice, arrays = inside.splice, (old, new)
     if any(
         x not in side.graph.inputs and x.node not in side.position for x, side in zip(arrays, splice.sides, strict=True)
     ):
-        return False  # no replay gives an array from within a block
+        return None  # it is made within a block
     try:
         ends = [
             splice.replays[at].compute(step.pieces[at]._replace(end=arrays[at], writes=True), given)
             for at, given in enumerate((splice.given_for(step), splice.own(1)))
         ]
     except ReplayFailed:
-        return False
-    return worst(deviations(*ends)) <= step.format.floors[0]
+        return None
+    return worst(deviations(*ends)) > step.format.floors[0]

@@ -270,8 +270,8 @@ class Recording:
         version = self.version(value, position, frame)
         if version is None or version.position != position or not position:
             return version
-        made, step = self._birth(value, position, frame), self.run.steps[position - 1]
-        if value.node is None and made is not None and made.position == position:
+        if value.node is None and (made := self._birth(value, position, frame)) and made.position == position:
+            step = self.run.steps[position - 1]
             is_written = step.error is None and not self.written_by(step.node).isdisjoint(self.changing_roots(value))
             return version._replace(on_entry=is_written)
         earlier = self.version(value, position - 1, frame)

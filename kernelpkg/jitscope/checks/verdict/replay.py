@@ -79,12 +79,13 @@ def written_views(node: Node) -> list[Value]:
     """The operand that a node writes to, what that is a view of, and so on. It is empty if the node writes to none."""
     if "out" in node.keywords:
         views = [node.named_inputs["out"]]
+    elif node.inputs and alias_of(node) in (Alias.WRITE, Alias.UPDATE):
+        views = [node.inputs[0]]
     else:
-        views = node.inputs[:1] if alias_of(node) in (Alias.WRITE, Alias.UPDATE) else []
-    for view in (found := list(views)):
-        if view.node is not None and view.node.inputs and alias_of(view.node) in _VIEWS:
-            found.append(view.node.inputs[0])
-    return found
+        return []
+    while (maker := views[-1].node) is not None and maker.inputs and alias_of(maker) in _VIEWS:
+        views.append(maker.inputs[0])
+    return views
 
 
 class Replay:

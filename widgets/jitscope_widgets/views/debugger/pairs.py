@@ -49,14 +49,18 @@ def latest_pairs(progress: Progress, pairs: Sequence[Pair], side: int) -> dict[P
     """For each part of one graph whose value has been compared, its latest pair. Of one op's results, the worst."""
     found: dict[Part, Pair] = {}
     for pair in pairs:
-        part = progress.named_parts.get(pair.names[side])
-        if pair.link.writers:
-            part = progress.part(progress.debugger.steps[pair.positions[side] - 1].node)
-        if part is not None:
+        if (part := _part_of(progress, pair, side)) is not None:
             old = found.get(part)
             if old is None or old.positions[side] != pair.positions[side] or _rank(pair) >= _rank(old):
                 found[part] = pair
     return found
+
+
+def _part_of(progress: Progress, pair: Pair, side: int) -> Part | None:
+    """The part that made a pair's value, or that wrote to it."""
+    if pair.link.writers:
+        return progress.part(progress.debugger.steps[pair.positions[side] - 1].node)
+    return progress.named_parts.get(pair.names[side])
 
 
 def _rank(pair: Pair) -> tuple[bool, float]:

@@ -6,19 +6,7 @@ import numpy as np
 import pytest
 
 import jitscope as jit
-
-X = np.linspace(0.1, 1, 8)
-
-
-def stops(a, b, inputs=(X,), carries=False, **options):
-    """The first run's op and the turns at each difference, and the debugger at its end."""
-    debugger, found = jit.debug(a, inputs, beside=b, **options), []
-    while debugger.seek_difference(debugger.step_number + 1):
-        found.append((debugger.steps[debugger.pair.positions[0] - 1].node.op, *debugger.pair.turns))
-        if carries:
-            debugger.carry_over()
-    debugger.resume()
-    return found, debugger
+from support.stops import X, stops
 
 
 def padded(start, read=np.sin):
